@@ -1,0 +1,259 @@
+"""The cert directory: publish a pair so that no reader sees half of it, and read one back.
+
+The default layout is the kubelet's, so whatever follows a Secret volume follows this too:
+
+    tls.crt -> ..data/tls.crt
+    tls.key -> ..data/tls.key
+    ..data  -> ..2026_01_02_03_04_05.k3x9q1ab/
+
+Every function here blocks. Call it in one thread hop, so that a cancellation cannot split it.
+"""
+
+import fcntl
+import os
+import re
+import shutil
+import stat
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from pathlib import Path
+
+from reloader.errors import CertificateError, Reason, ReloaderError
+from reloader.pki.pair import CERT, FILE_NAMES, KEY, Pair, read_pair
+from reloader.pki.pem import MAX_BYTES
+
+DEFAULT_PATH = Path("/tmp/k8s-webhook-server/serving-certs")
+
+_DATA = "..data"
+_STAGED_LINK = "..data_tmp"
+_GENERATION = re.compile(r"\.\.\d{4}(_\d\d){5}\.\w+")
+
+Identity = tuple[int, int, int, int] | None
+
+
+class Layout(StrEnum):
+    SYMLINK = auto()
+    #: Plain files, for servers that resolve links once. Each file is atomic, but the pair is not.
+    FILES = auto()
+
+
+def identity(path: str) -> Identity:
+    """A value that changes when the file behind `path` does. Cheap enough for every handshake."""
+    try:
+        found = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return None
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def read_file(path: str | Path) -> bytes:
+    """At most one byte more than the PEM reader takes. A pipe in the file's place does not block."""
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        size = os.fstat(file.fileno()).st_size
+        return file.read(min(size, MAX_BYTES) + 1) or b""
+
+
+@dataclass(frozen=True)
+class CertDir:
+    path: Path
+    mode: int = 0o640
+    layout: Layout = Layout.SYMLINK
+
+    def read(self) -> Pair:
+        return read_pair(self.read_files())
+
+    def read_files(self) -> dict[str, bytes]:
+        """The files that exist, all from one generation."""
+        while True:
+            generation = self._generation()
+            files = {}
+            for name in FILE_NAMES:
+                linked = generation and self._is_linked(name)
+                try:
+                    files[name] = read_file(f"{self.path}/{generation if linked else '.'}/{name}")
+                except (FileNotFoundError, NotADirectoryError):
+                    pass
+                except OSError as error:
+                    raise CertificateError(
+                        Reason.DISK_ERROR,
+                        f"{name} cannot be read by user {os.geteuid()}: {error.strerror}; "
+                        "give the containers one group, with the pod's fsGroup",
+                    ) from error
+            # If `..data` moved, the generation may have been pruned under us.
+            if generation == self._generation():
+                return files
+
+    def is_tidy(self, pair: Pair) -> bool:
+        """Whether the layout and modes are as `publish` leaves them, with nothing left over."""
+        linked = self.layout is Layout.SYMLINK
+        try:
+            entries = self._own_entries()  # At most `..data` and two generations.
+            if _STAGED_LINK in entries or len(entries) > (3 if linked else 0):
+                return False
+            return all(
+                self._is_linked(name) == linked
+                and stat.S_IMODE((self.path / name).stat().st_mode) == self.mode
+                for name in pair.files
+            )
+        except OSError:
+            return False
+
+    def publish(self, pair: Pair) -> None:
+        """Replace the pair. Wherever this fails or is killed, the default layout keeps a whole one."""
+        with self._disk_errors():
+            _make_directory(self.path)
+            if self.layout is Layout.SYMLINK:
+                self._adopt_plain_files()
+                self._publish_linked(pair.files)
+            else:
+                self._publish_plain(pair.files)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the directory's only writer. The kernel lets go when the process dies."""
+        with self._disk_errors():
+            _make_directory(self.path)
+            descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ReloaderError(
+                    Reason.LOCKED, f"another reloader is writing to {self.path}; give each its own directory"
+                ) from None
+            yield
+        finally:
+            os.close(descriptor)
+
+    def _adopt_plain_files(self) -> None:
+        """Links replace plain files one at a time, so first make both lead to the same pair."""
+        if not (self._is_linked(CERT) and self._is_linked(KEY)):
+            with suppress(CertificateError):
+                self._publish_linked(self.read().files, adopting=True)
+
+    def _publish_linked(self, files: Mapping[str, bytes], *, adopting: bool = False) -> None:
+        previous = self._generation()
+        generation = self._fill_generation(files, keep=previous)
+        if adopting:
+            self._link(_DATA, generation.name)
+        # In an empty directory these dangle until the flip, so the pair appears at once.
+        for name in files:
+            if not self._is_linked(name):
+                self._link(name, f"{_DATA}/{name}")
+        self._link(_DATA, generation.name)
+        self._finish(files)
+        if previous and _GENERATION.fullmatch(previous):
+            # Go's certwatcher has inotify on the old files, where a flip causes no event.
+            for name in (CERT, KEY):
+                with suppress(OSError):
+                    (self.path / previous / name).chmod(self.mode)
+
+    def _publish_plain(self, files: Mapping[str, bytes]) -> None:
+        generation = self._fill_generation(files, keep=self._generation())
+        for name in sorted(files, key=lambda name: name == CERT):  # Servers watch the certificate.
+            self._move(generation / name, name)
+        self._finish(files)
+        self._prune()
+
+    def _fill_generation(self, files: Mapping[str, bytes], keep: str | None) -> Path:
+        # Pruning first frees a full disk, and keeps a crash loop from piling generations up.
+        self._prune(_DATA, keep)
+        generation = (
+            self.path / f"..{time.strftime('%Y_%m_%d_%H_%M_%S', time.gmtime())}.{os.urandom(4).hex()}"
+        )
+        try:
+            _make_directory(generation)
+            for name, content in files.items():
+                _write(generation / name, content, self.mode)
+            _sync_directory(generation)
+        except OSError:
+            shutil.rmtree(generation, ignore_errors=True)
+            raise
+        return generation
+
+    def _finish(self, files: Mapping[str, bytes]) -> None:
+        for name in FILE_NAMES:
+            if name not in files:
+                _remove(self.path / name)
+        _sync_directory(self.path)
+
+    def _link(self, name: str, target: str) -> None:
+        staged = self.path / _STAGED_LINK
+        staged.symlink_to(target)
+        self._move(staged, name)
+
+    def _move(self, source: Path, name: str) -> None:
+        try:
+            source.replace(self.path / name)
+        except IsADirectoryError:  # Left by a copy that followed links.
+            _remove(self.path / name)
+            source.replace(self.path / name)
+
+    def _prune(self, *keep: str | None) -> None:
+        for name in self._own_entries():
+            if name not in keep:
+                with suppress(OSError):  # Another user's leftovers must not stop a rotation.
+                    _remove(self.path / name)
+
+    def _own_entries(self) -> list[str]:
+        names = os.listdir(self.path)  # noqa: PTH208
+        return [name for name in names if name in (_DATA, _STAGED_LINK) or _GENERATION.fullmatch(name)]
+
+    def _generation(self) -> str | None:
+        return self._target(_DATA)
+
+    def _is_linked(self, name: str) -> bool:
+        return self._target(name) == f"{_DATA}/{name}"
+
+    def _target(self, name: str) -> str | None:
+        try:
+            return os.readlink(f"{self.path}/{name}")  # noqa: PTH115
+        except OSError:
+            return None
+
+    @contextmanager
+    def _disk_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise ReloaderError(
+                Reason.DISK_ERROR,
+                f"cannot write to {self.path} as user {os.geteuid()}: {error.strerror}; "
+                "mount a writable emptyDir with free space there",
+            ) from error
+
+
+def _make_directory(path: Path) -> None:
+    """Create it open to all whatever the umask; the files carry the protection."""
+    if path.is_dir():
+        return
+    _make_directory(path.parent)
+    path.mkdir(exist_ok=True)
+    # The inherited set-group-ID bit is what gives new files the pod's fsGroup.
+    path.chmod(0o755 | (path.stat().st_mode & stat.S_ISGID))
+
+
+def _write(path: Path, content: bytes, mode: int) -> None:
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(content)
+        file.flush()
+        os.fchmod(file.fileno(), mode)
+        os.fsync(file.fileno())
+
+
+def _sync_directory(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

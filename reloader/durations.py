@@ -1,0 +1,48 @@
+"""Durations as Go reads and writes them, plus days and bare seconds."""
+
+import re
+from datetime import timedelta
+from decimal import Decimal
+
+LONGEST = timedelta(days=100 * 365)
+
+_MICROSECONDS = {
+    "ns": Decimal("0.001"),
+    "us": Decimal(1),
+    "\u03bcs": Decimal(1),
+    "ms": Decimal(1_000),
+    "s": Decimal(1_000_000),
+    "m": Decimal(60_000_000),
+    "h": Decimal(3_600_000_000),
+    "d": Decimal(86_400_000_000),
+}
+_NUMBER = r"[0-9]+(?:\.[0-9]*)?|\.[0-9]+"
+_TERM = rf"({_NUMBER})\s*({'|'.join(_MICROSECONDS)})\s*"
+
+
+def parse_duration(text: str) -> timedelta:
+    """Read `90s`, `1h30m`, `30d` or `45`. Raises ValueError."""
+    spelled = text.strip().casefold().removeprefix("+")
+    if re.fullmatch(_NUMBER, spelled):
+        spelled += "s"
+    if len(spelled) > 64 or not re.fullmatch(f"(?:{_TERM})+", spelled):
+        raise ValueError(f"{text[:64]!r} is not a duration; write it like 90s, 5m, 1h30m or 30d")
+    total = sum(Decimal(number) * _MICROSECONDS[unit] for number, unit in re.findall(_TERM, spelled))
+    if total > LONGEST // timedelta.resolution:
+        raise ValueError(f"{text!r} is too long; the limit is {LONGEST.days}d")
+    return timedelta(microseconds=int(total))
+
+
+def format_duration(duration: timedelta) -> str:
+    """Write a duration exactly as Go's `Duration.String` does: `48h0m0s`, `10m0s`, `1.5s`."""
+    micros = duration // timedelta.resolution
+    if 0 < micros < 1_000:
+        return f"{micros}\u00b5s"
+    if 0 < micros < 1_000_000:
+        return f"{Decimal(micros) / 1_000:f}ms"
+    minutes, micros = divmod(micros, 60_000_000)
+    hours, minutes = divmod(minutes, 60)
+    seconds = f"{Decimal(micros) / 1_000_000:f}s"
+    if hours:
+        return f"{hours}h{minutes}m{seconds}"
+    return f"{minutes}m{seconds}" if minutes else seconds

@@ -1,0 +1,82 @@
+"""The reasons that logs, metrics, `/status` and `doctor` share, and the errors that carry them.
+
+A message names the object, the fault and the remedy. It never quotes a key or a token.
+"""
+
+from enum import StrEnum, auto
+
+
+class Reason(StrEnum):
+    # A directory follows its source.
+    UP_TO_DATE = auto()
+    WAITING = auto()
+    NO_MATCH = auto()
+
+    # A pair cannot be served.
+    MISSING = auto()
+    EMPTY = auto()
+    TRUNCATED = auto()
+    DOUBLE_BASE64 = auto()
+    ENCRYPTED = auto()
+    MALFORMED = auto()
+    TOO_LARGE = auto()
+    CHAIN_TOO_LONG = auto()
+    KEY_MISMATCH = auto()
+    TOO_WEAK = auto()
+    UNSUPPORTED_KEY = auto()
+    EXPIRED = auto()
+    NOT_YET_VALID = auto()
+    NOT_FOR_SERVERS = auto()
+    WRONG_NAMES = auto()
+
+    # The API server may not accept a leaf yet.
+    UNTRUSTED = auto()
+    SETTLING = auto()
+    BUNDLE_UNREADABLE = auto()
+
+    # The API server did not give what was asked.
+    UNREACHABLE = auto()
+    UNAUTHORIZED = auto()
+    FORBIDDEN = auto()
+    NOT_FOUND = auto()
+    CONFLICT = auto()
+    GONE = auto()
+    THROTTLED = auto()
+    API_ERROR = auto()
+    STALLED = auto()
+    ENDED_EARLY = auto()
+
+    # The pod is at fault.
+    BAD_CONFIG = auto()
+    DISK_ERROR = auto()
+    LOCKED = auto()
+    PORT_BUSY = auto()
+    NOTIFY_FAILED = auto()
+    NOT_LISTENING = auto()
+    HANDSHAKE_FAILED = auto()
+    SERVES_OTHER = auto()
+
+
+class ReloaderError(Exception):
+    """A fault that was foreseen. Loops retry these; any other exception ends the process."""
+
+    #: Seconds that the other side asked us to stay away.
+    retry_after: float = 0
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Exception.__new__, (type(self), *self.args), self.__dict__ | {"args": self.args}
+
+
+class CertificateError(ReloaderError):
+    """A certificate or key cannot be used. `reason` is a stable word for why."""
+
+
+class ConfigError(ReloaderError):
+    """A setting is wrong, and trying again will not help. Commands exit 2."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Reason.BAD_CONFIG, message)

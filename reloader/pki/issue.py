@@ -1,0 +1,127 @@
+"""Make CAs and sign leaves."""
+
+import ipaddress
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
+from cryptography.x509.oid import ExtendedKeyUsageOID
+
+from reloader.errors import CertificateError, Reason
+from reloader.pki.info import extension, rfc3339
+from reloader.pki.keys import PrivateKey, PublicKey
+from reloader.pki.pair import Pair
+
+SERVER_AUTH = ExtendedKeyUsageOID.SERVER_AUTH
+CLIENT_AUTH = ExtendedKeyUsageOID.CLIENT_AUTH
+MAX_COMMON_NAME = 64  # RFC 5280's bound, in bytes.
+
+
+def backdate(lifetime: timedelta) -> timedelta:
+    """The allowance for clocks that run behind ours."""
+    return min(timedelta(minutes=5), lifetime / 100)
+
+
+def subject_name(common_name: str, organizations: Iterable[str] = ()) -> x509.Name:
+    """Kubernetes reads the common name as the user, and the organizations as groups."""
+    return x509.Name(
+        [x509.NameAttribute(x509.NameOID.ORGANIZATION_NAME, each) for each in organizations]
+        + [x509.NameAttribute(x509.NameOID.COMMON_NAME, common_name)]
+    )
+
+
+def alternative_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
+
+
+def new_ca(subject: x509.Name, key: PrivateKey, lifetime: timedelta, now: datetime) -> Pair:
+    builder = (
+        _builder(subject, key.public_key(), now - backdate(lifetime), now + lifetime)
+        .issuer_name(subject)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
+        .add_extension(_key_usage(sign_certificates=True), critical=True)
+    )
+    return Pair((builder.sign(key, digest_for(key)),), key)
+
+
+def sign_leaf(
+    ca: Pair,
+    public_key: PublicKey,
+    *,
+    subject: x509.Name,
+    usages: Sequence[x509.ObjectIdentifier],
+    names: Sequence[x509.GeneralName] = (),
+    lifetime: timedelta,
+    now: datetime,
+) -> x509.Certificate:
+    """A certificate that is never a CA, and never outlives its own."""
+    ca_expiry = ca.leaf.not_valid_after_utc
+    if now >= ca_expiry:
+        raise CertificateError(Reason.EXPIRED, f"the CA expired at {rfc3339(ca_expiry)}; renew it")
+    ca_id = extension(ca.leaf, x509.SubjectKeyIdentifier)
+    builder = (
+        _builder(subject, public_key, now - backdate(lifetime), min(now + lifetime, ca_expiry))
+        .issuer_name(ca.leaf.subject)
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .add_extension(_key_usage(encipher=isinstance(public_key, rsa.RSAPublicKey)), critical=True)
+        .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
+        .add_extension(
+            # Tools derive a CA's identifier in different ways, so copy it where there is one.
+            x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(ca_id)
+            if ca_id
+            else x509.AuthorityKeyIdentifier.from_issuer_public_key(ca.key.public_key()),
+            critical=False,
+        )
+    )
+    if names:
+        builder = builder.add_extension(x509.SubjectAlternativeName(names), critical=len(subject) == 0)
+    return builder.sign(ca.key, digest_for(ca.key))
+
+
+def serving_pair(ca: Pair, key: PrivateKey, hosts: Sequence[str], lifetime: timedelta, now: datetime) -> Pair:
+    """A server's pair for `hosts`, named after the first."""
+    leaf = sign_leaf(
+        ca,
+        key.public_key(),
+        subject=subject_name(hosts[0][:MAX_COMMON_NAME]),
+        usages=[SERVER_AUTH],
+        names=[alternative_name(host) for host in hosts],
+        lifetime=lifetime,
+        now=now,
+    )
+    return Pair((leaf,), key)
+
+
+def digest_for(key: PrivateKey) -> hashes.SHA256 | None:
+    return None if isinstance(key, ed25519.Ed25519PrivateKey) else hashes.SHA256()
+
+
+def _builder(subject: x509.Name, key: PublicKey, start: datetime, end: datetime) -> x509.CertificateBuilder:
+    return (
+        x509.CertificateBuilder()
+        .subject_name(subject)
+        .public_key(key)
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(start)
+        .not_valid_after(end)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
+    )
+
+
+def _key_usage(*, encipher: bool = False, sign_certificates: bool = False) -> x509.KeyUsage:
+    return x509.KeyUsage(
+        digital_signature=True,
+        content_commitment=False,
+        key_encipherment=encipher,
+        data_encipherment=False,
+        key_agreement=False,
+        key_cert_sign=sign_certificates,
+        crl_sign=False,
+        encipher_only=False,
+        decipher_only=False,
+    )

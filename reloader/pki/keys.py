@@ -1,0 +1,98 @@
+"""The kinds of key that both Go and OpenSSL can serve."""
+
+from enum import StrEnum
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, rsa
+
+from reloader.errors import CertificateError, Reason
+
+PrivateKey = rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey | ed25519.Ed25519PrivateKey
+PublicKey = rsa.RSAPublicKey | ec.EllipticCurvePublicKey | ed25519.Ed25519PublicKey
+
+MIN_RSA_BITS = 2048
+MAX_RSA_BITS = 8192  # Go's TLS client refuses more.
+_CURVES = {"secp256r1": "ecdsa-p256", "secp384r1": "ecdsa-p384", "secp521r1": "ecdsa-p521"}
+_REMEDY = f"use ECDSA P-256, P-384 or P-521, Ed25519, or RSA of {MIN_RSA_BITS} to {MAX_RSA_BITS} bits"
+
+
+class KeyType(StrEnum):
+    """The keys that we generate. The values are what `key_type` returns for them."""
+
+    ECDSA_P256 = "ecdsa-p256"
+    ECDSA_P384 = "ecdsa-p384"
+    RSA_2048 = "rsa-2048"
+    RSA_3072 = "rsa-3072"
+    RSA_4096 = "rsa-4096"
+
+
+def generate_key(kind: KeyType = KeyType.ECDSA_P256) -> PrivateKey:
+    """RSA takes up to seconds: call this off the event loop."""
+    if kind.startswith("rsa-"):
+        return rsa.generate_private_key(65537, int(kind.removeprefix("rsa-")))
+    return ec.generate_private_key(ec.SECP256R1() if kind is KeyType.ECDSA_P256 else ec.SECP384R1())
+
+
+def key_type(key: object) -> str:
+    """A public key's kind and size, such as `rsa-3072`."""
+    if isinstance(key, rsa.RSAPublicKey):
+        return f"rsa-{key.key_size}"
+    if isinstance(key, ec.EllipticCurvePublicKey):
+        return _CURVES.get(key.curve.name, f"ecdsa-{key.curve.name}")
+    return type(key).__name__.removesuffix("PublicKey").lower()
+
+
+def supported(key: object, name: str) -> PrivateKey:
+    if not isinstance(key, PrivateKey):
+        raise CertificateError(Reason.UNSUPPORTED_KEY, f"{name} holds an unsupported kind of key; {_REMEDY}")
+    return key
+
+
+def check_strength(key: object, name: str) -> PublicKey:
+    """Refuse a public key that is too weak, or that the API server cannot shake hands with."""
+    if isinstance(key, ed25519.Ed25519PublicKey):
+        return key
+    if isinstance(key, rsa.RSAPublicKey | ec.EllipticCurvePublicKey):
+        is_rsa = isinstance(key, rsa.RSAPublicKey)
+        if key.key_size < (MIN_RSA_BITS if is_rsa else 256):
+            kind = f"{key.key_size}-bit {'RSA' if is_rsa else 'ECDSA'}"
+            raise CertificateError(Reason.TOO_WEAK, f"{name} has a {kind} key, which is too weak; {_REMEDY}")
+        if key.key_size <= MAX_RSA_BITS if is_rsa else key_type(key) in _CURVES.values():
+            return key
+    raise CertificateError(
+        Reason.UNSUPPORTED_KEY, f"{name} has an unsupported {key_type(key)} key; {_REMEDY}"
+    )
+
+
+def works_with(key: PrivateKey, public: PublicKey) -> bool:
+    """Whether a signature by `key` verifies with `public`, as it must in a handshake."""
+    message, digest = b"webhook-cert-reloader", hashes.SHA256()
+    try:
+        if isinstance(key, rsa.RSAPrivateKey) and isinstance(public, rsa.RSAPublicKey):
+            if not _is_consistent(key.private_numbers()):
+                return False
+            public.verify(key.sign(message, padding.PKCS1v15(), digest), message, padding.PKCS1v15(), digest)
+        elif isinstance(key, ec.EllipticCurvePrivateKey) and isinstance(public, ec.EllipticCurvePublicKey):
+            public.verify(key.sign(message, ec.ECDSA(digest)), message, ec.ECDSA(digest))
+        elif isinstance(key, ed25519.Ed25519PrivateKey) and isinstance(public, ed25519.Ed25519PublicKey):
+            public.verify(key.sign(message), message)
+        else:
+            return False
+    except (InvalidSignature, ValueError):
+        return False
+    return True
+
+
+def _is_consistent(key: rsa.RSAPrivateNumbers) -> bool:
+    """OpenSSL signs correctly despite one damaged value, but Go refuses to load such a key."""
+    p, q, e = key.p, key.q, key.public_numbers.e
+    return (
+        min(p, q) > 2
+        and p * q == key.public_numbers.n
+        and key.iqmp * q % p == 1
+        and all(
+            exponent == key.d % (prime - 1) and exponent * e % (prime - 1) == 1
+            for prime, exponent in ((p, key.dmp1), (q, key.dmq1))
+        )
+    )

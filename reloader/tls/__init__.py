@@ -1,0 +1,1 @@
+"""TLS: contexts that swap their certificate, and the watcher that feeds them."""

@@ -1,0 +1,61 @@
+"""Build SSLContexts from pairs held in memory."""
+
+import os
+import ssl
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from cryptography import x509
+
+from reloader.errors import CertificateError, Reason
+from reloader.pki.pair import CERT, KEY, Pair
+from reloader.pki.pem import write_certificates
+
+
+def server_context(pair: Pair, client_ca: Sequence[x509.Certificate] = ()) -> ssl.SSLContext:
+    """TLS 1.2 or later. With `client_ca`, a client must show a certificate from it."""
+    context = _context(ssl.PROTOCOL_TLS_SERVER, pair, client_ca)
+    if client_ca:
+        context.verify_mode = ssl.CERT_REQUIRED
+    return context
+
+
+def client_context(ca: Sequence[x509.Certificate], pair: Pair | None = None) -> ssl.SSLContext:
+    """Verifies the server's chain and name against `ca`, or the system's roots if that is empty."""
+    context = _context(ssl.PROTOCOL_TLS_CLIENT, pair, ca)
+    if not ca:
+        context.load_default_certs()
+    return context
+
+
+def _context(protocol: int, pair: Pair | None, ca: Sequence[x509.Certificate]) -> ssl.SSLContext:
+    # Not create_default_context: from Python 3.13 it is strict, and refuses old cluster CAs that have
+    # no key identifiers. Go takes those, and takes an intermediate as an anchor.
+    context = ssl.SSLContext(protocol)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    try:
+        if ca:
+            context.load_verify_locations(cadata=write_certificates(ca).decode())
+        if pair:
+            with as_file(pair.files[CERT] + pair.files[KEY]) as path:
+                context.load_cert_chain(path)
+    except ssl.SSLError as error:
+        raise CertificateError(
+            Reason.MALFORMED, f"OpenSSL refuses the certificate ({error.reason}); issue it again"
+        ) from error
+    return context
+
+
+@contextmanager
+def as_file(content: bytes) -> Iterator[str]:
+    """A path to `content`, for OpenSSL, which loads keys from files only.
+
+    On Linux the file is anonymous memory: no key reaches a disk, and a read-only root is no obstacle.
+    """
+    in_memory = hasattr(os, "memfd_create")
+    with os.fdopen(os.memfd_create("pem"), "wb") if in_memory else tempfile.NamedTemporaryFile() as file:
+        file.write(content)
+        file.flush()
+        yield f"/proc/self/fd/{file.fileno()}" if in_memory else str(file.name)
