@@ -1,0 +1,1 @@
+"""The API server: credentials, transport, requests, and a list + watch view."""

@@ -1,0 +1,78 @@
+"""The four kinds of object that tell the API server which CAs to trust for a server."""
+
+import base64
+from dataclasses import dataclass
+from typing import Self
+from urllib.parse import urlsplit
+
+from reloader.kube.resources import Object, Query, Resource
+
+_ADMISSION = "admissionregistration.k8s.io"
+VALIDATING = Resource(_ADMISSION, "validatingwebhookconfigurations", "ValidatingWebhookConfiguration")
+MUTATING = Resource(_ADMISSION, "mutatingwebhookconfigurations", "MutatingWebhookConfiguration")
+CRDS = Resource("apiextensions.k8s.io", "customresourcedefinitions", "CustomResourceDefinition")
+API_SERVICES = Resource("apiregistration.k8s.io", "apiservices", "APIService")
+
+_KINDS = (VALIDATING, MUTATING, CRDS, API_SERVICES)
+_SPELLINGS = {"crd": CRDS, "crds": CRDS} | {
+    word + group: kind
+    for kind in _KINDS
+    for word in (kind.kind.lower(), kind.plural)
+    for group in ("", f".{kind.group}")
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One caBundle in an object."""
+
+    #: The JSON Pointer of the mapping that holds, or would hold, `caBundle`.
+    pointer: str
+    #: The name that the API server expects the server's certificate to cover.
+    host: str
+    ca_bundle: bytes
+
+
+@dataclass(frozen=True)
+class Reference:
+    resource: Resource
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read `KIND/NAME` as kubectl spells it. Raises ValueError."""
+        kind, _, name = (part.strip() for part in text.partition("/"))
+        if kind.lower() not in _SPELLINGS or name in ("", ".", "..") or any(c in name for c in "/% "):
+            kinds = ", ".join(each.kind.lower() for each in _KINDS)
+            raise ValueError(f"{text!r} is not KIND/NAME, where KIND is one of {kinds}")
+        return cls(_SPELLINGS[kind.lower()], name)
+
+    @property
+    def query(self) -> Query:
+        return Query.named(self.resource, self.name)
+
+    def entries(self, item: Object) -> list[Entry]:
+        """The places in `item` where the API server calls a server and verifies it."""
+        spec = item.get("spec") or {}
+        if self.resource is API_SERVICES:
+            verified = spec.get("service") and not spec.get("insecureSkipTLSVerify")
+            configs = {"/spec": spec} if verified else {}
+        elif self.resource is CRDS:
+            config = ((spec.get("conversion") or {}).get("webhook") or {}).get("clientConfig")
+            configs = {"/spec/conversion/webhook/clientConfig": config} if config else {}
+        else:
+            webhooks = enumerate(item.get("webhooks") or [])
+            configs = {f"/webhooks/{index}/clientConfig": each["clientConfig"] for index, each in webhooks}
+        return [
+            Entry(pointer, _host(config), base64.b64decode(config.get("caBundle") or ""))
+            for pointer, config in configs.items()
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.resource.kind.lower()}/{self.name}"
+
+
+def _host(config: Object) -> str:
+    if service := config.get("service"):
+        return f"{service['name']}.{service['namespace']}.svc"
+    return urlsplit(str(config.get("url"))).hostname or ""

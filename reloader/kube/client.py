@@ -1,0 +1,209 @@
+"""Requests to the API server, in plain JSON. Every failure is an ApiError."""
+
+import json
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import aiohttp
+from kubernetes_asyncio.client.rest import RESTClientObject
+
+from reloader.errors import Reason
+from reloader.kube.credentials import Loader, pod_namespace
+from reloader.kube.failures import WIRE_ERRORS, Action, ApiError, refusal, unreachable
+from reloader.kube.kubeconfig import default_loader
+from reloader.kube.resources import Object, Query, Resource
+from reloader.kube.transport import Transport
+from reloader.tasks import background
+
+PAGE_SIZE = 100
+MAX_EVENT_BYTES = 16 * 1024 * 1024  # etcd stores 1.5 MiB an object, and JSON escapes can multiply that.
+JSON_PATCH = "application/json-patch+json"
+MERGE_PATCH = "application/merge-patch+json"
+
+_REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, connect=10)
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(connect=10)  # The view keeps a watch's deadline.
+
+
+@dataclass(frozen=True)
+class Listing:
+    items: list[Object]
+    version: str
+
+
+@dataclass(frozen=True)
+class WatchEvent:
+    #: ADDED, MODIFIED, DELETED or BOOKMARK.
+    type: str
+    item: Object
+
+
+class _Rest(RESTClientObject):
+    """kubernetes-asyncio's REST client, on our transport. Its own would load the system's CAs."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.pool_manager = transport  # type: ignore[assignment]
+        self.server_hostname = self.proxy = self.proxy_headers = None  # type: ignore[assignment]
+
+
+class Client:
+    def __init__(self, transport: Transport) -> None:
+        self.transport = transport
+        self._rest = _Rest(transport)
+
+    @property
+    def namespace(self) -> str:
+        """Where to look when no namespace is configured."""
+        return self.transport.credentials.namespace or pod_namespace() or "default"
+
+    async def get(self, resource: Resource, name: str, namespace: str | None = None) -> Object | None:
+        try:
+            return await self._call("GET", Action("get", resource, namespace, name))
+        except ApiError as error:
+            if error.reason is Reason.NOT_FOUND:
+                return None
+            raise
+
+    async def list(self, query: Query) -> Listing:
+        """Every match, read page by page from one consistent snapshot."""
+        action = Action("list", query.resource, query.namespace)
+        parameters = _selectors(query) | {"limit": str(PAGE_SIZE)}
+        items = []
+        while True:
+            page = await self._call("GET", action, parameters)
+            if "items" not in page or "metadata" not in page:
+                raise _not_kubernetes(action)
+            items += [_trimmed(item) for item in page["items"] or []]
+            if not page["metadata"].get("continue"):
+                return Listing(items, page["metadata"]["resourceVersion"])
+            parameters["continue"] = page["metadata"]["continue"]
+
+    async def create(self, resource: Resource, item: Object) -> Object:
+        action = Action("create", resource, item.get("metadata", {}).get("namespace"))
+        return await self._call("POST", action, body=_typed(resource, item))
+
+    async def update(self, resource: Resource, item: Object, subresource: str | None = None) -> Object:
+        """Replace an object. A stale resourceVersion in it fails with `Reason.CONFLICT`."""
+        metadata = item["metadata"]
+        action = Action("update", resource, metadata.get("namespace"), metadata["name"], subresource)
+        return await self._call("PUT", action, body=_typed(resource, item))
+
+    async def patch(
+        self, resource: Resource, name: str, namespace: str | None, patch: object, kind: str = MERGE_PATCH
+    ) -> Object:
+        return await self._call("PATCH", Action("patch", resource, namespace, name), body=patch, kind=kind)
+
+    async def delete(self, resource: Resource, item: Object) -> None:
+        """Delete this very object, and not a successor of the same name."""
+        metadata = item["metadata"]
+        action = Action("delete", resource, metadata.get("namespace"), metadata["name"])
+        await self._call("DELETE", action, body={"preconditions": {"uid": metadata["uid"]}})
+
+    async def watch(self, query: Query, version: str, seconds: int) -> AsyncGenerator[WatchEvent, None]:
+        """The changes after `version`, until the server ends the stream. It is asked to after `seconds`."""
+        action = Action("watch", query.resource, query.namespace)
+        parameters = _selectors(query) | {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(seconds),
+        }
+        async with self._open("GET", action, parameters, timeout=_WATCH_TIMEOUT) as response:
+            # aiohttp's own line reader fails on long lines, and a Secret makes one of 3 MB.
+            pending = bytearray()
+            async for chunk in response.content.iter_any():
+                pending += chunk
+                if len(pending) > MAX_EVENT_BYTES:
+                    raise _not_kubernetes(action)
+                if b"\n" in chunk:
+                    *lines, pending = pending.split(b"\n")
+                    for line in filter(None, lines):
+                        yield _event(action, _json(line))
+
+    async def _call(
+        self,
+        method: str,
+        action: Action,
+        parameters: dict[str, str] | None = None,
+        body: object = None,
+        kind: str = "application/json",
+    ) -> Object:
+        async with self._open(method, action, parameters, body, kind) as response:
+            reply = _json(await response.read())
+        if reply is None:
+            raise _not_kubernetes(action)
+        return _trimmed(reply)
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        action: Action,
+        parameters: dict[str, str] | None = None,
+        body: object = None,
+        kind: str = "application/json",
+        timeout: aiohttp.ClientTimeout = _REQUEST_TIMEOUT,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        path = action.resource.path(action.namespace, action.name, action.subresource)
+        headers = {"Accept": "application/json", "Content-Type": kind, "User-Agent": "webhook-cert-reloader"}
+        try:
+            response = await self._rest.request(
+                method, path, parameters, headers, body, _preload_content=False, _request_timeout=timeout
+            )
+            async with response:
+                if response.status >= 300:
+                    status = _json(await response.read())
+                    raise refusal(action, response.status, status, response.headers.get("Retry-After", ""))
+                yield response
+        except WIRE_ERRORS as error:
+            raise unreachable(action, self.transport.credentials.server, error) from error
+
+
+@asynccontextmanager
+async def connect(load: Loader | None = None) -> AsyncIterator[Client]:
+    """A client under the process's own credentials, or those that `load` reads. Raises ConfigError."""
+    load = load or default_loader()
+    transport = Transport(load, await load())
+    try:
+        async with background(transport.follow):
+            yield Client(transport)
+    finally:
+        await transport.close()
+
+
+def _selectors(query: Query) -> dict[str, str]:
+    selectors = {"labelSelector": query.labels, "fieldSelector": query.fields}
+    return {name: value for name, value in selectors.items() if value}
+
+
+def _typed(resource: Resource, item: Object) -> Object:
+    return {"apiVersion": resource.api_version, "kind": resource.kind} | item
+
+
+def _trimmed(item: Object) -> Object:
+    """Drop what is large and never read. An update without managedFields leaves them as they are."""
+    (item.get("metadata") or {}).pop("managedFields", None)
+    return item
+
+
+def _json(text: bytes | bytearray) -> Object | None:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _event(action: Action, event: Object | None) -> WatchEvent:
+    if event is None or "type" not in event or not isinstance(event.get("object"), dict):
+        raise _not_kubernetes(action)
+    if event["type"] == "ERROR":  # Such as a 410, inside an HTTP 200.
+        raise refusal(action, event["object"].get("code", 500), event["object"])
+    return WatchEvent(event["type"], _trimmed(event["object"]))
+
+
+def _not_kubernetes(action: Action) -> ApiError:
+    return ApiError(
+        Reason.API_ERROR,
+        f"cannot {action}: the reply is not from Kubernetes; check the address and any proxy",
+    )

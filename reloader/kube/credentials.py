@@ -1,0 +1,97 @@
+"""Who we are to the API server: a kubeconfig's user, or the pod's ServiceAccount."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+from cryptography import x509
+from kubernetes_asyncio.client.configuration import Configuration
+from kubernetes_asyncio.config.config_exception import ConfigException
+from kubernetes_asyncio.config.incluster_config import SERVICE_HOST_ENV_NAME, InClusterConfigLoader
+
+from reloader.certdir import Identity, identity, read_file
+from reloader.errors import CertificateError, ConfigError
+from reloader.pki.pair import Pair
+from reloader.pki.pem import MAX_BYTES, read_certificates
+
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+@dataclass(frozen=True)
+class Credentials:
+    server: str
+    namespace: str | None = None
+    ca: tuple[x509.Certificate, ...] = ()
+    server_name: str | None = None
+    proxy: str | None = field(default=None, repr=False)
+    pair: Pair | None = None
+    #: The value of the Authorization header.
+    authorization: str | None = field(default=None, repr=False)
+    #: Completes these credentials by running a program. It is run on first use, so failures are retried.
+    plugin: Callable[["Credentials"], Awaitable["Credentials"]] | None = field(default=None, repr=False)
+    expires: datetime | None = None
+    #: The files that these came from, as they were before they were read.
+    sources: Mapping[str, Identity] = field(default_factory=dict)
+
+    def are_stale(self, now: datetime) -> bool:
+        return (self.expires is not None and now >= self.expires) or self.sources_changed()
+
+    def sources_changed(self) -> bool:
+        return any(identity(path) != seen for path, seen in self.sources.items())
+
+    def connect_like(self, other: "Credentials") -> bool:
+        """Whether a connection made with `other` is as good as one made with these."""
+        names = ("server", "ca", "server_name", "proxy", "pair")
+        return all(getattr(self, name) == getattr(other, name) for name in names)
+
+
+#: Reads the credentials afresh. Raises ConfigError.
+Loader = Callable[[], Awaitable[Credentials]]
+
+
+class Sources(dict[str, Identity]):
+    """Reads files, and remembers which, so that a change to any of them is noticed."""
+
+    def read(self, path: Path) -> bytes:
+        self[str(path)] = identity(str(path))
+        try:
+            content = read_file(path)
+        except OSError as error:
+            raise ConfigError(f"cannot read {path}: {error.strerror}") from error
+        if len(content) > MAX_BYTES:
+            raise ConfigError(f"{path} is larger than 1 MiB; keep only what this cluster needs")
+        return content
+
+
+def in_pod() -> bool:
+    return bool(os.environ.get(SERVICE_HOST_ENV_NAME))
+
+
+def pod_namespace() -> str | None:
+    try:
+        return (SERVICE_ACCOUNT / "namespace").read_text().strip() or None
+    except OSError:
+        return None
+
+
+async def load_pod_credentials() -> Credentials:
+    token, ca = SERVICE_ACCOUNT / "token", SERVICE_ACCOUNT / "ca.crt"
+    sources = Sources({str(token): identity(str(token))})
+    configuration = Configuration()
+    try:
+        InClusterConfigLoader(str(token), str(ca), try_refresh_token=False).load_and_set(configuration)
+        authorities = read_certificates(sources.read(ca), str(ca))
+    except (ConfigException, CertificateError, OSError) as error:
+        raise ConfigError(
+            f"cannot use the pod's ServiceAccount in {SERVICE_ACCOUNT}: {str(error).rstrip('.')}; "
+            "set automountServiceAccountToken: true, or set KUBECONFIG"
+        ) from error
+    return Credentials(
+        server=str(configuration.host),
+        namespace=pod_namespace(),
+        ca=tuple(authorities),
+        authorization=configuration.api_key["BearerToken"].strip(),
+        sources=sources,
+    )

@@ -1,0 +1,84 @@
+"""Turn what the API server or the wire did into an error that says what to do."""
+
+import ssl
+from dataclasses import dataclass
+
+import aiohttp
+
+from reloader.errors import Reason, ReloaderError
+from reloader.kube.resources import Resource
+
+#: What a request, or the read of its reply, raises when the wire fails. TimeoutError is an OSError.
+WIRE_ERRORS = (aiohttp.ClientError, OSError)
+
+_REASONS = {
+    401: Reason.UNAUTHORIZED,
+    403: Reason.FORBIDDEN,
+    404: Reason.NOT_FOUND,
+    409: Reason.CONFLICT,
+    410: Reason.GONE,
+    429: Reason.THROTTLED,
+}
+_LONGEST_MESSAGE = 600
+
+
+class ApiError(ReloaderError):
+    def __init__(self, reason: Reason, message: str, status: int = 0, retry_after: float = 0) -> None:
+        super().__init__(reason, message)
+        #: The HTTP status, or 0 if there was no answer.
+        self.status = status
+        self.retry_after = retry_after
+
+
+@dataclass(frozen=True)
+class Action:
+    """What a request tries to do, in RBAC's terms."""
+
+    verb: str
+    resource: Resource
+    namespace: str | None = None
+    name: str | None = None
+    subresource: str | None = None
+
+    def __str__(self) -> str:
+        what = f"{self.resource}/{self.subresource}" if self.subresource else self.resource
+        named = f" {self.name}" if self.name else ""
+        return f"{self.verb} {what}{named}" + (f" in namespace {self.namespace}" if self.namespace else "")
+
+    @property
+    def grant(self) -> str:
+        what = "/".join(filter(None, (self.resource.plural, self.subresource)))
+        where = f"a Role in namespace {self.namespace}" if self.namespace else "a ClusterRole"
+        return f'grant the verb "{self.verb}" on "{what}" (API group "{self.resource.group}") with {where}'
+
+
+def refusal(action: Action, code: int, status: object, retry_after: str = "") -> ApiError:
+    """The error for an HTTP status. Only a Kubernetes Status is quoted; any other body may hold anything."""
+    fields = status if isinstance(status, dict) and status.get("kind") == "Status" else {}
+    said = str(fields.get("message", ""))[:_LONGEST_MESSAGE]
+    message = f"cannot {action}: the API server answered {code}" + (f" ({said})" if said else "")
+    if code == 401:
+        message += "; it does not accept these credentials, so renew the token or client certificate"
+    elif code == 403 and (not said or "cannot " + action.verb in said):  # Admission also says 403.
+        message += f"; {action.grant}"
+    wait = retry_after or str((fields.get("details") or {}).get("retryAfterSeconds", ""))
+    return ApiError(
+        _REASONS.get(code, Reason.API_ERROR), message, code, float(wait) if wait.isdecimal() else 0
+    )
+
+
+def unreachable(action: Action, server: str, error: BaseException) -> ApiError:
+    remedy = "check the address, network policies and proxy settings"
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        failure = error.certificate_error
+        why = failure.verify_message if isinstance(failure, ssl.SSLCertVerificationError) else "invalid"
+        cause, remedy = f"its certificate does not verify ({why})", "check the cluster's CA and server name"
+    elif isinstance(error, aiohttp.ClientHttpProxyError):
+        cause = f"the proxy answered {error.status}"  # Its text holds the proxy's URL, password and all.
+    elif isinstance(error, TimeoutError):
+        cause = "no answer in time"
+    elif isinstance(error, OSError):
+        cause = error.strerror or str(error) or type(error).__name__
+    else:
+        cause = f"the connection broke ({type(error).__name__})"
+    return ApiError(Reason.UNREACHABLE, f"cannot {action} at {server}: {cause}; {remedy}")

@@ -1,0 +1,162 @@
+"""Read kubeconfig files as kubectl does.
+
+kubernetes-asyncio's loader makes the Authorization header. The rest is read here, because that loader
+writes inline keys to temporary files, lets the last file choose the context, and quotes whole user
+entries, tokens included, in its errors.
+"""
+
+import base64
+import binascii
+import os
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import yaml
+from kubernetes_asyncio.client.configuration import Configuration
+from kubernetes_asyncio.config.kube_config import KubeConfigLoader
+
+from reloader.errors import CertificateError, ConfigError
+from reloader.kube import exec_plugin
+from reloader.kube.credentials import Credentials, Loader, Sources, in_pod, load_pod_credentials
+from reloader.pki.pair import Pair, read_pair
+from reloader.pki.pem import read_certificates
+
+
+def default_loader() -> Loader:
+    """`KUBECONFIG`, else the pod, else `~/.kube/config`."""
+    if paths := os.environ.get("KUBECONFIG", "").strip():
+        return kubeconfig_loader(paths, "KUBECONFIG")
+    if in_pod():
+        return load_pod_credentials
+    return kubeconfig_loader("~/.kube/config", "not in a pod, and KUBECONFIG is not set")
+
+
+def kubeconfig_loader(paths: str, variable: str) -> Loader:
+    """Errors start with `variable`, the setting that named the files."""
+
+    async def load() -> Credentials:
+        try:
+            return await _load(paths)
+        except (ConfigError, CertificateError) as error:
+            raise ConfigError(f"{variable}: {error}") from error
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise ConfigError(f"{variable}: {paths} is not a kubeconfig; try `kubectl config view`") from None
+
+    return load
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A cluster, user or context, and the folder that its relative paths start from."""
+
+    fields: dict[str, Any]
+    folder: Path
+    sources: Sources
+
+    def file(self, field: str) -> bytes | None:
+        path = self.fields.get(field)
+        return self.sources.read(self.folder / path) if path else None
+
+    def data_or_file(self, field: str) -> bytes | None:
+        if not (inline := self.fields.get(f"{field}-data")):
+            return self.file(field)
+        try:
+            return base64.b64decode("".join(inline.split()), validate=True)
+        except binascii.Error:
+            raise ConfigError(f"{field}-data is not base64; encode it with `base64 -w0`") from None
+
+
+async def _load(paths: str) -> Credentials:
+    sources = Sources()
+    documents = _read_documents(paths, sources)
+
+    def entry(kind: str, name: object) -> _Entry:
+        for folder, document in documents:  # The first file to define a name wins.
+            for item in document.get(f"{kind}s") or []:
+                if item["name"] == name:
+                    return _Entry(item.get(kind) or {}, folder, sources)
+        raise ConfigError(f"{paths} has no {kind} named {name!r}; add it, or choose another context")
+
+    current = next((name for _, document in documents if (name := document.get("current-context"))), None)
+    if current is None:
+        raise ConfigError(f"{paths} has no current-context; set one with `kubectl config use-context`")
+    context = entry("context", current).fields
+    cluster = entry("cluster", context.get("cluster"))
+    server = _server(cluster)
+    # As in kubectl, credentials never travel over plain HTTP.
+    secure = context.get("user") and server.startswith("https:")
+    user = entry("user", context["user"]) if secure else _Entry({}, Path(), sources)
+    if any(user.fields.get(field) for field in ("as", "as-uid", "as-groups", "as-user-extra")):
+        raise ConfigError("impersonation (`as`) is not supported; give that user's own credentials")
+
+    ca = cluster.data_or_file("certificate-authority")
+    authorization, pair = await _authorization(user), _client_pair(user)
+    plugin = None if authorization or pair else user.fields.get("exec")
+    return Credentials(
+        server=server,
+        namespace=str(context.get("namespace") or "") or None,
+        ca=() if ca is None else tuple(read_certificates(ca, "certificate-authority")),
+        server_name=cluster.fields.get("tls-server-name") or None,
+        proxy=cluster.fields.get("proxy-url") or None,
+        pair=pair,
+        authorization=authorization,
+        plugin=partial(exec_plugin.run, exec_plugin.parse(plugin, user.folder)) if plugin else None,
+        sources=sources,
+    )
+
+
+def _read_documents(paths: str, sources: Sources) -> list[tuple[Path, dict[str, Any]]]:
+    listed = [Path(os.path.expanduser(path)).absolute() for path in paths.split(os.pathsep) if path]  # noqa: PTH111
+    documents = []
+    for path in [path for path in listed if os.access(path, os.F_OK)] or listed:
+        try:
+            document: dict[str, Any] = next(filter(None, yaml.safe_load_all(sources.read(path))), {})
+        except yaml.YAMLError as error:  # Its text quotes the line, which may hold a token.
+            mark = getattr(error, "problem_mark", None)
+            where = f" at line {mark.line + 1}" if mark else "; save it as UTF-8"
+            raise ConfigError(f"{path} is not valid YAML{where}") from None
+        documents.append((path.parent, document))
+    return documents
+
+
+def _server(cluster: _Entry) -> str:
+    if cluster.fields.get("insecure-skip-tls-verify"):
+        raise ConfigError("insecure-skip-tls-verify is refused; give the cluster's certificate-authority")
+    server = str(cluster.fields.get("server") or "").strip().rstrip("/")
+    server = server if "://" in server else f"https://{server}"
+    url = urlsplit(server)
+    if url.scheme not in ("http", "https") or not url.hostname or url.username or url.port == 0:
+        raise ConfigError("the cluster's server is not a plain URL; write it like https://host:6443")
+    return url.geturl()
+
+
+def _client_pair(user: _Entry) -> Pair | None:
+    cert, key = "client-certificate", "client-key"
+    values = {name: value for name in (cert, key) if (value := user.data_or_file(name)) is not None}
+    return read_pair(values, cert=cert, key=key) if values else None
+
+
+async def _authorization(user: _Entry) -> str | None:
+    fields = {name: user.fields[name] for name in ("token", "username", "password") if user.fields.get(name)}
+    if (token := user.file("tokenFile")) is not None:
+        fields["token"] = token.decode("utf-8-sig")
+    elif provider := user.fields.get("auth-provider"):
+        # Spending the refresh token would leave the one in the user's file void, so kubectl renews it.
+        fields["token"] = (provider.get("config") or {}).get("id-token", "")
+    if "token" in fields:
+        fields["token"] = str(fields["token"]).strip()
+        if not (fields["token"] and fields["token"].isascii() and fields["token"].isprintable()):
+            raise ConfigError("the user's token is empty, or is not one line of text; write it again")
+    document = {
+        "current-context": "only",
+        "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
+        "clusters": [{"name": "only", "cluster": {"name": "unused"}}],
+        "users": [{"name": "only", "user": fields}],
+    }
+    configuration = Configuration()
+    await KubeConfigLoader(document).load_and_set(configuration)
+    header: str | None = configuration.api_key.get("BearerToken")
+    return header

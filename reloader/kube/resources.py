@@ -1,0 +1,88 @@
+"""The kinds of object that we touch, and how to address them."""
+
+import base64
+import re
+from dataclasses import dataclass
+from typing import Any, Self
+from urllib.parse import quote
+
+#: An object as the API server sent it. The generated models cost eight times the CPU of plain JSON.
+Object = dict[str, Any]
+
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+
+
+@dataclass(frozen=True)
+class Resource:
+    group: str
+    plural: str
+    kind: str
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/v1" if self.group else "v1"
+
+    def path(
+        self, namespace: str | None = None, name: str | None = None, subresource: str | None = None
+    ) -> str:
+        parts = ["apis", self.group, "v1"] if self.group else ["api", "v1"]
+        parts += ["namespaces", namespace] if namespace else []
+        parts += [part for part in (self.plural, name, subresource) if part]
+        return "".join(f"/{quote(part, safe='')}" for part in parts)
+
+    def __str__(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+
+SECRETS = Resource("", "secrets", "Secret")
+CONFIG_MAPS = Resource("", "configmaps", "ConfigMap")
+EVENTS = Resource("", "events", "Event")
+NODES = Resource("", "nodes", "Node")
+SERVICES = Resource("", "services", "Service")
+
+
+@dataclass(frozen=True)
+class Query:
+    """The objects of one resource that match a label and a field selector."""
+
+    resource: Resource
+    namespace: str | None = None
+    labels: str = ""
+    fields: str = ""
+
+    @classmethod
+    def named(cls, resource: Resource, name: str, namespace: str | None = None) -> Self:
+        """One object. RBAC can grant a list or watch of this form by `resourceNames`."""
+        return cls(resource, namespace, fields=field_equals("metadata.name", name))
+
+    def __str__(self) -> str:
+        selector = ",".join(filter(None, (self.labels, self.fields)))
+        matching = f" matching {selector}" if selector else ""
+        return f"{self.resource}{matching}" + (f" in namespace {self.namespace}" if self.namespace else "")
+
+
+def field_equals(field: str, value: str) -> str:
+    escaped = re.sub(r"([\\,=])", r"\\\1", value)
+    return f"{field}={escaped}"
+
+
+def key_of(item: Object) -> str:
+    """`namespace/name`, or the name alone if the object has no namespace."""
+    metadata = item["metadata"]
+    return "/".join(filter(None, (metadata.get("namespace"), metadata["name"])))
+
+
+def secret_data(secret: Object) -> dict[str, bytes]:
+    return {name: base64.b64decode(value or "") for name, value in (secret.get("data") or {}).items()}
+
+
+def is_object_name(text: str) -> bool:
+    return len(text) <= 253 and bool(re.fullmatch(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*", text))
+
+
+def is_namespace(text: str) -> bool:
+    return len(text) <= 63 and bool(re.fullmatch(_DNS_LABEL, text))
+
+
+def is_label_value(text: str) -> bool:
+    return len(text) <= 63 and bool(re.fullmatch(r"[A-Za-z0-9]([-\w.]*[A-Za-z0-9])?", text, re.ASCII))

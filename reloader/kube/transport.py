@@ -1,0 +1,166 @@
+"""Connections to one API server, under credentials that may change.
+
+This takes the place of the aiohttp session inside kubernetes-asyncio, which reads its CA and client
+certificate once, never reads a token again after a 401, and obeys netrc.
+"""
+
+import asyncio
+import logging
+import os
+import socket
+import weakref
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import aiohttp
+from multidict import CIMultiDict
+from yarl import URL
+
+from reloader.errors import ReloaderError
+from reloader.kube.credentials import Credentials, Loader
+from reloader.kube.proxies import proxy_for
+from reloader.tls.contexts import client_context
+
+log = logging.getLogger(__name__)
+
+KEEP_ALIVE_SECONDS = 30
+FOLLOW_SECONDS = 2.0
+
+
+class Transport:
+    """Adds credentials to each request, and closes every connection when those behind it change."""
+
+    def __init__(self, load: Loader, credentials: Credentials) -> None:
+        self.credentials = credentials
+        self._load = load
+        self._reloading = asyncio.Lock()
+        self._fault = ""
+        self._pool = _Pool(credentials)
+
+    async def request(
+        self, method: str, url: str, headers: Mapping[str, str] | None = None, **options: Any
+    ) -> aiohttp.ClientResponse:
+        """Send a request for `url`, an encoded path and query. `options` are aiohttp's.
+
+        After a 401 the credentials are read again, and the request is repeated once if they changed.
+        """
+        if self.credentials.plugin or self.credentials.are_stale(datetime.now(UTC)):
+            await self.reload(self.credentials)
+        used = self.credentials
+        response = await self._pool.send(used, method, url, headers or {}, options)
+        if response.status != 401:
+            return response
+        await self.reload(used)
+        fresh = self.credentials
+        unchanged = fresh.authorization == used.authorization and fresh.connect_like(used)
+        if unchanged or not isinstance(options.get("data"), str | bytes | None):
+            return response
+        response.close()
+        return await self._pool.send(fresh, method, url, headers or {}, options)
+
+    async def follow(self) -> None:
+        """Notice changed files while no request is being made, as during a long watch."""
+        while True:
+            await asyncio.sleep(FOLLOW_SECONDS)
+            if not self.credentials.plugin and self.credentials.sources_changed():
+                await self.reload()
+
+    async def reload(self, unless_newer_than: Credentials | None = None) -> None:
+        """Read the credentials again. If that fails, as with a half-written file, the old ones stay."""
+        async with self._reloading:
+            old = self.credentials
+            if unless_newer_than is not None and unless_newer_than is not old:
+                return
+            try:
+                new = await self._load()
+                if new.plugin:
+                    new = await new.plugin(new)
+                pool = self._pool if new.connect_like(old) else _Pool(new)
+            except ReloaderError as error:
+                if old.plugin:  # It has never run, so there is nothing to fall back on.
+                    raise
+                if str(error) != self._fault:
+                    log.warning("%s; keeping the earlier credentials", error)
+                self._fault = str(error)
+                return
+            self.credentials, self._fault = new, ""
+            if pool is not self._pool:
+                log.info("the TLS credentials for %s changed; reconnecting", new.server)
+                await self._replace(pool)
+
+    async def close_all(self) -> None:
+        """Drop every connection now. Whoever is reading one gets an error; later requests reconnect."""
+        await self._replace(_Pool(self.credentials))
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+    async def _replace(self, pool: "_Pool") -> None:
+        old, self._pool = self._pool, pool
+        await old.close()
+
+
+class _Pool:
+    """The connections made with one CA, client certificate and proxy."""
+
+    def __init__(self, credentials: Credentials) -> None:
+        self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+        self._responses: weakref.WeakSet[aiohttp.ClientResponse] = weakref.WeakSet()
+        self._proxy = proxy_for(credentials.server, credentials.proxy, os.environ)
+        self._tls = client_context(credentials.ca, credentials.pair)
+        options: dict[str, Any] = {"limit": 0, "socket_factory": self._new_socket}  # Watches hold theirs.
+        connector: aiohttp.BaseConnector
+        if self._proxy and self._proxy.scheme.startswith("socks"):
+            from reloader.kube.socks import connector_through
+
+            connector, self._proxy = connector_through(self._proxy, **options), None
+        else:
+            connector = aiohttp.TCPConnector(**options)
+        self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+
+    async def send(
+        self,
+        credentials: Credentials,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        options: dict[str, Any],
+    ) -> aiohttp.ClientResponse:
+        if not url.startswith("/"):
+            raise ValueError("a request takes a path, so that credentials go to the API server only")
+        sent = CIMultiDict(headers)
+        if credentials.authorization:
+            sent["Authorization"] = credentials.authorization
+        response = await self._session.request(
+            method,
+            URL(credentials.server + url, encoded=True),
+            headers=sent,
+            ssl=self._tls,
+            server_hostname=credentials.server_name,
+            proxy=self._proxy,
+            allow_redirects=False,
+            **options,
+        )
+        self._responses.add(response)
+        return response
+
+    async def close(self) -> None:
+        # Closing the session alone leaves readers hanging, and waits for a peer that may be gone.
+        for response in list(self._responses):
+            if not response.closed:
+                response.close()
+        for each in list(self._sockets):
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+        await self._session.close()
+
+    def _new_socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
+        created = socket.socket(*address[:3])
+        created.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option in ("TCP_KEEPIDLE", "TCP_KEEPINTVL"):
+            if hasattr(socket, option):
+                created.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), KEEP_ALIVE_SECONDS)
+        self._sockets.add(created)
+        return created

@@ -1,0 +1,63 @@
+"""The sync loop: run a step when woken, when its time comes, and every period regardless."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from reloader.backoff import Backoff
+from reloader.errors import ReloaderError
+
+log = logging.getLogger(__name__)
+
+# Timers follow a clock that stops during a suspend, and certificates follow the wall clock. So a sleep
+# is cut into naps, and ends when the two have drifted apart.
+NAP_SECONDS = 5.0
+CLOCK_JUMP_SECONDS = 2.0
+
+#: Gathers, decides and applies. Takes the time, and returns when to look again, if that matters.
+Step = Callable[[datetime], Awaitable[datetime | None]]
+
+
+class SyncLoop:
+    """A ReloaderError from the step is logged and retried with backoff. Anything else ends the loop."""
+
+    def __init__(self, step: Step, period: timedelta) -> None:
+        self._step = step
+        self._period = period.total_seconds()
+        self._backoff = Backoff(period)
+        self._woken = asyncio.Event()
+
+    def wake(self, _cause: object = None) -> None:
+        """Run the step soon. Wakes that come before it starts are one; a wake during it is not lost."""
+        self._woken.set()
+
+    async def run(self) -> None:
+        while True:
+            self._woken.clear()
+            try:
+                look_again = await self._step(datetime.fromtimestamp(time.time(), UTC))
+            except ReloaderError as error:
+                delay = self._backoff.next(error.retry_after)
+                log.error("%s; trying again in %.1f s", error, delay, extra={"reason": error.reason})
+            else:
+                self._backoff.reset()
+                delay = (
+                    min(self._period, look_again.timestamp() - time.time()) if look_again else self._period
+                )
+            await self._sleep(delay)
+
+    async def _sleep(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        offset = time.time() - time.monotonic()
+        await asyncio.sleep(0)  # A step that never waits must not starve the other tasks.
+        while not self._woken.is_set() and (remaining := deadline - time.monotonic()) > 0:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(remaining, NAP_SECONDS)):
+                    await self._woken.wait()
+            jump = time.time() - time.monotonic() - offset
+            if abs(jump) > CLOCK_JUMP_SECONDS:
+                log.warning("the wall clock jumped by %+.0f s; checking again", jump)
+                return

@@ -1,0 +1,32 @@
+"""The settings that every role has."""
+
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Self
+
+
+@dataclass(frozen=True)
+class Address:
+    #: Empty for every interface.
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read `host:port`, `[::1]:port`, `:port` or `port`. Raises ValueError."""
+        found = re.fullmatch(r"(?:(\[[0-9a-fA-F:.]+\]|[\w.-]*):)?(\d{1,5})", text.strip(), re.ASCII)
+        if not found or int(found[2]) > 65535:
+            raise ValueError(f"{text!r} is not an address; write it like :9444 or 127.0.0.1:9443")
+        return cls((found[1] or "").strip("[]"), int(found[2]))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoleSettings:
+    #: None for the pod's, or the kubeconfig context's.
+    namespace: str | None
+    sync_period: timedelta
+    metrics_address: Address | None
