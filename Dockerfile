@@ -1,0 +1,20 @@
+# Any Debian-like base with Python 3.11 or later and venv will do.
+ARG BASE_IMAGE=docker.io/library/python:3.13-slim
+
+FROM ${BASE_IMAGE} AS build
+WORKDIR /src
+COPY constraints.txt pyproject.toml README.md LICENSE ./
+COPY reloader reloader
+# The root file system is read-only in a pod, so the bytecode is compiled here.
+RUN python3 -m venv /opt/reloader \
+    && /opt/reloader/bin/pip install --no-cache-dir --no-compile --constraint constraints.txt . \
+    && /opt/reloader/bin/pip uninstall --yes pip setuptools \
+    && /opt/reloader/bin/python -m compileall -q -j0 --invalidation-mode unchecked-hash /opt/reloader/lib
+
+FROM ${BASE_IMAGE}
+COPY --from=build /opt/reloader /opt/reloader
+ENV PATH=/opt/reloader/bin:$PATH
+USER 65532:65532
+EXPOSE 9444
+ENTRYPOINT ["reloader"]
+CMD ["run"]

@@ -1,0 +1,61 @@
+# A webhook with the sidecar beside it, without Helm. Needs Kubernetes 1.29 or later.
+# Replace the two images, the Secrets' labels and the namespace with your own.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: webhook, namespace: policy}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: webhook-certs, namespace: policy}
+rules:
+  # RBAC cannot limit a list by label, so this can read every Secret in the namespace.
+  # With RELOADER_SECRET, add `resourceNames: [the-secret]`.
+  - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: webhook-certs, namespace: policy}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: webhook-certs}
+subjects: [{kind: ServiceAccount, name: webhook, namespace: policy}]
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: webhook, namespace: policy}
+spec:
+  replicas: 2
+  selector: {matchLabels: {app: webhook}}
+  template:
+    metadata: {labels: {app: webhook}}
+    spec:
+      serviceAccountName: webhook
+      securityContext:
+        fsGroup: 65532 # The group through which the webhook reads the key.
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      volumes:
+        - {name: certs, emptyDir: {medium: Memory, sizeLimit: 16Mi}}
+      initContainers:
+        - name: cert-reloader
+          image: webhook-cert-reloader:0.1.0
+          restartPolicy: Always
+          env:
+            - {name: RELOADER_SERVER_SECRET_NAME, value: webhook-server}
+            - {name: RELOADER_IDENTITY, value: reloader}
+          ports:
+            - {name: cert-metrics, containerPort: 9444}
+          # The webhook starts only once a pair is on disk.
+          startupProbe: {httpGet: {path: /readyz, port: 9444}, periodSeconds: 1, failureThreshold: 150}
+          livenessProbe: {httpGet: {path: /healthz, port: 9444}, timeoutSeconds: 5}
+          resources: {requests: {cpu: 5m, memory: 64Mi}}
+          securityContext: &restricted
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - {name: certs, mountPath: /tmp/k8s-webhook-server/serving-certs}
+      containers:
+        - name: webhook
+          image: your-webhook:1.0
+          securityContext: *restricted
+          volumeMounts:
+            - {name: certs, mountPath: /tmp/k8s-webhook-server/serving-certs, readOnly: true}

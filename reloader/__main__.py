@@ -1,0 +1,3 @@
+from reloader.cli import main
+
+main()

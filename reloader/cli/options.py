@@ -1,0 +1,169 @@
+"""How options are declared and read, and the ones that every role has."""
+
+import difflib
+import logging
+import os
+import re
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from typing import Any, NoReturn, TypeVar
+
+import click
+
+from reloader.durations import parse_duration
+from reloader.kube.resources import is_label_value, is_namespace, is_object_name
+from reloader.runtime import logs
+from reloader.runtime.settings import Address
+
+log = logging.getLogger(__name__)
+
+PREFIX = "RELOADER_"
+# Kubernetes injects these for a Service whose name starts with "reloader".
+_SERVICE_LINK = re.compile(r"_PORT|_SERVICE_HOST$")
+
+_T = TypeVar("_T")
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+class _Option(click.Option):
+    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
+        """Templates leave spaces and newlines around values. A blank variable is unset."""
+        return (super().resolve_envvar_value(ctx) or "").strip() or None
+
+
+class _Parsed(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    def __init__(self, parse: Callable[[str], object], name: str) -> None:
+        self._parse = parse
+        self.name = name
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> object:
+        try:
+            return self._parse(value.strip()) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def option(
+    flag: str,
+    help: str,
+    parse: Callable[[str], object] | None = None,
+    metavar: str = "TEXT",
+    **attributes: Any,
+) -> Callable[[_Command], _Command]:
+    """An option that is also a variable. `parse` raises ValueError, with the remedy, for a bad value."""
+    if parse:
+        attributes |= {"type": _Parsed(parse, metavar), "metavar": metavar}
+    variable = PREFIX + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(
+        flag, cls=_Option, envvar=variable, show_envvar=True, show_default=True, help=help, **attributes
+    )
+
+
+def list_option(
+    flag: str, help: str, parse: Callable[[str], object], metavar: str
+) -> Callable[[_Command], _Command]:
+    """A tuple, empty if unset. Its items are separated by commas or lines."""
+
+    def parse_items(text: str) -> tuple[object, ...]:
+        return tuple(dict.fromkeys(parse(item.strip()) for item in re.split("[,\n]", text) if item.strip()))
+
+    return option(flag, help, parse_items, metavar, callback=lambda _context, _option, items: items or ())
+
+
+def options(*declarations: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
+    """Several options as one decorator, in the order given."""
+
+    def declare(command: _Command) -> _Command:
+        for declaration in reversed(declarations):
+            command = declaration(command)
+        return command
+
+    return declare
+
+
+def positive_duration(text: str) -> timedelta:
+    if (duration := parse_duration(text)) < timedelta(milliseconds=10):
+        raise ValueError(f"{text!r} is too short; the least is 10ms")
+    return duration
+
+
+def one_of(*words: _T) -> Callable[[str], _T]:
+    def parse(text: str) -> _T:
+        for word in words:
+            if text.lower() == word:
+                return word
+        raise ValueError(f"{text!r} is not one of {', '.join(map(str, words))}")
+
+    return parse
+
+
+def _checked(is_valid: Callable[[str], bool], rule: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if not is_valid(text):
+            raise ValueError(f"{text!r} is not {rule}")
+        return text
+
+    return parse
+
+
+object_name = _checked(is_object_name, "an object's name; use lower-case letters, digits, '-' and '.'")
+namespace_name = _checked(is_namespace, "a namespace; use lower-case letters, digits and '-'")
+label_value = _checked(is_label_value, "a label value; use up to 63 letters, digits, '-', '_' and '.'")
+
+
+def _address_or_off(text: str) -> Address | None:
+    return None if text.lower() in ("off", "false", "no", "none") else Address.parse(text)
+
+
+def _log_level(text: str) -> str:
+    return one_of("debug", "info", "warning", "error")("warning" if text.lower() == "warn" else text)
+
+
+log_options = options(
+    option("--log-level", "debug, info, warning or error.", _log_level, "LEVEL", default="info"),
+    option(
+        "--log-format",
+        "text or json. Unset: text on a terminal, else json.",
+        one_of("text", "json"),
+        "FORMAT",
+    ),
+)
+
+#: The fields of `RoleSettings`, and the log options.
+role_options = options(
+    option("--namespace", "Unset: the pod's, or the kubeconfig context's.", namespace_name, "NAME"),
+    option("--sync-period", "Time between full lists.", positive_duration, "DURATION", default="5m"),
+    option(
+        "--metrics-address",
+        "Where to serve /metrics, /healthz, /readyz and /status, or off.",
+        _address_or_off,
+        "ADDRESS",
+        default=":9444",
+    ),
+    log_options,
+)
+
+
+def launch(role: Callable[[], Awaitable[int | None]], log_level: str, log_format: str | None) -> NoReturn:
+    """Set up logs, run the role until it ends or is told to stop, and exit."""
+    from reloader.runtime.process import run_process
+
+    logs.configure(log_level, log_format)
+    context = click.get_current_context()
+    _warn_of_unknown_variables(context)
+    context.exit(run_process(role))
+
+
+def variables(command: click.Command) -> set[str]:
+    """The variables of a command, or of all in a group."""
+    nested = command.commands.values() if isinstance(command, click.Group) else ()
+    return {p.envvar for p in command.params if isinstance(p.envvar, str)}.union(*map(variables, nested))
+
+
+def _warn_of_unknown_variables(context: click.Context) -> None:
+    known = variables(context.find_root().command)
+    ours = [name.removeprefix(PREFIX) for name in variables(context.command)]
+    for name in sorted(os.environ):
+        if name.upper().startswith(PREFIX) and name not in known and not _SERVICE_LINK.search(name):
+            nearest = difflib.get_close_matches(name.upper().removeprefix(PREFIX), ours, n=1, cutoff=0)
+            log.warning("%s is not a setting, and is ignored; the nearest is %s%s", name, PREFIX, nearest[0])

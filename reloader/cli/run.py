@@ -1,0 +1,110 @@
+"""`reloader run`, and the sidecar's options."""
+
+import re
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from reloader.certdir import DEFAULT_PATH, Layout
+from reloader.cli.options import (
+    label_value,
+    launch,
+    list_option,
+    object_name,
+    one_of,
+    option,
+    options,
+    role_options,
+)
+from reloader.durations import parse_duration
+from reloader.kube.cabundles import Reference
+from reloader.sidecar.settings import Settings
+
+
+def _file_mode(text: str) -> int:
+    digits = re.fullmatch(r"(?:0o|0)?([4-7][04-7][04-7])", text.lower())
+    if not digits:
+        raise ValueError(
+            f"{text!r} is not a mode for a key; write it in octal, like 0640, 0440 or 0600 "
+            "(and quote it in YAML, which turns 0640 into 416)"
+        )
+    return int(digits[1], 8)
+
+
+def _hostname(text: str) -> str:
+    if not re.fullmatch(r"(\*\.)?[\w.-]+|\[?[0-9a-fA-F.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*\]?", text, re.ASCII):
+        raise ValueError(f"{text!r} is not a host name or an IP address; leave out any scheme and port")
+    return text.lower()
+
+
+sidecar_options = options(
+    list_option(
+        "--server-secret-name",
+        "Follow the Secrets with this `name` label. Several, comma-separated, go to CERT_DIR/NAME.",
+        label_value,
+        "NAMES",
+    ),
+    option("--identity", "Their `manager-identity` label.", label_value, "NAME"),
+    option("--label-selector", "Instead, follow the Secrets that match this selector.", str, "SELECTOR"),
+    option("--secret", "Instead, follow one Secret by its name.", object_name, "NAME"),
+    option("--source-kubeconfig", "Read the Secrets from the cluster of this kubeconfig.", str, "FILE"),
+    option("--cert-dir", "Where to publish the pair.", Path, "DIRECTORY", default=str(DEFAULT_PATH)),
+    option("--file-mode", "The files' permissions.", _file_mode, "MODE", default="0640"),
+    option(
+        "--layout",
+        "symlink, or files for servers that resolve links once.",
+        one_of(*Layout),
+        "LAYOUT",
+        default="symlink",
+    ),
+    option("--watch", "Watch between lists. false needs only the list verb.", type=bool, default=True),
+    option(
+        "--startup-timeout",
+        "Exit 1 with no usable pair by then. 0 allows one try.",
+        parse_duration,
+        "DURATION",
+        default="2m",
+    ),
+    list_option("--hostnames", "Names that a leaf must cover, comma-separated.", _hostname, "NAMES"),
+    list_option(
+        "--trust",
+        "Hold a new leaf until the caBundles of these objects trust it. Comma-separated.",
+        Reference.parse,
+        "KIND/NAME",
+    ),
+    option(
+        "--settle", "How long a new CA must have been trusted.", parse_duration, "DURATION", default="30s"
+    ),
+    role_options,
+)
+
+
+def read_settings(values: dict[str, Any]) -> Settings:
+    """Check what no single option can."""
+    sources = {
+        f"RELOADER_{name.upper()}": values[name]
+        for name in ("server_secret_name", "label_selector", "secret")
+    }
+    given = [variable for variable, value in sources.items() if value]
+    if len(given) != 1:
+        fault = f"{' and '.join(given)} exclude each other" if given else "no Secret is chosen"
+        raise click.UsageError(f"{fault}; set exactly one of {', '.join(sources)}")
+    if values["server_secret_name"] and not values["identity"]:
+        raise click.UsageError(
+            "RELOADER_SERVER_SECRET_NAME needs RELOADER_IDENTITY, the Secrets' manager-identity label"
+        )
+    return Settings(**values)
+
+
+@click.command("run")
+@option("--once", "Publish the pair and exit.", is_flag=True)
+@sidecar_options
+def command(once: bool, log_level: str, log_format: str | None, **values: Any) -> None:
+    """The sidecar: publish a Secret's pair to a directory, and keep it current."""
+    settings = read_settings(values)
+
+    from reloader.sidecar.main import run
+
+    launch(partial(run, settings, once=once), log_level, log_format)

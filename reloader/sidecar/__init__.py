@@ -1,0 +1,1 @@
+"""The sidecar: follow Secrets, and keep a cert directory in step with them."""

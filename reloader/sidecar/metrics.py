@@ -1,0 +1,32 @@
+"""The sidecar's own metrics."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge
+
+from reloader.errors import Reason
+
+# These start at zero, so that `increase()` sees the first rejection.
+_REASONS = list(Reason)
+_REJECTIONS = _REASONS[_REASONS.index(Reason.MISSING) : _REASONS.index(Reason.WRONG_NAMES) + 1]
+
+
+class Metrics:
+    def __init__(self, registry: CollectorRegistry, names: tuple[str, ...]) -> None:
+        def gauge(name: str, meaning: str) -> Gauge:
+            return Gauge(name, meaning, ["name"], registry=registry)
+
+        def counter(name: str, meaning: str, label: str = "name") -> Counter:
+            return Counter(name, meaning, [label], registry=registry)
+
+        self.expiration = gauge(
+            "reloader_certificate_expiration_timestamp_seconds", "When the published leaf expires."
+        )
+        self.held = gauge("reloader_held", "1 while the trust gate holds the newest leaf back.")
+        self.rejected = gauge("reloader_rejected", "1 while the newest Secret is unusable, or none matches.")
+        self.publishes = counter("reloader_publishes_total", "Pairs written to the directory.")
+        self.publish_errors = counter("reloader_publish_errors_total", "Writes that the disk refused.")
+        self.rejections = counter("reloader_rejections_total", "Secrets refused, by reason.", "reason")
+        for name in names:
+            for metric in (self.held, self.rejected, self.publishes, self.publish_errors):
+                metric.labels(name)
+        for reason in _REJECTIONS:
+            self.rejections.labels(reason)
