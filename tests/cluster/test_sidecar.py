@@ -1,0 +1,214 @@
+"""`reloader run` as a user meets it: sources, refusals, start-up, endpoints."""
+
+import signal
+import socket
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.harness.certs import HOUR
+from tests.harness.cluster import rule
+from tests.harness.waiting import until
+
+
+def test_once_publishes_the_pair_and_its_ca(namespace, sidecar, ca):
+    files = ca.issue().files | {"ca.crt": ca.pem}
+    namespace.rotate(files)
+    once = sidecar("--once")
+
+    assert once.exit_status() == 0
+    assert {name: (once.directory / name).read_bytes() for name in files} == files
+
+
+def test_only_secrets_with_all_three_labels_count(namespace, sidecar, ca):
+    namespace.rotate((ours := ca.issue()).files)
+    namespace.rotate(ca.issue().files, **{"manager-identity": "other"})
+    namespace.rotate(ca.issue().files, **{"managed-by": "other"})
+    namespace.rotate(ca.issue().files, name="zz-other")
+
+    assert sidecar().wait_ready().has(ours)
+
+
+def test_any_selector(namespace, sidecar, ca):
+    namespace.put_secret("a", (ours := ca.issue()).files, app="web", tier="blue")
+    namespace.put_secret("b", ca.issue().files, app="web", tier="old")
+
+    assert sidecar(label_selector="app=web, tier notin (old)").wait_ready().has(ours)
+
+
+def test_one_secret_by_name_needs_access_to_that_one_only(namespace, sidecar, ca):
+    kubeconfig = namespace.kubeconfig([rule("", "secrets", "list watch", names="mine")])
+    namespace.put_secret("mine", ca.issue().files)
+    running = sidecar(secret="mine", KUBECONFIG=kubeconfig).wait_ready()
+
+    namespace.put_secret("mine", (renewed := ca.issue()).files)
+
+    running.publishes(renewed)
+    assert running.metric("reloader_watch_restarts_total") is None
+
+
+def test_several_names_each_get_a_directory(namespace, sidecar, ca):
+    namespace.rotate((first := ca.issue()).files, name="first")
+    running = sidecar(server_secret_name="first, second").publishes(first, "first")
+    assert running.http("/readyz").status == 503
+
+    namespace.rotate((second := ca.issue()).files, name="second")
+
+    assert running.wait_ready().has(second, "second")
+    assert running.has(first, "first")
+
+
+def test_a_source_cluster_needs_no_other_credentials(namespace, sidecar, ca):
+    namespace.rotate((leaf := ca.issue()).files)
+
+    sidecar(source_kubeconfig=namespace.kubeconfig(), KUBECONFIG="/nonexistent").publishes(leaf)
+
+
+def test_listing_alone_needs_only_the_list_verb(namespace, sidecar, ca):
+    kubeconfig = namespace.kubeconfig([rule("", "secrets", "list")])
+    running = sidecar(watch="False", sync_period="100ms", KUBECONFIG=kubeconfig)
+    for leaf in (ca.issue(), ca.issue()):
+        namespace.rotate(leaf.files)
+        running.publishes(leaf)
+
+    assert "cannot watch" not in running.output()
+
+
+def test_lists_are_paged(namespace, sidecar, ca, relay):
+    for _ in range(120):
+        namespace.rotate({})
+    namespace.rotate((last := ca.issue()).files)
+
+    sidecar(KUBECONFIG=namespace.kubeconfig(server=relay.url)).publishes(last)
+
+    assert ["continue" in seen.query for seen in relay.lists()] == [False, True]
+
+
+def test_equal_bytes_cause_no_write_and_a_longer_chain_does(namespace, sidecar, ca):
+    namespace.rotate((leaf := ca.issue()).files)
+    running = sidecar().wait_ready()
+    generation = (running.directory / "..data").readlink()
+
+    again = namespace.rotate(leaf.files | {"tls.crt": leaf.pem.replace(b"\n", b"\r\n")})
+    until(lambda: again in running.status()["names"]["webhook"]["message"])
+    assert (running.directory / "..data").readlink() == generation
+
+    namespace.rotate(leaf.files | {"tls.crt": leaf.pem + ca.pem})
+    until(lambda: (running.directory / "tls.crt").read_bytes() == leaf.pem + ca.pem)
+
+
+def test_a_bad_secret_is_named_and_counted_and_replaces_nothing(namespace, sidecar, ca):
+    namespace.rotate((good := ca.issue()).files)
+    running = sidecar(hostnames="127.0.0.1", log_level="debug", sync_period="200ms").wait_ready()
+    other = ca.issue()
+    faults = {
+        "key_mismatch": other.files | {"tls.key": good.key_pem},
+        "empty": {"tls.crt": b"", "tls.key": b""},
+        "missing": {},
+        "truncated": other.files | {"tls.key": other.key_pem[:100]},
+        "expired": ca.issue(end=datetime.now(UTC) - HOUR).files,
+        "wrong_names": ca.issue("elsewhere.example.com").files,
+    }
+
+    for reason, files in faults.items():
+        name = namespace.rotate(files)
+        assert running.logged(f"rejected Secret {namespace.name}/{name}")["reason"] == reason
+        assert running.has(good)
+
+    assert {
+        reason: running.metric("reloader_rejections_total", reason=reason) for reason in faults
+    } == dict.fromkeys(faults, 1)
+    assert running.metric("reloader_rejected", name="webhook") == 1  # The last has the latest notBefore.
+    assert running.http("/readyz").status == running.http("/healthz").status == 200
+    everything = (
+        running.output() + running.http("/status").data.decode() + running.http("/metrics").data.decode()
+    )
+    assert not [
+        line for key in (good, other) for line in key.key_pem.decode().splitlines() if line in everything
+    ]
+
+
+def test_a_leaf_that_is_not_yet_valid_is_published_when_its_time_comes(namespace, sidecar, ca):
+    namespace.rotate(ca.issue().files)
+    running = sidecar().wait_ready()
+
+    namespace.rotate((early := ca.issue(start=datetime.now(UTC) + timedelta(seconds=3))).files)
+
+    running.publishes(early)
+    assert datetime.now(UTC) >= early.certificate.not_valid_before_utc
+    assert running.metric("reloader_rejections_total", reason="not_yet_valid") == 1
+
+
+def test_an_empty_secret_at_boot_means_waiting_and_not_ready(namespace, sidecar, ca):
+    namespace.put_secret("mine", {"tls.crt": b"", "tls.key": b""})
+    running = sidecar(secret="mine")
+    running.logged("tls.crt is empty")
+    assert (running.http("/readyz").status, running.http("/healthz").status) == (503, 200)
+
+    namespace.put_secret("mine", ca.issue().files)
+
+    running.wait_ready()
+
+
+def test_status_and_metrics_describe_the_published_leaf(namespace, sidecar, ca):
+    namespace.rotate((leaf := ca.issue()).files)
+    running = sidecar()
+    running.logged("published")
+    state = running.status()["names"]["webhook"]
+
+    assert (state["reason"], state["certificate"]["names"]) == ("up_to_date", ["127.0.0.1"])
+    expiry = running.metric("reloader_certificate_expiration_timestamp_seconds", name="webhook")
+    assert expiry == leaf.certificate.not_valid_after_utc.timestamp()
+    assert running.metric("reloader_syncs_total", result="success") == 1
+    assert (
+        running.metric("reloader_last_sync_timestamp_seconds")
+        > leaf.certificate.not_valid_before_utc.timestamp()
+    )
+
+
+@pytest.mark.parametrize("timeout", ["0", "1500ms"])
+def test_with_no_match_it_exits_1_naming_the_selector_and_namespace(namespace, sidecar, timeout):
+    running = sidecar(startup_timeout=timeout)
+
+    assert running.exit_status() == 1
+    message = running.records()[-1]["message"]
+    assert (
+        f"name=webhook,managed-by=secrets-manager,manager-identity=test in namespace {namespace.name}"
+        in message
+    )
+
+
+def test_without_rbac_it_exits_1_naming_what_to_grant(namespace, sidecar):
+    running = sidecar(startup_timeout=0, KUBECONFIG=namespace.kubeconfig(rules=[]))
+
+    assert running.exit_status() == 1
+    message = running.records()[-1]["message"]
+    assert 'grant the verb "list" on "secrets"' in message
+    assert f"Role in namespace {namespace.name}" in message
+
+
+def test_a_selector_that_the_api_server_refuses_exits_2(sidecar):
+    running = sidecar(label_selector="app in (")
+
+    assert running.exit_status() == 2
+    assert "RELOADER_LABEL_SELECTOR" in running.records()[-1]["message"]
+
+
+def test_a_busy_metrics_port_is_named(sidecar):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        running = sidecar(metrics_address=f"127.0.0.1:{taken.getsockname()[1]}")
+        assert running.exit_status() == 1
+    assert "RELOADER_METRICS_ADDRESS" in running.output()
+
+
+@pytest.mark.parametrize("has_secret", [True, False], ids=["running", "still waiting"])
+def test_sigterm_exits_0(namespace, sidecar, ca, has_secret):
+    if has_secret:
+        namespace.rotate(ca.issue().files)
+    running = sidecar()
+    running.logged("published" if has_secret else "there are no secrets")
+
+    running.process.send_signal(signal.SIGTERM)
+
+    assert running.exit_status() == 0
+    assert not [record for record in running.records() if record["level"] == "error"]

@@ -1,0 +1,44 @@
+"""The real programs that the tests run, installed from conda-forge into a cache folder on first use."""
+
+import asyncio
+import fcntl
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+KUBERNETES = "1.34.3"
+PACKAGES = {
+    "etcd": "etcd=3.4.16",
+    "helm": "kubernetes-helm=4.2.0",
+    "kubectl": f"kubernetes-client={KUBERNETES}",
+    "nginx": "nginx=1.30.0",
+} | dict.fromkeys(
+    ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"],
+    f"kubernetes-server={KUBERNETES}",
+)
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "webhook-cert-reloader"
+
+
+@cache
+def tool(name):
+    """The path of a program: from KUBEBUILDER_ASSETS if it is there, else from the cache."""
+    assets = os.environ.get("KUBEBUILDER_ASSETS")
+    if assets and Path(assets, name).exists():
+        return str(Path(assets, name))
+    prefix = CACHE / PACKAGES[name].replace("=", "-")
+    prefix.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "install.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / ".installed").exists():
+            with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.
+                thread.submit(asyncio.run, _install(PACKAGES[name], prefix)).result()
+            (prefix / ".installed").touch()
+    return str(prefix / "bin" / name)
+
+
+async def _install(spec, prefix):
+    import rattler
+
+    records = await rattler.solve(["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, prefix, show_progress=False)

@@ -1,0 +1,197 @@
+import ctypes
+import itertools
+import os
+import select
+import stat
+import sys
+from contextlib import suppress
+from dataclasses import replace
+
+import pytest
+
+from reloader.certdir import CertDir, Layout
+from reloader.errors import Reason, ReloaderError
+from reloader.pki.pair import read_pair
+from tests.harness.webhook import Load
+
+
+@pytest.fixture
+def directory(tmp_path):
+    return CertDir(tmp_path / "certs")
+
+
+@pytest.fixture
+def pairs(ca):
+    return [read_pair(ca.issue().files) for _ in range(3)]
+
+
+def visible(directory):
+    """What a server that opens the files by name gets."""
+    return {name: (directory.path / name).read_bytes() for name in ("tls.crt", "tls.key")}
+
+
+def test_the_layout_is_the_kubelets_and_keeps_one_earlier_generation(directory, pairs):
+    for pair in pairs:
+        directory.publish(pair)
+
+    assert str((directory.path / "tls.crt").readlink()) == "..data/tls.crt"
+    generations = {(each / "tls.crt").read_bytes() for each in directory.path.glob("..2*")}
+    assert generations == {pair.files["tls.crt"] for pair in pairs[1:]}
+    assert visible(directory) == pairs[2].files
+
+
+def test_a_directory_in_the_released_format_opens(directory, ca):
+    """Built by hand, so that a change to the writer cannot move the format unnoticed."""
+    leaf = ca.issue()
+    leaf.write(directory.path / "..2026_01_02_03_04_05.0a1b2c3d")
+    (directory.path / "..data").symlink_to("..2026_01_02_03_04_05.0a1b2c3d")
+    for name in leaf.files:
+        (directory.path / name).symlink_to(f"..data/{name}")
+
+    assert directory.read().files == leaf.files
+
+
+def test_a_reader_that_resolves_data_once_never_sees_a_mismatch(directory, pairs):
+    directory = replace(directory, mode=0o440)
+    whole = [dict(pair.files) for pair in pairs]
+    directory.publish(pairs[0])
+
+    def foreign_reader():
+        with suppress(FileNotFoundError):  # The generation was pruned, and the reader starts over.
+            generation = directory.path / (directory.path / "..data").readlink()
+            assert {name: (generation / name).read_bytes() for name in whole[0]} in whole
+            assert stat.S_IMODE((generation / "tls.key").stat().st_mode) == 0o440
+
+    def own_reader():
+        assert directory.read_files() in whole
+
+    with Load(foreign_reader, pause=0) as foreign, Load(own_reader, pause=0) as own:
+        for pair in itertools.islice(itertools.cycle(pairs), 1000):
+            directory.publish(pair)
+
+    assert foreign.failures == own.failures == []
+    assert min(foreign.count, own.count) > 100
+
+
+def test_a_flip_wakes_a_watcher_of_the_old_files(directory, pairs):
+    """As controller-runtime's certwatcher is."""
+    directory.publish(pairs[0])
+    libc, in_attrib = ctypes.CDLL(None), 0x4
+    inotify = libc.inotify_init()
+    assert libc.inotify_add_watch(inotify, bytes(directory.path / "tls.crt"), in_attrib) > 0
+
+    directory.publish(pairs[1])
+
+    assert select.select([inotify], [], [], 0)[0]
+    os.close(inotify)
+
+
+@pytest.mark.parametrize("layout", Layout)
+def test_ca_crt_comes_and_goes_with_the_secret(directory, ca, layout):
+    directory, files = replace(directory, layout=layout), ca.issue().files
+    directory.publish(read_pair(files | {"ca.crt": ca.pem}))
+    assert (directory.path / "ca.crt").read_bytes() == ca.pem
+
+    directory.publish(read_pair(files))
+
+    assert not os.path.lexists(directory.path / "ca.crt")
+
+
+def test_the_files_layout_has_no_links_and_layouts_can_be_switched(directory, pairs):
+    plain = replace(directory, layout=Layout.FILES)
+    directory.publish(pairs[0])
+    assert not plain.is_tidy(pairs[0])
+
+    plain.publish(pairs[1])
+    assert sorted(os.listdir(plain.path)) == ["tls.crt", "tls.key"]  # noqa: PTH208
+    assert (plain.is_tidy(pairs[1]), visible(plain)) == (True, pairs[1].files)
+
+    directory.publish(pairs[2])
+    assert (directory.is_tidy(pairs[2]), visible(directory)) == (True, pairs[2].files)
+
+
+def test_modes_ignore_the_umask_and_the_group_bit_is_kept(tmp_path, pairs):
+    tmp_path.chmod(0o2770)
+    directory = CertDir(tmp_path / "a" / "b")
+    umask = os.umask(0o077)
+    try:
+        directory.publish(pairs[0])
+    finally:
+        os.umask(umask)
+
+    modes = [
+        stat.S_IMODE((tmp_path / path).stat().st_mode) for path in ("a", "a/b", "a/b/..data", "a/b/tls.key")
+    ]
+    assert modes == [0o2755, 0o2755, 0o2755, 0o640]
+
+
+def publish_and_die(directory, pair, at_call):
+    """Publish in a child that vanishes, as under SIGKILL, at its Nth system call. True if it finished."""
+    if child := os.fork():
+        return os.waitpid(child, 0)[1] == 0
+    calls = itertools.count()
+
+    def die(_frame, event, function):
+        is_system_call = event == "c_call" and getattr(function, "__module__", None) in ("posix", "io", "_io")
+        if is_system_call and function.__name__ != "fspath" and next(calls) == at_call:
+            os._exit(1)
+
+    try:
+        sys.setprofile(die)
+        directory.publish(pair)
+        sys.setprofile(None)
+        os._exit(0)
+    finally:
+        os._exit(2)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("before", ["nothing", "ours", "plain files"])
+def test_a_kill_at_any_point_leaves_a_whole_pair_and_the_next_publish_tidies(tmp_path, pairs, before):
+    old, new, later = pairs
+    for at_call in range(1000):
+        directory = CertDir(tmp_path / str(at_call))
+        if before != "nothing":
+            replace(directory, layout=Layout.SYMLINK if before == "ours" else Layout.FILES).publish(old)
+
+        finished = publish_and_die(directory, new, at_call)
+
+        if before != "nothing" or any((directory.path / name).exists() for name in new.files):
+            assert visible(directory) in (old.files, new.files), f"killed at call {at_call}"
+        directory.publish(later)
+        assert directory.is_tidy(later)
+        assert len(list(directory.path.iterdir())) <= 5
+        if finished:
+            break
+    assert 20 < at_call < 999
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_crash_loop_piles_nothing_up(directory, pairs):
+    directory.publish(pairs[0])
+    for at_call in range(60):
+        publish_and_die(directory, pairs[1], at_call)
+        assert len(list(directory.path.glob("..2*"))) <= 2
+
+
+@pytest.mark.parametrize("name", ["tls.crt", "..data", "..data_tmp"])
+@pytest.mark.parametrize("debris", [os.mkdir, os.mkfifo, lambda path: path.symlink_to("/nowhere")])
+def test_whatever_another_tool_left_under_our_names_is_replaced(directory, pairs, name, debris):
+    directory.publish(pairs[0])
+    (directory.path / name).unlink(missing_ok=True)
+    debris(directory.path / name)
+    (directory.path / "notes.txt").write_text("not ours")
+    assert not directory.is_tidy(pairs[0])
+
+    directory.publish(pairs[1])
+
+    assert visible(directory) == pairs[1].files
+    assert (directory.path / "notes.txt").read_text() == "not ours"
+
+
+def test_a_second_writer_is_refused_until_the_first_lets_go(directory):
+    with directory.locked(), pytest.raises(ReloaderError) as refusal, directory.locked():
+        pass
+    assert refusal.value.reason is Reason.LOCKED
+    with directory.locked():
+        pass

@@ -1,0 +1,125 @@
+"""Settings, as people type them."""
+
+import subprocess
+import sys
+from datetime import timedelta
+
+import pytest
+from click.testing import CliRunner
+
+from reloader.certdir import Layout
+from reloader.cli import reloader as group
+from reloader.cli.run import command, read_settings
+from reloader.runtime.settings import Address
+
+SOURCE = {"RELOADER_SECRET": "webhook"}
+
+
+def settings_from(monkeypatch, **variables):
+    for name, value in (SOURCE | {f"RELOADER_{name}": value for name, value in variables.items()}).items():
+        monkeypatch.setenv(name, value)
+    values = command.make_context("run", []).params
+    return read_settings({k: v for k, v in values.items() if k not in ("once", "log_level", "log_format")})
+
+
+@pytest.mark.parametrize(
+    ("variable", "typed", "meant"),
+    [
+        ("WATCH", "True", True),
+        ("WATCH", " OFF\n", False),
+        ("WATCH", "0", False),
+        ("WATCH", " ", True),
+        ("FILE_MODE", "640", 0o640),
+        ("FILE_MODE", "0o440", 0o440),
+        ("FILE_MODE", " 0600 ", 0o600),
+        ("LAYOUT", "Files", Layout.FILES),
+        ("SYNC_PERIOD", "1H 30m", timedelta(minutes=90)),
+        ("SYNC_PERIOD", "", timedelta(minutes=5)),
+        ("HOSTNAMES", " A.example.com ,\n::1, ", ("a.example.com", "::1")),
+        ("METRICS_ADDRESS", "Off", None),
+        ("METRICS_ADDRESS", "8080", Address("", 8080)),
+        ("METRICS_ADDRESS", "[::1]:80", Address("::1", 80)),
+        ("SECRET", " webhook\n", "webhook"),
+    ],
+)
+def test_what_people_type_is_understood(monkeypatch, variable, typed, meant):
+    assert getattr(settings_from(monkeypatch, **{variable: typed}), variable.lower()) == meant
+
+
+@pytest.mark.parametrize(
+    ("variable", "typed"),
+    [
+        ("WATCH", "maybe"),
+        ("FILE_MODE", "416"),
+        ("FILE_MODE", "rw-r-----"),
+        ("SYNC_PERIOD", "0"),
+        ("SYNC_PERIOD", "5 minutes"),
+        ("STARTUP_TIMEOUT", "-1s"),
+        ("LAYOUT", "hardlink"),
+        ("LOG_LEVEL", "loud"),
+        ("METRICS_ADDRESS", ":99999"),
+        ("NAMESPACE", "../other"),
+        ("SECRET", "a,metadata.namespace=b"),
+        ("IDENTITY", "a,b=c"),
+        ("SERVER_SECRET_NAME", "../escape"),
+        ("SERVER_SECRET_NAME", "also-a-source"),
+        ("HOSTNAMES", "https://example.com"),
+        ("HOSTNAMES", "example.com:443"),
+        ("TRUST", "deployment/webhook"),
+        ("SECRET", ""),
+    ],
+)
+def test_bad_configuration_exits_2_naming_the_variable(variable, typed):
+    result = CliRunner().invoke(group, ["run"], env=SOURCE | {f"RELOADER_{variable}": typed})
+
+    assert result.exit_code == 2
+    assert f"RELOADER_{variable}" in result.output
+
+
+def test_a_name_needs_an_identity():
+    result = CliRunner().invoke(group, ["run", "--server-secret-name=webhook"])
+
+    assert (result.exit_code, "RELOADER_IDENTITY" in result.output) == (2, True)
+
+
+def test_a_mistyped_variable_gets_the_nearest_name_and_service_links_pass(reloader):
+    links = {"RELOADER_PORT": "tcp://10.0.0.1:1", "RELOADER_X_SERVICE_HOST": "10.0.0.1"}
+    running = reloader("run", secret="webhook", certs_dir="x", KUBECONFIG="/nonexistent", **links)
+
+    assert running.exit_status() == 2
+    warning, error = (record["message"] for record in running.records())
+    assert warning.startswith("RELOADER_CERTS_DIR") and warning.endswith("RELOADER_CERT_DIR")
+    assert error.startswith("KUBECONFIG: cannot read /nonexistent")
+
+
+def test_a_text_log_line_cannot_be_forged(reloader):
+    running = reloader("run", secret="webhook", log_format="TEXT", KUBECONFIG="/no\nERROR forged\x1b[2J")
+
+    assert running.exit_status() == 2
+    (line,) = running.output().splitlines()
+    assert r"ERROR   KUBECONFIG: cannot read /no\nERROR forged\x1b[2J" in line
+
+
+def python(script):
+    return subprocess.check_output([sys.executable, "-c", script], text=True).strip()
+
+
+def test_the_command_leaves_the_generated_models_unloaded_until_one_is_asked_for():
+    script = """
+import sys
+from reloader.cli import lean
+lean.defer_generated_code()
+import reloader.sidecar.main
+print(any(".models." in name or ".api." in name for name in sys.modules))
+from kubernetes_asyncio import client, config, watch
+print(*(each.__name__ for each in (client.V1Secret, client.models.V1Pod, config.load_config, watch.Watch)))
+"""
+    assert python(script).split() == ["False", "V1Secret", "V1Pod", "load_config", "Watch"]
+
+
+def test_importing_any_of_our_modules_leaves_kubernetes_asyncio_as_it_is():
+    script = """
+import reloader.cli, reloader.sidecar.main, kubernetes_asyncio.client as client
+print("CoreV1Api" in vars(client), "__getattr__" in vars(client))
+"""
+    assert python(script) == "True False"
