@@ -2,23 +2,33 @@
 
 import os
 import signal
+from importlib import import_module
+from importlib.util import find_spec
 
 import click
 
-from reloader.cli import demo, lean, run
+from reloader.cli import lean
+
+COMMANDS = ("run", "doctor", "demo", "issue", "rotate", "sign", "enroll", "proxy")
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for name in COMMANDS if find_spec(f"{__name__}.{name}")]
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{name}").command if name in self.list_commands(ctx) else None
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(package_name="webhook-cert-reloader")
 def reloader() -> None:
     """Rotate a Kubernetes webhook's certificate with no restart and no failed admission.
 
     Every option is also a variable: --cert-dir is RELOADER_CERT_DIR.
     """
-
-
-for module in (run, demo):
-    reloader.add_command(module.command)
 
 
 def main() -> None:

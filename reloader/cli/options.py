@@ -155,15 +155,19 @@ def launch(role: Callable[[], Awaitable[int | None]], log_level: str, log_format
 
 
 def variables(command: click.Command) -> set[str]:
-    """The variables of a command, or of all in a group."""
-    nested = command.commands.values() if isinstance(command, click.Group) else ()
-    return {p.envvar for p in command.params if isinstance(p.envvar, str)}.union(*map(variables, nested))
+    return {each.envvar for each in command.params if isinstance(each.envvar, str)}
 
 
 def _warn_of_unknown_variables(context: click.Context) -> None:
-    known = variables(context.find_root().command)
-    ours = [name.removeprefix(PREFIX) for name in variables(context.command)]
-    for name in sorted(os.environ):
-        if name.upper().startswith(PREFIX) and name not in known and not _SERVICE_LINK.search(name):
-            nearest = difflib.get_close_matches(name.upper().removeprefix(PREFIX), ours, n=1, cutoff=0)
-            log.warning("%s is not a setting, and is ignored; the nearest is %s%s", name, PREFIX, nearest[0])
+    ours = variables(context.command)
+    unknown = {
+        name for name in os.environ if name.upper().startswith(PREFIX) and not _SERVICE_LINK.search(name)
+    } - ours
+    group = context.find_root().command
+    if unknown and isinstance(group, click.Group):  # Another role's variable is no mistake.
+        commands = (group.get_command(context, name) for name in group.list_commands(context))
+        unknown = unknown.difference(*(variables(command) for command in commands if command))
+    for name in sorted(unknown):
+        bare = [each.removeprefix(PREFIX) for each in ours]
+        for nearest in difflib.get_close_matches(name.upper().removeprefix(PREFIX), bare, n=1, cutoff=0):
+            log.warning("%s is not a setting, and is ignored; the nearest is %s%s", name, PREFIX, nearest)
