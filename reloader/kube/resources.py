@@ -72,6 +72,13 @@ def key_of(item: Object) -> str:
     return "/".join(filter(None, (metadata.get("namespace"), metadata["name"])))
 
 
+def same_version(one: Object | None, other: Object | None) -> bool:
+    """`==` will not do: a watch adds `kind` and `apiVersion` to an object, and a list leaves them out."""
+    if one is None or other is None:
+        return one is other
+    return bool(one["metadata"]["resourceVersion"] == other["metadata"]["resourceVersion"])
+
+
 def secret_data(secret: Object) -> dict[str, bytes]:
     return {name: base64.b64decode(value or "") for name, value in (secret.get("data") or {}).items()}
 

@@ -13,7 +13,7 @@ from reloader.backoff import Backoff
 from reloader.errors import Reason, ReloaderError
 from reloader.kube.client import Client
 from reloader.kube.failures import ApiError
-from reloader.kube.resources import Object, Query, key_of
+from reloader.kube.resources import Object, Query, key_of, same_version
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +96,7 @@ class View:
         self.items = {key_of(item): item for item in listing.items}
         self._version, self.synced = listing.version, True
         for key in before | self.items:
-            if before.get(key) != self.items.get(key):
+            if not same_version(before.get(key), self.items.get(key)):
                 self._on_change(key)
         self._listed(None)
 

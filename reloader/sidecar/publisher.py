@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from aiofiles.base import wrap as in_thread
 
 from reloader.errors import CertificateError, Reason, ReloaderError
-from reloader.kube.resources import Object
+from reloader.kube.resources import Object, same_version
 from reloader.kube.view import View
 from reloader.pki.info import describe
 from reloader.pki.pair import Pair, read_pair
@@ -132,11 +132,11 @@ class Publisher:
         return pair, files == pair.files and self.directory.is_tidy(pair)
 
     def _candidates(self) -> Sequence[Candidate]:
-        """Each Secret is parsed once. The view puts a new object in its place when it changes."""
+        """Each version of a Secret is parsed once."""
         known, self._parsed = self._parsed, {}
         for key, secret in self._source.secrets.items.items():
             if self._settings.name_of(secret) == self.name:
-                unchanged = key in known and known[key][0] == secret
+                unchanged = key in known and same_version(known[key][0], secret)
                 self._parsed[key] = (secret, known[key][1] if unchanged else Candidate.read(secret))
         return [candidate for _, candidate in self._parsed.values()]
 
