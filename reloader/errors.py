@@ -51,6 +51,7 @@ class Reason(StrEnum):
     DISK_ERROR = auto()
     LOCKED = auto()
     PORT_BUSY = auto()
+    OUT_OF_DATE = auto()
     NOTIFY_FAILED = auto()
     NOT_LISTENING = auto()
     HANDSHAKE_FAILED = auto()

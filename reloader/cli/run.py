@@ -1,11 +1,15 @@
 """`reloader run`, and the sidecar's options."""
 
 import re
+import shlex
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from signal import Signals
 from typing import Any
 
 import click
+from yarl import URL
 
 from reloader.certdir import DEFAULT_PATH, Layout
 from reloader.cli.options import (
@@ -20,6 +24,7 @@ from reloader.cli.options import (
 )
 from reloader.durations import parse_duration
 from reloader.kube.cabundles import Reference
+from reloader.runtime.settings import Address
 from reloader.sidecar.settings import Settings
 
 
@@ -37,6 +42,27 @@ def _hostname(text: str) -> str:
     if not re.fullmatch(r"(\*\.)?[\w.-]+|\[?[0-9a-fA-F.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*\]?", text, re.ASCII):
         raise ValueError(f"{text!r} is not a host name or an IP address; leave out any scheme and port")
     return text.lower()
+
+
+def _url(text: str) -> URL:
+    with suppress(ValueError):
+        if (url := URL(text)).scheme in ("http", "https") and url.host:
+            return url
+    raise ValueError("it is not an http or https URL; write it like http://127.0.0.1:8080/reload")
+
+
+def _command(text: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(text))
+    except ValueError:
+        raise ValueError("it has an unclosed quote; quote its words as you would for a shell") from None
+
+
+def _signal(text: str) -> Signals:
+    try:
+        return Signals(int(text)) if text.isdecimal() else Signals[f"SIG{text.upper().removeprefix('SIG')}"]
+    except (KeyError, ValueError):
+        raise ValueError(f"{text!r} is not a signal; write it like SIGHUP or USR1") from None
 
 
 sidecar_options = options(
@@ -77,6 +103,11 @@ sidecar_options = options(
     option(
         "--settle", "How long a new CA must have been trusted.", parse_duration, "DURATION", default="30s"
     ),
+    option("--probe-address", "The server to probe, such as 127.0.0.1:9443.", Address.parse, "ADDRESS"),
+    option("--notify-url", "After a change, POST to this URL.", _url, "URL"),
+    option("--notify-command", "After a change, run this command, without a shell.", _command, "COMMAND"),
+    option("--notify-pid-file", "After a change, signal the process named in this file.", Path, "FILE"),
+    option("--notify-signal", "The signal to send it.", _signal, "SIGNAL", default="SIGHUP"),
     role_options,
 )
 

@@ -10,16 +10,23 @@ from reloader.pki.keys import KeyType, generate_key
 from reloader.pki.pair import KEY, Pair
 
 _LIFETIME = timedelta(days=1)
-_REQUESTS_PER_STEP = 60
+_REQUESTS_PER_STEP = 40
 
 
 async def run() -> int:
     """Returns the exit status."""
     narrator = _Narrator()
     print("The API server is simulated. The sidecar, the webhook and every TLS handshake are real.")
-    stage = await _rotate_leaves(narrator)
-    print(f"\n{stage.requests} requests, {stage.failures} failed")
-    return 1 if stage.failures else 0
+    leaves = await _rotate_leaves(narrator)
+    ungated = await _change_ca(narrator, gate=False)
+    gated = await _change_ca(narrator, gate=True)
+
+    narrator.heading("Result")
+    print(f"Leaf rotations:       {_count(leaves)}")
+    print(f"CA change, gate off:  {_count(ungated)}, as expected; not counted below")
+    print(f"CA change, gate on:   {_count(gated)}")
+    print(f"\n{_count(leaves, gated)}")
+    return 1 if leaves.failures or gated.failures else 0
 
 
 async def _rotate_leaves(narrator: "_Narrator") -> Stage:
@@ -40,6 +47,29 @@ async def _rotate_leaves(narrator: "_Narrator") -> Stage:
                 await stage.until_served(pair)
         await stage.admit(_REQUESTS_PER_STEP)
     return stage
+
+
+async def _change_ca(narrator: "_Narrator", *, gate: bool) -> Stage:
+    narrator.heading(f"Change the CA as Gardener does, leaf first, with the gate {'on' if gate else 'off'}")
+    stage, old, new = Stage(narrator.show), _ca("old"), _ca("new")
+    await stage.write_ca_bundle([old])
+    await stage.write_secret(_leaf(old).files)
+    async with stage.running(TRUST="validatingwebhookconfiguration/demo" if gate else "", SETTLE="500ms"):
+        await stage.admit(_REQUESTS_PER_STEP)
+        narrator.show("demo", "writes a Secret with a leaf from the new CA")
+        await stage.write_secret((pair := _leaf(new)).files)
+        await (stage.until_logged(Reason.UNTRUSTED) if gate else stage.until_served(pair))
+        await stage.admit(_REQUESTS_PER_STEP)
+        narrator.show("demo", f"adds the new CA to the caBundle; so far {_count(stage)}")
+        await stage.write_ca_bundle([new, old])
+        if gate:
+            await stage.until_served(pair)
+        await stage.admit(_REQUESTS_PER_STEP)
+    return stage
+
+
+def _count(*stages: Stage) -> str:
+    return f"{sum(stage.requests for stage in stages)} requests, {sum(stage.failures for stage in stages)} failed"
 
 
 def _ca(name: str) -> Pair:

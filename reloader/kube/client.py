@@ -21,6 +21,8 @@ MAX_EVENT_BYTES = 16 * 1024 * 1024  # etcd stores 1.5 MiB an object, and JSON es
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
 
+_JSON = "application/json"
+_METADATA = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, connect=10)
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(connect=10)  # The view keeps a watch's deadline.
 
@@ -64,13 +66,13 @@ class Client:
                 return None
             raise
 
-    async def list(self, query: Query) -> Listing:
+    async def list(self, query: Query, *, metadata_only: bool = False) -> Listing:
         """Every match, read page by page from one consistent snapshot."""
         action = Action("list", query.resource, query.namespace)
         parameters = _selectors(query) | {"limit": str(PAGE_SIZE)}
         items = []
         while True:
-            page = await self._call("GET", action, parameters)
+            page = await self._call("GET", action, parameters, accept=_METADATA if metadata_only else _JSON)
             if "items" not in page or "metadata" not in page:
                 raise _not_kubernetes(action)
             items += [_trimmed(item) for item in page["items"] or []]
@@ -126,9 +128,10 @@ class Client:
         action: Action,
         parameters: dict[str, str] | None = None,
         body: object = None,
-        kind: str = "application/json",
+        kind: str = _JSON,
+        accept: str = _JSON,
     ) -> Object:
-        async with self._open(method, action, parameters, body, kind) as response:
+        async with self._open(method, action, parameters, body, kind, accept) as response:
             reply = _json(await response.read())
         if reply is None:
             raise _not_kubernetes(action)
@@ -141,11 +144,12 @@ class Client:
         action: Action,
         parameters: dict[str, str] | None = None,
         body: object = None,
-        kind: str = "application/json",
+        kind: str = _JSON,
+        accept: str = _JSON,
         timeout: aiohttp.ClientTimeout = _REQUEST_TIMEOUT,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         path = action.resource.path(action.namespace, action.name, action.subresource)
-        headers = {"Accept": "application/json", "Content-Type": kind, "User-Agent": "webhook-cert-reloader"}
+        headers = {"Accept": accept, "Content-Type": kind, "User-Agent": "webhook-cert-reloader"}
         try:
             response = await self._rest.request(
                 method, path, parameters, headers, body, _preload_content=False, _request_timeout=timeout

@@ -8,9 +8,7 @@ from reloader.kube.client import Client
 from reloader.kube.view import View
 from reloader.pki.pem import read_ca_bundle
 from reloader.sidecar.settings import Settings
-from reloader.sidecar.trust import Bundle, Trust
-
-_LONG_AGO = datetime.min.replace(tzinfo=UTC)
+from reloader.sidecar.trust import LONG_AGO, Bundle, Trust
 
 
 class Gate:
@@ -44,7 +42,7 @@ class Gate:
     def _read(self, reference: Reference, view: View, now: datetime) -> list[Bundle]:
         # A CA that was there when we started has no age that we know of, and counts at once.
         known = self._bundles.get(reference)
-        new_at = _LONG_AGO if known is None else now + self._settle
+        new_at = LONG_AGO if known is None else now + self._settle
         bundles = []
         for entry in reference.entries(view.only) if view.only else []:
             earlier = [each.settled_at for each in known or [] if each.host == entry.host]

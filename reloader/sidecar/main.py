@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from datetime import UTC, datetime
 
 from prometheus_client import CollectorRegistry
 
@@ -13,10 +14,13 @@ from reloader.kube.client import Client, connect
 from reloader.kube.failures import ApiError
 from reloader.kube.kubeconfig import kubeconfig_loader
 from reloader.kube.view import View
+from reloader.pki.pair import Pair
 from reloader.runtime.endpoints import serve_endpoints
 from reloader.runtime.metrics import SyncMetrics, new_registry
 from reloader.sidecar.gate import Gate
 from reloader.sidecar.metrics import Metrics
+from reloader.sidecar.notify import notifiers
+from reloader.sidecar.probe import Probe
 from reloader.sidecar.publisher import Publisher, Source
 from reloader.sidecar.settings import Settings
 from reloader.tasks import background, forever
@@ -25,6 +29,8 @@ log = logging.getLogger(__name__)
 
 #: How long the first publish waits for the caBundles, which tell it the best of several Secrets.
 FIRST_BUNDLE_SECONDS = 2.0
+#: Of the secrets managers that use the three labels, only Gardener's adds this one.
+GARDENER_LABEL = "checksum-of-config"
 
 
 async def run(settings: Settings, *, once: bool = False) -> None:
@@ -37,10 +43,11 @@ async def run(settings: Settings, *, once: bool = False) -> None:
             await publisher.load()
         if not once:
             await stack.enter_async_context(serve_endpoints(settings.metrics_address, registry, sidecar))
-        async with background(sidecar.run):
+        async with background(sidecar.publish, *([] if once else [sidecar.tend_server])):
             await sidecar.wait_for_pairs(need_list=once)
             if not once:
                 await forever()
+        await sidecar.notify_once()
 
 
 @asynccontextmanager
@@ -59,6 +66,7 @@ class Sidecar:
     def __init__(self, settings: Settings, source: Client, home: Client, registry: CollectorRegistry) -> None:
         self._settings = settings
         self._progress = asyncio.Event()
+        self._may_warn_of_gardener = not settings.trust
         self._secrets = View(
             source,
             settings.query(source.namespace),
@@ -70,10 +78,12 @@ class Sidecar:
         self._gate = Gate(home, settings, self._wake)
         metrics = Metrics(registry, settings.names)
         facts = Source(self._secrets, self._gate.trust)
-        self.publishers = [
-            Publisher(name, settings, facts, metrics, lambda _: self._progress.set())
-            for name in settings.names
-        ]
+        self.publishers = [Publisher(name, settings, facts, metrics, self._synced) for name in settings.names]
+        self._notifiers = notifiers(settings, self.publishers, metrics)
+        self._probe = None
+        if settings.probe_address:
+            self._probe = Probe(settings.probe_address, settings.sync_period, self._published)
+            registry.register(self._probe)
 
     def is_ready(self) -> bool:
         return all(publisher.is_ready() for publisher in self.publishers)
@@ -83,9 +93,12 @@ class Sidecar:
         return {
             "source": {"query": str(self._secrets.query), "error": str(error) if error else None},
             "names": {publisher.name: publisher.status() for publisher in self.publishers},
+            "served": self._probe.status() if self._probe else None,
+            "notify": {notifier.way: notifier.fault or "ok" for notifier in self._notifiers},
         }
 
-    async def run(self) -> None:
+    async def publish(self) -> None:
+        """Follow the Secrets and the caBundles, and keep every directory right."""
         log.info("following %s", self._secrets.query)
         bundles = self._gate.views.values()
         async with background(self._secrets.run, *(view.run for view in bundles)):
@@ -97,6 +110,16 @@ class Sidecar:
                 await self._secrets.tried.wait()
                 self._check_selector()
                 await forever()
+
+    async def tend_server(self) -> None:
+        """Notify the server and probe it."""
+        probing = [self._probe.loop.run] if self._probe else []
+        async with background(*probing, *(notifier.loop.run for notifier in self._notifiers)):
+            await forever()
+
+    async def notify_once(self) -> None:
+        """A failure is only logged: after an init container, the server has yet to start."""
+        await asyncio.gather(*(notifier.deliver(datetime.now(UTC)) for notifier in self._notifiers))
 
     async def wait_for_pairs(self, *, need_list: bool) -> None:
         """Return once every directory has a usable pair, or raise at the startup timeout."""
@@ -119,6 +142,26 @@ class Sidecar:
     def _wake(self, _key: str | None = None) -> None:
         for publisher in self.publishers:
             publisher.loop.wake()
+
+    def _synced(self, written: bool) -> None:
+        self._progress.set()
+        if written:
+            for notifier in self._notifiers:
+                notifier.loop.wake()
+            if self._probe:
+                self._probe.wake()
+        if self._may_warn_of_gardener and self._secrets.items:
+            self._may_warn_of_gardener = False
+            if any(
+                GARDENER_LABEL in (s["metadata"].get("labels") or {}) for s in self._secrets.items.values()
+            ):
+                log.warning(
+                    "Gardener writes a new leaf before it updates the caBundle, so admissions can fail at "
+                    "each CA rotation; set RELOADER_TRUST to the webhook's configuration"
+                )
+
+    def _published(self) -> list[Pair]:
+        return [publisher.current for publisher in self.publishers if publisher.current]
 
     def _check_selector(self) -> None:
         """The API server is the judge of a selector's syntax."""

@@ -25,6 +25,7 @@ class Metrics:
         self.publishes = counter("reloader_publishes_total", "Pairs written to the directory.")
         self.publish_errors = counter("reloader_publish_errors_total", "Writes that the disk refused.")
         self.rejections = counter("reloader_rejections_total", "Secrets refused, by reason.", "reason")
+        self.notifications = counter("reloader_notifications_total", "Notifications, by result.", "result")
         for name in names:
             for metric in (self.held, self.rejected, self.publishes, self.publish_errors):
                 metric.labels(name)

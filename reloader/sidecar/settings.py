@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from signal import Signals
+
+from yarl import URL
 
 from reloader.certdir import CertDir, Layout
 from reloader.kube.cabundles import Reference
 from reloader.kube.resources import SECRETS, Object, Query
-from reloader.runtime.settings import RoleSettings
+from reloader.runtime.settings import Address, RoleSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +30,11 @@ class Settings(RoleSettings):
     hostnames: tuple[str, ...]
     trust: tuple[Reference, ...]
     settle: timedelta
+    probe_address: Address | None
+    notify_url: URL | None
+    notify_command: tuple[str, ...] | None
+    notify_pid_file: Path | None
+    notify_signal: Signals
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 from cryptography import x509
 
@@ -10,6 +10,9 @@ from reloader.errors import Reason
 from reloader.pki.info import covers, rfc3339
 from reloader.pki.pair import Pair
 from reloader.pki.verify import anchors
+
+#: When a CA of unknown age is taken to have settled.
+LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
 @dataclass(frozen=True)

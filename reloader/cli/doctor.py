@@ -1,0 +1,21 @@
+"""`reloader doctor`."""
+
+from functools import partial
+from typing import Any
+
+import click
+
+from reloader.cli.options import launch, option
+from reloader.cli.run import read_settings, sidecar_options
+
+
+@click.command("doctor")
+@option("--json", "Print the findings as JSON.", is_flag=True)
+@sidecar_options
+def command(json: bool, log_level: str, log_format: str | None, **values: Any) -> None:
+    """Check each link from RBAC to the caBundle, under the sidecar's settings. Writes nothing."""
+    settings = read_settings(values)
+
+    from reloader.doctor.report import run
+
+    launch(partial(run, settings, as_json=json), log_level, log_format or "text")

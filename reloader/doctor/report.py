@@ -1,0 +1,24 @@
+"""Print the doctor's findings."""
+
+import json
+
+from reloader.doctor.examination import Examination
+from reloader.doctor.findings import State
+from reloader.runtime.logs import printable
+from reloader.sidecar.main import clusters
+from reloader.sidecar.settings import Settings
+
+
+async def run(settings: Settings, *, as_json: bool) -> int:
+    """Returns the exit status."""
+    async with clusters(settings) as (source, home):
+        findings = await Examination(settings, source, home).findings()
+    healthy = all(finding.state is not State.BROKEN for finding in findings)
+    if as_json:
+        print(json.dumps({"ok": healthy, "links": [vars(finding) for finding in findings]}, indent=2))
+    else:
+        for finding in findings:
+            state = finding.state.upper() if finding.state is State.BROKEN else finding.state
+            fix = f". Fix: {finding.fix}" if finding.fix else ""
+            print(printable(f"{state:<8} {finding.link:<9} {finding.message}{fix}"))
+    return 0 if healthy else 1

@@ -1,0 +1,57 @@
+"""Ask a TLS server which leaf it serves."""
+
+import socket
+import ssl
+import sys
+from typing import Any
+
+from cryptography import x509
+
+from reloader.errors import Reason, ReloaderError
+from reloader.pki import pem
+
+TIMEOUT_SECONDS = 5.0
+
+
+def served_leaf(host: str, port: int, server_name: str | None = None) -> x509.Certificate:
+    """Blocks. Nothing is sent after the handshake and nothing is trusted, so the leaf is not verified."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    try:
+        connection = socket.create_connection((host, port), TIMEOUT_SECONDS)
+    except OSError as error:
+        raise ReloaderError(
+            Reason.NOT_LISTENING,
+            f"nothing answers on {host}:{port} ({error.strerror or error}); "
+            "start the server, or correct RELOADER_PROBE_ADDRESS",
+        ) from error
+    cause, leaf = "no certificate", None
+    try:
+        with (
+            connection,
+            context.wrap_socket(
+                connection, server_hostname=server_name, do_handshake_on_connect=False
+            ) as tls,
+        ):
+            try:
+                tls.do_handshake()
+            finally:
+                # A TLS 1.2 server that wants a client certificate refuses us, but after showing its own.
+                leaf = _peer_leaf(tls)
+    except OSError as error:
+        cause = getattr(error, "reason", None) or error.strerror or str(error)
+    if leaf is None:
+        raise ReloaderError(
+            Reason.HANDSHAKE_FAILED,
+            f"the handshake with {host}:{port} failed ({cause}); check that this port serves TLS",
+        )
+    return pem.read_certificates(leaf, "the served leaf")[0]
+
+
+def _peer_leaf(tls: ssl.SSLSocket) -> bytes | None:
+    chain: Any
+    if sys.version_info >= (3, 13):
+        chain = tls.get_unverified_chain()
+        return chain[0] if chain else None
+    chain = tls._sslobj.get_unverified_chain()  # type: ignore[attr-defined]
+    return chain[0].public_bytes().encode() if chain else None
