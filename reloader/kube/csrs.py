@@ -1,0 +1,78 @@
+"""CertificateSigningRequests, as both their signer and their requester read them."""
+
+import base64
+from datetime import datetime
+from enum import StrEnum
+
+from reloader.kube.resources import Object, Resource, is_object_name
+from reloader.pki.info import rfc3339
+
+CSRS = Resource("certificates.k8s.io", "certificatesigningrequests", "CertificateSigningRequest")
+
+
+class State(StrEnum):
+    """How far a request has come. `Approved`, `Denied` and `Failed` are also the types of its conditions."""
+
+    PENDING = "Pending"
+    APPROVED = "Approved"
+    DENIED = "Denied"
+    FAILED = "Failed"
+    ISSUED = "Issued"
+
+    @property
+    def is_final(self) -> bool:
+        return self not in (State.PENDING, State.APPROVED)
+
+
+def state_of(csr: Object) -> State:
+    """A refusal outranks all else: a Failed request is mostly Approved as well."""
+    for refusal in (State.DENIED, State.FAILED):
+        if condition(csr, refusal):
+            return refusal
+    if not condition(csr, State.APPROVED):
+        return State.PENDING
+    return State.ISSUED if _status(csr).get("certificate") else State.APPROVED
+
+
+def condition(csr: Object, kind: State) -> Object | None:
+    """The condition of that type, if it is in force. Its `reason` and `message` may be absent."""
+    return next(
+        (each for each in _conditions(csr) if each["type"] == kind and each["status"] == "True"), None
+    )
+
+
+def certificate_of(csr: Object) -> bytes:
+    """The issued PEM, leaf first. Empty until there is one."""
+    return base64.b64decode(_status(csr).get("certificate") or "")
+
+
+def with_condition(csr: Object, kind: State, reason: str, message: str, now: datetime) -> Object:
+    added = {
+        "type": kind.value,
+        "status": "True",
+        "reason": reason,
+        "message": message,
+        "lastUpdateTime": rfc3339(now),
+    }
+    return csr | {"status": _status(csr) | {"conditions": [*_conditions(csr), added]}}
+
+
+def with_certificate(csr: Object, pem: bytes) -> Object:
+    return csr | {"status": _status(csr) | {"certificate": base64.b64encode(pem).decode()}}
+
+
+def parse_signer_name(text: str) -> str:
+    """Raises ValueError for a name that the API server would accept in no request."""
+    domain, _, path = text.partition("/")
+    is_valid = "." in domain and is_object_name(domain) and all(map(is_object_name, path.split(".")))
+    if not is_valid or len(text) > 571:
+        raise ValueError(f"{text!r} is not a signer name; write it like example.com/nodes, in lower case")
+    return text
+
+
+def _status(csr: Object) -> Object:
+    return csr.get("status") or {}
+
+
+def _conditions(csr: Object) -> list[Object]:
+    return _status(csr).get("conditions") or []
