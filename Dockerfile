@@ -12,6 +12,9 @@ RUN python3 -m venv /opt/reloader \
     && /opt/reloader/bin/python -m compileall -q -j0 --invalidation-mode unchecked-hash /opt/reloader/lib
 
 FROM ${BASE_IMAGE}
+# The official images leave out the standard library's bytecode, which every start would then compile again.
+RUN python3 -m compileall -q -j0 -x '/(site-packages|test|tests|idlelib|lib2to3|tkinter|turtledemo)/' \
+    "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 COPY --from=build /opt/reloader /opt/reloader
 ENV PATH=/opt/reloader/bin:$PATH
 USER 65532:65532
