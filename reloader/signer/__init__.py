@@ -1,0 +1,1 @@
+"""`reloader sign`: approve and sign the CertificateSigningRequests of one signer name."""
