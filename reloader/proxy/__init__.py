@@ -1,0 +1,1 @@
+"""`reloader proxy`: authenticate a caller, and impersonate it to the API server."""

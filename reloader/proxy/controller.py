@@ -1,0 +1,235 @@
+"""Keep the listener, its certificate and the Service as the ConfigMap says."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+from reloader.errors import CertificateError, ConfigError, Reason, ReloaderError
+from reloader.kube.client import Client
+from reloader.kube.events import Recorder
+from reloader.kube.resources import CONFIG_MAPS, SECRETS, SERVICES, Object, Resource
+from reloader.pki.info import describe
+from reloader.pki.pair import Pair
+from reloader.proxy import service, serving
+from reloader.proxy.config import Config, Mode, read_config
+from reloader.proxy.listener import Listener
+from reloader.proxy.metrics import Metrics
+from reloader.proxy.named import NamedObjects, NotSeenYet
+from reloader.proxy.nodes import shows_control_plane
+from reloader.proxy.service import Change
+from reloader.proxy.settings import Settings
+from reloader.runtime.loop import SyncLoop
+
+log = logging.getLogger(__name__)
+
+
+class Controller:
+    def __init__(self, settings: Settings, client: Client, listener: Listener, metrics: Metrics) -> None:
+        self._settings = settings
+        self._client = client
+        self._listener = listener
+        self._metrics = metrics
+        self._namespace = settings.namespace or client.namespace
+        self._recorder = Recorder(client, "reloader-proxy")
+        self._loop = SyncLoop(self._sync, settings.sync_period)
+        self._tasks = asyncio.TaskGroup()
+        self._objects = NamedObjects(
+            client, self._namespace, settings.sync_period, self._loop.wake, metrics.syncs, self._tasks
+        )
+        #: The latest valid config. It stays in force while the ConfigMap is invalid.
+        self._config: Config | None = None
+        self._config_fault: str | None = None
+        self._control_plane_visible: bool | None = None
+        self._should_run: bool | None = None
+        self._ca: Pair | None = None
+        self._faults: list[ReloaderError] = []
+
+    def is_ready(self) -> bool:
+        """A proxy that is meant to be off is ready too, or a rollout would never end."""
+        return self._should_run is False or self._listener.address is not None
+
+    def status(self) -> dict[str, object]:
+        address, pair = self._listener.address, self._listener.pair
+        return {
+            "mode": self._config.mode if self._config else None,
+            "config_error": self._config_fault,
+            "control_plane_visible": self._control_plane_visible,
+            "listening": str(address) if address else None,
+            "certificate": describe(pair.info) if pair else None,
+            "errors": [{"reason": fault.reason, "message": str(fault)} for fault in self._faults],
+        }
+
+    async def run(self) -> None:
+        log.info("following ConfigMap %s/%s", self._namespace, self._settings.config_map)
+        try:
+            async with self._tasks:
+                await self._loop.run()
+        finally:
+            self._listener.stop()
+
+    async def _sync(self, now: datetime) -> datetime | None:
+        faults: list[ReloaderError] = []
+        look_again = None
+        with _noting(faults):
+            config_map = self._objects.get(CONFIG_MAPS, self._settings.config_map)
+            self._read(config_map)
+            if self._config:
+                look_again = await self._apply(self._config, now, faults)
+            await self._record(config_map, faults)
+        self._faults = faults
+        self._metrics.failing.set(bool(faults))
+        if faults:
+            for fault in faults[1:]:
+                log.error("%s", fault, extra={"reason": fault.reason})
+            raise faults[0]
+        return look_again
+
+    def _read(self, config_map: Object | None) -> None:
+        try:
+            self._config, self._config_fault = read_config(config_map), None
+        except ConfigError as error:
+            fault = f"ConfigMap {self._namespace}/{self._settings.config_map}: {error}"
+            if fault != self._config_fault:
+                log.error("%s; the proxy stays as it was", fault, extra={"reason": error.reason})
+            self._config_fault = fault
+        self._metrics.config_invalid.set(bool(self._config_fault))
+
+    async def _apply(self, config: Config, now: datetime, faults: list[ReloaderError]) -> datetime | None:
+        """Each part goes ahead whatever became of the others: a lost Service must not stop a renewal."""
+        with _noting(faults):
+            self._should_run = await self._decide(config.mode)
+        if self._should_run is None:
+            return None
+        look_again = None
+        if self._should_run:
+            with _noting(faults):
+                look_again = await self._keep_certificate(config, now)
+            with _noting(faults):
+                if self._listener.pair:
+                    await self._listener.start()
+        else:
+            self._listener.stop()
+            self._objects.keep_only(SECRETS, ())
+        with _noting(faults):
+            await self._keep_service(is_wanted=self._should_run and not config.host)
+        return look_again
+
+    async def _decide(self, mode: Mode) -> bool:
+        if mode is not Mode.AUTO:
+            return mode is Mode.ENABLED
+        if self._control_plane_visible is None:
+            self._control_plane_visible = await shows_control_plane(self._client)
+            seen, state = ("a", "off") if self._control_plane_visible else ("no", "on")
+            log.info("%s control-plane node is visible, so mode auto means %s", seen, state)
+        return not self._control_plane_visible
+
+    async def _keep_certificate(self, config: Config, now: datetime) -> datetime:
+        """Returns when to look again. On a fault, the pair in service stays."""
+        if config.tls_secret:
+            self._objects.keep_only(SECRETS, (config.tls_secret, config.trust_secret))
+            trust = self._secret(config.trust_secret) if config.trust_secret else None
+            pair = serving.users_pair(self._secret(config.tls_secret), trust, now)
+            self._listener.serve(pair)
+            return pair.info.not_after
+
+        self._objects.keep_only(SECRETS, (self._settings.ca_secret,))
+        try:
+            self._ca = await self._shared_ca(now)
+        except ReloaderError:
+            if self._ca:  # Callers still trust it, so go on renewing from it.
+                self._serve_own_leaf(config, self._ca, now)
+            raise
+        return self._serve_own_leaf(config, self._ca, now)
+
+    def _serve_own_leaf(self, config: Config, ca: Pair, now: datetime) -> datetime:
+        balancer = self._objects.peek(SERVICES, self._settings.service)
+        hosts = [config.host] if config.host else service.addresses(balancer)
+        leaf = serving.own_leaf(self._listener.pair, ca, hosts, now)
+        self._listener.serve(leaf)
+        return serving.renewal(leaf, ca)
+
+    def _secret(self, name: str) -> Object:
+        if secret := self._objects.get(SECRETS, name):
+            return secret
+        raise CertificateError(
+            Reason.MISSING, f"Secret {self._namespace}/{name} does not exist; create it, or change tls"
+        )
+
+    async def _shared_ca(self, now: datetime) -> Pair:
+        name = self._settings.ca_secret
+        secret = self._objects.get(SECRETS, name)
+        if secret is None:
+            with _unless_outrun():
+                secret = await self._client.create(SECRETS, serving.new_ca_secret(self._namespace, name, now))
+            log.info("made a CA; callers should trust ca.crt of Secret %s/%s", self._namespace, name)
+        return serving.read_ca(secret, now)
+
+    async def _keep_service(self, *, is_wanted: bool) -> None:
+        name, selector = self._settings.service, self._settings.pod_selector
+        found = self._objects.get(SERVICES, name)
+        wanted = None
+        if is_wanted:
+            if self._listener.address is None:  # Other replicas may be serving behind it.
+                return
+            if not selector:
+                raise ConfigError(
+                    f"Service {self._namespace}/{name} needs the labels of the proxy's pods; "
+                    "set RELOADER_POD_SELECTOR, or an endpoint in the ConfigMap"
+                )
+            wanted = service.load_balancer(self._namespace, name, selector, self._listener.address.port)
+
+        plan = service.plan(found, wanted)
+        if plan.change is Change.NAME_TAKEN:
+            raise ReloaderError(
+                Reason.CONFLICT,
+                f"Service {self._namespace}/{name} was not made by the proxy, and is left alone; "
+                "delete it, or set its address as the endpoint",
+            )
+        writes = {
+            Change.CREATE: (self._client.create, "created"),
+            Change.REPAIR: (self._client.update, "repaired"),
+            Change.DELETE: (self._delete, "deleted"),
+        }
+        if plan.change in writes:
+            write, done = writes[plan.change]
+            with _unless_outrun():
+                await write(SERVICES, plan.service)
+            log.info("%s Service %s/%s", done, self._namespace, name)
+
+    async def _delete(self, resource: Resource, item: Object) -> None:
+        try:
+            await self._client.delete(resource, item)
+        except ReloaderError as error:
+            if error.reason is Reason.NOT_FOUND:  # Another replica was quicker.
+                raise NotSeenYet from error
+            raise
+
+    async def _record(self, config_map: Object | None, faults: list[ReloaderError]) -> None:
+        about = config_map or {"metadata": {"namespace": self._namespace, "name": self._settings.config_map}}
+        if self._config_fault:
+            await self._recorder.record(CONFIG_MAPS, about, "InvalidConfig", self._config_fault, warning=True)
+        for fault in faults:
+            await self._recorder.record(CONFIG_MAPS, about, "SyncFailed", str(fault), warning=True)
+
+
+@contextmanager
+def _noting(faults: list[ReloaderError]) -> Iterator[None]:
+    try:
+        yield
+    except NotSeenYet:
+        pass  # Its view wakes the loop.
+    except ReloaderError as error:
+        faults.append(error)
+
+
+@contextmanager
+def _unless_outrun() -> Iterator[None]:
+    """A conflict means that another replica wrote first. The watch is about to show what."""
+    try:
+        yield
+    except ReloaderError as error:
+        if error.reason is Reason.CONFLICT:
+            raise NotSeenYet from error
+        raise

@@ -1,0 +1,58 @@
+"""Why the proxy answers a request itself, and that answer: a Kubernetes Status."""
+
+from enum import StrEnum, auto
+
+from aiohttp import web
+
+SERVER = "reloader-proxy"
+
+
+class Cause(StrEnum):
+    NO_CREDENTIAL = auto()
+    BAD_TOKEN = auto()
+    BAD_CERTIFICATE = auto()
+    BAD_IDENTITY = auto()
+    IMPERSONATION = auto()
+    MALFORMED = auto()
+    BAD_METHOD = auto()
+    REVIEW_FAILED = auto()
+    UPSTREAM_FAILED = auto()
+    INTERNAL_ERROR = auto()
+
+
+_STATUSES = {
+    Cause.NO_CREDENTIAL: (401, "Unauthorized"),
+    Cause.BAD_TOKEN: (401, "Unauthorized"),
+    Cause.BAD_CERTIFICATE: (401, "Unauthorized"),
+    Cause.BAD_IDENTITY: (401, "Unauthorized"),
+    Cause.IMPERSONATION: (403, "Forbidden"),
+    Cause.MALFORMED: (400, "BadRequest"),
+    Cause.BAD_METHOD: (405, "MethodNotAllowed"),
+    Cause.REVIEW_FAILED: (503, "ServiceUnavailable"),
+    Cause.UPSTREAM_FAILED: (502, "InternalError"),
+    Cause.INTERNAL_ERROR: (500, "InternalError"),
+}
+
+
+class Refusal(Exception):
+    """The message goes to the caller and to the log, so it never quotes the request."""
+
+    def __init__(self, cause: Cause, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+        self.code, self._reason = _STATUSES[cause]
+
+    def response(self) -> web.Response:
+        status = {
+            "kind": "Status",
+            "apiVersion": "v1",
+            "metadata": {},
+            "status": "Failure",
+            "message": str(self),
+            "reason": self._reason,
+            "code": self.code,
+        }
+        response = web.json_response(status, status=self.code, headers={"Server": SERVER})
+        # What follows a refused request is not trusted, and a renewed certificate needs a new handshake.
+        response.force_close()
+        return response

@@ -1,0 +1,87 @@
+"""Which pair the proxy serves: one from the user's Secret, or a leaf from its own CA. Pure."""
+
+import base64
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+
+from reloader.errors import CertificateError, Reason
+from reloader.kube.resources import Object, key_of, secret_data
+from reloader.pki.checks import check_servable
+from reloader.pki.info import in_date, is_ca
+from reloader.pki.issue import new_ca, serving_pair, subject_name
+from reloader.pki.keys import generate_key
+from reloader.pki.pair import CA, CERT, KEY, Pair, issued_by, read_pair
+from reloader.pki.pem import read_certificates
+from reloader.pki.verify import anchors
+from reloader.proxy.service import LABELS
+
+#: Every leaf covers this, so a caller can verify the proxy at any address, with `tls-server-name`.
+SERVER_NAME = "impersonation-proxy"
+CA_KEY = "ca.key"
+CA_LIFETIME = timedelta(days=3650)
+LEAF_LIFETIME = timedelta(hours=24)
+RENEW_BEFORE = timedelta(hours=8)
+
+
+def new_ca_secret(namespace: str, name: str, now: datetime) -> Object:
+    files = new_ca(subject_name(f"{SERVER_NAME} CA"), generate_key(), CA_LIFETIME, now).files
+    data = {CA: files[CERT], CA_KEY: files[KEY]}
+    return {
+        "metadata": {"namespace": namespace, "name": name, "labels": LABELS},
+        "data": {key: base64.b64encode(value).decode() for key, value in data.items()},
+    }
+
+
+def read_ca(secret: Object, now: datetime) -> Pair:
+    """Callers have pinned this CA, so one that cannot be used is reported, and never overwritten."""
+    with _about(secret, ", or delete the Secret to get a new CA"):
+        ca = read_pair(secret_data(secret), cert=CA, key=CA_KEY)
+        if not is_ca(ca.leaf):
+            raise CertificateError(Reason.MALFORMED, f"{CA} is not a CA; put one there")
+        if now >= ca.info.not_after:
+            raise CertificateError(Reason.EXPIRED, f"{CA} has expired; renew it")
+        return ca
+
+
+def own_leaf(current: Pair | None, ca: Pair, hosts: Sequence[str], now: datetime) -> Pair:
+    """`current` while it is right for this CA, these hosts and this time. Otherwise a new pair."""
+    names = list(dict.fromkeys([SERVER_NAME, *hosts]))
+    if (
+        current
+        and set(current.info.names) == set(names)
+        and issued_by(current.leaf, ca.leaf)
+        and in_date(current.leaf, now)
+        and now < renewal(current, ca)
+    ):
+        return current
+    return serving_pair(ca, generate_key(), names, LEAF_LIFETIME, now)
+
+
+def renewal(leaf: Pair, ca: Pair) -> datetime:
+    """A leaf that ends with its CA gains nothing by being renewed."""
+    end = leaf.info.not_after
+    return end if end == ca.info.not_after else end - RENEW_BEFORE
+
+
+def users_pair(secret: Object, trust: Object | None, now: datetime) -> Pair:
+    """The pair in `secret`, if it can be served, and callers who trust `trust` would accept it."""
+    with _about(secret):
+        pair = read_pair(secret_data(secret))
+        check_servable(pair, now)
+    if trust:
+        with _about(trust):
+            roots = read_certificates(secret_data(trust).get(CA, b""), CA)
+            if not anchors(pair.chain, roots, now):
+                raise CertificateError(
+                    Reason.UNTRUSTED, f"{CA} does not verify {CERT} of {key_of(secret)}; add its CA"
+                )
+    return pair
+
+
+@contextmanager
+def _about(secret: Object, other_remedy: str = "") -> Iterator[None]:
+    try:
+        yield
+    except CertificateError as error:
+        raise CertificateError(error.reason, f"Secret {key_of(secret)}: {error}{other_remedy}") from error
