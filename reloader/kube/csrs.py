@@ -26,10 +26,11 @@ class State(StrEnum):
 
 def state_of(csr: Object) -> State:
     """A refusal outranks all else: a Failed request is mostly Approved as well."""
+    in_force = {each["type"] for each in _conditions(csr) if each["status"] == "True"}
     for refusal in (State.DENIED, State.FAILED):
-        if condition(csr, refusal):
+        if refusal in in_force:
             return refusal
-    if not condition(csr, State.APPROVED):
+    if State.APPROVED not in in_force:
         return State.PENDING
     return State.ISSUED if _status(csr).get("certificate") else State.APPROVED
 

@@ -34,7 +34,7 @@ def decide(request: Request, group: str | None, *, node_exists: bool) -> Verdict
                 "either that node must bootstrap again, or someone is posing as it",
             )
         return Verdict(None, f"{requester} is in the group {group}, and the request fits the policy")
-    if request.requester == request.user:
+    if _is_subject(request):
         gained = ", ".join(sorted(set(request.groups) - request.requester_groups))
         return Verdict(Objection.GAINS_GROUPS, f"{requester} asks for {quoted(gained)}, which it is not in")
     return Verdict(Objection.NOT_IN_GROUP, f"{requester} is neither in the group {group} nor the subject")
@@ -42,5 +42,8 @@ def decide(request: Request, group: str | None, *, node_exists: bool) -> Verdict
 
 def _is_renewal(request: Request) -> bool:
     """The requester asks for no identity but the one it has. The policy has bounded its other names."""
-    is_subject = bool(request.user) and request.requester == request.user
-    return is_subject and request.requester_groups.issuperset(request.groups)
+    return _is_subject(request) and request.requester_groups.issuperset(request.groups)
+
+
+def _is_subject(request: Request) -> bool:
+    return bool(request.user) and request.requester == request.user

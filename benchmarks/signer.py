@@ -1,0 +1,120 @@
+"""How fast `reloader sign` and kube-controller-manager each sign a backlog of approved requests.
+
+Both get the same CA, credentials, signer name and kind of request. The clock runs from the first certificate
+to the last, as one watch sees them, so that neither's start-up counts.
+"""
+
+import base64
+import json
+import statistics
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import urllib3
+from cryptography import x509
+
+from tests.harness.certs import trusting
+from tests.harness.cluster import unique
+from tests.harness.command import Reloader
+from tests.harness.controlplane import Daemon, control_plane
+from tests.harness.tools import tool
+from tests.signer.csrs import Ask
+from tests.signer.desk import CSRS
+
+REQUESTS = 500
+ROUNDS = 3
+#: kube-controller-manager signs only for its own names. This one's rules are nearest to `node-client`.
+SIGNER_NAME = "kubernetes.io/kube-apiserver-client-kubelet"
+
+
+def measure(cluster, folder) -> tuple[float, float]:
+    """Requests a second: ours, and kube-controller-manager's. Each is the median of its rounds."""
+    kubeconfig = cluster.write_kubeconfig(folder / "signer.kubeconfig")
+    cert_file, key_file = cluster.client_ca.write(folder, "signer-ca")
+
+    def ours():
+        files = {"ca_cert_file": cert_file, "ca_key_file": key_file}
+        return Reloader(folder, "sign", signer_name=SIGNER_NAME, KUBECONFIG=kubeconfig, **files)
+
+    def theirs():
+        arguments = [
+            tool("kube-controller-manager"),
+            f"--kubeconfig={kubeconfig}",
+            "--controllers=csrsigning",
+            f"--cluster-signing-kubelet-client-cert-file={cert_file}",
+            f"--cluster-signing-kubelet-client-key-file={key_file}",
+            "--kube-api-qps=100000",
+            "--kube-api-burst=100000",
+            "--leader-elect=false",
+            "--secure-port=0",
+        ]
+        return Daemon(arguments, folder / "kube-controller-manager.log")
+
+    rates = {ours: [], theirs: []}
+    for number in range(ROUNDS):
+        for start in (ours, theirs) if number % 2 else (theirs, ours):
+            rates[start].append(_rate(cluster, start))
+    return statistics.median(rates[ours]), statistics.median(rates[theirs])
+
+
+def _rate(cluster, start):
+    batch = unique("batch")
+    selected = f"{CSRS}?labelSelector=batch={batch}"
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(lambda number: _submit_approved(cluster, batch, number), range(REQUESTS)))
+        watch = _watch(cluster, selected)
+        with start():
+            seconds = _first_to_last(watch)
+        for csr in cluster.get(selected)["items"]:
+            _check(csr, cluster.client_ca.certificate)
+        return (REQUESTS - 1) / seconds
+    finally:
+        cluster.delete(selected)
+
+
+def _submit_approved(cluster, batch, number):
+    name = f"{batch}-{number}"
+    csr = Ask(f"CN=system:node:{name},O=system:nodes").csr(signerName=SIGNER_NAME)
+    cluster.post(CSRS, csr | {"metadata": {"name": name, "labels": {"batch": batch}}})
+    approval = {"status": {"conditions": [{"type": "Approved", "status": "True"}]}}
+    cluster.patch(f"{CSRS}/{name}/approval", approval)
+
+
+def _watch(cluster, selected):
+    """Bare metadata, so that the watch shares its encoding work with neither signer."""
+    version = cluster.get(f"{selected}&limit=1")["metadata"]["resourceVersion"]
+    return urllib3.PoolManager(ssl_context=trusting(cluster.ca), retries=False, timeout=120).request(
+        "GET",
+        f"{cluster.url}{selected}&watch=true&resourceVersion={version}",
+        headers={
+            "Authorization": f"Bearer {cluster.token}",
+            "Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
+        },
+        preload_content=False,
+    )
+
+
+def _first_to_last(watch):
+    """A request changes once, when it is signed. `_check` proves afterwards that it was."""
+    seen = {}
+    with watch:
+        for line in watch:
+            seen.setdefault(json.loads(line)["object"]["metadata"]["name"], time.perf_counter())
+            if len(seen) == REQUESTS:
+                return max(seen.values()) - min(seen.values())
+    raise RuntimeError(f"the watch ended after {len(seen)} of {REQUESTS} requests")
+
+
+def _check(csr, ca):
+    leaf = x509.load_pem_x509_certificate(base64.b64decode(csr["status"]["certificate"]))
+    leaf.verify_directly_issued_by(ca)
+    assert leaf.public_key() == x509.load_pem_x509_csr(base64.b64decode(csr["spec"]["request"])).public_key()
+
+
+if __name__ == "__main__":
+    with control_plane() as cluster, tempfile.TemporaryDirectory() as folder:
+        ours, theirs = measure(cluster, Path(folder))
+    print(f"reloader sign {ours:.0f}/s, kube-controller-manager {theirs:.0f}/s: {ours / theirs:.2f}x")

@@ -1,0 +1,76 @@
+"""Following the CA's files."""
+
+from datetime import UTC, datetime
+
+import pytest
+from cryptography import x509
+
+from reloader.errors import CertificateError, ConfigError
+from reloader.signer.authority import AuthorityFiles
+from tests.harness import certs
+from tests.harness.certs import CLIENT, HOUR, SERVER
+
+NOW = datetime.now(UTC)
+_NO_CERT_SIGN = x509.KeyUsage(True, *[False] * 8)
+
+
+@pytest.fixture
+def files(ca, tmp_path):
+    return AuthorityFiles(*ca.write(tmp_path), CLIENT)
+
+
+async def in_use(files, now=NOW):
+    return (await files.current(now)).pair.leaf
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda folder: (folder / "tls.key").write_bytes(certs.new_ca().key_pem), "key_mismatch"),
+        (lambda folder: (folder / "tls.crt").write_bytes(b""), "empty"),
+        (lambda folder: (folder / "tls.key").unlink(), "disk_error"),
+        (lambda folder: certs.new_ca().issue().write(folder), "bad_config"),
+        (lambda folder: certs.new_ca(end=NOW - HOUR).write(folder), "expired"),
+    ],
+)
+async def test_unusable_files_leave_the_last_ca_until_a_good_one_comes(
+    ca, files, tmp_path, caplog, spoil, reason
+):
+    spoil(tmp_path)
+    assert await in_use(files) == await in_use(files) == ca.certificate
+    assert [record.reason for record in caplog.records] == [files.fault.reason] == [reason]
+
+    (renewed := certs.new_ca("renewed")).write(tmp_path)
+
+    assert await in_use(files) == renewed.certificate
+    assert files.fault is None
+
+
+async def test_a_ca_is_used_only_between_its_dates(ca, files, tmp_path):
+    (early := certs.new_ca("early", start=NOW + HOUR, end=NOW + 3 * HOUR)).write(tmp_path)
+
+    assert await in_use(files) == ca.certificate
+    assert await in_use(files, NOW + 2 * HOUR) == early.certificate
+    with pytest.raises(CertificateError, match="the CA expired at"):
+        await files.current(NOW + 4 * HOUR)
+
+
+async def test_one_file_may_hold_the_key_and_a_chain_whose_root_is_not_passed_on(ca, tmp_path):
+    intermediate = certs.new_ca("intermediate", issuer=ca)
+    (both := tmp_path / "ca.pem").write_bytes(ca.pem + intermediate.key_pem + intermediate.pem)
+
+    assert (await AuthorityFiles(both, both, CLIENT).current(NOW)).intermediates == intermediate.pem
+
+
+@pytest.mark.parametrize(
+    ("unfit", "words"),
+    [
+        (certs.make("leaf"), "needs CA:TRUE"),
+        (certs.new_ca(extensions=[(_NO_CERT_SIGN, True)]), "keyCertSign"),
+        (certs.new_ca(extensions=[(x509.ExtendedKeyUsage([SERVER]), False)]), "extended key usage"),
+        (certs.new_ca(key="rsa-1024"), "too weak"),
+    ],
+)
+def test_a_start_with_an_unfit_ca_is_refused(tmp_path, unfit, words):
+    with pytest.raises(ConfigError, match=words):
+        AuthorityFiles(*unfit.write(tmp_path), CLIENT)
