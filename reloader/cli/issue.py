@@ -1,0 +1,49 @@
+"""`reloader issue`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from reloader.cli.options import label_value, launch, option, role_options
+from reloader.durations import parse_duration
+from reloader.runtime.logs import printable
+
+
+def _count(text: str) -> int:
+    if not (text.isascii() and text.isdecimal()):
+        raise ValueError(f"{text!r} is not a count; write it like 200")
+    return int(text)
+
+
+@click.command("issue")
+@option("--config", "The YAML file of signers, bundles and targets.", Path, "FILE", required=True)
+@option("--identity", "The targets' `manager-identity` label.", label_value, "NAME", default="reloader")
+@option(
+    "--settle",
+    "How long every bundle holds a new CA before it signs.",
+    parse_duration,
+    "DURATION",
+    default="30s",
+)
+@option(
+    "--watched-targets",
+    "How many targets to watch, at a connection each. The rest are read every sync period.",
+    _count,
+    "COUNT",
+    default="200",
+)
+@option("--once", "Bring everything up to date and exit.", is_flag=True)
+@option("--dry-run", "Print what --once would write, and write nothing.", is_flag=True)
+@role_options
+def command(once: bool, dry_run: bool, log_level: str, log_format: str | None, **values: Any) -> None:
+    """Issue and rotate CAs, their bundles and their leaves, and inject caBundles."""
+    from reloader.issuer.definitions import Settings
+    from reloader.issuer.main import run
+    from reloader.issuer.plan import print_plan
+
+    settings = Settings(**values)
+    if dry_run:
+        launch(partial(print_plan, settings, lambda line: click.echo(printable(line))), log_level, log_format)
+    launch(partial(run, settings, once=once), log_level, log_format)

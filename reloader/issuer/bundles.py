@@ -1,0 +1,90 @@
+"""What a bundle ConfigMap or an object's caBundles hold, and what they should. Pure."""
+
+import base64
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from cryptography import x509
+
+from reloader.errors import Reason
+from reloader.issuer import marks
+from reloader.issuer.definitions import Name, Place
+from reloader.issuer.signer import Certificates, Remains, Signer
+from reloader.issuer.verdict import Cause, Verdict
+from reloader.kube.cabundles import Reference
+from reloader.kube.resources import Object
+from reloader.pki.pem import read_ca_bundle
+
+BUNDLE_KEY = "ca-bundle.crt"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """One place, as it was last read."""
+
+    place: Place
+    item: Object | None = None
+    #: Why it cannot be read, if it cannot.
+    unreadable: str = ""
+    #: Why writes to it keep failing, or being undone, if they do.
+    unwritable: str = ""
+
+    @cached_property
+    def values(self) -> list[bytes]:
+        """None for an object that does not exist or calls no server. An absent ConfigMap is ours to make."""
+        if isinstance(self.place, Reference):
+            return [entry.ca_bundle for entry in self.place.entries(self.item)] if self.item else []
+        return [((self.item or {}).get("data") or {}).get(BUNDLE_KEY, "").encode()]
+
+    @property
+    def version(self) -> str:
+        """Changes whenever the bundle may have. A generation, where there is one, ignores the status."""
+        metadata = self.item["metadata"] if self.item else {}
+        return f"{metadata.get('uid')}/{metadata.get('generation') or metadata.get('resourceVersion')}"
+
+    def holds(self, ca: x509.Certificate) -> bool:
+        return not self.unreadable and all(ca in each for each in self._parsed)
+
+    def unexpired(self, now: datetime) -> Certificates:
+        found = (ca for each in self._parsed for ca in each if now < ca.not_valid_after_utc)
+        return tuple(dict.fromkeys(found))
+
+    @cached_property
+    def _parsed(self) -> list[list[x509.Certificate]]:
+        return [read_ca_bundle(value) for value in dict.fromkeys(self.values)]
+
+    def __str__(self) -> str:
+        return str(self.place) if isinstance(self.place, Reference) else f"configmap/{self.place}"
+
+
+def decide(bundle: Bundle, signer: Signer | Remains) -> Verdict:
+    if isinstance(signer, Remains):
+        return Verdict(Reason.WAITING, "it stays as it is until there is a signer")
+    if not bundle.values:
+        fault = "it has no place for a caBundle" if bundle.item else "it does not exist"
+        return Verdict(Reason.NOT_FOUND, f"{fault}; the CAs are injected when that changes")
+    wanted = signer.bundle_for(str(bundle))
+    if not any(bundle.values):
+        return Verdict(Reason.EMPTY if bundle.item else Reason.MISSING, "it holds no CA", writes=True)
+    if any(value != wanted for value in bundle.values):
+        return Verdict(Cause.OUT_OF_DATE, "its CAs are not the signer's", writes=True)
+    if isinstance(bundle.place, Name) and config_map(bundle.place, bundle.item, wanted) != bundle.item:
+        return Verdict(Cause.OUT_OF_DATE, "it lacks its label", writes=True)
+    return Verdict(Reason.UP_TO_DATE)
+
+
+def config_map(name: Name, item: Object | None, wanted: bytes) -> Object:
+    labels = {marks.TYPE_LABEL: "ca-bundle"}
+    return marks.amended(item or marks.blank(name), labels, {}, {BUNDLE_KEY: wanted.decode()})
+
+
+def injection(reference: Reference, item: Object, wanted: bytes) -> list[Object]:
+    """A JSON patch of the caBundles alone. It names webhooks by position, so it holds for one version."""
+    version = item["metadata"]["resourceVersion"]
+    value = base64.b64encode(wanted).decode()
+    return [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}] + [
+        {"op": "add", "path": f"{entry.pointer}/caBundle", "value": value}
+        for entry in reference.entries(item)
+        if entry.ca_bundle != wanted
+    ]

@@ -1,0 +1,54 @@
+"""How to share an object with another writer, without the two undoing each other at full speed."""
+
+from collections.abc import Hashable
+from datetime import datetime, timedelta
+
+REPAIR_BURST = 5
+REPAIR_INTERVAL = timedelta(seconds=10)
+FIRST_TRUCE = timedelta(minutes=5)
+LONGEST_TRUCE = timedelta(hours=6)
+
+
+class RepairLimit:
+    """A token bucket for writes that restore what was there before. Progress is never held up."""
+
+    def __init__(self) -> None:
+        self._reached: Hashable = None
+        self._full_at: datetime | None = None
+
+    def allowed_at(self, goal: Hashable, now: datetime) -> datetime:
+        if goal is None or goal != self._reached or self._full_at is None:
+            return now
+        # The upper bound is for a clock that was set back.
+        return min(self._full_at - (REPAIR_BURST - 1) * REPAIR_INTERVAL, now + REPAIR_INTERVAL)
+
+    def wrote(self, goal: Hashable, now: datetime) -> None:
+        if goal is None:
+            return
+        if goal == self._reached:
+            self._full_at = max(self._full_at or now, now) + REPAIR_INTERVAL
+        self._reached = goal
+
+
+class Truce:
+    """Who gives way when two replicas hold different configs.
+
+    A config that has never been in force on an object is news, and applies at once. One that was in force
+    and got replaced is most likely on its way out, so it waits, and twice as long each time.
+    """
+
+    def __init__(self) -> None:
+        self.until: datetime | None = None
+        self._was_in_force = False
+        self._length = FIRST_TRUCE
+
+    def holds(self, now: datetime) -> bool:
+        return self._was_in_force and (self.until is None or now < self.until)
+
+    def in_force(self) -> None:
+        self._was_in_force, self.until = True, None
+
+    def replaced(self, now: datetime) -> None:
+        if self.until is None:
+            self.until = now + self._length
+            self._length = min(2 * self._length, LONGEST_TRUCE)

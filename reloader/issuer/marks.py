@@ -1,0 +1,74 @@
+"""The labels and annotations that library-go and CDI write, and how to put them on an object."""
+
+import base64
+import json
+from collections.abc import Mapping
+
+from cryptography import x509
+
+from reloader.durations import format_duration
+from reloader.issuer.definitions import Name, Profile
+from reloader.kube.resources import Object
+from reloader.pki.info import rfc3339
+
+TYPE_LABEL = "auth.openshift.io/managed-certificate-type"
+HOSTNAMES = "auth.openshift.io/certificate-hostnames"
+CERT_CONFIG = "operator.cdi.kubevirt.io/certConfig"
+REFRESH_PERIOD = "certificates.openshift.io/refresh-period"
+
+
+def cert_config(profile: Profile) -> str:
+    """CDI compares this as a string, so the order of the keys and the lack of spaces matter."""
+    durations = {"lifetime": format_duration(profile.lifetime), "refresh": format_duration(profile.refresh)}
+    return json.dumps(durations, separators=(",", ":"))
+
+
+def certificate_annotations(certificate: x509.Certificate) -> dict[str, str]:
+    return {
+        "auth.openshift.io/certificate-not-before": rfc3339(certificate.not_valid_before_utc),
+        "auth.openshift.io/certificate-not-after": rfc3339(certificate.not_valid_after_utc),
+        "auth.openshift.io/certificate-issuer": common_name(certificate.issuer),
+    }
+
+
+def common_name(name: x509.Name) -> str:
+    return next((str(each.value) for each in name.get_attributes_for_oid(x509.NameOID.COMMON_NAME)), "")
+
+
+def annotation(item: Object | None, key: str) -> str | None:
+    value: str | None = (item["metadata"].get("annotations") or {}).get(key) if item else None
+    return value
+
+
+def amended_secret(
+    item: Object | None,
+    name: Name,
+    *,
+    labels: Mapping[str, str],
+    annotations: Mapping[str, str | None],
+    files: Mapping[str, bytes],
+) -> Object:
+    """The Secret with these values, and all else as it was. None, or an empty file, removes a key."""
+    data = {key: base64.b64encode(value).decode() or None for key, value in files.items()}
+    return amended(item or blank(name) | {"type": "kubernetes.io/tls"}, labels, annotations, data)
+
+
+def blank(name: Name) -> Object:
+    return {"metadata": {"namespace": name.namespace, "name": name.name}}
+
+
+def amended(
+    item: Object,
+    labels: Mapping[str, str],
+    annotations: Mapping[str, str | None],
+    data: Mapping[str, str | None],
+) -> Object:
+    metadata = _merged(_merged(item["metadata"], "labels", labels), "annotations", annotations)
+    return _merged(item, "data", data) | {"metadata": metadata}
+
+
+def _merged(parent: Object, field: str, changes: Mapping[str, str | None]) -> Object:
+    values = {
+        key: value for key, value in {**(parent.get(field) or {}), **changes}.items() if value is not None
+    }
+    return parent | {field: values} if changes else parent

@@ -1,0 +1,77 @@
+"""`reloader rotate`: leave a request on the signer Secret, for whichever issuer sees it first."""
+
+import asyncio
+from collections.abc import Callable
+from datetime import timedelta
+
+from reloader.durations import format_duration
+from reloader.errors import Reason, ReloaderError
+from reloader.issuer.definitions import Name
+from reloader.issuer.signer import REQUEST, Request, Signer, read_signer
+from reloader.kube.client import Client, connect
+from reloader.kube.resources import SECRETS
+
+POLL_SECONDS = 0.25
+ATTEMPTS = 5
+
+_PROMISES = {
+    Request.ORDERLY: "The issuer stages it, adds it to every bundle, and signs with it once it has settled.",
+    Request.DISTRUST: "The issuer removes every earlier CA from every bundle, at once and for good. "
+    "Admissions may fail briefly, until the servers have their new leaves.",
+}
+
+
+async def rotate(
+    secret: str, namespace: str | None, request: Request, wait: timedelta, say: Callable[[str], object]
+) -> None:
+    async with connect() as client:
+        name = Name.parse(secret, namespace or client.namespace)
+        before, request = await _ask(client, name, request)
+        say(f"Asked for a new CA in Secret {name}. {_PROMISES[request]}")
+        if not wait:
+            return
+        try:
+            async with asyncio.timeout(wait.total_seconds()):
+                after = await _successor(client, name, before)
+        except TimeoutError:
+            raise ReloaderError(
+                Reason.WAITING,
+                f"no new CA signs after {format_duration(wait)}, and the request stands; "
+                f"check that `reloader issue` runs, and the Events of Secret {name}",
+            ) from None
+        say(f"The CA {after.foremost.pair.info} signs now.")
+
+
+async def _ask(client: Client, name: Name, request: Request) -> tuple[Signer, Request]:
+    """Returns the signer as it was, and the request that now stands."""
+    for _ in range(ATTEMPTS):
+        secret = await client.get(SECRETS, name.name, name.namespace)
+        signer = read_signer(secret)
+        if secret is None or not isinstance(signer, Signer):
+            raise ReloaderError(
+                Reason.NOT_FOUND,
+                f"Secret {name} {'is not a signer of `reloader issue`' if secret else 'does not exist'}; "
+                "give the `signer.secret` of a definition that the issuer has run",
+            )
+        if signer.request is Request.DISTRUST:  # The graver request is never withdrawn.
+            return signer, signer.request
+        metadata = {
+            "resourceVersion": secret["metadata"]["resourceVersion"],
+            "annotations": {REQUEST: request},
+        }
+        try:
+            await client.patch(SECRETS, name.name, name.namespace, {"metadata": metadata})
+        except ReloaderError as error:
+            if error.reason is not Reason.CONFLICT:
+                raise
+        else:
+            return signer, request
+    raise ReloaderError(Reason.CONFLICT, f"Secret {name} keeps changing; try again")
+
+
+async def _successor(client: Client, name: Name, before: Signer) -> Signer:
+    while True:
+        signer = read_signer(await client.get(SECRETS, name.name, name.namespace))
+        if isinstance(signer, Signer) and not signer.request and signer.current not in (None, before.current):
+            return signer
+        await asyncio.sleep(POLL_SECONDS)

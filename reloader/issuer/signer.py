@@ -1,0 +1,258 @@
+"""The signer Secret, which is all the state that the issuer has. docs/issuer.md gives the format."""
+
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from enum import StrEnum, auto
+from functools import cached_property
+from typing import Any
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from reloader.errors import CertificateError, Reason, ReloaderError
+from reloader.issuer import marks
+from reloader.issuer.definitions import Name
+from reloader.kube.resources import Object, key_of, secret_data
+from reloader.pki import pem
+from reloader.pki.info import extension, is_ca
+from reloader.pki.pair import CERT, KEY, Pair, read_pair
+
+VERSION = 1
+STATE = "state.json"
+STAGED_CERT, STAGED_KEY = "staged.crt", "staged.key"
+RETIRED, INHERITED = "retired.crt", "inherited.crt"
+REQUEST = "webhook-cert-reloader/rotate"
+DISTRUSTED = "webhook-cert-reloader/distrusted"
+
+Certificates = tuple[x509.Certificate, ...]
+
+
+class Request(StrEnum):
+    ORDERLY = auto()
+    DISTRUST = auto()
+
+
+@dataclass(frozen=True)
+class Authority:
+    """A CA with its key, and the config that it was made or adopted under."""
+
+    pair: Pair
+    cert_config: str
+    key_type: str
+
+    @property
+    def certificate(self) -> x509.Certificate:
+        return self.pair.leaf
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """Since when one version of an object has held the staged CA."""
+
+    version: str
+    since: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Signer:
+    """It has a current CA, a staged one, or both. Only the current one signs."""
+
+    current: Authority | None = None
+    staged: Authority | None = None
+    retired: Certificates = ()
+    #: The CAs that were found in each bundle, and stay in that one alone.
+    inherited: Mapping[str, Certificates] = field(default_factory=dict)
+    #: None until a CA of ours signs: the others' leaves are served at least that long.
+    inherited_until: datetime | None = None
+    sightings: Mapping[str, Sighting] = field(default_factory=dict)
+    distrusted: frozenset[str] = frozenset()
+    request: Request | None = None
+
+    @property
+    def foremost(self) -> Authority:
+        """The CA in `tls.crt`."""
+        authority = self.current or self.staged
+        assert authority is not None
+        return authority
+
+    @property
+    def own(self) -> Certificates:
+        return (*(each.certificate for each in (self.current, self.staged) if each), *self.retired)
+
+    @property
+    def foreign(self) -> Certificates:
+        return tuple(dict.fromkeys(ca for each in self.inherited.values() for ca in each))
+
+    @cached_property
+    def fingerprints(self) -> frozenset[str]:
+        return frozenset(fingerprint(ca) for ca in (*self.own, *self.foreign))
+
+    @cached_property
+    def own_bundle(self) -> bytes:
+        return _bundle(self.own)
+
+    def bundle_for(self, place: str) -> bytes:
+        """It does not depend on the time, so replicas whose clocks differ still agree."""
+        return _bundle((*self.own, *self.inherited[place])) if place in self.inherited else self.own_bundle
+
+
+@dataclass(frozen=True, kw_only=True)
+class Remains:
+    """What is of use in a signer Secret that is absent, damaged, or another tool's."""
+
+    reason: Reason
+    message: str
+    pair: Pair | None = None
+    cert_config: str | None = None
+    distrusted: frozenset[str] = frozenset()
+    request: Request | None = None
+
+
+def fingerprint(certificate: x509.Certificate) -> str:
+    return certificate.fingerprint(hashes.SHA256()).hex()
+
+
+def read_signer(secret: Object | None) -> Signer | Remains:
+    """Raises ReloaderError for a Secret that must not be overwritten."""
+    if secret is None:
+        return Remains(reason=Reason.MISSING, message="it does not exist")
+    data = secret_data(secret)
+    distrusted = frozenset(filter(None, (marks.annotation(secret, DISTRUSTED) or "").split(",")))
+    request = next((each for each in Request if each == marks.annotation(secret, REQUEST)), None)
+    state = _read_state(data.get(STATE, b""), secret)
+    try:
+        pair = read_pair({name: data[name] for name in (CERT, KEY) if name in data})
+    except CertificateError as error:
+        fault = str(error).partition(";")[0]
+        return Remains(reason=error.reason, message=fault, distrusted=distrusted, request=request)
+    usage = extension(pair.leaf, x509.KeyUsage)
+    if not is_ca(pair.leaf) or (usage and not usage.key_cert_sign):
+        raise ReloaderError(
+            Reason.MALFORMED,
+            f"Secret {key_of(secret)} holds a certificate that is not a CA, and is left as it is; "
+            "name another Secret as the signer, or empty this one",
+        )
+    with suppress(CertificateError, LookupError, TypeError, ValueError, AttributeError):
+        return _read_intact(pair, data, state, distrusted, request)
+    return Remains(
+        reason=Reason.MALFORMED,
+        message=f"{STATE} does not describe it",
+        pair=pair,
+        cert_config=marks.annotation(secret, marks.CERT_CONFIG),
+        distrusted=distrusted,
+        request=request,
+    )
+
+
+def write_signer(signer: Signer, name: Name, secret: Object | None) -> Object:
+    """The Secret that stores `signer`, with whatever else `secret` holds."""
+    first = signer.foremost
+    second = signer.staged.pair.files if signer.current and signer.staged else {}
+    state = {
+        "version": VERSION,
+        "current": _describe(signer.current),
+        "staged": _describe(signer.staged),
+        "sightings": {
+            place: {"version": each.version, "since": each.since.isoformat()}
+            for place, each in signer.sightings.items()
+        },
+        "inherited": {place: [fingerprint(ca) for ca in cas] for place, cas in signer.inherited.items()},
+        "inheritedUntil": signer.inherited_until and signer.inherited_until.isoformat(),
+    }
+    files = {
+        **first.pair.files,
+        STAGED_CERT: second.get(CERT, b""),
+        STAGED_KEY: second.get(KEY, b""),
+        RETIRED: _bundle(signer.retired),
+        INHERITED: _bundle(signer.foreign),
+        STATE: json.dumps(state, sort_keys=True).encode(),
+    }
+    annotations = {
+        **marks.certificate_annotations(first.certificate),
+        marks.CERT_CONFIG: first.cert_config,
+        marks.REFRESH_PERIOD: _refresh_in(first.cert_config),
+        DISTRUSTED: ",".join(sorted(signer.distrusted)) or None,
+        REQUEST: signer.request,
+    }
+    labels = {marks.TYPE_LABEL: "signer"}
+    return marks.amended_secret(secret, name, labels=labels, annotations=annotations, files=files)
+
+
+def _read_state(text: bytes, secret: Object) -> Any:
+    try:
+        state = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    version = state.get("version") if isinstance(state, dict) else None
+    if isinstance(version, int) and version > VERSION:
+        raise ReloaderError(
+            Reason.MALFORMED,
+            f"Secret {key_of(secret)} has format {version}, and this release reads {VERSION}; upgrade it",
+        )
+    return state
+
+
+def _read_intact(
+    first: Pair, data: Mapping[str, bytes], state: Any, distrusted: frozenset[str], request: Request | None
+) -> Signer:
+    """Raises one of many errors if any part is not as `write_signer` left it."""
+    current = staged = None
+    if state["current"] is None:
+        staged = _authority(first, state["staged"])
+    else:
+        current = _authority(first, state["current"])
+        if state["staged"]:
+            staged = _authority(read_pair(data, cert=STAGED_CERT, key=STAGED_KEY), state["staged"])
+    foreign = {fingerprint(ca): ca for ca in _certificates(data, INHERITED)}
+    return Signer(
+        current=current,
+        staged=staged,
+        retired=_certificates(data, RETIRED),
+        inherited={place: tuple(foreign[ca] for ca in cas) for place, cas in state["inherited"].items()},
+        inherited_until=_time(state["inheritedUntil"]) if state["inheritedUntil"] else None,
+        sightings={
+            place: Sighting(each["version"], _time(each["since"]))
+            for place, each in state["sightings"].items()
+        },
+        distrusted=distrusted,
+        request=request,
+    )
+
+
+def _authority(pair: Pair, described: Any) -> Authority:
+    if described["fingerprint"] != fingerprint(pair.leaf):
+        raise ValueError("the CA was replaced by hand")
+    return Authority(Pair(pair.chain, pair.key), str(described["certConfig"]), str(described["key"]))
+
+
+def _describe(authority: Authority | None) -> dict[str, str] | None:
+    if authority is None:
+        return None
+    return {
+        "fingerprint": fingerprint(authority.certificate),
+        "certConfig": authority.cert_config,
+        "key": authority.key_type,
+    }
+
+
+def _refresh_in(cert_config: str) -> str | None:
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        return str(json.loads(cert_config)["refresh"])
+    return None
+
+
+def _certificates(data: Mapping[str, bytes], key: str) -> Certificates:
+    return tuple(pem.read(data.get(key, b""), key, keys=False).certificates)
+
+
+def _time(text: str) -> datetime:
+    return datetime.fromisoformat(text).astimezone(UTC)
+
+
+def _bundle(certificates: Iterable[x509.Certificate]) -> bytes:
+    """In library-go's order."""
+    return pem.write_certificates(sorted(set(certificates), key=lambda ca: ca.public_bytes(Encoding.DER)))

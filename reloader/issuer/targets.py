@@ -1,0 +1,146 @@
+"""Whether a target Secret needs a new leaf, and what it then holds. Pure."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from cryptography import x509
+
+from reloader.durations import format_duration
+from reloader.errors import CertificateError, Reason
+from reloader.issuer import marks, schedule
+from reloader.issuer.definitions import Target
+from reloader.issuer.signer import Remains, Signer
+from reloader.issuer.verdict import Cause, Verdict
+from reloader.kube.resources import Object, secret_data
+from reloader.pki.info import allows, covers
+from reloader.pki.issue import CLIENT_AUTH, SERVER_AUTH, serving_pair, sign_leaf, subject_name
+from reloader.pki.keys import PrivateKey
+from reloader.pki.pair import CA, CERT, KEY, Pair, issued_by, read_pair
+
+IDENTITY_LABEL = "manager-identity"
+#: How far another replica's clock may be ahead of ours.
+CLOCK_SKEW = timedelta(minutes=5)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    target: Target
+    identity: str
+    secret: Object | None
+    signer: Signer | Remains
+    #: Whether to put up with a leaf that was made under another config.
+    tolerant: bool = False
+
+
+@dataclass(frozen=True)
+class Step(Verdict):
+    #: The stored pair, if it can be read.
+    pair: Pair | None = None
+
+
+def decide(facts: Facts, now: datetime) -> Step:
+    stored = _read(facts.secret)
+    pair = stored if isinstance(stored, Pair) else None
+
+    def issue(reason: Reason | Cause, why: str, differs: bool | None = None) -> Step:
+        return Step(reason, f"{why}; issuing a leaf", writes=True, issues=True, differs=differs, pair=pair)
+
+    signer = facts.signer
+    if isinstance(signer, Remains) or not signer.current or now >= signer.current.pair.info.not_after:
+        return Step(Reason.WAITING, "it stays as it is until a CA may sign", pair=pair)
+    if isinstance(stored, CertificateError):
+        return issue(stored.reason, str(stored).partition(";")[0])
+    leaf, ca = stored.leaf, signer.current.certificate
+    if not issued_by(leaf, ca) or leaf == ca:
+        if any(issued_by(leaf, each) for each in signer.retired):
+            return issue(Cause.NEW_SIGNER, "its CA is retired")
+        return issue(Reason.UNTRUSTED, "its CA is not the signer's")
+    if leaf.not_valid_before_utc > now + CLOCK_SKEW:
+        return issue(Reason.NOT_YET_VALID, "it is not valid yet")
+    due = schedule.leaf_renewal(leaf, ca, facts.target.profile)
+    if now >= min(due, leaf.not_valid_after_utc):
+        return issue(Cause.DUE, f"the leaf {stored.info} is due for renewal")
+
+    resting = Step(Reason.UP_TO_DATE, differs=False, look_again=due, pair=stored)
+    if difference := _difference(facts, stored):
+        why = f"its {difference} is not the config's"
+        if not facts.tolerant:
+            return issue(Cause.CONFIG_CHANGED, why, differs=True)
+        return replace(resting, reason=Cause.CONTESTED, message=why, differs=True)
+    if _secret(facts, signer, leaf, {}) != facts.secret:
+        message = f"its {CA}, labels or annotations are out of date"
+        return replace(resting, reason=Cause.OUT_OF_DATE, message=message, writes=True)
+    return resting
+
+
+def carry_out(step: Step, facts: Facts, key: PrivateKey | None, now: datetime) -> Object:
+    """The Secret after a step that writes. One that issues needs a key."""
+    signer, target = facts.signer, facts.target
+    assert isinstance(signer, Signer) and signer.current is not None
+    if key is None:
+        assert step.pair is not None
+        return _secret(facts, signer, step.pair.leaf, {})
+    ca, lifetime = signer.current.pair, target.profile.lifetime
+    if target.hostnames:
+        pair = serving_pair(ca, key, target.hostnames, lifetime, now)
+    else:
+        subject = subject_name(target.user, target.groups)
+        leaf = sign_leaf(
+            ca, key.public_key(), subject=subject, usages=[CLIENT_AUTH], lifetime=lifetime, now=now
+        )
+        pair = Pair((leaf,), key)
+    return _secret(facts, signer, pair.leaf, dict(pair.files))
+
+
+def _read(secret: Object | None) -> Pair | CertificateError:
+    if secret is None:
+        return CertificateError(Reason.MISSING, "it does not exist")
+    try:
+        return read_pair({key: value for key, value in secret_data(secret).items() if key in (CERT, KEY)})
+    except CertificateError as error:
+        return error
+
+
+def _difference(facts: Facts, pair: Pair) -> str | None:
+    """What the config asks for that the Secret is not."""
+    assert facts.secret is not None
+    target, leaf = facts.target, pair.leaf
+    groups = {each.value for each in leaf.subject.get_attributes_for_oid(x509.NameOID.ORGANIZATION_NAME)}
+    labels = facts.secret["metadata"].get("labels") or {}
+    recorded = marks.annotation(facts.secret, marks.CERT_CONFIG)
+    validity = leaf.not_valid_after_utc - leaf.not_valid_before_utc
+    agreement = {
+        "usage": allows(leaf, SERVER_AUTH if target.hostnames else CLIENT_AUTH),
+        "set of names": set(pair.info.names) == set(target.hostnames)
+        and all(covers(leaf, host) for host in target.hostnames),
+        "subject": bool(target.hostnames)
+        or (marks.common_name(leaf.subject), groups) == (target.user, set(target.groups)),
+        "key type": pair.info.key_type == target.profile.key,
+        "lifetime or refresh": recorded in (None, marks.cert_config(target.profile))
+        and validity <= target.profile.lifetime + 2 * CLOCK_SKEW,
+        "identity": labels.get(IDENTITY_LABEL, facts.identity) == facts.identity,
+    }
+    return next((what for what, agrees in agreement.items() if not agrees), None)
+
+
+def _secret(facts: Facts, signer: Signer, leaf: x509.Certificate, files: dict[str, bytes]) -> Object:
+    target = facts.target
+    labels = {
+        "name": target.secret.name,
+        "managed-by": "secrets-manager",
+        IDENTITY_LABEL: facts.identity,
+        marks.TYPE_LABEL: "target",
+    }
+    annotations = {
+        **marks.certificate_annotations(leaf),
+        marks.HOSTNAMES: ",".join(target.hostnames) or None,
+        marks.CERT_CONFIG: marks.cert_config(target.profile),
+        marks.REFRESH_PERIOD: format_duration(target.profile.refresh),
+    }
+    return marks.amended_secret(
+        facts.secret,
+        target.secret,
+        labels=labels,
+        annotations=annotations,
+        files=files | {CA: signer.own_bundle},
+    )
