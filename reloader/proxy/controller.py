@@ -9,7 +9,7 @@ from datetime import datetime
 from reloader.errors import CertificateError, ConfigError, Reason, ReloaderError
 from reloader.kube.client import Client
 from reloader.kube.events import Recorder
-from reloader.kube.resources import CONFIG_MAPS, SECRETS, SERVICES, Object, Resource
+from reloader.kube.resources import CONFIG_MAPS, NODES, SECRETS, SERVICES, Object, Query, Resource
 from reloader.pki.info import describe
 from reloader.pki.pair import Pair
 from reloader.proxy import service, serving
@@ -120,7 +120,8 @@ class Controller:
         if mode is not Mode.AUTO:
             return mode is Mode.ENABLED
         if self._control_plane_visible is None:
-            self._control_plane_visible = await shows_control_plane(self._client)
+            nodes = await self._client.list(Query(NODES), metadata_only=True)
+            self._control_plane_visible = shows_control_plane(nodes.items)
             seen, state = ("a", "off") if self._control_plane_visible else ("no", "on")
             log.info("%s control-plane node is visible, so mode auto means %s", seen, state)
         return not self._control_plane_visible

@@ -105,7 +105,8 @@ async def _switch(
 ) -> web.StreamResponse:
     upstream = reply.connection.protocol if reply.connection else None
     protocol = reply.headers.get("Upgrade", "")
-    if not (upstream and outgoing.is_upgrade and protocol.lower() == outgoing.headers["Upgrade"].lower()):
+    was_asked_for = outgoing.is_upgrade and protocol.lower() == outgoing.headers["Upgrade"].lower()
+    if upstream is None or not was_asked_for:
         raise Refusal(Cause.UPSTREAM_FAILED, "the API server switched to a protocol that was not asked for")
     entry.write(101)
     response = web.StreamResponse(status=101, headers=relayed(reply.headers))
@@ -154,7 +155,7 @@ class _Upload:
 
 class _SingleUseResponse(aiohttp.ClientResponse):
     async def start(self, connection: Connection) -> aiohttp.ClientResponse:
-        if connection.protocol:
+        if connection.protocol is not None:
             connection.protocol.force_close()
         return await super().start(connection)
 

@@ -1,0 +1,109 @@
+"""What depends on the time: the leaf, the CA, a caller's certificate and the token cache."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from cryptography import x509
+
+from reloader.errors import CertificateError
+from reloader.proxy import serving
+from reloader.proxy.client_certs import PeerCertificate
+from reloader.proxy.identity import Identity
+from reloader.proxy.refusals import Refusal
+from reloader.proxy.tokens import BriefCache
+from tests.harness import certs
+from tests.harness.certs import HOUR
+from tests.proxy.rig import client_cert
+
+NOW = datetime.now(UTC).replace(microsecond=0)
+
+
+def own_ca():
+    return serving.read_ca(serving.new_ca_secret("proxy", "ca", NOW), NOW)
+
+
+@pytest.mark.parametrize(
+    ("later", "hosts", "is_kept"),
+    [
+        (15 * HOUR, ["192.0.2.1", "a.example"], True),
+        (16 * HOUR, ["a.example", "192.0.2.1"], False),
+        (-HOUR, ["a.example", "192.0.2.1"], False),
+        (HOUR, ["a.example"], False),
+    ],
+    ids=["still right", "due", "the clock went back", "a name is gone"],
+)
+def test_when_the_leaf_is_replaced(later, hosts, is_kept):
+    ca = own_ca()
+    first = serving.own_leaf(None, ca, ["a.example", "192.0.2.1"], NOW)
+
+    second = serving.own_leaf(first, ca, hosts, NOW + later)
+
+    assert (second is first) is is_kept
+    assert set(second.info.names) == {"impersonation-proxy", *hosts}
+    assert (first.info.not_after, serving.renewal(first, ca)) == (NOW + 24 * HOUR, NOW + 16 * HOUR)
+
+
+def test_a_leaf_that_ends_with_its_ca_is_not_renewed_over_and_over():
+    ca = own_ca()
+    last = serving.own_leaf(None, ca, [], ca.info.not_after - HOUR)
+
+    assert serving.renewal(last, ca) == ca.info.not_after
+
+
+def test_an_expired_ca_is_reported_with_the_remedy():
+    with pytest.raises(CertificateError, match=r"Secret proxy/ca: .*expired.*delete the Secret"):
+        serving.read_ca(serving.new_ca_secret("proxy", "ca", NOW), NOW + timedelta(days=4000))
+
+
+@pytest.mark.parametrize("first_to_end", ["leaf", "intermediate", "root"])
+def test_a_connection_does_not_outlive_any_certificate_of_its_chain(first_to_end):
+    ends = {first_to_end: NOW + HOUR}
+    root = certs.new_ca(end=ends.get("root"))
+    intermediate = certs.new_ca("intermediate", issuer=root, end=ends.get("intermediate"))
+    leaf = client_cert(intermediate, "ada", "a", "b", end=ends.get("leaf"))
+    peer, roots = PeerCertificate([leaf.der, intermediate.der]), (root.certificate,)
+
+    assert peer.identify(roots, NOW) == Identity("ada", ("a", "b"))
+    with pytest.raises(Refusal, match="expired"):
+        peer.identify(roots, NOW + HOUR + timedelta(seconds=1))
+
+
+def test_a_long_chain_is_refused_unread(ca):
+    with pytest.raises(Refusal, match="5 at most"):
+        PeerCertificate([client_cert(ca, "ada").der, *[ca.der] * 5]).identify((ca.certificate,), NOW)
+
+
+@pytest.mark.parametrize("subject", ["O=importers", "CN=ada,CN=admin"])
+def test_a_subject_names_exactly_one_user(subject):
+    with pytest.raises(Refusal, match="one common name"):
+        Identity.of_subject(x509.Name.from_rfc4514_string(subject))
+
+
+@pytest.mark.parametrize(
+    "user",
+    [
+        {},
+        {"username": " "},
+        {"username": "ada", "groups": [""]},
+        {"username": "ada", "uid": "1\n"},
+        {"username": "ada", "extra": {"scope": ["a\r\nb"]}},
+    ],
+)
+def test_a_review_with_a_name_that_a_header_would_change_is_refused(user):
+    with pytest.raises(Refusal, match="plain names"):
+        Identity.of_review(user)
+
+
+def test_an_extra_keeps_its_key_through_a_header_name():
+    identity = Identity.of_review({"username": "ada", "extra": {"a.io/Scope%": ["x"]}})
+
+    assert identity.headers[1:] == (("Impersonate-Extra-a.io%2F%53cope%25", "x"),)
+
+
+def test_the_cache_is_brief_and_bounded():
+    cache = BriefCache(seconds=10, size=2)
+    for key in (b"a", b"b", b"c"):
+        cache.put(key, key, now=0)
+
+    assert [cache.get(key, now=9) for key in (b"a", b"b", b"c")] == [None, b"b", b"c"]
+    assert cache.get(b"c", now=10) is None

@@ -1,0 +1,331 @@
+"""What crosses the proxy, byte for byte. The test plays the API server, to stall and break at will."""
+
+import os
+import socket
+import ssl
+import threading
+from contextlib import suppress
+
+import pytest
+from prometheus_client import CollectorRegistry
+
+from reloader.kube.client import Client
+from reloader.kube.credentials import Credentials
+from reloader.kube.transport import Transport
+from reloader.pki.pair import read_pair
+from reloader.proxy import connection, forwarding
+from reloader.proxy.client_certs import ClientCa
+from reloader.proxy.listener import Listener
+from reloader.proxy.metrics import Metrics
+from reloader.proxy.tokens import Tokens
+from reloader.runtime.settings import Address
+from tests.harness import certs
+from tests.harness.relay import InThread
+from tests.harness.waiting import PATIENCE, until
+from tests.proxy.rig import Caller, client_cert
+
+OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}"
+STREAM = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+MIB = 2**20
+upgrades = pytest.mark.parametrize("protocol", ["websocket", "SPDY/3.1"])
+
+
+class Wire(InThread):
+    """A listener in this process, between a caller and a socket that the test accepts from."""
+
+    def __init__(self, folder, stack):
+        self._folder, self._stack, self._ca = folder, stack, certs.new_ca()
+        self.registry = CollectorRegistry()
+        self.upstream = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        self.upstream.settimeout(PATIENCE)
+        super().__init__()
+
+    async def _start(self):
+        server = f"https://127.0.0.1:{self.upstream.getsockname()[1]}"
+        credentials = Credentials(server, ca=(self._ca.certificate,), authorization="Bearer the-proxys")
+
+        async def load():
+            return credentials
+
+        self._transport, metrics = Transport(load, credentials), Metrics(self.registry)
+        client_ca = ClientCa(self._ca.write(self._folder, "ca")[0])
+        backend = connection.Backend(
+            self._transport, Tokens(Client(self._transport), metrics), client_ca, metrics
+        )
+        self._listener = Listener(Address("127.0.0.1", 0), backend)
+        self._listener.serve(read_pair(self._ca.issue("impersonation-proxy").files))
+        await self._listener.start()
+
+    async def _stop(self):
+        self._listener.stop()
+        await self._transport.close()
+
+    def stop_listening(self):
+        self._loop.call_soon_threadsafe(self._listener.stop)
+
+    def call(self, *, anonymous=False, token=None):
+        context = certs.trusting(self._ca)
+        if not anonymous:
+            context.load_cert_chain(*client_cert(self._ca, "ada", "importers").write(self._folder, "ada"))
+        return self._stack.enter_context(Caller(self._listener.address.port, context, token))
+
+    def accept(self):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(*self._ca.issue().write(self._folder, "server"))
+        raw, _ = self.upstream.accept()
+        raw.settimeout(PATIENCE)
+        return self._stack.enter_context(context.wrap_socket(raw, server_side=True))
+
+    def tunnel(self, protocol, greeting=b""):
+        caller = self.call().send("GET /exec", "Connection: Upgrade", f"Upgrade: {protocol}")
+        server = self.accept()
+        assert {"Connection: Upgrade", f"Upgrade: {protocol}"} <= set(head(server))
+        server.sendall(switch(protocol) + greeting)
+        assert {"HTTP/1.1 101 Switching Protocols", f"Upgrade: {protocol}"} <= set(head(caller.socket))
+        return caller.socket, server
+
+
+@pytest.fixture
+def wire(tmp_path, stack):
+    return stack.enter_context(Wire(tmp_path, stack))
+
+
+def switch(protocol):
+    return f"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: {protocol}\r\n\r\n".encode()
+
+
+def take(peer, size):
+    data = bytearray()
+    while len(data) < size:
+        piece = peer.recv(min(size - len(data), MIB))
+        assert piece, f"closed after {len(data)} of {size} bytes"
+        data += piece
+    return bytes(data)
+
+
+def head(peer):
+    data = b""
+    while not data.endswith(b"\r\n\r\n"):
+        data += take(peer, 1)
+    return data.decode().split("\r\n")[:-2]
+
+
+def is_closed(peer):
+    with suppress(ConnectionError, ssl.SSLError):
+        return peer.recv(1) == b""
+    return True
+
+
+def assert_back_pressure(sender, receiver):
+    """With nobody reading, the sender must block long before 128 MiB. Then nothing is missing."""
+    block, sent = os.urandom(2**14), 0
+    sender.settimeout(0.3)
+    with pytest.raises(TimeoutError):
+        while sent < 128 * MIB:
+            sent += sender.send(block)
+    assert take(receiver, sent) == block * (sent // len(block))
+
+
+def test_only_listed_headers_go_up_and_never_the_callers_credential(wire):
+    wire.call(token="the-callers").send(
+        "GET /a%2Fb//c?x=%20+&x",
+        *("Accept: a/b", "Cookie: a=b", "X-Remote-User: admin", "X-Forwarded-For: 192.0.2.1"),
+        *("Proxy-Authorization: Basic eA==", "Audit-ID: 1", "Upgrade: websocket", "User-Agent: hop"),
+        "Connection: User-Agent, Impersonate-User, Impersonate-Group, Authorization",
+    )
+
+    line, *headers = head(wire.accept())
+
+    assert line == "GET /a%2Fb//c?x=%20+&x HTTP/1.1"
+    assert sorted(headers) == [
+        "Accept: a/b",
+        "Authorization: Bearer the-proxys",
+        f"Host: 127.0.0.1:{wire.upstream.getsockname()[1]}",
+        "Impersonate-Group: importers",
+        "Impersonate-User: ada",
+        "X-Forwarded-For: 127.0.0.1",
+    ]
+
+
+def test_a_token_in_a_subprotocol_stays_here(wire):
+    offer = "Sec-WebSocket-Protocol: base64url.bearer.authorization.k8s.io.dG9rZW4, v5.channel.k8s.io"
+    wire.call().send("GET /exec", "Connection: Upgrade", "Upgrade: websocket", offer)
+
+    assert "sec-websocket-protocol: v5.channel.k8s.io" in [each.lower() for each in head(wire.accept())]
+
+
+def test_redirects_are_not_followed_and_cookies_not_kept(wire):
+    caller, server = wire.call().send("GET /a"), wire.accept()
+    head(server)
+    server.sendall(b"HTTP/1.1 307 Moved\r\nLocation: /b\r\nSet-Cookie: a=b\r\nContent-Length: 0\r\n\r\n")
+
+    reply = caller.reply()
+    caller.send("GET /c")
+
+    assert (reply.status, reply.headers["Location"], reply.headers["Set-Cookie"]) == (307, "/b", None)
+    line, *headers = head(server)
+    assert line == "GET /c HTTP/1.1"
+    assert "a=b" not in "".join(headers)
+
+
+def test_encoded_bodies_pass_untouched(wire):
+    caller = wire.call().send("PUT /a", "Content-Encoding: gzip", "Content-Length: 3", body=b"raw")
+    server = wire.accept()
+
+    assert "Content-Encoding: gzip" in head(server)
+    assert take(server, 3) == b"raw"
+    server.sendall(b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: 3\r\n\r\nraw")
+    assert caller.reply().read() == b"raw"
+
+
+def test_head_keeps_the_length_and_the_connection(wire):
+    caller, server = wire.call().send("HEAD /a"), wire.accept()
+    head(server)
+    server.sendall(OK[:-2])
+
+    assert "Content-Length: 2" in head(caller.socket)
+    caller.send("GET /b")
+    head(server)
+    server.sendall(OK)
+    assert caller.reply().read() == b"{}"
+
+
+def test_a_download_goes_at_the_callers_pace(wire):
+    caller, server = wire.call().send("GET /log"), wire.accept()
+    head(server)
+    server.sendall(f"HTTP/1.1 200 OK\r\nContent-Length: {2**40}\r\n\r\n".encode())
+    head(caller.socket)
+
+    assert_back_pressure(server, caller.socket)
+
+
+def test_an_upload_goes_at_the_servers_pace(wire):
+    caller = wire.call().send("PUT /a", f"Content-Length: {2**40}", "Expect: 100-continue")
+    server = wire.accept()
+    assert head(caller.socket) == ["HTTP/1.1 100 Continue"]
+    caller.socket.sendall(b"x")
+    head(server)
+    take(server, 1)
+
+    assert_back_pressure(caller.socket, server)
+
+
+def test_a_chunked_upload_goes_on_piece_by_piece(wire):
+    caller = wire.call().send("POST /a", "Transfer-Encoding: chunked", body=b"1\r\na\r\n")
+    server = wire.accept()
+
+    assert "Transfer-Encoding: chunked" in head(server)
+    assert take(server, 6) == b"1\r\na\r\n"
+    caller.socket.sendall(b"0\r\nImpersonate-User: admin\r\n\r\n")
+    assert take(server, 5) == b"0\r\n\r\n"
+
+
+def test_a_reply_that_breaks_off_does_not_look_complete(wire):
+    caller, server = wire.call().send("GET /watch"), wire.accept()
+    head(server)
+    server.sendall(STREAM + b"1\r\na\r\n")
+    head(caller.socket)
+    assert take(caller.socket, 6) == b"1\r\na\r\n"
+
+    server.close()
+
+    assert caller.rest() == b""
+
+
+@pytest.mark.parametrize("answered", [b"", STREAM], ids=["before the reply", "during it"])
+def test_a_caller_that_leaves_frees_its_upstream_connection(wire, answered):
+    caller, server = wire.call().send("GET /watch"), wire.accept()
+    head(server)
+    if answered:
+        server.sendall(answered)
+        head(caller.socket)
+
+    caller.socket.close()
+
+    assert is_closed(server)
+    labels = {"verb": "GET", "code": "200" if answered else "499"}
+    until(lambda: wire.registry.get_sample_value("reloader_proxy_requests_total", labels) == 1)
+
+
+def test_an_idle_connection_and_a_stalled_body_are_ended(wire, monkeypatch):
+    monkeypatch.setattr(forwarding, "BODY_IDLE_SECONDS", 0.1)
+    caller = wire.call().send("PUT /a", "Content-Length: 2", body=b"x")
+    wire.accept()
+    assert caller.reply().status == 400
+
+    monkeypatch.setattr(connection, "IDLE_SECONDS", 0.1)
+    slow = wire.call()
+    with suppress(OSError):
+        slow.socket.sendall(b"GET /a HTTP/1.1\r\nHost: pro")
+    assert slow.rest() == b""
+
+
+@pytest.mark.parametrize("answer", [b"", b"not HTTP\r\n\r\n", switch("websocket")])
+def test_no_proper_answer_is_a_502(wire, answer):
+    caller, server = wire.call().send("POST /a"), wire.accept()
+    head(server)
+    server.sendall(answer)
+    server.close()
+
+    assert caller.reply().status == 502
+
+
+def test_a_failed_token_review_lets_nobody_in_and_logs_no_token(wire, caplog):
+    caller, server = wire.call(anonymous=True, token="the-callers").send("GET /a"), wire.accept()
+    assert "tokenreviews" in head(server)[0]
+    echo = b'{"kind": "Status", "message": "choked on the-callers"}'
+    server.sendall(b"HTTP/1.1 500 Error\r\nContent-Length: %d\r\n\r\n%s" % (len(echo), echo))
+
+    assert caller.reply().status == 503
+    assert "choked on [token]" in caplog.text
+
+
+@upgrades
+def test_a_tunnel_carries_any_bytes_and_loses_none_at_either_end(wire, protocol):
+    caller, server = wire.tunnel(protocol, greeting=b"\x80\x03hello")
+    assert take(caller, 7) == b"\x80\x03hello"
+    caller.sendall(b"\x00\xffnot HTTP")
+    assert take(server, 10) == b"\x00\xffnot HTTP"
+
+    farewell = os.urandom(8 * MIB)
+    sender = threading.Thread(target=lambda: (server.sendall(farewell), server.close()))
+    sender.start()
+
+    assert take(caller, len(farewell)) == farewell
+    assert is_closed(caller)
+    sender.join()
+
+
+@upgrades
+def test_a_tunnel_has_back_pressure_both_ways(wire, protocol):
+    assert_back_pressure(*wire.tunnel(protocol))
+    assert_back_pressure(*reversed(wire.tunnel(protocol)))
+
+
+@upgrades
+def test_a_tunnel_ends_with_its_caller_or_with_the_listener(wire, protocol):
+    (first, first_server), second = wire.tunnel(protocol), wire.tunnel(protocol)
+
+    first.close()
+    assert is_closed(first_server)
+    wire.stop_listening()
+    assert all(map(is_closed, second))
+    until(lambda: wire.registry.get_sample_value("reloader_proxy_requests_in_flight") == 0)
+
+
+@upgrades
+@pytest.mark.parametrize("status", [200, 403])
+def test_a_refused_upgrade_is_relayed_and_ends_both_connections(wire, protocol, status):
+    behind = b"GET /secrets HTTP/1.1\r\nHost: proxy\r\n\r\n"
+    caller = wire.call().send("GET /exec", "Connection: Upgrade", f"Upgrade: {protocol}", body=behind)
+    server = wire.accept()
+    head(server)
+
+    server.sendall(OK.replace(b"200", b"%d" % status))
+
+    received = caller.rest()
+    wire.call().send("GET /next")
+    assert is_closed(server), "the next request must not come this way"
+    assert received.startswith(b"HTTP/1.1 %d" % status)
+    assert received.endswith(b"\r\n\r\n{}")
+    assert received.count(b"HTTP/1.1") == 1
