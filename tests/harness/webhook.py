@@ -31,14 +31,15 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class TlsServer(ThreadingHTTPServer):
-    """Allows every admission but that of an object named `denied`."""
+    """Allows every admission but that of an object named `denied`. With no context it speaks plain HTTP."""
 
     request_queue_size = 64
 
     def __init__(self, context, port=0):
         super().__init__(("127.0.0.1", port), _Handler)
         self.port = self.server_address[1]
-        self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
+        if context:
+            self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def handle_error(self, *_):

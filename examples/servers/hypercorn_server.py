@@ -1,0 +1,25 @@
+"""python hypercorn_server.py"""
+
+import asyncio
+from ssl import SSLContext
+
+from fastapi_app import app
+from hypercorn.asyncio import serve
+from hypercorn.config import Config
+from policy import CERT_DIR, HOST, PORT
+
+from reloader import CertWatcher
+
+
+class Watching(Config):
+    ssl_enabled = True
+
+    def create_ssl_context(self) -> SSLContext:
+        return (
+            CertWatcher(CERT_DIR, configure=lambda c: c.set_alpn_protocols(["h2", "http/1.1"]))
+            .start()
+            .context
+        )
+
+
+asyncio.run(serve(app, Watching.from_mapping(bind=[f"{HOST}:{PORT}"])))

@@ -1,0 +1,14 @@
+"""What the example servers share: where to listen, and a policy that stands in for yours."""
+
+import os
+
+CERT_DIR = os.environ.get("CERT_DIR", "/tmp/k8s-webhook-server/serving-certs")
+HOST = os.environ.get("LISTEN_HOST", "0.0.0.0")
+PORT = int(os.environ.get("LISTEN_PORT", "9443"))
+
+
+def review(admission: dict) -> dict:
+    """Allow everything but an object named `denied`."""
+    request = admission["request"]
+    response = {"uid": request["uid"], "allowed": request.get("name") != "denied"}
+    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
