@@ -50,7 +50,7 @@ async def _rotate_leaves(narrator: "_Narrator") -> Stage:
 
 
 async def _change_ca(narrator: "_Narrator", *, gate: bool) -> Stage:
-    narrator.heading(f"Change the CA as Gardener does, leaf first, with the gate {'on' if gate else 'off'}")
+    narrator.heading(f"Change the CA leaf first, as Gardener does; gate {'on' if gate else 'off'}")
     stage, old, new = Stage(narrator.show), _ca("old"), _ca("new")
     await stage.write_ca_bundle([old])
     await stage.write_secret(_leaf(old).files)
@@ -69,7 +69,8 @@ async def _change_ca(narrator: "_Narrator", *, gate: bool) -> Stage:
 
 
 def _count(*stages: Stage) -> str:
-    return f"{sum(stage.requests for stage in stages)} requests, {sum(stage.failures for stage in stages)} failed"
+    requests = sum(stage.requests for stage in stages)
+    return f"{requests} requests, {sum(stage.failures for stage in stages)} failed"
 
 
 def _ca(name: str) -> Pair:

@@ -1,0 +1,141 @@
+"""`reloader doctor` names the link that a test breaks."""
+
+import json
+
+import pytest
+
+from reloader.certdir import CertDir
+from reloader.pki.pair import read_pair
+from reloader.tls.contexts import server_context
+from tests.harness.certs import new_ca
+from tests.harness.cluster import rule
+from tests.harness.waiting import free_port
+from tests.harness.webhook import Registration, TlsServer, Webhook
+
+READ_BUNDLES = [rule("admissionregistration.k8s.io", "validatingwebhookconfigurations", "list watch")]
+
+
+class Patient:
+    """A healthy system, from Secret to caBundle."""
+
+    def __init__(self, namespace, ca, stack, reloader):
+        self.namespace, self.ca, self.stack, self._reloader = namespace, ca, stack, reloader
+        self.leaf, self.directory = ca.issue(), CertDir(namespace.folder / "certs")
+        namespace.rotate(self.leaf.files)
+        self.directory.publish(read_pair(self.leaf.files))
+        port = stack.enter_context(Webhook(self.directory.path)).port
+        self.registration = Registration(namespace, port, ca_bundle=ca.pem)
+        self.settings = {
+            "server_secret_name": "webhook",
+            "identity": "test",
+            "cert_dir": self.directory.path,
+            "probe_address": f"127.0.0.1:{port}",
+            "trust": self.registration.reference,
+            "KUBECONFIG": namespace.kubeconfig(cluster_rules=READ_BUNDLES),
+        }
+
+    def doctor(self, *arguments, **changes):
+        running = self._reloader("doctor", *arguments, **self.settings | changes)
+        return running.exit_status(), running.output()
+
+
+@pytest.fixture
+def patient(namespace, ca, stack, reloader):
+    return Patient(namespace, ca, stack, reloader)
+
+
+def states(output):
+    return [" ".join(line.split()[:2]) for line in output.splitlines()]
+
+
+def test_a_healthy_system_has_a_line_per_link_and_nothing_is_written(patient, relay):
+    kubeconfig = patient.namespace.kubeconfig(cluster_rules=READ_BUNDLES, server=relay.url)
+    before = {path: path.lstat().st_ctime_ns for path in patient.directory.path.rglob("*")}
+
+    status, output = patient.doctor(KUBECONFIG=kubeconfig)
+
+    assert (status, states(output)) == (0, ["ok rbac", "ok secret", "ok files", "ok served", "ok cabundle"])
+    assert {seen.method for seen in relay.seen} == {"GET"}
+    assert {path: path.lstat().st_ctime_ns for path in patient.directory.path.rglob("*")} == before
+
+
+def test_from_a_laptop_it_skips_what_it_cannot_see(patient, tmp_path):
+    status, output = patient.doctor(cert_dir=tmp_path / "elsewhere", probe_address=f"127.0.0.1:{free_port()}")
+
+    assert (status, states(output)) == (
+        0,
+        ["ok rbac", "ok secret", "skipped files", "skipped served", "ok cabundle"],
+    )
+    assert not (tmp_path / "elsewhere").exists()
+
+
+def no_watch_verb(patient):
+    return {"KUBECONFIG": patient.namespace.kubeconfig([rule("", "secrets", "list")], READ_BUNDLES)}
+
+
+def mistyped_label(patient):
+    patient.namespace.put_secret("unrelated", {}, app="database")
+    return {"identity": "tset"}
+
+
+def mismatched_secret(patient):
+    patient.namespace.rotate({"tls.crt": patient.leaf.pem, "tls.key": patient.ca.key_pem})
+    patient.namespace.delete_secret("webhook-00001")
+
+
+def damaged_files(patient):
+    (patient.directory.path / "tls.key").write_bytes(b"")
+
+
+def stopped_sidecar(patient):
+    patient.namespace.rotate(patient.ca.issue().files)
+
+
+def stuck_server(patient):
+    server = patient.stack.enter_context(TlsServer(server_context(read_pair(patient.ca.issue().files))))
+    return {"probe_address": f"127.0.0.1:{server.port}"}
+
+
+def foreign_ca_bundle(patient):
+    patient.registration.trust(new_ca())
+
+
+def mistyped_reference(patient):
+    return {"trust": "validatingwebhookconfiguration/absent"}
+
+
+@pytest.mark.parametrize(
+    ("breakage", "link", "reason", "words"),
+    [
+        (no_watch_verb, "rbac", "forbidden", 'grant the verb "watch" on "secrets"'),
+        (mistyped_label, "secret", "no_match", "nearly match: webhook-00001 (manager-identity=test); "),
+        (mismatched_secret, "secret", "key_mismatch", "tls.key does not match tls.crt"),
+        (damaged_files, "files", "empty", "tls.key is empty"),
+        (stopped_sidecar, "files", "out_of_date", "check that the sidecar runs"),
+        (stuck_server, "served", "serves_other", "CertWatcher"),
+        (foreign_ca_bundle, "cabundle", "untrusted", "add its CA"),
+        (mistyped_reference, "cabundle", "not_found", "correct RELOADER_TRUST"),
+    ],
+)
+def test_it_names_the_broken_link_with_its_cause_and_fix(patient, breakage, link, reason, words):
+    status, output = patient.doctor("--json", **breakage(patient) or {})
+
+    report = json.loads(output)
+    (broken,) = [each for each in report["links"] if each["state"] == "broken"]
+    assert (status, report["ok"], broken["link"], broken["reason"]) == (1, False, link, reason)
+    assert words in f"{broken['message']}; {broken['fix']}"
+
+
+def test_a_held_leaf_is_the_ca_bundles_fault_and_not_the_files(patient, sidecar):
+    address = f"127.0.0.1:{free_port()}"
+    running = sidecar(**patient.settings, metrics_address=address)
+    patient.namespace.rotate(new_ca().issue().files)
+    running.logged("holding Secret")
+
+    status, output = patient.doctor(metrics_address=address)
+
+    assert (status, states(output)) == (
+        1,
+        ["ok rbac", "ok secret", "ok files", "ok served", "BROKEN cabundle"],
+    )
+    assert "Fix: add its CA" in output
