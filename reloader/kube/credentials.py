@@ -26,6 +26,7 @@ class Credentials:
     ca: tuple[x509.Certificate, ...] = ()
     server_name: str | None = None
     proxy: str | None = field(default=None, repr=False)
+    proxy_headers: Mapping[str, str] | None = field(default=None, repr=False)
     pair: Pair | None = None
     #: The value of the Authorization header.
     authorization: str | None = field(default=None, repr=False)

@@ -78,6 +78,7 @@ def unreachable(action: Action, server: str, error: BaseException) -> ApiError:
     elif isinstance(error, TimeoutError):
         cause = "no answer in time"
     elif isinstance(error, OSError):
+        error = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error
         cause = error.strerror or str(error) or type(error).__name__
     else:
         cause = f"the connection broke ({type(error).__name__})"

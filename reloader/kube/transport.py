@@ -7,10 +7,8 @@ certificate once, never reads a token again after a 401, and obeys netrc.
 import asyncio
 import logging
 import os
-import socket
 import weakref
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -19,13 +17,13 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from reloader.errors import ReloaderError
+from reloader.kube.connector import Connector
 from reloader.kube.credentials import Credentials, Loader
 from reloader.kube.proxies import proxy_for
 from reloader.tls.contexts import client_context
 
 log = logging.getLogger(__name__)
 
-KEEP_ALIVE_SECONDS = 30
 FOLLOW_SECONDS = 2.0
 
 
@@ -106,19 +104,13 @@ class _Pool:
     """The connections made with one CA, client certificate and proxy."""
 
     def __init__(self, credentials: Credentials) -> None:
-        self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         self._responses: weakref.WeakSet[aiohttp.ClientResponse] = weakref.WeakSet()
-        self._proxy = proxy_for(credentials.server, credentials.proxy, os.environ)
+        proxy = proxy_for(credentials.server, credentials.proxy, os.environ)
+        is_socks = proxy is not None and proxy.scheme.startswith("socks")
+        self._proxy = None if is_socks else proxy
         self._tls = client_context(credentials.ca, credentials.pair)
-        options: dict[str, Any] = {"limit": 0, "socket_factory": self._new_socket}  # Watches hold theirs.
-        connector: aiohttp.BaseConnector
-        if self._proxy and self._proxy.scheme.startswith("socks"):
-            from reloader.kube.socks import connector_through
-
-            connector, self._proxy = connector_through(self._proxy, **options), None
-        else:
-            connector = aiohttp.TCPConnector(**options)
-        self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+        self._connector = Connector(socks=proxy if is_socks else None)
+        self._session = aiohttp.ClientSession(connector=self._connector, cookie_jar=aiohttp.DummyCookieJar())
 
     async def send(
         self,
@@ -140,6 +132,7 @@ class _Pool:
             ssl=self._tls,
             server_hostname=credentials.server_name,
             proxy=self._proxy,
+            proxy_headers=credentials.proxy_headers if self._proxy else None,
             allow_redirects=False,
             **options,
         )
@@ -147,20 +140,7 @@ class _Pool:
         return response
 
     async def close(self) -> None:
-        # Closing the session alone leaves readers hanging, and waits for a peer that may be gone.
-        for response in list(self._responses):
+        for response in list(self._responses):  # Their readers would otherwise hang.
             if not response.closed:
                 response.close()
-        for each in list(self._sockets):
-            with suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
-        await self._session.close()
-
-    def _new_socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
-        created = socket.socket(*address[:3])
-        created.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for option in ("TCP_KEEPIDLE", "TCP_KEEPINTVL"):
-            if hasattr(socket, option):
-                created.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), KEEP_ALIVE_SECONDS)
-        self._sockets.add(created)
-        return created
+        await self._connector.cut()
