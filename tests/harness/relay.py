@@ -77,6 +77,8 @@ class Relay(InThread):
         self.intercept = lambda seen: None
         #: Replies are passed on in pieces of at most this many bytes.
         self.piece = 2**16
+        #: While this is true, new requests are never answered.
+        self.holding = False
         self._cluster, self._context = cluster, context
         self._muted, self._open = set(), set()
         super().__init__()
@@ -126,6 +128,8 @@ class Relay(InThread):
             request.method, request.path, dict(request.query), dict(request.headers), client, time.monotonic()
         )
         self.seen.append(seen)
+        if self.holding:
+            await asyncio.Event().wait()
         if (injected := self.intercept(seen)) is not None:
             return injected
         headers = {

@@ -1,0 +1,74 @@
+import pytest
+import yaml
+
+from reloader.errors import ConfigError
+from reloader.kube.kubeconfig import kubeconfig_loader
+from tests.harness.certs import b64
+
+
+def document(user=None, name="c", **cluster):
+    return {
+        "current-context": name,
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": f"of-{name}"}}],
+        "clusters": [{"name": name, "cluster": {"server": "https://api:6443/"} | cluster}],
+        "users": [{"name": name, "user": user or {"token": "hunter2"}}],
+    }
+
+
+async def load(folder, *documents, encoding="utf-8"):
+    paths = [folder / f"config-{index}" for index in range(len(documents))]
+    for path, each in zip(paths, documents, strict=True):
+        if each is not None:
+            path.write_text(each if isinstance(each, str) else yaml.safe_dump(each), encoding)
+    return await kubeconfig_loader(":".join(map(str, paths)), "KUBECONFIG")()
+
+
+async def test_the_first_file_wins_and_absent_or_empty_ones_are_passed_over(tmp_path):
+    credentials = await load(
+        tmp_path, None, "", {"current-context": "b"}, document(name="a"), document(name="b")
+    )
+
+    assert (credentials.namespace, credentials.server) == ("of-b", "https://api:6443")
+    assert credentials.authorization == "Bearer hunter2"
+    assert "hunter2" not in repr(credentials)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+async def test_files_are_found_beside_the_kubeconfig_as_windows_saved_it(tmp_path, ca, encoding):
+    ca.write(tmp_path / "pki")
+    (tmp_path / "token").write_text("from-file\r\n", "utf-8-sig")
+    user = {"tokenFile": "token", "client-certificate": "pki/tls.crt", "client-key-data": b64(ca.key_pem)}
+
+    credentials = await load(
+        tmp_path, document(user, **{"certificate-authority": "pki/tls.crt"}), encoding=encoding
+    )
+
+    assert (credentials.authorization, credentials.ca) == ("Bearer from-file", (ca.certificate,))
+    assert credentials.pair.leaf == ca.certificate
+
+
+async def test_no_credential_travels_over_plain_http(tmp_path):
+    assert (await load(tmp_path, document(server="http://127.0.0.1:8001"))).authorization is None
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (None, "cannot read"),
+        ("", "no current-context"),
+        ("just words hunter2", "is not a kubeconfig"),
+        ("users:\n- token: hunter2: [", "not valid YAML at line 2"),
+        (document() | {"clusters": []}, "no cluster named 'c'"),
+        (document(server=""), "not a plain URL"),
+        (document(server="https://me:hunter2@api"), "not a plain URL"),
+        (document(**{"insecure-skip-tls-verify": True}), "insecure-skip-tls-verify is refused"),
+        (document(**{"certificate-authority-data": "hunter2!"}), "not base64"),
+        (document({"token": "hunter2\nX-Injected: 1"}), "not one line"),
+        (document({"token": "hunter2", "as": "someone"}), "impersonation"),
+        (document({"client-key-data": b64(b"hunter2")}), "client-key"),
+    ],
+)
+async def test_a_bad_kubeconfig_is_explained_and_never_quoted(tmp_path, content, words):
+    with pytest.raises(ConfigError, match=f"^KUBECONFIG: .*{words}") as failure:
+        await load(tmp_path, content)
+    assert "hunter2" not in str(failure.value)

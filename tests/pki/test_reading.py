@@ -1,0 +1,296 @@
+"""Whatever tools and editors make of a pair gives the same canonical pair, or a reason and a remedy."""
+
+import base64
+import json
+import re
+import subprocess
+import textwrap
+from datetime import UTC, datetime
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec, ed448, rsa
+from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, pkcs7
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from reloader.errors import CertificateError
+from reloader.pki.checks import check_servable
+from reloader.pki.info import covers
+from reloader.pki.pair import read_pair
+from reloader.tls.contexts import server_context
+from tests.harness.certs import CLIENT, HOUR, Cert, new_ca, served, trusting
+from tests.harness.webhook import TlsServer
+
+NOW = datetime.now(UTC)
+ROOT = new_ca("root")
+MIDDLE = new_ca("middle", issuer=ROOT)
+LEAF, RSA_LEAF, STRANGER = MIDDLE.issue(), MIDDLE.issue(key="rsa"), new_ca("middle")
+CLEAN = {"tls.crt": LEAF.pem + MIDDLE.pem + ROOT.pem, "tls.key": LEAF.key_pem, "ca.crt": ROOT.pem}
+
+
+def rewrapped(width):
+    def wrap(body):
+        return "\n".join(textwrap.wrap(body[0].decode().replace("\n", ""), width)).encode() + b"\n"
+
+    return lambda pem: re.sub(rb"(?<=-----\n)[A-Za-z0-9+/=\n]+(?=-----END)", wrap, pem)
+
+
+SPELLINGS = {
+    "CRLF": lambda pem: pem.replace(b"\n", b"\r\n"),
+    "CR": lambda pem: pem.replace(b"\n", b"\r"),
+    "no last newline": bytes.rstrip,
+    "blocks run together": lambda pem: pem.replace(b"-----\n-----", b"----------"),
+    "BOM before each block": lambda pem: pem.replace(b"-----BEGIN", b"\xef\xbb\xbf-----BEGIN"),
+    "UTF-16 LE": lambda pem: pem.decode().replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 BE, no BOM": lambda pem: pem.decode().encode("utf-16-be"),
+    "indented": lambda pem: textwrap.indent(pem.decode(), " \t ").encode(),
+    "no-break spaces": lambda pem: textwrap.indent(pem.decode(), "\u00a0\u00a0").encode(),
+    "blank lines, trailing spaces": lambda pem: pem.replace(b"\n", b"  \n\n"),
+    "folded by YAML": lambda pem: pem.replace(b"\n", b" "),
+    "a JSON string": lambda pem: json.dumps(pem.decode()).encode(),
+    "JSON, escaped hard": lambda pem: (
+        json.dumps(pem.decode()).replace("/", r"\/").replace("=", r"\u003d").encode()
+    ),
+    "76 columns": rewrapped(76),
+    "one long line": rewrapped(9999),
+    "no padding": lambda pem: pem.replace(b"=", b""),
+    "text around": lambda pem: (
+        b"0 s:CN = caf\xe9\n" + pem.replace(b"-----\n-----", b"-----\n---\n-----") + b"\x1a"
+    ),
+    "a commented-out block": lambda pem: textwrap.indent(STRANGER.pem.decode(), "# ").encode() + pem,
+    "other blocks": lambda pem: (
+        b"-----BEGIN DH PARAMETERS-----\nMAYCARcCAQI=\n-----END DH PARAMETERS-----\n" + pem
+    ),
+    "twice over": lambda pem: pem * 2,
+    "padded to 1 MiB": lambda pem: pem.ljust(2**20),
+}
+
+
+@pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
+def test_every_spelling_gives_the_canonical_pair(spell):
+    assert read_pair({name: spell(value) for name, value in CLEAN.items()}).files == CLEAN
+
+
+CHAIN = [each.certificate for each in (ROOT, LEAF, MIDDLE)]
+ARRANGEMENTS = {
+    "leaf last": {"tls.crt": MIDDLE.pem + ROOT.pem + LEAF.pem},
+    "a stranger with an issuer's name": {"tls.crt": STRANGER.pem + CLEAN["tls.crt"]},
+    "an earlier leaf with the same key": {
+        "tls.crt": MIDDLE.issue(key=LEAF.key, end=NOW).pem + CLEAN["tls.crt"]
+    },
+    "all in tls.crt": {"tls.crt": LEAF.key_pem + CLEAN["tls.crt"], "tls.key": b""},
+    "all in tls.key": {"tls.crt": b"", "tls.key": CLEAN["tls.crt"] + LEAF.key_pem},
+    "all in every value": dict.fromkeys(["tls.crt", "tls.key"], LEAF.key_pem + CLEAN["tls.crt"]),
+    "a key in ca.crt": {"ca.crt": ROOT.key_pem + ROOT.pem},
+    "another key first": {"tls.key": STRANGER.key_pem + LEAF.key_pem},
+    "DER": {
+        "tls.crt": LEAF.der + ROOT.der + MIDDLE.der,
+        "tls.key": LEAF.key_as(Encoding.DER, PrivateFormat.PKCS8),
+        "ca.crt": ROOT.der + b"\n",
+    },
+    "PKCS#7": {"tls.crt": pkcs7.serialize_certificates(CHAIN, Encoding.PEM)},
+    "PKCS#7 as DER": {"tls.crt": pkcs7.serialize_certificates(CHAIN, Encoding.DER)},
+}
+
+
+@pytest.mark.parametrize("changes", ARRANGEMENTS.values(), ids=ARRANGEMENTS)
+def test_every_arrangement_gives_the_canonical_pair(changes):
+    assert read_pair(CLEAN | changes).files == CLEAN
+
+
+@pytest.mark.parametrize("encoding", [Encoding.PEM, Encoding.DER])
+@pytest.mark.parametrize(
+    ("kind", "form"),
+    [
+        *[(kind, PrivateFormat.PKCS8) for kind in ("rsa", "ec", "ed25519")],
+        *[(kind, PrivateFormat.TraditionalOpenSSL) for kind in ("rsa", "ec")],
+    ],
+)
+def test_every_kind_and_form_of_key_is_served(kind, form, encoding):
+    leaf = MIDDLE.issue(key=kind)
+    pair = read_pair({"tls.crt": MIDDLE.pem + leaf.pem, "tls.key": leaf.key_as(encoding, form)})
+
+    assert pair.files["tls.key"] == leaf.key_pem
+    with TlsServer(server_context(pair)) as server:
+        assert served(server.port, trusting(ROOT)) == leaf.der
+
+
+@pytest.fixture
+def openssl(tmp_path):
+    LEAF.write(tmp_path)
+    ROOT.write(tmp_path, "root")
+    (tmp_path / "issuers.crt").write_bytes(ROOT.pem + MIDDLE.pem)
+
+    def run(command):
+        return subprocess.run(
+            ["openssl", *command.split()], cwd=tmp_path, check=True, capture_output=True
+        ).stdout
+
+    return run
+
+
+def test_what_openssl_writes(openssl):
+    openssl("pkcs12 -export -in tls.crt -inkey tls.key -certfile issuers.crt -passout pass:x -out all.p12")
+    export = openssl("pkcs12 -in all.p12 -nodes -passin pass:x")
+    assert read_pair({"tls.crt": export, "tls.key": export, "ca.crt": ROOT.pem}).files == CLEAN
+
+    annotated = openssl("x509 -in tls.crt -text -trustout -addtrust serverAuth")
+    with_parameters = openssl("ecparam -name prime256v1") + openssl("ec -in tls.key -text")
+    assert read_pair({"tls.crt": annotated, "tls.key": with_parameters}).files == LEAF.files
+
+
+def refusal(values, hostnames=()):
+    with pytest.raises(CertificateError) as failure:
+        check_servable(read_pair(values), NOW, hostnames)
+    return failure.value
+
+
+def test_what_openssl_writes_that_cannot_be_served(openssl):
+    archive = openssl("pkcs12 -export -in tls.crt -inkey tls.key -passout pass:x")
+    assert "PKCS#12" in str(refusal({"tls.crt": archive, "tls.key": b""}))
+
+    openssl("req -new -key tls.key -subj /CN=leaf -out leaf.csr")
+    sha1 = openssl("x509 -req -in leaf.csr -CA root.crt -CAkey root.key -set_serial 1 -sha1")
+    with pytest.raises(CertificateError, match="SHA-1"):
+        check_servable(read_pair({"tls.crt": sha1, "tls.key": LEAF.key_pem}), datetime.now(UTC))
+
+
+def damaged_rsa_key():
+    """One CRT value is wrong, which OpenSSL would sign past and Go would refuse."""
+    n = RSA_LEAF.key.private_numbers()
+    numbers = rsa.RSAPrivateNumbers(n.p, n.q, n.d, n.dmp1 + 2, n.dmq1, n.iqmp, n.public_numbers)
+    return Cert(RSA_LEAF.certificate, numbers.private_key(unsafe_skip_rsa_key_validation=True)).files
+
+
+def chain_of(length):
+    chain = [ROOT]
+    while len(chain) < length - 1:
+        chain.append(new_ca(f"level {len(chain)}", issuer=chain[-1]))
+    leaf = chain[-1].issue()
+    return {"tls.crt": b"".join(each.pem for each in (leaf, *chain)), "tls.key": leaf.key_pem}
+
+
+def under(ca):
+    leaf = ca.issue()
+    return {"tls.crt": leaf.pem + ca.pem, "tls.key": leaf.key_pem}
+
+
+def without_line(pem, index):
+    return b"".join(line for number, line in enumerate(pem.splitlines(True)) if number != index)
+
+
+REFUSALS = [
+    ({"tls.key": None}, "missing", "tls.key is missing"),
+    ({"tls.key": LEAF.pem}, "missing", "tls.key holds no private key"),
+    ({"tls.crt": b" \r\n"}, "empty", "tls.crt is empty"),
+    ({"tls.crt": CLEAN["tls.crt"][:-40]}, "truncated", "tls.crt"),
+    ({"tls.crt": LEAF.pem + b"-----BEGIN CERT"}, "truncated", "tls.crt"),
+    ({"tls.crt": CLEAN["tls.crt"][100:]}, "truncated", "tls.crt"),
+    ({"tls.crt": without_line(LEAF.pem, 3)}, "truncated", "tls.crt"),
+    ({"tls.crt": LEAF.der[:-1]}, "truncated", "tls.crt"),
+    ({"tls.crt": base64.b64encode(LEAF.pem)}, "double_base64", "stringData"),
+    ({"tls.key": base64.encodebytes(LEAF.key_pem)}, "double_base64", "tls.key"),
+    ({"tls.crt": base64.b64encode(LEAF.der)}, "double_base64", "tls.crt"),
+    ({"tls.key": LEAF.key_as(Encoding.PEM, PrivateFormat.PKCS8, b"x")}, "encrypted", "openssl pkey"),
+    ({"tls.key": LEAF.key_as(Encoding.DER, PrivateFormat.PKCS8, b"x")}, "encrypted", "tls.key"),
+    ({"tls.key": LEAF.key_as(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, b"x")}, "encrypted", "tls.key"),
+    ({"tls.key": STRANGER.key_pem}, "key_mismatch", "does not match"),
+    ({"tls.crt": b"/etc/ssl/tls.crt"}, "malformed", "neither PEM nor DER"),
+    ({"ca.crt": b"<no value>"}, "malformed", "ca.crt"),
+    (damaged_rsa_key(), "malformed", "tls.key is damaged"),
+    ({"tls.crt": LEAF.pem.ljust(2**20 + 1)}, "too_large", "1 MiB"),
+    ({"tls.key": b"".join(new_ca().key_pem for _ in range(17))}, "too_large", "16 keys"),
+    (chain_of(11), "chain_too_long", "over 10"),
+    ({"tls.crt": LEAF.pem + b"".join(new_ca("middle").pem for _ in range(101))}, "chain_too_long", "over 10"),
+    (ROOT.issue(key="rsa-1024").files, "too_weak", "1024-bit RSA"),
+    (ROOT.issue(key=ec.generate_private_key(ec.SECP224R1())).files, "too_weak", "224-bit ECDSA"),
+    (under(new_ca("weak", key="rsa-1024", issuer=ROOT)), "too_weak", "an issuer in tls.crt"),
+    (ROOT.issue(key=ec.generate_private_key(ec.SECP256K1())).files, "unsupported_key", "secp256k1"),
+    (ROOT.issue(key=ed448.Ed448PrivateKey.generate()).files, "unsupported_key", "Ed25519"),
+    (ROOT.issue(end=NOW - HOUR).files, "expired", "renew it"),
+    (under(new_ca("late", issuer=ROOT, end=NOW - HOUR)), "expired", "the intermediate"),
+    (ROOT.issue(start=NOW + HOUR).files, "not_yet_valid", "will be used then"),
+    (ROOT.issue(usages=[CLIENT]).files, "not_for_servers", "server auth"),
+    (
+        new_ca(extensions=[(x509.KeyUsage(*[False] * 5, True, *[False] * 3), True)]).files,
+        "not_for_servers",
+        "",
+    ),
+    (ROOT.issue("other.example.com").files, "wrong_names", "127.0.0.1, only other.example.com"),
+]
+
+
+@pytest.mark.parametrize(("changes", "reason", "words"), REFUSALS, ids=[row[1] for row in REFUSALS])
+def test_what_cannot_be_served_is_refused_with_its_reason_and_a_remedy(changes, reason, words):
+    error = refusal(
+        {name: value for name, value in (CLEAN | changes).items() if value is not None}, ["127.0.0.1"]
+    )
+
+    assert (error.reason, words in str(error), "; " in str(error)) == (reason, True, True), error
+
+
+def test_the_longest_chain_and_a_large_ca_bundle_are_taken():
+    pair = read_pair(chain_of(10) | {"ca.crt": b"".join(new_ca().pem for _ in range(200))})
+
+    assert (len(pair.chain), len(pair.ca)) == (10, 200)
+    assert "PRIVATE" not in repr(pair)
+
+
+@pytest.mark.parametrize(
+    ("name", "host", "expected"),
+    [
+        ("Web.Example.com", "web.EXAMPLE.com.", True),
+        ("*.example.com", "web.example.com", True),
+        ("*.example.com", "example.com", False),
+        ("*.example.com", "a.web.example.com", False),
+        ("w*.example.com", "web.example.com", False),
+        ("::1", "[0::1]", True),
+        ("example.com", "leaf", False),
+    ],
+)
+def test_names_match_as_in_go(name, host, expected):
+    assert covers(ROOT.issue(name).certificate, host) is expected
+
+
+NOISE = st.text(st.characters(codec="utf-8", exclude_characters="-#"), max_size=30).map(str.encode)
+
+
+@given(
+    blocks=st.permutations([LEAF.pem, MIDDLE.pem, ROOT.pem, MIDDLE.pem, STRANGER.pem, LEAF.key_pem]),
+    noise=st.lists(NOISE, min_size=6, max_size=6),
+    newline=st.sampled_from([b"\n", b"\r\n", b"\r", b" ", b"\\n", b"\n    "]),
+)
+def test_any_order_with_any_text_between_gives_the_canonical_pair(blocks, noise, newline):
+    value = b"".join(text + block for text, block in zip(noise, blocks, strict=True)).replace(b"\n", newline)
+
+    assert read_pair({"tls.crt": value, "tls.key": value, "ca.crt": ROOT.pem}).files == CLEAN
+
+
+@settings(max_examples=400)
+@given(
+    name=st.sampled_from(["tls.crt", "tls.key", "ca.crt"]),
+    as_der=st.booleans(),
+    at=st.integers(0, 1300),
+    removed=st.integers(0, 2),
+    inserted=st.binary(max_size=2),
+)
+def test_damage_gives_a_refusal_or_a_pair_that_loads(name, as_der, at, removed, inserted):
+    der = {
+        "tls.crt": RSA_LEAF.der,
+        "tls.key": RSA_LEAF.key_as(Encoding.DER, PrivateFormat.PKCS8),
+        "ca.crt": ROOT.der,
+    }
+    values = der if as_der else RSA_LEAF.files | {"ca.crt": ROOT.pem}
+    at %= len(values[name])
+    values[name] = values[name][:at] + inserted + values[name][at + removed :]
+    try:
+        pair = read_pair(values)
+        check_servable(pair, NOW)
+    except CertificateError as error:
+        assert "; " in str(error)
+    else:
+        assert pair.files["tls.key"] == RSA_LEAF.key_pem
+        assert b"PRIVATE" not in pair.files["tls.crt"] + pair.files.get("ca.crt", b"")
+        assert pair.info.key_type == "rsa-2048"
+        server_context(pair)

@@ -1,0 +1,71 @@
+import asyncio
+import time
+from datetime import timedelta
+
+import pytest
+
+from reloader.errors import Reason, ReloaderError
+from reloader.runtime import loop
+from reloader.runtime.loop import SyncLoop
+from reloader.tasks import background, forever, run_program
+from tests.harness.waiting import eventually
+
+DAY = timedelta(days=1)
+
+
+@pytest.mark.parametrize("jump", [2 * DAY, -2 * DAY], ids=["forward", "back"])
+async def test_a_jump_of_the_wall_clock_runs_the_step(monkeypatch, jump):
+    times, real = [], time.time
+
+    async def step(now):
+        times.append(now)
+        return now + DAY
+
+    monkeypatch.setattr(loop, "NAP_SECONDS", 0.01)
+    async with background(SyncLoop(step, DAY).run):
+        await eventually(lambda: times)
+        monkeypatch.setattr(time, "time", lambda: real() + jump.total_seconds())
+        await eventually(lambda: len(times) == 2)
+
+    assert round((times[1] - times[0]) / DAY) == jump.days
+
+
+async def test_a_foreseen_fault_is_retried_and_a_wake_during_a_step_is_kept():
+    runs = []
+
+    async def step(now):
+        runs.append(now)
+        if len(runs) == 1:
+            raise ReloaderError(Reason.DISK_ERROR, "full")
+        if len(runs) == 2:
+            syncing.wake()
+
+    syncing = SyncLoop(step, DAY)
+    async with background(syncing.run):
+        await eventually(lambda: len(runs) == 3)
+
+
+async def fails():
+    raise KeyError("a bug")
+
+
+async def returns():
+    pass
+
+
+async def is_cancelled():
+    raise asyncio.CancelledError
+
+
+@pytest.mark.parametrize(
+    ("job", "error"), [(fails, KeyError), (returns, RuntimeError), (is_cancelled, RuntimeError)]
+)
+async def test_a_task_that_ends_for_any_cause_fails_the_block(job, error):
+    with pytest.raises(error):
+        async with background(forever, job):
+            await forever()
+
+
+async def test_a_program_that_hangs_is_ended():
+    with pytest.raises(ChildProcessError, match="did not finish"):
+        await run_program(["sh", "-c", "sleep 100 & sleep 100"], {}, timeout=0.1)

@@ -1,0 +1,62 @@
+from datetime import timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reloader.backoff import Backoff
+from reloader.durations import LONGEST, format_duration, parse_duration
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("90s", 90),
+        ("1h30m", 5400),
+        ("1.5h", 5400),
+        ("30d", 2592000),
+        ("45", 45),
+        (" 1H 5 M ", 3900),
+        ("250ms", 0.25),
+        ("0", 0),
+    ],
+)
+def test_parse(text, seconds):
+    assert parse_duration(text) == timedelta(seconds=seconds)
+
+
+@pytest.mark.parametrize(
+    "text", ["", "s", "-5s", "1h30", "1,5h", "5 minutes", "1e3", "nan", "1y", "36501d", "9" * 9999]
+)
+def test_refuse(text):
+    with pytest.raises(ValueError, match=r"write it like|the limit is"):
+        parse_duration(text)
+
+
+@pytest.mark.parametrize("text", ["0s", "45s", "1.5s", "250ms", "10m0s", "1h30m0s", "48h0m0s"])
+def test_format_is_gos(text):
+    assert format_duration(parse_duration(text)) == text
+
+
+@given(st.timedeltas(timedelta(0), LONGEST))
+def test_every_duration_survives_a_round_trip(duration):
+    assert parse_duration(format_duration(duration)) == duration
+
+
+@given(st.text("0123456789.+- dhmsnu\u00b5\u0661"))
+def test_any_text_is_read_or_refused(text):
+    try:
+        assert timedelta(0) <= parse_duration(text) <= LONGEST
+    except ValueError as error:
+        assert "; " in str(error)
+
+
+@pytest.mark.parametrize(("period", "cap"), [(300, 20), (2, 2), (0.1, 0.1)])
+def test_backoff_is_jittered_and_capped_by_the_period_or_20_seconds(period, cap):
+    backoff = Backoff(timedelta(seconds=period))
+    delays = [backoff.next() for _ in range(40)]
+
+    assert delays[0] <= 0.25
+    assert all(cap / 2 <= delay <= cap for delay in delays[10:])
+    assert len(set(delays)) == 40
+    assert backoff.next(retry_after=60) >= 60
