@@ -87,6 +87,16 @@ def positive_duration(text: str) -> timedelta:
     return duration
 
 
+def file_mode(text: str) -> int:
+    digits = re.fullmatch(r"(?:0o|0)?([4-7][04-7][04-7])", text.lower())
+    if not digits:
+        raise ValueError(
+            f"{text!r} is not a mode for a key; write it in octal, like 0640, 0440 or 0600 "
+            "(and quote it in YAML, which turns 0640 into 416)"
+        )
+    return int(digits[1], 8)
+
+
 def one_of(*words: _T) -> Callable[[str], _T]:
     def parse(text: str) -> _T:
         for word in words:

@@ -13,6 +13,7 @@ from yarl import URL
 
 from reloader.certdir import DEFAULT_PATH, Layout
 from reloader.cli.options import (
+    file_mode,
     label_value,
     launch,
     list_option,
@@ -26,16 +27,6 @@ from reloader.durations import parse_duration
 from reloader.kube.cabundles import Reference
 from reloader.runtime.settings import Address
 from reloader.sidecar.settings import Settings
-
-
-def _file_mode(text: str) -> int:
-    digits = re.fullmatch(r"(?:0o|0)?([4-7][04-7][04-7])", text.lower())
-    if not digits:
-        raise ValueError(
-            f"{text!r} is not a mode for a key; write it in octal, like 0640, 0440 or 0600 "
-            "(and quote it in YAML, which turns 0640 into 416)"
-        )
-    return int(digits[1], 8)
 
 
 def _hostname(text: str) -> str:
@@ -77,7 +68,7 @@ sidecar_options = options(
     option("--secret", "Instead, follow one Secret by its name.", object_name, "NAME"),
     option("--source-kubeconfig", "Read the Secrets from the cluster of this kubeconfig.", str, "FILE"),
     option("--cert-dir", "Where to publish the pair.", Path, "DIRECTORY", default=str(DEFAULT_PATH)),
-    option("--file-mode", "The files' permissions.", _file_mode, "MODE", default="0640"),
+    option("--file-mode", "The files' permissions.", file_mode, "MODE", default="0640"),
     option(
         "--layout",
         "symlink, or files for servers that resolve links once.",

@@ -1,0 +1,217 @@
+"""Keep a client certificate valid, in a directory and on the wire."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import aiohttp
+from aiofiles.base import wrap as in_thread
+
+from reloader.certdir import CertDir, identity
+from reloader.durations import format_duration
+from reloader.enroll.request import Request, RequestEnded, Wanted
+from reloader.enroll.schedule import RENEWAL_WINDOW, renewal_time
+from reloader.errors import CertificateError, ConfigError, Reason, ReloaderError
+from reloader.kube.client import Client, connect
+from reloader.kube.credentials import Credentials, Loader
+from reloader.kube.failures import WIRE_ERRORS, ApiError
+from reloader.pki.pair import Pair, read_pair
+from reloader.runtime.loop import SyncLoop
+from reloader.tasks import background
+
+log = logging.getLogger(__name__)
+
+#: How often the directory and `exit_after` are looked at.
+CHECK = timedelta(milliseconds=500)
+
+
+class NoCertificateError(ReloaderError):
+    """There has been no valid certificate for `exit_after`, although the API server answers."""
+
+
+class Keeper:
+    """With nothing `wanted`, it only follows a directory that something else rotates."""
+
+    def __init__(
+        self,
+        directory: CertDir,
+        wanted: Wanted | None,
+        bootstrap: Loader,
+        *,
+        exit_after: timedelta,
+        period: timedelta = timedelta(minutes=5),
+    ) -> None:
+        self.pair: Pair | None = None
+        self.renew_at: datetime | None = None
+        #: The name of the request that is known to await a decision.
+        self.pending: str | None = None
+        #: How the latest attempt failed, if it did.
+        self.fault: ReloaderError | None = None
+        self.renewals = self.failures = 0
+        self._directory = directory
+        self._wanted = wanted
+        self._bootstrap = bootstrap
+        self._exit_after = exit_after
+        self._period = period
+        self._renewals = SyncLoop(self._renew_if_due, period)
+        self._cluster: Credentials | None = None
+        self._storing = asyncio.Lock()
+        self._changed = asyncio.Event()
+        self._valid_until = time.monotonic()
+        self._warned = False
+
+    def is_ready(self) -> bool:
+        return self.pair is not None and datetime.now(UTC) <= self.pair.info.not_after
+
+    def is_fresh(self) -> bool:
+        return self.is_ready() and (self.renew_at is None or datetime.now(UTC) < self.renew_at)
+
+    async def until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            self._changed.clear()
+            await self._changed.wait()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Client]:
+        """Yields a client that shows the current certificate, and no other credential."""
+        async with AsyncExitStack() as stack:
+            jobs = [self._supervise]
+            if self._wanted:
+                stack.enter_context(self._directory.locked())
+                jobs.append(self._renewals.run)
+            self._client = await stack.enter_async_context(connect(self._credentials))
+            await self._read_directory()
+            self._valid_until = time.monotonic()
+            async with background(*jobs):
+                yield self._client
+
+    async def _credentials(self) -> Credentials:
+        """The kubeconfig gives the server and its CA. It may be taken away once we have bootstrapped."""
+        try:
+            self._cluster = await self._bootstrap()
+        except ConfigError:
+            if self._cluster is None:
+                raise
+            self._cluster = replace(
+                self._cluster, sources={path: identity(path) for path in self._cluster.sources}
+            )
+        if not self._cluster.server.startswith("https:"):
+            raise ConfigError(f"{self._cluster.server} takes no client certificate; use an https address")
+        return replace(self._cluster, pair=self.pair, authorization=None, plugin=None, expires=None)
+
+    async def _use(self, pair: Pair, received: datetime | None = None) -> None:
+        self.pair = pair
+        if self._wanted:
+            self.renew_at = renewal_time(pair.info, random.uniform(*RENEWAL_WINDOW), received)
+        await self._client.transport.reload()  # This closes every connection made with the old one.
+        log.info("using the client certificate %s", pair.info)
+        self._changed.set()
+
+    async def _renew_if_due(self, now: datetime) -> datetime | None:
+        if self._wanted and not self.is_fresh():
+            try:
+                await self._renew(self._wanted)
+            except ReloaderError as error:
+                self.fault = error
+                self.failures += 1
+                raise
+            finally:
+                self.pending = None
+            self.fault = None
+        return self.renew_at
+
+    async def _renew(self, wanted: Wanted) -> None:
+        request: Request = await in_thread(Request)(wanted, self._directory.path, self.pair)
+        try:
+            pair = await self._obtain(request)
+            if pair.info.not_after <= datetime.now(UTC):
+                raise RequestEnded(
+                    Reason.EXPIRED, f"the certificate {pair.info} came too late; check the clocks"
+                )
+        except RequestEnded:
+            await in_thread(request.forget)()
+            raise
+        async with self._storing:
+            await in_thread(self._directory.publish)(pair)
+            await in_thread(request.forget)()
+            self.renewals += 1
+            await self._use(pair, datetime.now(UTC))
+
+    async def _obtain(self, request: Request) -> Pair:
+        def on_pending() -> None:
+            self.pending, self.fault = request.name, None
+
+        if self.is_ready():
+            try:
+                return await request.obtain(self._client, self._period, on_pending)
+            except ApiError as error:
+                if error.reason not in (Reason.UNAUTHORIZED, Reason.FORBIDDEN):
+                    raise
+                log.warning("%s; trying the bootstrap credentials", error, extra={"reason": error.reason})
+        async with connect(self._bootstrap) as client:
+            return await request.obtain(client, self._period, on_pending)
+
+    async def _supervise(self) -> None:
+        while True:
+            await asyncio.sleep(CHECK.total_seconds())
+            await self._read_directory()
+            if self.is_ready():
+                self._valid_until, self._warned = time.monotonic(), False
+            elif (
+                self._exit_after and time.monotonic() - self._valid_until >= self._exit_after.total_seconds()
+            ):
+                await self._give_up_if_hopeless()
+
+    async def _read_directory(self) -> None:
+        """Take a usable pair that appears there. If we own the directory, put ours back over any other."""
+        async with self._storing:
+            try:
+                files = await in_thread(self._directory.read_files)()
+                if self.pair and files == self.pair.files:
+                    return
+                pair = read_pair(files)
+            except CertificateError:
+                pair = None
+            in_date = pair and pair.info.not_after > datetime.now(UTC)
+            if pair and in_date and (self._wanted is None or self._wanted.is_met_by(pair)):
+                if pair != self.pair:
+                    await self._use(pair)
+                    self._renewals.wake()
+            elif self._wanted and self.pair:
+                with suppress(ReloaderError):  # The next renewal reports a disk that stays broken.
+                    await in_thread(self._directory.publish)(self.pair)
+
+    async def _give_up_if_hopeless(self) -> None:
+        """A restart may help when the server refuses us. It cannot when it is down, or has yet to decide."""
+        lacking = (
+            f"no valid client certificate in {self._directory.path} for {format_duration(self._exit_after)}"
+        )
+        if self._wanted is None and await self._server_answers():
+            raise NoCertificateError(Reason.MISSING, f"{lacking}; check whatever rotates that directory")
+        if self.fault and not _is_outage(self.fault):
+            raise NoCertificateError(self.fault.reason, f"{lacking}: {self.fault}")
+        if not self._warned:
+            self._warned = True
+            cause = (
+                f"`kubectl certificate approve {self.pending}`, or its signer"
+                if self.pending
+                else "the API server"
+            )
+            log.warning("%s; still waiting for %s", lacking, cause)
+
+    async def _server_answers(self) -> bool:
+        try:
+            timeout = aiohttp.ClientTimeout(5)
+            async with await self._client.transport.request("GET", "/version", timeout=timeout) as reply:
+                return reply.status < 500
+        except WIRE_ERRORS:
+            return False
+
+
+def _is_outage(error: ReloaderError) -> bool:
+    return isinstance(error, ApiError) and (error.status in (0, 429) or error.status >= 500)

@@ -1,0 +1,163 @@
+"""One CertificateSigningRequest at a time: make it, wait for it, and remember it across restarts."""
+
+import asyncio
+import base64
+import hashlib
+import logging
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Self
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from reloader.certdir import read_file
+from reloader.errors import CertificateError, Reason, ReloaderError
+from reloader.kube.client import Client
+from reloader.kube.csrs import CSRS, State, certificate_of, condition, parse_signer_name, state_of
+from reloader.kube.failures import ApiError
+from reloader.kube.resources import Object, Query
+from reloader.kube.view import View
+from reloader.pki import pem
+from reloader.pki.issue import digest_for
+from reloader.pki.keys import PrivateKey, generate_key
+from reloader.pki.pair import CERT, KEY, Pair, read_pair
+from reloader.tasks import background
+
+log = logging.getLogger(__name__)
+
+SHORTEST_LIFETIME = timedelta(minutes=10)  # The API server refuses a smaller expirationSeconds.
+LONGEST_LIFETIME = timedelta(seconds=2**31 - 1)
+_PENDING_KEY = "..pending.key"
+
+
+@dataclass(frozen=True)
+class Wanted:
+    subject: x509.Name
+    signer_name: str
+    lifetime: timedelta | None = None
+
+    @classmethod
+    def parse(cls, subject: str, signer_name: str, lifetime: timedelta | None) -> Self:
+        return cls(
+            parse_subject(subject), parse_signer_name(signer_name), lifetime and check_lifetime(lifetime)
+        )
+
+    def is_met_by(self, pair: Pair) -> bool:
+        return set(self.subject) <= set(pair.leaf.subject)
+
+
+class RequestEnded(ReloaderError):
+    """The request will yield nothing, and the next one needs a fresh key."""
+
+    retry_after = 2
+
+
+class Request:
+    """Its name follows from its key, and the key is on disk. So a retry or a restart finds it again."""
+
+    def __init__(self, wanted: Wanted, folder: Path, current: Pair | None) -> None:
+        """Blocks."""
+        self._wanted = wanted
+        self._path = folder / _PENDING_KEY
+        self._key = self._stored_key(current) or self._new_key()
+        key_id = x509.SubjectKeyIdentifier.from_public_key(self._key.public_key()).digest
+        terms = f"{wanted.subject.rfc4514_string()} {wanted.signer_name} {wanted.lifetime}"
+        self.name = f"reloader-{hashlib.sha256(key_id + terms.encode()).hexdigest()[:20]}"
+
+    async def obtain(self, client: Client, period: timedelta, on_pending: Callable[[], object]) -> Pair:
+        """Submit the request unless it exists, and wait for its outcome, however long that takes."""
+        try:
+            await client.create(CSRS, self._as_object())
+            log.info(
+                "asked %s for a certificate in CertificateSigningRequest %s",
+                self._wanted.signer_name,
+                self.name,
+            )
+        except ApiError as error:
+            if error.reason is not Reason.CONFLICT:
+                raise
+        changed = asyncio.Event()
+        view = View(client, Query.named(CSRS, self.name), lambda _: changed.set(), period)
+        async with background(view.run):
+            while True:
+                await changed.wait()
+                changed.clear()
+                if view.error:
+                    raise view.error
+                if pair := self._outcome(view.only):
+                    return pair
+                on_pending()
+
+    def forget(self) -> None:
+        with suppress(OSError):
+            self._path.unlink()
+
+    def _outcome(self, csr: Object | None) -> Pair | None:
+        which = f"CertificateSigningRequest {self.name}"
+        if csr is None:
+            raise RequestEnded(Reason.NOT_FOUND, f"{which} was deleted; approve the next one")
+        state = state_of(csr)
+        if state is State.ISSUED:
+            try:
+                return read_pair({CERT: certificate_of(csr), KEY: pem.write_key(self._key)})
+            except CertificateError as error:
+                raise RequestEnded(error.reason, f"{which} got an unusable certificate: {error}") from error
+        if refusal := condition(csr, state) if state.is_final else None:
+            why = refusal.get("message") or refusal.get("reason") or "no reason given"
+            raise RequestEnded(
+                Reason.FORBIDDEN, f"{which} is {state} ({why}); check the subject and the signer"
+            )
+        return None
+
+    def _as_object(self) -> Object:
+        signed = x509.CertificateSigningRequestBuilder(self._wanted.subject).sign(
+            self._key, digest_for(self._key)
+        )
+        spec: Object = {
+            "request": base64.b64encode(signed.public_bytes(Encoding.PEM)).decode(),
+            "signerName": self._wanted.signer_name,
+            "usages": ["digital signature", "client auth"],
+        }
+        if self._wanted.lifetime:
+            spec["expirationSeconds"] = int(self._wanted.lifetime.total_seconds())
+        return {"metadata": {"name": self.name}, "spec": spec}
+
+    def _stored_key(self, current: Pair | None) -> PrivateKey | None:
+        with suppress(OSError, CertificateError, IndexError):
+            key = pem.read(read_file(self._path), _PENDING_KEY).keys[0]
+            # It is the current key if we died between storing the pair and forgetting the request.
+            if current is None or key.public_key() != current.key.public_key():
+                return key
+        return None
+
+    def _new_key(self) -> PrivateKey:
+        key = generate_key()
+        self.forget()
+        try:
+            with open(self._path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.write(pem.write_key(key))
+        except OSError as error:
+            message = f"cannot write to {self._path.parent}: {error.strerror}; mount a writable volume there"
+            raise ReloaderError(Reason.DISK_ERROR, message) from error
+        return key
+
+
+def parse_subject(text: str) -> x509.Name:
+    """Read RFC 4514, with the spaces that people put after its commas. Raises ValueError."""
+    with suppress(ValueError):
+        name = x509.Name.from_rfc4514_string(re.sub(r"(?<!\\),\s+", ",", text.strip()))
+        if len(name.get_attributes_for_oid(x509.NameOID.COMMON_NAME)) == 1:
+            return name
+    raise ValueError(f"{text!r} is not a subject with one CN; write it like CN=agent-1,O=agents")
+
+
+def check_lifetime(lifetime: timedelta) -> timedelta:
+    if not SHORTEST_LIFETIME <= lifetime <= LONGEST_LIFETIME:
+        raise ValueError("Kubernetes takes a lifetime from 10m to 68 years; a signer may cap it lower")
+    return lifetime

@@ -1,0 +1,297 @@
+"""RotatingClient and `reloader enroll`, against the real API server and real signers."""
+
+import asyncio
+import socket
+import stat
+from datetime import UTC, datetime, timedelta
+
+import aiohttp
+import pytest
+from kubernetes_asyncio import client as k8s
+from kubernetes_asyncio import watch
+
+from reloader.certdir import CertDir
+from reloader.enroll import NoCertificateError, RotatingClient, keeper
+from reloader.enroll.schedule import renewal_time
+from reloader.kube import connector
+from reloader.pki.pair import read_pair
+from tests.harness.certs import CLIENT, HOUR
+from tests.harness.cluster import RBAC, rule, unique
+from tests.harness.controlplane import Daemon
+from tests.harness.tools import tool
+from tests.harness.tunnel import Tunnel
+from tests.harness.waiting import eventually, free_port, until
+
+CSRS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
+DOCUMENTED = [rule("certificates.k8s.io", "certificatesigningrequests", "create list watch")]
+
+
+class Agent:
+    """A client to be: a name, a bootstrap account, and the right to renew."""
+
+    def __init__(self, namespace, reloader):
+        self.namespace, self.cluster, self._reloader = namespace, namespace.cluster, reloader
+        self.user, self.signer_name = unique("agent"), f"example.com/{namespace.name}"
+        self.subject = f"CN={self.user}, O=agents"
+        self.directory = CertDir(namespace.folder / "certs", 0o600)
+        metadata = {"name": self.user}
+        rules = [*DOCUMENTED, rule("", "configmaps", "list watch")]
+        namespace.own(f"{RBAC}/clusterroles", {"metadata": metadata, "rules": rules})
+        binding = {"roleRef": {"kind": "ClusterRole"} | metadata, "subjects": [{"kind": "User"} | metadata]}
+        namespace.own(f"{RBAC}/clusterrolebindings", {"metadata": metadata} | binding)
+        self.token = namespace.token(namespace.account([], DOCUMENTED))
+        self.kubeconfig = namespace.kubeconfig(user={"token": self.token})
+
+    def start_signer(self, *, approves=True, lifetime="1h"):
+        return self._reloader(
+            "sign",
+            KUBECONFIG=self.cluster.write_kubeconfig(self.namespace.folder / "admin"),
+            signer_name=self.signer_name,
+            ca_cert_file=self.cluster.folder / "client-ca.crt",
+            ca_key_file=self.cluster.folder / "client-ca.key",
+            policy="client",
+            allowed_names=self.user,
+            allowed_groups="agents",
+            approve_group=f"system:serviceaccounts:{self.namespace.name}" if approves else None,
+            max_lifetime=lifetime,
+        ).wait_ready()
+
+    def enroll(self, *arguments, **settings):
+        ours = {"subject": self.subject, "signer_name": self.signer_name, "cert_dir": self.directory.path}
+        return self._reloader("enroll", *arguments, **ours | {"KUBECONFIG": self.kubeconfig} | settings)
+
+    def client(self, **options):
+        return RotatingClient(self.directory.path, self.subject, self.signer_name, **options)
+
+    def requests(self):
+        items = self.cluster.get(f"{CSRS}?fieldSelector=spec.signerName={self.signer_name}")["items"]
+        return sorted(items, key=lambda csr: int(csr["metadata"]["resourceVersion"]))
+
+    def store(self, cn=None, **options):
+        leaf = self.cluster.client_ca.issue(usages=[CLIENT], cn=cn or self.user, groups=["agents"], **options)
+        self.directory.publish(read_pair(leaf.files))
+        return leaf
+
+    def configuration(self, **fields):
+        configuration = k8s.Configuration(self.cluster.url, {"BearerToken": f"Bearer {self.token}"})
+        for name, value in ({"ssl_ca_cert": str(self.cluster.folder / "ca.crt")} | fields).items():
+            setattr(configuration, name, value)
+        return configuration
+
+
+@pytest.fixture
+def agent(namespace, reloader, monkeypatch):
+    agent = Agent(namespace, reloader)
+    monkeypatch.setenv("KUBECONFIG", str(agent.kubeconfig))
+    return agent
+
+
+async def whoami(client):
+    review = await k8s.AuthenticationV1Api(client.api).create_self_subject_review(
+        {"kind": "SelfSubjectReview"}
+    )
+    return review.status.user_info
+
+
+def shows(info, client):
+    """The API server reports the fingerprint of the certificate on the connection."""
+    (credential,) = info.extra["authentication.kubernetes.io/credential-id"]
+    return credential == f"X509SHA256={client.current.fingerprint.replace(':', '')}"
+
+
+async def open_watch(client, namespace):
+    api = k8s.CoreV1Api(client.api)
+    version = (await api.list_namespaced_config_map(namespace.name)).metadata.resource_version
+    return await api.list_namespaced_config_map(
+        namespace.name, watch=True, resource_version=version, _preload_content=False
+    )
+
+
+async def test_the_identity_holds_through_five_rotations_and_each_closes_the_watch(
+    agent, namespace, monkeypatch
+):
+    # A tenth of seven seconds is too little for a renewal on a busy machine.
+    monkeypatch.setattr(keeper, "RENEWAL_WINDOW", (0.5, 0.5))
+    agent.start_signer(lifetime="7s")
+    keys = set()
+    async with agent.client() as client:
+        agent.kubeconfig.unlink()  # From here on, only the certificate can renew.
+        for _ in range(6):
+            info = await whoami(client)
+            assert (info.username, "agents" in info.groups, shows(info, client)) == (agent.user, True, True)
+            keys.add(agent.directory.read().files["tls.key"])
+            if len(keys) < 6:
+                stream = await open_watch(client, namespace)
+                raw = stream.connection.transport.get_extra_info("socket")
+                with pytest.raises(aiohttp.ClientError):
+                    await asyncio.wait_for(stream.content.readline(), 30)
+                await eventually(lambda raw=raw: raw.fileno() == -1)
+
+    assert len(keys) == 6
+    assert [csr["spec"]["username"] == agent.user for csr in agent.requests()[:6]] == [False] + [True] * 5
+    assert stat.S_IMODE((agent.directory.path / "tls.key").stat().st_mode) == 0o600
+
+
+async def test_following_a_directory_and_close_all(agent, namespace):
+    agent.store()
+    async with RotatingClient(agent.directory.path) as client:
+        events = watch.Watch()
+        version = agent.cluster.get(f"{namespace.path}/configmaps")["metadata"]["resourceVersion"]
+        lister = k8s.CoreV1Api(client.api).list_namespaced_config_map
+        stream = events.stream(lister, namespace.name, resource_version=version)
+        agent.cluster.post(f"{namespace.path}/configmaps", {"metadata": {"name": "seen"}})
+        assert (await anext(stream))["type"] == "ADDED"
+        reader = asyncio.ensure_future(anext(stream))
+        await asyncio.sleep(0)
+
+        await client.close_all()
+
+        with pytest.raises(aiohttp.ClientError):
+            await asyncio.wait_for(reader, 30)
+        await events.close()
+        assert (await whoami(client)).username == agent.user
+        other = agent.store("someone-else")
+        await eventually(lambda: client.current.serial == other.certificate.serial_number)
+        assert (await whoami(client)).username == "someone-else"
+    assert agent.requests() == []
+
+
+@pytest.mark.parametrize("stored", ["fresh", "expired", "corrupt", "another's"])
+async def test_it_starts_from_a_good_stored_pair_and_bootstraps_over_any_other(agent, stored):
+    if stored != "fresh":
+        agent.start_signer()
+    options = {"expired": {"end": datetime.now(UTC) - HOUR}, "another's": {"cn": "another"}}.get(stored, {})
+    leaf = agent.store(**options)
+    if stored == "corrupt":
+        (agent.directory.path / "tls.key").write_bytes(b"junk")
+
+    async with agent.client() as client:
+        info = await whoami(client)
+        assert (info.username, shows(info, client)) == (agent.user, True)
+        assert (client.current.serial == leaf.certificate.serial_number) == (stored == "fresh")
+
+    assert len(agent.requests()) == (0 if stored == "fresh" else 1)
+
+
+async def test_a_configuration_gives_the_token_and_the_proxy(agent, stack):
+    agent.start_signer()
+    tunnel = stack.enter_context(Tunnel(agent.cluster.port))
+    configuration = agent.configuration(
+        proxy=f"http://{tunnel.address}", proxy_headers={"X-Team": "platform"}
+    )
+
+    async with agent.client(configuration=configuration, lifetime=600) as client:
+        assert (await whoami(client)).username == agent.user
+        stream = await open_watch(client, agent.namespace)
+        raw = stream.connection.transport.get_extra_info("socket")
+        assert raw.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) == 30
+
+    assert len(tunnel.asked) >= 2
+    assert all("X-Team: platform" in request for request in tunnel.asked)
+    assert agent.requests()[0]["spec"]["expirationSeconds"] == 600
+    assert "BearerToken" in configuration.api_key
+
+
+@pytest.mark.parametrize("conflict", [{"cert_file": "client.crt"}, {"verify_ssl": False}])
+def test_a_configuration_that_conflicts_with_the_transport_is_refused(agent, conflict):
+    with pytest.raises(ValueError, match=f"owns the transport.*{next(iter(conflict))}"):
+        agent.client(configuration=agent.configuration(**conflict))
+
+
+async def test_a_handshake_that_gets_no_answer_is_given_up(agent, monkeypatch):
+    monkeypatch.setattr(connector, "HANDSHAKE_SECONDS", 0.1)
+    agent.store()
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        configuration = agent.configuration(host=f"https://127.0.0.1:{mute.getsockname()[1]}")
+        async with RotatingClient(agent.directory.path, configuration=configuration) as client:
+            with pytest.raises(aiohttp.ClientConnectorError) as failure:
+                await asyncio.wait_for(whoami(client), 20)
+    assert "handshake" in str(failure.value.os_error)
+
+
+async def test_when_the_certificate_runs_out_the_error_comes_out_of_the_block(agent):
+    agent.store(end=datetime.now(UTC) + timedelta(seconds=3))
+
+    with pytest.raises(NoCertificateError, match="no valid client certificate"):
+        async with RotatingClient(agent.directory.path, exit_after=0.1):
+            await asyncio.Event().wait()
+
+
+def test_a_server_that_refuses_us_means_exit_1_and_one_that_is_down_does_not(agent, namespace):
+    refused = agent.enroll(exit_after="100ms", KUBECONFIG=namespace.kubeconfig(rules=[]))
+    assert refused.exit_status() == 1
+    assert 'grant the verb "create"' in refused.records()[-1]["message"]
+
+    down = agent.enroll(
+        exit_after="100ms", KUBECONFIG=namespace.kubeconfig(server=f"https://127.0.0.1:{free_port()}")
+    )
+    down.logged("still waiting for the API server")
+    failures = down.metric("reloader_enroll_errors_total")
+    down.until(lambda: down.metric("reloader_enroll_errors_total") > failures, "it tried again")
+
+
+def test_a_pending_request_is_awaited_across_a_restart_until_kubectl_approves(agent):
+    agent.start_signer(approves=False)
+    for _ in range(2):
+        running = agent.enroll(exit_after="100ms")
+        name = until(lambda running=running: running.status()["pending"])
+        running.logged("still waiting")
+        assert (running.metric("reloader_enroll_pending"), running.http("/readyz").status) == (1, 503)
+        running.kill()
+    assert len(agent.requests()) == 1
+
+    running = agent.enroll()
+    agent.cluster.kubectl("certificate", "approve", name)
+
+    expiry = running.wait_ready().metric("reloader_enroll_expiration_timestamp_seconds")
+    assert expiry == agent.directory.read().info.not_after.timestamp()
+    left = expiry - running.metric("reloader_enroll_next_renewal_timestamp_seconds")
+    assert 0.1 <= left / (expiry - agent.directory.read().info.not_before.timestamp()) <= 0.3
+    assert (len(agent.requests()), running.metric("reloader_enroll_renewals_total")) == (1, 1)
+
+
+def test_a_denied_request_is_followed_by_one_with_a_fresh_key(agent):
+    running = agent.enroll()
+    (first,) = until(agent.requests)
+
+    agent.cluster.kubectl("certificate", "deny", first["metadata"]["name"])
+
+    running.logged("is Denied")
+    until(lambda: len(agent.requests()) == 2)
+    assert not (agent.directory.path / "tls.crt").exists()
+
+
+def test_once_gets_a_certificate_from_kube_controller_manager(agent, cluster, stack, tmp_path):
+    agent.signer_name = "kubernetes.io/kube-apiserver-client"
+    manager = [
+        *(tool("kube-controller-manager"), f"--kubeconfig={cluster.write_kubeconfig(tmp_path / 'admin')}"),
+        *("--controllers=csrsigning", "--leader-elect=false", "--secure-port=0"),
+        f"--cluster-signing-cert-file={cluster.folder}/client-ca.crt",
+        f"--cluster-signing-key-file={cluster.folder}/client-ca.key",
+    ]
+    stack.enter_context(Daemon(manager, tmp_path / "manager.log"))
+    once = agent.enroll("--once", lifetime="1h")
+
+    cluster.kubectl("certificate", "approve", once.logged("asked kubernetes.io")["message"].split()[-1])
+
+    assert once.exit_status() == 0
+    files = {
+        "client-certificate": f"{agent.directory.path}/tls.crt",
+        "client-key": f"{agent.directory.path}/tls.key",
+    }
+    assert (
+        agent.user
+        in cluster.kubectl("auth", "whoami", kubeconfig=agent.namespace.kubeconfig(user=files)).stdout
+    )
+
+
+@pytest.mark.parametrize(
+    ("age", "left", "share", "wait"),
+    [(0, 100, 0.7, 70), (0, 100, 0.9, 90), (300, 20, 0.7, 10), (300, 1, 0.9, 1)],
+    ids=["70%", "90%", "already due", "about to expire"],
+)
+def test_a_fresh_certificate_is_renewed_at_its_share_but_never_at_once(ca, age, left, share, wait):
+    now, second = datetime.now(UTC).replace(microsecond=0), timedelta(seconds=1)
+    info = read_pair(ca.issue(start=now - age * second, end=now + left * second).files).info
+
+    assert renewal_time(info, share, received=now) == now + wait * second
