@@ -11,6 +11,7 @@ from tests.harness import certs
 from tests.harness.certs import HOUR, Cert
 from tests.harness.cluster import rule, unique
 from tests.harness.relay import answer
+from tests.harness.waiting import until
 from tests.harness.webhook import TlsServer
 from tests.signer.csrs import ALLOWED, OFF_POLICY, SERVER, Ask, dns, ip
 from tests.signer.desk import CSRS, Desk, chain, conditions
@@ -150,7 +151,7 @@ def test_two_replicas_issue_each_certificate_once_and_one_carries_on(desk):
 
     replicas[0].until(lambda: len(logged()) >= len(names), "each certificate was logged")
     assert sorted(logged()) == sorted(serials.items())
-    assert sum(replica.metric("reloader_csr_approved_total") for replica in replicas) == len(names)
+    until(lambda: sum(each.metric("reloader_csr_approved_total") for each in replicas) == len(names))
     assert {record["level"] for replica in replicas for record in replica.records()} == {"info"}
 
     replicas[0].kill()
