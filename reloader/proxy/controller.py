@@ -4,21 +4,21 @@ import asyncio
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 
 from reloader.errors import CertificateError, ConfigError, Reason, ReloaderError
 from reloader.kube.client import Client
 from reloader.kube.events import Recorder
-from reloader.kube.resources import CONFIG_MAPS, NODES, SECRETS, SERVICES, Object, Query, Resource
-from reloader.pki.info import describe
+from reloader.kube.resources import CONFIG_MAPS, NODES, SECRETS, Object, Query
+from reloader.pki.info import describe, in_date
 from reloader.pki.pair import Pair
-from reloader.proxy import service, serving
+from reloader.proxy import serving
+from reloader.proxy.balancer import Balancer
 from reloader.proxy.config import Config, Mode, read_config
 from reloader.proxy.listener import Listener
 from reloader.proxy.metrics import Metrics
-from reloader.proxy.named import NamedObjects, NotSeenYet
+from reloader.proxy.named import NamedObjects, NotSeenYet, unless_outrun
 from reloader.proxy.nodes import shows_control_plane
-from reloader.proxy.service import Change
 from reloader.proxy.settings import Settings
 from reloader.runtime.loop import SyncLoop
 
@@ -38,6 +38,7 @@ class Controller:
         self._objects = NamedObjects(
             client, self._namespace, settings.sync_period, self._loop.wake, metrics.syncs, self._tasks
         )
+        self._balancer = Balancer(settings, client, self._objects)
         #: The latest valid config. It stays in force while the ConfigMap is invalid.
         self._config: Config | None = None
         self._config_fault: str | None = None
@@ -48,7 +49,9 @@ class Controller:
 
     def is_ready(self) -> bool:
         """A proxy that is meant to be off is ready too, or a rollout would never end."""
-        return self._should_run is False or self._listener.address is not None
+        pair = self._listener.pair
+        is_serving = self._listener.address and pair and in_date(pair.leaf, datetime.now(UTC))
+        return self._should_run is False or bool(is_serving)
 
     def status(self) -> dict[str, object]:
         address, pair = self._listener.address, self._listener.pair
@@ -113,7 +116,10 @@ class Controller:
             self._listener.stop()
             self._objects.keep_only(SECRETS, ())
         with _noting(faults):
-            await self._keep_service(is_wanted=self._should_run and not config.host)
+            if config.host or not self._should_run:
+                await self._balancer.remove()
+            elif self._listener.address:  # If we cannot listen, other replicas may, so it stays as it is.
+                await self._balancer.keep(self._listener.address.port)
         return look_again
 
     async def _decide(self, mode: Mode) -> bool:
@@ -145,8 +151,7 @@ class Controller:
         return self._serve_own_leaf(config, self._ca, now)
 
     def _serve_own_leaf(self, config: Config, ca: Pair, now: datetime) -> datetime:
-        balancer = self._objects.peek(SERVICES, self._settings.service)
-        hosts = [config.host] if config.host else service.addresses(balancer)
+        hosts = [config.host] if config.host else self._balancer.addresses()
         leaf = serving.own_leaf(self._listener.pair, ca, hosts, now)
         self._listener.serve(leaf)
         return serving.renewal(leaf, ca)
@@ -162,50 +167,10 @@ class Controller:
         name = self._settings.ca_secret
         secret = self._objects.get(SECRETS, name)
         if secret is None:
-            with _unless_outrun():
+            with unless_outrun(Reason.CONFLICT):
                 secret = await self._client.create(SECRETS, serving.new_ca_secret(self._namespace, name, now))
             log.info("made a CA; callers should trust ca.crt of Secret %s/%s", self._namespace, name)
         return serving.read_ca(secret, now)
-
-    async def _keep_service(self, *, is_wanted: bool) -> None:
-        name, selector = self._settings.service, self._settings.pod_selector
-        found = self._objects.get(SERVICES, name)
-        wanted = None
-        if is_wanted:
-            if self._listener.address is None:  # Other replicas may be serving behind it.
-                return
-            if not selector:
-                raise ConfigError(
-                    f"Service {self._namespace}/{name} needs the labels of the proxy's pods; "
-                    "set RELOADER_POD_SELECTOR, or an endpoint in the ConfigMap"
-                )
-            wanted = service.load_balancer(self._namespace, name, selector, self._listener.address.port)
-
-        plan = service.plan(found, wanted)
-        if plan.change is Change.NAME_TAKEN:
-            raise ReloaderError(
-                Reason.CONFLICT,
-                f"Service {self._namespace}/{name} was not made by the proxy, and is left alone; "
-                "delete it, or set its address as the endpoint",
-            )
-        writes = {
-            Change.CREATE: (self._client.create, "created"),
-            Change.REPAIR: (self._client.update, "repaired"),
-            Change.DELETE: (self._delete, "deleted"),
-        }
-        if plan.change in writes:
-            write, done = writes[plan.change]
-            with _unless_outrun():
-                await write(SERVICES, plan.service)
-            log.info("%s Service %s/%s", done, self._namespace, name)
-
-    async def _delete(self, resource: Resource, item: Object) -> None:
-        try:
-            await self._client.delete(resource, item)
-        except ReloaderError as error:
-            if error.reason is Reason.NOT_FOUND:  # Another replica was quicker.
-                raise NotSeenYet from error
-            raise
 
     async def _record(self, config_map: Object | None, faults: list[ReloaderError]) -> None:
         about = config_map or {"metadata": {"namespace": self._namespace, "name": self._settings.config_map}}
@@ -223,14 +188,3 @@ def _noting(faults: list[ReloaderError]) -> Iterator[None]:
         pass  # Its view wakes the loop.
     except ReloaderError as error:
         faults.append(error)
-
-
-@contextmanager
-def _unless_outrun() -> Iterator[None]:
-    """A conflict means that another replica wrote first. The watch is about to show what."""
-    try:
-        yield
-    except ReloaderError as error:
-        if error.reason is Reason.CONFLICT:
-            raise NotSeenYet from error
-        raise

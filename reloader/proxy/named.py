@@ -1,9 +1,11 @@
 """Follow single objects by name, as RBAC's `resourceNames` allow, while the names may change."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 
+from reloader.errors import Reason, ReloaderError
 from reloader.kube.client import Client
 from reloader.kube.resources import Object, Query, Resource
 from reloader.kube.view import Observer, View
@@ -11,6 +13,17 @@ from reloader.kube.view import Observer, View
 
 class NotSeenYet(Exception):
     """An object's state is on its way. This is no fault: `on_change` is called when it arrives."""
+
+
+@contextmanager
+def unless_outrun(*reasons: Reason) -> Iterator[None]:
+    """For a write that fails with these if another replica was quicker. The watch will show what it did."""
+    try:
+        yield
+    except ReloaderError as error:
+        if error.reason in reasons:
+            raise NotSeenYet from error
+        raise
 
 
 class NamedObjects:
@@ -26,7 +39,7 @@ class NamedObjects:
         tasks: asyncio.TaskGroup,
     ) -> None:
         self._client = client
-        self._namespace = namespace
+        self.namespace = namespace
         self._period = period
         self._on_change = on_change
         self._observer = observer
@@ -53,7 +66,7 @@ class NamedObjects:
 
     def _view(self, resource: Resource, name: str) -> View:
         if (resource, name) not in self._followed:
-            query = Query.named(resource, name, self._namespace)
+            query = Query.named(resource, name, self.namespace)
             view = View(self._client, query, self._on_change, self._period, observer=self._observer)
             self._followed[resource, name] = view, self._tasks.create_task(view.run())
         return self._followed[resource, name][0]

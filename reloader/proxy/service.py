@@ -17,9 +17,9 @@ LABELS = {
 
 class Change(StrEnum):
     NONE = auto()
-    CREATE = auto()
-    REPAIR = auto()
-    DELETE = auto()
+    CREATE = "created"
+    REPAIR = "repaired"
+    DELETE = "deleted"
     #: A Service is wanted, and one that we did not make has its name.
     NAME_TAKEN = auto()
 

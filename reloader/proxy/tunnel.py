@@ -19,6 +19,7 @@ async def join(caller: RequestHandler, upstream: ResponseHandler) -> None:
         caller.set_parser(_Leftovers(far.write))  # type: ignore[arg-type]
         near.set_protocol(_End(caller, far, ended))
         far.set_protocol(_End(upstream, near, ended))
+        near.resume_reading()  # aiohttp may have paused it, and then we would not see the caller leave.
         await ended.wait()
 
 

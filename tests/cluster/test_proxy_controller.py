@@ -31,6 +31,7 @@ def test_each_mode_change_on_a_cluster_of_each_kind(cluster, namespace, start, s
     managed = start().wait_listening()  # With no ConfigMap at all.
     until(service, "the Service")
 
+    configure(namespace, endpoint="proxy.example")
     cluster.patch(node, {"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}})
     self_hosted = start()
     self_hosted.until(lambda: self_hosted.status()["control_plane_visible"], "it saw the node")
@@ -139,6 +140,15 @@ def test_the_service_and_the_leaf_follow_each_change(cluster, namespace, start, 
     configure(namespace, mode="enabled")
     until(service, "the Service to come back")
     assert proxy.output().count("the proxy is listening") == 1
+
+
+def test_replicas_that_disagree_do_not_flood_the_cluster(namespace, start):
+    configure(namespace, mode="enabled")
+    replicas = [start(pod_selector="app=old"), start(pod_selector="app=new")]
+
+    until(lambda: any("keeps being changed back" in each.output() for each in replicas), "one to give way")
+
+    assert all(each.output().count("repaired Service") <= 10 for each in replicas)
 
 
 def test_somebody_elses_service_is_left_alone(cluster, namespace, start, service):

@@ -220,6 +220,21 @@ def test_a_chunked_upload_goes_on_piece_by_piece(wire):
     assert take(server, 5) == b"0\r\n\r\n"
 
 
+def test_an_upload_that_turns_malformed_is_never_completed(wire, monkeypatch):
+    monkeypatch.setattr(forwarding, "BODY_IDLE_SECONDS", 0.5)
+    caller = wire.call().send("POST /a", "Transfer-Encoding: chunked", body=b"1\r\na\r\nzz\r\n0\r\n\r\n")
+    assert caller.reply().status == 400
+
+    caller = wire.call().send("POST /a", "Transfer-Encoding: chunked", body=b"1\r\na\r\n")
+    server = wire.accept()
+    head(server)
+    take(server, 6)
+    caller.socket.sendall(b"zz\r\n0\r\n\r\n")
+
+    assert caller.reply().status == 400
+    assert is_closed(server)
+
+
 def test_a_reply_that_breaks_off_does_not_look_complete(wire):
     caller, server = wire.call().send("GET /watch"), wire.accept()
     head(server)
