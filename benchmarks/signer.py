@@ -1,8 +1,8 @@
 """How fast `reloader sign` and kube-controller-manager each sign a backlog of approved requests.
 
 Both get the same CA, credentials, signer name and kind of request. The clock runs from the first certificate
-to the last, as one watch sees them, so that neither's start-up counts. Each worker has begun a request by then,
-so a signer with very many workers would be flattered: leave both at their defaults.
+to the last, as one watch sees them, so that neither's start-up counts. Each worker has begun a request by
+then, so a signer with very many workers would be flattered: leave both at their defaults.
 """
 
 import base64
