@@ -1,0 +1,65 @@
+{{/* The issuer's config file: the user's definitions, and one each for `sidecar.service` and the example. */}}
+{{- define "cert-reloader.issuerConfig" -}}
+{{- $sidecars := list }}
+{{- $definitions := list }}
+{{- if .Values.issuer.enabled }}
+{{- $definitions = .Values.issuer.certificates | default list }}
+{{- if .Values.sidecar.service }}
+{{- $sidecars = append $sidecars (include "cert-reloader.sidecarValues" . | fromJson) }}
+{{- end }}
+{{- end }}
+{{- if .Values.example.enabled }}
+{{- $sidecars = append $sidecars (include "cert-reloader.exampleSidecar" . | fromYaml) }}
+{{- end }}
+{{- range $sidecars }}
+{{- $secret := printf "%s/%s" $.Release.Namespace .secret }}
+{{- $signer := merge (dict "secret" (print $secret "-ca")) $.Values.issuer.ca }}
+{{- $target := merge (dict "secret" $secret "service" .service) $.Values.issuer.leaf }}
+{{- $definitions = append $definitions (dict "signer" $signer "inject" .trust "targets" (list $target)) }}
+{{- end }}
+{{- if not $definitions }}
+{{- fail "the issuer has nothing to issue; set sidecar.service and sidecar.secret, or issuer.certificates" }}
+{{- end }}
+{{- toYaml (dict "certificates" $definitions "clusterDomain" .Values.issuer.clusterDomain) }}
+{{- end }}
+
+{{/*
+What those definitions name, as JSON: `namespaces` has the `secrets`, `signers` and `configmaps` of each
+namespace, and `inject` lists the objects with a caBundle.
+*/}}
+{{- define "cert-reloader.issuerObjects" -}}
+{{- $named := list }}
+{{- $inject := list }}
+{{- range (include "cert-reloader.issuerConfig" . | fromYaml).certificates }}
+{{- range prepend (.targets | default list) .signer }}{{ $named = append $named (list "secrets" .secret) }}{{ end }}
+{{- $named = append $named (list "signers" .signer.secret) }}
+{{- with .bundle }}{{ $named = append $named (list "configmaps" .configMap) }}{{ end }}
+{{- $inject = concat $inject (.inject | default list) }}
+{{- end }}
+{{- $namespaces := dict }}
+{{- range $named }}
+{{- if not (regexMatch "^([a-z0-9-]+/)?[a-z0-9.-]+$" (last .)) }}
+{{- fail (printf "issuer: %q is not NAMESPACE/NAME; use lower-case letters, digits, '-' and '.'" (last .)) }}
+{{- end }}
+{{- $parts := splitList "/" (last .) }}
+{{- $namespace := eq (len $parts) 2 | ternary (first $parts) $.Release.Namespace }}
+{{- $resources := get $namespaces $namespace | default dict }}
+{{- $_ := set $resources (first .) (append (get $resources (first .) | default list) (last $parts) | uniq) }}
+{{- $_ := set $namespaces $namespace $resources }}
+{{- end }}
+{{- toJson (dict "namespaces" $namespaces "inject" $inject) }}
+{{- end }}
+
+{{/* Takes one of those namespaces. */}}
+{{- define "cert-reloader.issuerRules" -}}
+{{- range $resource, $names := omit . "signers" }}
+- {apiGroups: [""], resources: [{{ $resource }}], resourceNames: {{ toJson $names }}, verbs: [get, list, watch, update]}
+{{- /* Kubernetes cannot limit `create` by name. */}}
+- {apiGroups: [""], resources: [{{ $resource }}], verbs: [create]}
+{{- end }}
+{{- /* For `reloader rotate` in the issuer's pod. */}}
+{{- with .signers }}
+- {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson . }}, verbs: [patch]}
+{{- end }}
+{{ include "cert-reloader.eventRules" . }}
+{{- end }}

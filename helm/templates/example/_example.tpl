@@ -1,0 +1,13 @@
+{{/* The `sidecar` values that the example uses in place of the user's, as YAML. */}}
+{{- define "cert-reloader.exampleSidecar" -}}
+{{- $it := list . "example" }}
+{{- $name := include "cert-reloader.name" $it -}}
+serviceAccount: {{ $name }}
+secret: {{ $name }}
+service: {{ $name }}
+serverSecretName: ""
+identity: ""
+labelSelector: ""
+trust: [validatingwebhookconfiguration/{{ include "cert-reloader.globalName" $it }}]
+probeAddress: 127.0.0.1:9443
+{{- end }}

@@ -1,0 +1,45 @@
+{{- $metadata := include "cert-reloader.metadata" (list . "monitoring") | fromYaml }}
+{{- with .Values.monitoring.podMonitor }}
+{{- if .enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  {{- merge (dict "labels" (deepCopy (.labels | default dict))) $metadata | toYaml | nindent 2 }}
+spec:
+  # Your pods need no label of ours: the port's name picks the containers.
+  selector: {}
+  podMetricsEndpoints:
+    - port: cert-metrics
+{{- end }}
+{{- end }}
+
+{{- with .Values.monitoring.prometheusRule }}
+{{- if .enabled }}
+{{- $rules := $.Files.Get "files/alerts.yaml" | replace `namespace!=""` (printf "namespace=%q" $.Release.Namespace) | fromYaml }}
+{{- $runbook := .runbookUrl }}
+{{- range (first $rules.groups).rules }}
+{{- $_ := set .annotations "runbook_url" (replace "docs/runbook.md" $runbook .annotations.runbook_url) }}
+{{- end }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- merge (dict "labels" (deepCopy (.labels | default dict))) $metadata | toYaml | nindent 2 }}
+spec:
+  {{- toYaml $rules | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- with .Values.monitoring.dashboard }}
+{{- if .enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- merge (dict "labels" (deepCopy (.labels | default dict))) $metadata | toYaml | nindent 2 }}
+data:
+  webhook-cert-reloader.json: |
+    {{- $.Files.Get "files/dashboard.json" | trim | nindent 4 }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,119 @@
+# With these defaults the chart installs nothing, and only lends named templates to your own chart.
+# docs/helm.md shows how to use them.
+
+image:
+  # No image is published. Build the Dockerfile, and push it where your nodes can pull it.
+  repository: webhook-cert-reloader
+  # Empty: the chart's appVersion. To pin a digest, write TAG@sha256:DIGEST.
+  tag: ""
+  pullPolicy: IfNotPresent
+
+# The sidecar that the named templates add to your pods. `serviceAccount`, `secret`, `service` and `trust`
+# may hold templates, such as "{{ .Release.Name }}-tls".
+sidecar:
+  # Your pods' ServiceAccount, which cert-reloader.rbac binds.
+  serviceAccount: ""
+
+  # Choose one source. With `secret`, the account may read that Secret and no other.
+  secret: ""
+  # The other two select by label, so the account may read every Secret in the namespace.
+  # These are the `name` and `manager-identity` labels of Gardener's secrets manager.
+  serverSecretName: ""
+  identity: ""
+  labelSelector: ""
+
+  # Your webhook's Service. With the issuer on, it then issues `secret` for this Service's names, and
+  # injects the CA into each object in `trust`.
+  service: ""
+  # Hold a new leaf until these objects' caBundles trust it: [validatingwebhookconfiguration/policy].
+  trust: []
+  # Where your server listens, such as 127.0.0.1:9443. The sidecar then checks what it really serves.
+  probeAddress: ""
+
+  # Where tls.crt and tls.key appear. The default is controller-runtime's.
+  certDir: /tmp/k8s-webhook-server/serving-certs
+  metricsPort: 9444
+  # Any other setting of `reloader run`, such as {RELOADER_NOTIFY_URL: "http://127.0.0.1:8080/reload"}.
+  env: {}
+  resources:
+    requests: {cpu: 5m, memory: 64Mi}
+
+# `reloader issue`: makes and rotates CAs and leaves, and injects the caBundles.
+issuer:
+  enabled: false
+  # For the CA and the leaf of `sidecar.service` and of the example, such as
+  # {lifetime: 24h, refresh: 12h, key: rsa-2048}. Empty: ECDSA P-256, for 30 days and for 7.
+  ca: {}
+  leaf: {}
+  # Further definitions, as in docs/issuer.md. The issuer's RBAC is derived from them.
+  certificates: []
+  clusterDomain: cluster.local
+  # Replicas need no leader. One is enough, since certificates are renewed long before they expire.
+  replicas: 1
+  env: {}
+  resources:
+    requests: {cpu: 5m, memory: 64Mi}
+
+# `reloader sign`: approves and signs CertificateSigningRequests. docs/signer.md explains the policies.
+signer:
+  enabled: false
+  # Required: the spec.signerName to handle, such as example.com/agents.
+  signerName: ""
+  # Required: a Secret in this namespace with the CA as tls.crt and tls.key.
+  caSecret: ""
+  # node-client, client or serving.
+  policy: node-client
+  # Approve this group's requests, and renewals. Empty: approve nothing.
+  approveGroup: ""
+  # What the policies client and serving may issue.
+  allowedNames: []
+  allowedGroups: []
+  replicas: 1
+  env: {}
+  resources:
+    requests: {cpu: 5m, memory: 64Mi}
+
+# `reloader proxy`: an impersonation proxy. It can act as any user; read docs/proxy.md first.
+proxy:
+  enabled: false
+  # auto runs it only where no control-plane node is visible; enabled and disabled are what they say.
+  mode: auto
+  # The name or address by which callers reach it. Empty: it keeps a LoadBalancer Service.
+  endpoint: ""
+  # A Secret in this namespace with the pair to serve. Empty: it issues its own.
+  tlsSecret: ""
+  # The CA of callers' certificates: one key of a ConfigMap in this namespace. No name: tokens only.
+  clientCA: {configMap: "", key: ca.crt}
+  replicas: 2
+  env: {}
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+
+# A working system to try: the issuer, and a two-replica webhook with the sidecar. It judges only this
+# namespace's ConfigMaps that are labelled webhook-cert-reloader/example=true.
+example:
+  enabled: false
+
+# For the pods that this chart makes. Your own pods are yours to configure.
+pods:
+  annotations: {}
+  imagePullSecrets: []
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+
+# These cover every reloader container in the namespace, so turn them on in one release there.
+monitoring:
+  # The Prometheus Operator's objects. `labels` are those by which your Prometheus selects them.
+  podMonitor:
+    enabled: false
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+    # Where your readers find docs/runbook.md. Each alert adds its own anchor.
+    runbookUrl: docs/runbook.md
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}

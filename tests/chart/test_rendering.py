@@ -1,0 +1,151 @@
+"""What the chart renders, and what it refuses."""
+
+import re
+import shutil
+
+import pytest
+import yaml
+
+from tests.harness.helm import CHART, HelmError, containers, documented_files, helm, render, variables
+
+ON = {"enabled": True}
+SIGNER = ON | {"signerName": "example.com/agents", "caSecret": "agents-ca"}
+EVERYTHING = {
+    "example": ON,
+    "signer": SIGNER,
+    "proxy": ON,
+    "monitoring": {"podMonitor": ON, "prometheusRule": ON, "dashboard": ON},
+}
+BY_LABEL = {"secret": "", "serverSecretName": "webhook-server", "identity": "gardenlet"}
+
+
+def test_it_lints():
+    assert "0 chart(s) failed" in helm("lint", "--strict", CHART, values=EVERYTHING)
+
+
+def test_every_role_is_off_by_default():
+    assert render({}) == []
+
+
+def test_it_renders_the_same_each_time_and_no_key_or_cabundle():
+    manifests = render(EVERYTHING)
+
+    assert manifests == render(EVERYTHING)
+    assert not manifests.of("Secret")
+    assert "caBundle" not in manifests.one("ValidatingWebhookConfiguration")["webhooks"][0]["clientConfig"]
+
+
+def test_each_pod_has_its_own_account_and_the_chosen_image_and_settings():
+    image = {"repository": "registry.example.com:5000/reloader", "tag": "1.10", "pullPolicy": "Always"}
+    settings = {"imagePullSecrets": [{"name": "pull"}], "nodeSelector": {"pool": "true"}}
+
+    pods = render(EVERYTHING | {"image": image, "pods": settings}).pods()
+
+    assert len({pod["serviceAccountName"] for pod in pods}) == len(pods) == 5
+    for pod in pods:
+        assert settings.items() <= pod.items()
+        for container in containers(pod).values():
+            assert container["image"] == "registry.example.com:5000/reloader:1.10"
+            assert container["imagePullPolicy"] == "Always"
+            assert container["securityContext"]["readOnlyRootFilesystem"]
+            assert container["resources"]["requests"].keys() == {"cpu", "memory"}
+
+
+def test_the_default_tag_is_the_projects_version():
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+
+    assert f'\nversion = "{chart["appVersion"]}"\n' in (CHART.parent / "pyproject.toml").read_text()
+    assert render({"proxy": ON}).pod()["containers"][0]["image"].endswith(f":{chart['appVersion']}")
+
+
+def test_long_names_stay_valid_and_no_two_releases_share_an_object():
+    releases = [("1." + "a" * 50 + end, namespace) for end, namespace in ("xa", "ya", "xb")]
+
+    rendered = [each for name, at in releases for each in render(EVERYTHING, name=name, namespace=at)]
+
+    keys = [(each["kind"], each["metadata"].get("namespace"), each["metadata"]["name"]) for each in rendered]
+    assert len(set(keys)) == len(keys)
+    services = [name for kind, _, name in keys if kind == "Service"]
+    assert all(re.fullmatch("[a-z][a-z0-9-]{,59}", name) for name in services)  # The proxy adds "-lb".
+
+
+def test_a_users_chart_gets_a_native_sidecar_from_under_ten_lines_of_values(users_chart):
+    pod = render({}, chart=users_chart).pod("demo")
+
+    sidecar, webhook = containers(pod).values()
+    assert documented_files()["values.yaml"].count("\n") < 10
+    assert sidecar["restartPolicy"] == "Always"
+    assert sidecar["startupProbe"]["httpGet"]["path"] == "/readyz"
+    assert variables(sidecar)["RELOADER_SECRET"] == "demo-tls"
+    assert variables(sidecar)["RELOADER_TRUST"] == "validatingwebhookconfiguration/demo"
+    assert webhook["volumeMounts"] == [sidecar["volumeMounts"][0] | {"readOnly": True}]
+    assert webhook["volumeMounts"][0]["mountPath"] == variables(sidecar)["RELOADER_CERT_DIR"]
+    assert pod["volumes"][0]["emptyDir"]["medium"] == "Memory"
+
+
+def test_an_older_cluster_gets_an_init_container(users_chart):
+    pod = render({"example": ON}, "--kube-version=v1.28.9-eks-1").pod("example")
+
+    assert [each["args"] for each in pod["initContainers"]] == [["run", "--once"]]
+    assert [each["name"] for each in pod["containers"]] == ["webhook", "cert-reloader"]
+    assert not any("restartPolicy" in each for each in containers(pod).values())
+    with pytest.raises(HelmError, match=r"include cert-reloader\.initContainer and"):
+        render({}, "--kube-version=1.28.0", chart=users_chart)
+
+
+def test_a_users_text_stays_text(users_chart):
+    text = 'a: "b" #c\n{{ .Release.Name }} $(HOME) $$'
+    sidecar = {
+        "secret": "",
+        "labelSelector": "tier in (a, b),!old",
+        "env": {"A": text, "B": 2000000, "C": False},
+    }
+
+    pod = render({"reloader": {"issuer": {"enabled": False}, "sidecar": sidecar}}, chart=users_chart).pod()
+
+    container = containers(pod)["cert-reloader"]
+    expected = {"A": text, "B": "2000000", "C": "false", "RELOADER_LABEL_SELECTOR": sidecar["labelSelector"]}
+    assert expected.items() <= variables(container).items()
+    assert "$$(HOME)" in container["env"][0]["value"]
+
+
+def test_the_example_ignores_the_users_source():
+    sidecar = {"labelSelector": "app=mine", "trust": ["apiservice/mine"], "env": {"RELOADER_SETTLE": "5s"}}
+
+    pod = render({"example": ON, "sidecar": sidecar}).pod("example")
+
+    settings = variables(containers(pod)["cert-reloader"])
+    assert "mine" not in str(settings)
+    assert settings["RELOADER_SETTLE"] == "5s"
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"exmaple": ON}, "'exmaple' not allowed"),
+        ({"sidecar": {"secret": ""}}, "set exactly one of sidecar.secret"),
+        ({"sidecar": {"labelSelector": "a=b"}}, "set exactly one of sidecar.secret"),
+        ({"sidecar": BY_LABEL | {"identity": ""}}, "needs sidecar.identity"),
+        ({"sidecar": BY_LABEL}, "may read every Secret in the namespace"),
+        ({"sidecar": {"serviceAccount": ""}}, "sidecar.serviceAccount is empty"),
+        ({"sidecar": {"trust": ["webhook/policy"]}}, '"webhook/policy" is not KIND/NAME'),
+        ({"sidecar": {"env": {"RELOADER_SECRET": "other"}}}, "sidecar.env.RELOADER_SECRET would contradict"),
+        ({"sidecar": {"service": ""}}, "the issuer has nothing to issue"),
+        ({"issuer": {"leaf": {"lifetime": "1 year"}}}, "/issuer/leaf/lifetime"),
+        ({"issuer": {"certificates": [{"signer": {"secret": "a/b/c"}}]}}, '"a/b/c" is not NAMESPACE/NAME'),
+        ({"signer": ON}, "signer.signerName is empty"),
+        ({"signer": SIGNER | {"policy": "client"}}, "only the names in signer.allowedNames"),
+        ({"signer": SIGNER | {"allowedNames": ["a"]}}, "do not limit the policy node-client"),
+    ],
+)
+def test_bad_values_are_refused_with_the_cause(users_chart, values, words):
+    with pytest.raises(HelmError, match=re.escape(words)):
+        render({"reloader": values}, chart=users_chart)
+
+
+def test_the_wrong_context_is_refused_with_the_remedy(users_chart, tmp_path):
+    chart = shutil.copytree(users_chart, tmp_path / "chart")
+    (chart / "templates/slip.yaml").write_text('{{ include "cert-reloader.rbac" . }}')
+
+    with pytest.raises(HelmError, match=r"pass `\.Subcharts\.ALIAS`"):
+        render({}, chart=chart)
