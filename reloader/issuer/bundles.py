@@ -32,7 +32,7 @@ class Bundle:
 
     @cached_property
     def values(self) -> list[bytes]:
-        """None for an object that does not exist or calls no server. An absent ConfigMap is ours to make."""
+        """Empty for an object that does not exist or calls no server. An absent ConfigMap counts as blank."""
         if isinstance(self.place, Reference):
             return [entry.ca_bundle for entry in self.place.entries(self.item)] if self.item else []
         return [((self.item or {}).get("data") or {}).get(BUNDLE_KEY, "").encode()]
@@ -66,11 +66,12 @@ def decide(bundle: Bundle, signer: Signer | Remains) -> Verdict:
         return Verdict(Reason.NOT_FOUND, f"{fault}; the CAs are injected when that changes")
     wanted = signer.bundle_for(str(bundle))
     if not any(bundle.values):
-        return Verdict(Reason.EMPTY if bundle.item else Reason.MISSING, "it holds no CA", writes=True)
+        reason = Reason.EMPTY if bundle.item else Reason.MISSING
+        return Verdict(reason, "it holds no CA; writing the signer's", writes=True)
     if any(value != wanted for value in bundle.values):
-        return Verdict(Cause.OUT_OF_DATE, "its CAs are not the signer's", writes=True)
+        return Verdict(Cause.OUT_OF_DATE, "its CAs differ; writing the signer's", writes=True)
     if isinstance(bundle.place, Name) and config_map(bundle.place, bundle.item, wanted) != bundle.item:
-        return Verdict(Cause.OUT_OF_DATE, "it lacks its label", writes=True)
+        return Verdict(Cause.OUT_OF_DATE, "it lacks its label; adding it", writes=True)
     return Verdict(Reason.UP_TO_DATE)
 
 

@@ -59,7 +59,7 @@ def decide(facts: Facts, now: datetime) -> Step:
     if step.writes:
         return step
     if write_signer(signer, facts.definition.signer, facts.secret) != facts.secret:
-        message = "a CA has lapsed, or its annotations are out of date"
+        message = "a CA has lapsed, or its annotations are out of date; updating it"
         return Step(Cause.OUT_OF_DATE, message, writes=True, signer=signer)
     dates = [ca.not_valid_after_utc for ca in (*signer.own, *signer.foreign)]
     dates += filter(None, (signer.inherited_until, step.look_again))
@@ -188,7 +188,9 @@ def _advance(facts: Facts, signer: Signer, staged: Authority, now: datetime) -> 
         return Step(Reason.WAITING, f"the staged CA is not yet in {lagging[0]}", look_again=deadline)
     if sightings:
         after = replace(signer, sightings={**signer.sightings, **sightings})
-        return Step(Cause.PUBLISHED, "every bundle holds the staged CA", writes=True, signer=after)
+        return Step(
+            Cause.PUBLISHED, "every bundle holds the staged CA; letting it settle", writes=True, signer=after
+        )
     message = f"the staged CA signs from {rfc3339(settled_at)}"
     return Step(Reason.SETTLING, message, look_again=min(settled_at, deadline or settled_at))
 

@@ -8,6 +8,7 @@ from reloader.issuer.definitions import Profile
 from reloader.pki.issue import backdate
 
 LATEST_RENEWAL = 0.8
+OVERDUE = 0.9
 
 
 def leaf_renewal(leaf: x509.Certificate, ca: x509.Certificate, profile: Profile) -> datetime:
@@ -15,6 +16,11 @@ def leaf_renewal(leaf: x509.Certificate, ca: x509.Certificate, profile: Profile)
         return _renewal(leaf, profile)
     # It ends with its CA, and so would its successor. Renewing at 80% of what is left would never stop.
     return _issued_at(leaf, profile) + min(profile.refresh, profile.lifetime * LATEST_RENEWAL)
+
+
+def overdue(leaf: x509.Certificate) -> datetime:
+    """When a running replica would have renewed it, whatever its config."""
+    return leaf.not_valid_before_utc + _validity(leaf) * OVERDUE
 
 
 def ca_renewal(ca: x509.Certificate, profile: Profile, settle: timedelta) -> datetime:

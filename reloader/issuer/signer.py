@@ -191,7 +191,8 @@ def _read_state(text: bytes, secret: Object) -> Any:
     if isinstance(version, int) and version > VERSION:
         raise ReloaderError(
             Reason.MALFORMED,
-            f"Secret {key_of(secret)} has format {version}, and this release reads {VERSION}; upgrade it",
+            f"Secret {key_of(secret)} has format {version}, and this release reads {VERSION}; "
+            "upgrade the issuer",
         )
     return state
 

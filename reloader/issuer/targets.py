@@ -51,24 +51,26 @@ def decide(facts: Facts, now: datetime) -> Step:
     if isinstance(stored, CertificateError):
         return issue(stored.reason, str(stored).partition(";")[0])
     leaf, ca = stored.leaf, signer.current.certificate
-    if not issued_by(leaf, ca) or leaf == ca:
-        if any(issued_by(leaf, each) for each in signer.retired):
-            return issue(Cause.NEW_SIGNER, "its CA is retired")
+    is_current = issued_by(leaf, ca) and leaf != ca
+    if not is_current and not any(issued_by(leaf, each) for each in signer.retired):
         return issue(Reason.UNTRUSTED, "its CA is not the signer's")
     if leaf.not_valid_before_utc > now + CLOCK_SKEW:
         return issue(Reason.NOT_YET_VALID, "it is not valid yet")
+    if difference := _difference(facts, stored):
+        why = f"its {difference} is not the config's"
+        # Renewals are the other replica's too, or they would bring our config back.
+        if facts.tolerant and now < (overdue := schedule.overdue(leaf)):
+            return Step(Cause.CONTESTED, why, differs=True, look_again=overdue, pair=stored)
+        return issue(Cause.CONFIG_CHANGED, why, differs=True)
+    if not is_current:
+        return issue(Cause.NEW_SIGNER, "its CA is retired")
     due = schedule.leaf_renewal(leaf, ca, facts.target.profile)
     if now >= min(due, leaf.not_valid_after_utc):
         return issue(Cause.DUE, f"the leaf {stored.info} is due for renewal")
 
     resting = Step(Reason.UP_TO_DATE, differs=False, look_again=due, pair=stored)
-    if difference := _difference(facts, stored):
-        why = f"its {difference} is not the config's"
-        if not facts.tolerant:
-            return issue(Cause.CONFIG_CHANGED, why, differs=True)
-        return replace(resting, reason=Cause.CONTESTED, message=why, differs=True)
     if _secret(facts, signer, leaf, {}) != facts.secret:
-        message = f"its {CA}, labels or annotations are out of date"
+        message = f"its {CA}, labels or annotations are out of date; updating them"
         return replace(resting, reason=Cause.OUT_OF_DATE, message=message, writes=True)
     return resting
 
