@@ -1,0 +1,96 @@
+import re
+from datetime import timedelta
+
+import pytest
+
+from reloader.errors import ConfigError
+from reloader.issuer.config import parse_config
+from reloader.issuer.definitions import Name, Profile
+from reloader.pki.keys import KeyType
+from tests.harness.cluster import ROOT
+from tests.issuer.world import DAY, HOUR
+
+
+def parse(text):
+    return parse_config(text if isinstance(text, bytes) else text.encode(), "home", timedelta(seconds=30))
+
+
+def signer(fields):
+    return f"certificates: [{{signer: {{secret: ca, {fields}}}}}]"
+
+
+def target(fields):
+    return f"certificates: [{{signer: {{secret: ca}}, targets: [{{{fields}}}]}}]"
+
+
+def test_the_manuals_example():
+    (definition,) = parse(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/issuer.md").read_text(), re.S)[1])
+    server, local, uploader = definition.targets
+    assert [str(place) for place in definition.places] == [
+        "certs/webhook-ca-bundle",
+        "validatingwebhookconfiguration/policy",
+    ]
+    assert server.hostnames == tuple(
+        f"policy-webhook{rest}" for rest in ("", ".policy", ".policy.svc", ".policy.svc.cluster.local")
+    )
+    assert local.profile == Profile(7 * DAY, 3.5 * DAY, KeyType.RSA_2048)
+    assert (uploader.user, uploader.groups, uploader.hostnames) == ("uploader", ("importers",), ())
+
+
+def test_defaults_spellings_and_yaml_that_stays_text():
+    (definition,) = parse(
+        """
+        clusterDomain: k8s.example.
+        certificates:
+          - signer: {secret: ca}
+            targets:
+              - &first {secret: a, user: no, groups: [007], lifetime: 86400, renewBefore: 2h}
+              - {<<: *first, secret: there/b}
+              - {secret: c, service: far/s, hostnames: [Hook.Example., "[0:0::1]", "*.example"]}
+        """
+    )
+    first, second, third = definition.targets
+    assert (definition.signer, definition.profile) == (Name("home", "ca"), Profile(30 * DAY, 20 * DAY))
+    assert (first.user, first.groups, first.profile) == ("no", ("007",), Profile(DAY, 22 * HOUR))
+    assert (second.secret, second.user) == (Name("there", "b"), "no")
+    assert {"hook.example", "::1", "*.example", "s.far.svc.k8s.example"} < set(third.hostnames)
+
+
+REFUSALS = [
+    ("", "the file: must be a mapping"),
+    ("{}", "certificates: is missing"),
+    ("certificates: [", "line 1, column 16 is not valid YAML"),
+    (b"\xff\x00\x01", "not valid YAML"),
+    ("- " * 5000, "not valid YAML"),
+    ("#" * 2**21, "larger than 1 MiB"),
+    ("".join(f"k{index}: v\n" for index in range(101)), "over 100 keys"),
+    ("certificates: []\ncertificates: []", "line 2: the key 'certificates' is there twice"),
+    ("certificates: {signer: x}", "certificates: must be a list"),
+    ("certificates: [{}]", "certificates[0].signer: must be a mapping"),
+    ("certificates: [{signer: {secret: a/b/c}}]", "signer.secret: 'a/b/c' is not NAMESPACE/NAME"),
+    ("certificates: [{signer: {secret: a}, inject: [pod/x]}]", "inject[0]: 'pod/x' is not KIND/NAME"),
+    (signer("lifetme: 1h"), "signer.lifetme: is not a setting; the nearest is lifetime"),
+    (signer("lifetime: 0"), "signer.lifetime: is too short"),
+    (signer("lifetime: 1m"), "signer.lifetime: must be at least three times the settle time"),
+    (signer("lifetime: 5m, refresh: 30s"), "signer.refresh: must be longer than the settle time"),
+    (signer("refresh: 1h"), "signer.refresh: would keep over 100 CAs"),
+    (signer("refresh: 31d"), "signer.refresh: must give a refresh between 1s and the lifetime"),
+    (signer("refresh: 1d, renewBefore: 1d"), "signer.renewBefore: says the same"),
+    (signer("key: rsa-1024"), "signer.key: 'rsa-1024' is not one of"),
+    (signer("key: [a]"), "signer.key: must be a single value"),
+    (target("user: u"), "targets[0].secret: is missing"),
+    (target("secret: ca, user: u"), "Secret home/ca is already used by certificates[0].signer.secret"),
+    (target(f"secret: {'a' * 64}, user: u"), "targets[0].secret: is also the `name` label"),
+    (target("secret: s"), "targets[0]: needs `service` or `hostnames`"),
+    (target("secret: s, service: s, user: u"), "targets[0]: needs `service` or `hostnames`"),
+    (target("secret: s, service: s, groups: [g]"), "targets[0].groups: is for a client"),
+    (target("secret: s, service: s.ns.svc"), "targets[0].service: 's.ns.svc' is not a Service's name"),
+    (target("secret: s, hostnames: [a, 'b:443']"), "hostnames[1]: 'b:443' is not a host name"),
+    (target(f"secret: s, user: {'é' * 33}"), "targets[0].user: must be printable text of 1 to 64 bytes"),
+]
+
+
+@pytest.mark.parametrize(("text", "said"), REFUSALS, ids=[said for _, said in REFUSALS])
+def test_a_fault_is_named_by_its_path(text, said):
+    with pytest.raises(ConfigError, match=re.escape(said)):
+        parse(text)

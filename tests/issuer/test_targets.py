@@ -1,0 +1,120 @@
+"""When a leaf is issued, and how the issuer gives way to another writer."""
+
+from dataclasses import replace
+
+import pytest
+
+from reloader.errors import Reason
+from reloader.issuer.contention import FIRST_TRUCE, REPAIR_BURST, REPAIR_INTERVAL, RepairLimit, Truce
+from reloader.issuer.definitions import Profile
+from reloader.issuer.verdict import Cause
+from reloader.pki.keys import KeyType
+from tests.harness import certs
+from tests.issuer.world import DAY, HOUR, SECOND, SERVER, SETTLE, World, files, secret
+
+CLIENT = replace(SERVER, hostnames=(), user="uploader", groups=("a", "b"))
+
+
+def installed(target=SERVER):
+    world = World(target=target)
+    world.converge()
+    return world
+
+
+@pytest.mark.parametrize(
+    ("profile", "due"),
+    [
+        (Profile(DAY, 12 * HOUR), 12 * HOUR),
+        (Profile(DAY, DAY), 0.8 * DAY - 60 * SECOND),
+        (Profile(10 * DAY, 60 * SECOND), 60 * SECOND),
+        (Profile(3650 * DAY, 5 * DAY), 5 * DAY),
+    ],
+    ids=["refresh", "80%", "a refresh shorter than the backdating", "cut short by its CA"],
+)
+def test_a_leaf_is_renewed_when_it_is_due(profile, due):
+    world = installed(replace(SERVER, profile=profile))
+    assert world.leaf.not_valid_after_utc == world.now + min(profile.lifetime, 30 * DAY)
+    assert world.decide_target().look_again == world.now + due
+    world.now += due - SECOND
+    assert not world.decide_target().writes
+    world.now += SECOND
+    assert world.decide_target().reason is Cause.DUE
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (SERVER, replace(SERVER, hostnames=("hook",))),
+        (SERVER, replace(SERVER, hostnames=("127.0.0.1", "hook", "more"))),
+        (SERVER, replace(SERVER, profile=Profile(2 * DAY, 12 * HOUR))),
+        (SERVER, replace(SERVER, profile=Profile(DAY, 11 * HOUR))),
+        (SERVER, replace(SERVER, profile=Profile(DAY, 12 * HOUR, KeyType.ECDSA_P384))),
+        (SERVER, CLIENT),
+        (CLIENT, SERVER),
+        (CLIENT, replace(CLIENT, user="other")),
+        (CLIENT, replace(CLIENT, groups=("a",))),
+    ],
+)
+def test_a_change_of_config_issues_a_leaf_at_once(before, after):
+    world = installed(before)
+    world.target = after
+    step = world.write_target()
+    assert (step.reason, step.issues) == (Cause.CONFIG_CHANGED, True)
+    assert world.decide_target().reason is Reason.UP_TO_DATE
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (lambda: {"tls.crt": b""}, Reason.EMPTY),
+        (lambda: {"tls.key": b"junk"}, Reason.MALFORMED),
+        (lambda: {"tls.key": certs.new_ca().key_pem}, Reason.KEY_MISMATCH),
+        (lambda: certs.new_ca().issue("127.0.0.1", "hook").files, Reason.UNTRUSTED),
+    ],
+)
+def test_the_pem_decides_though_the_annotations_are_in_order(damage, reason):
+    world = installed()
+    world.target_secret["data"] = secret(SERVER.secret, files(world.target_secret) | damage())["data"]
+    step = world.write_target()
+    assert (step.reason, step.issues) == (reason, True)
+
+
+def test_all_but_the_pair_is_mended_without_a_new_leaf_and_what_is_not_ours_stays():
+    world = installed()
+    leaf, good = world.leaf, files(world.target_secret)
+    world.target_secret = secret(SERVER.secret, good | {"ca.crt": b"?", "more": b"x"}, labels={"team": "a"})
+    world.converge()
+    assert (world.leaf, files(world.target_secret)) == (leaf, good | {"more": b"x"})
+    assert world.target_secret["metadata"]["labels"].items() >= {("team", "a"), ("name", "server")}
+
+
+def test_during_a_truce_renewals_are_left_to_the_other_replica_until_they_are_overdue():
+    world = installed(replace(SERVER, profile=Profile(30 * DAY, 24 * DAY)))
+    ours = {"target": SERVER, "tolerant": True}
+    world.after(20 * DAY)
+    world.now += SETTLE
+    assert world.write_signer().reason is Cause.SETTLED
+    assert world.decide_target(**ours).reason is Cause.CONTESTED
+    world.now += 7 * DAY
+    assert world.decide_target(**ours).issues
+
+
+def test_a_config_that_was_replaced_waits_twice_as_long_each_time():
+    truce, now = Truce(), World().now
+    assert not truce.holds(now)
+    for length in (FIRST_TRUCE, 2 * FIRST_TRUCE):
+        truce.in_force()
+        truce.replaced(now)
+        truce.replaced(now + SECOND)
+        assert truce.holds(now + length - SECOND)
+        now += length
+        assert not truce.holds(now)
+
+
+def test_repairs_are_limited_and_progress_is_not():
+    limit, now = RepairLimit(), World().now
+    for _ in range(1 + REPAIR_BURST):
+        assert limit.allowed_at("same", now) <= now
+        limit.wrote("same", now)
+    assert limit.allowed_at("same", now) == now + REPAIR_INTERVAL
+    assert limit.allowed_at("new", now) == limit.allowed_at(None, now) == now

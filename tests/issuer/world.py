@@ -1,0 +1,120 @@
+"""One definition's objects in memory, under a clock that the test turns."""
+
+import base64
+from datetime import UTC, datetime, timedelta
+
+from reloader.issuer import bundles, rotation, targets
+from reloader.issuer.bundles import Bundle
+from reloader.issuer.definitions import Definition, Name, Profile, Target
+from reloader.issuer.signer import Signer, read_signer, write_signer
+from reloader.kube.cabundles import Reference
+from reloader.pki.keys import generate_key
+from tests.harness.certs import b64
+from tests.issuer.site import certificates
+
+SECOND, HOUR, DAY = timedelta(seconds=1), timedelta(hours=1), timedelta(days=1)
+SETTLE = 30 * SECOND
+MAP, HOOK = Name("certs", "bundle"), Reference.parse("validatingwebhookconfiguration/policy")
+SERVER = Target(Name("policy", "server"), Profile(DAY, 12 * HOUR), ("127.0.0.1", "hook"))
+
+
+def secret(name, files, **metadata):
+    return {
+        "metadata": {"namespace": name.namespace, "name": name.name} | metadata,
+        "data": {key: b64(value) for key, value in files.items()},
+    }
+
+
+def files(item):
+    return {key: base64.b64decode(value) for key, value in item["data"].items()}
+
+
+class World:
+    def __init__(self, lifetime=30 * DAY, refresh=20 * DAY, target=SERVER):
+        self.now = datetime.now(UTC).replace(microsecond=0)
+        self.definition = Definition(Name("certs", "ca"), Profile(lifetime, refresh), (MAP, HOOK))
+        self.target = target
+        self.signer_secret = self.target_secret = None
+        self.items, self.unwritable, self._version = {}, set(), 0
+        self.put(HOOK, b"")
+
+    @property
+    def signer_secret(self):
+        return self._signer_secret
+
+    @signer_secret.setter
+    def signer_secret(self, item):
+        self._signer_secret, self.signer = item, read_signer(item)
+
+    @property
+    def leaf(self):
+        return certificates(files(self.target_secret)["tls.crt"])[0]
+
+    def put(self, place, pem):
+        self._version += 1
+        if place == HOOK:
+            config = {"url": "https://127.0.0.1", "caBundle": b64(pem)}
+            item = {"metadata": {}, "webhooks": [{"clientConfig": config}]}
+        else:
+            item = bundles.config_map(place, None, pem)
+        item["metadata"]["resourceVersion"] = str(self._version)
+        self.items[place] = item
+
+    def bundle(self, place):
+        return Bundle(place, self.items.get(place), unwritable="refused" * (place in self.unwritable))
+
+    def trusted(self, place):
+        return set(certificates(self.bundle(place).values[0]))
+
+    def decide_signer(self, **facts):
+        known = {
+            "definition": self.definition,
+            "settle": SETTLE,
+            "secret": self.signer_secret,
+            "stored": self.signer,
+            "bundles": [self.bundle(place) for place in self.definition.places],
+        }
+        return rotation.decide(rotation.Facts(**known | facts), self.now)
+
+    def target_facts(self, **facts):
+        known = {"target": self.target, "identity": "test", "secret": self.target_secret}
+        return targets.Facts(signer=self.signer, **known | facts)
+
+    def decide_target(self, **facts):
+        return targets.decide(self.target_facts(**facts), self.now)
+
+    def write_signer(self):
+        step = self.decide_signer()
+        if step.writes:
+            after = rotation.carry_out(
+                step, self.definition, generate_key() if step.issues else None, self.now
+            )
+            self.signer_secret = write_signer(after, self.definition.signer, self.signer_secret)
+        return step
+
+    def write_bundle(self, place):
+        verdict = bundles.decide(self.bundle(place), self.signer)
+        if not verdict.writes or place in self.unwritable:
+            return None
+        assert isinstance(self.signer, Signer)
+        self.put(place, self.signer.bundle_for(str(self.bundle(place))))
+        return verdict
+
+    def write_target(self):
+        step = self.decide_target()
+        if step.writes:
+            key = generate_key(self.target.profile.key) if step.issues else None
+            self.target_secret = targets.carry_out(step, self.target_facts(), key, self.now)
+        return step
+
+    def converge(self):
+        """Write until nothing differs, while the clock stands still. Returns the signer's last step."""
+        for _ in range(10):
+            steps = [self.write_signer(), *map(self.write_bundle, (MAP, HOOK)), self.write_target()]
+            if not any(step and step.writes for step in steps):
+                return steps[0]
+        raise AssertionError("the writes never end")
+
+    def after(self, duration):
+        self.now += duration
+        return self.converge()
