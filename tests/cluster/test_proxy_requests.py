@@ -55,7 +55,7 @@ WITHOUT_A_CREDENTIAL = {
     "a control character": ([f"Authorization: Bearer {CANARY}\x01"], 400),
     "a space before the colon": ([f"Authorization : Bearer {CANARY}"], 400),
     "a header past the limit": ([f"Authorization: Bearer {CANARY}{'x' * 17_000}"], 400),
-    "too many headers": ([f"X-{n}: {CANARY}" for n in range(65)], 400),
+    "too many headers": ([f"X-{n}: {CANARY}" for n in range(64)], 400),
 }
 
 
@@ -126,6 +126,13 @@ def test_a_foreign_certificate_fails_the_handshake(proxy, issuer):
 
     with pytest.raises((ssl.SSLError, ConnectionError)), proxy.connect(cert) as caller:
         caller.whoami()
+
+
+def test_a_request_at_the_stated_limits_is_served(proxy):
+    headers = [f"X-Long: {'x' * 16_000}", *(f"X-{n}: a" for n in range(62))]  # And Host.
+
+    with proxy.connect(client_cert(CA, "ada")) as caller:
+        assert caller.ask(f"GET /version?{'x' * 16_000}", *headers)[0] == 200
 
 
 def test_connection_cannot_strip_the_identity(proxy):
