@@ -90,10 +90,7 @@ class CertDir:
         """Whether the layout and modes are as `publish` leaves them, with nothing left over."""
         linked = self.layout is Layout.SYMLINK
         try:
-            entries = self._own_entries()  # At most `..data` and two generations.
-            if _STAGED_LINK in entries or len(entries) > (3 if linked else 0):
-                return False
-            return all(
+            return not self._has_leftovers() and all(
                 self._is_linked(name) == linked
                 and stat.S_IMODE((self.path / name).stat().st_mode) == self.mode
                 for name in pair.files
@@ -136,7 +133,7 @@ class CertDir:
 
     def _publish_linked(self, files: Mapping[str, bytes], *, adopting: bool = False) -> None:
         previous = self._generation()
-        generation = self._fill_generation(files, keep=previous)
+        generation = self._fill_generation(files)
         if adopting:
             self._link(_DATA, generation.name)
         # In an empty directory these dangle until the flip, so the pair appears at once.
@@ -150,17 +147,18 @@ class CertDir:
             for name in (CERT, KEY):
                 with suppress(OSError):
                     (self.path / previous / name).chmod(self.mode)
+        self._prune(_DATA, generation.name, previous)
 
     def _publish_plain(self, files: Mapping[str, bytes]) -> None:
-        generation = self._fill_generation(files, keep=self._generation())
+        generation = self._fill_generation(files)
         for name in sorted(files, key=lambda name: name == CERT):  # Servers watch the certificate.
             self._move(generation / name, name)
         self._finish(files)
         self._prune()
 
-    def _fill_generation(self, files: Mapping[str, bytes], keep: str | None) -> Path:
-        # Pruning first frees a full disk, and keeps a crash loop from piling generations up.
-        self._prune(_DATA, keep)
+    def _fill_generation(self, files: Mapping[str, bytes]) -> Path:
+        if self._has_leftovers():  # Or a crash loop would pile them up.
+            self._prune(_DATA, self._generation())
         generation = (
             self.path / f"..{time.strftime('%Y_%m_%d_%H_%M_%S', time.gmtime())}.{os.urandom(4).hex()}"
         )
@@ -170,7 +168,7 @@ class CertDir:
                 _write(generation / name, content, self.mode)
             _sync_directory(generation)
         except OSError:
-            shutil.rmtree(generation, ignore_errors=True)
+            self._prune(_DATA, self._generation())  # On a full disk, this makes room for the next try.
             raise
         return generation
 
@@ -197,6 +195,11 @@ class CertDir:
             if name not in keep:
                 with suppress(OSError):  # Another user's leftovers must not stop a rotation.
                     _remove(self.path / name)
+
+    def _has_leftovers(self) -> bool:
+        entries = self._own_entries()
+        expected = 3 if self.layout is Layout.SYMLINK else 0  # `..data` and two generations.
+        return _STAGED_LINK in entries or len(entries) > expected
 
     def _own_entries(self) -> list[str]:
         names = os.listdir(self.path)  # noqa: PTH208

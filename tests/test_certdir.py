@@ -171,7 +171,7 @@ def test_a_crash_loop_piles_nothing_up(directory, pairs):
     directory.publish(pairs[0])
     for at_call in range(60):
         publish_and_die(directory, pairs[1], at_call)
-        assert len(list(directory.path.glob("..2*"))) <= 2
+        assert len(list(directory.path.glob("..2*"))) <= 3
 
 
 @pytest.mark.parametrize("name", ["tls.crt", "..data", "..data_tmp"])

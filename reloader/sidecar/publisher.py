@@ -92,27 +92,23 @@ class Publisher:
         }
 
     async def load(self) -> bool:
-        """Take the pair on disk as the current one. Returns whether its files are as we write them."""
+        """Read the pair on disk. Returns whether its files are as we write them."""
         self.current, intact = await in_thread(self._read_directory)()
+        now = datetime.now(UTC)
+        if not self._is_valid(self._last_good, now):
+            self._last_good = self.current if self._is_valid(self.current, now) else None
         return bool(intact)
 
     async def _sync(self, now: datetime) -> datetime | None:
-        intact = await self.load()
-        secrets = self._source.secrets
+        secrets, settings = self._source.secrets, self._settings
         tried, written = secrets.tried.is_set(), False
-        # If another tool spoiled the directory, what we last served is still the pair to protect.
-        if self._is_valid(self.current, now):
-            self._last_good = self.current
-        fallback = self._last_good if self._is_valid(self._last_good, now) else None
-
+        # Even if another tool has spoiled the directory, what we last published is the pair to protect.
         facts = Facts(
-            self._candidates(), fallback, self._settings.hostnames, self._source.trust(), self._blind_since
+            self._candidates(), self._last_good, settings.hostnames, self._source.trust(), self._blind_since
         )
         decision = decide(facts, now) if secrets.synced else self._decision
-
-        wanted = decision.chosen.content if decision.chosen else fallback
         try:
-            if isinstance(wanted, Pair) and (wanted != self.current or (decision.chosen and not intact)):
+            if wanted := await self._pair_to_write(decision):
                 await self._publish(wanted, decision.chosen)
                 written = True
             self._disk_error = None
@@ -122,6 +118,15 @@ class Publisher:
             self.has_tried = tried
             self._on_sync(written)
         return decision.look_again
+
+    async def _pair_to_write(self, decision: Decision) -> Pair | None:
+        """A new pair goes out at once. Otherwise the directory is read, in case it needs repair."""
+        chosen = decision.chosen.content if decision.chosen else None
+        if isinstance(chosen, Pair):
+            in_place = chosen == self.current and await self.load() and chosen == self.current
+            return None if in_place else chosen
+        await self.load()
+        return self._last_good if self._last_good != self.current else None
 
     def _read_directory(self) -> tuple[Pair | None, bool]:
         try:
