@@ -1,8 +1,7 @@
 """Read kubeconfig files as kubectl does.
 
-kubernetes-asyncio's loader makes the Authorization header. The rest is read here, because that loader
-writes inline keys to temporary files, lets the last file choose the context, and quotes whole user
-entries, tokens included, in its errors.
+kubernetes-asyncio's loader will not do for a sidecar: it writes inline keys to temporary files, lets the
+last file choose the context, and quotes whole user entries, tokens included, in its errors.
 """
 
 import base64
@@ -15,8 +14,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import yaml
-from kubernetes_asyncio.client.configuration import Configuration
-from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
 from reloader.errors import CertificateError, ConfigError
 from reloader.kube import exec_plugin
@@ -39,7 +36,7 @@ def kubeconfig_loader(paths: str, variable: str) -> Loader:
 
     async def load() -> Credentials:
         try:
-            return await _load(paths)
+            return _load(paths)
         except (ConfigError, CertificateError) as error:
             raise ConfigError(f"{variable}: {error}") from error
         except (AttributeError, KeyError, TypeError, ValueError):
@@ -69,7 +66,7 @@ class _Entry:
             raise ConfigError(f"{field}-data is not base64; encode it with `base64 -w0`") from None
 
 
-async def _load(paths: str) -> Credentials:
+def _load(paths: str) -> Credentials:
     sources = Sources()
     documents = _read_documents(paths, sources)
 
@@ -93,7 +90,7 @@ async def _load(paths: str) -> Credentials:
         raise ConfigError("impersonation (`as`) is not supported; give that user's own credentials")
 
     ca = cluster.data_or_file("certificate-authority")
-    authorization, pair = await _authorization(user), _client_pair(user)
+    authorization, pair = _authorization(user), _client_pair(user)
     plugin = None if authorization or pair else user.fields.get("exec")
     return Credentials(
         server=server,
@@ -139,24 +136,18 @@ def _client_pair(user: _Entry) -> Pair | None:
     return read_pair(values, cert=cert, key=key) if values else None
 
 
-async def _authorization(user: _Entry) -> str | None:
-    fields = {name: user.fields[name] for name in ("token", "username", "password") if user.fields.get(name)}
-    if (token := user.file("tokenFile")) is not None:
-        fields["token"] = token.decode("utf-8-sig")
-    elif provider := user.fields.get("auth-provider"):
-        # Spending the refresh token would leave the one in the user's file void, so kubectl renews it.
-        fields["token"] = (provider.get("config") or {}).get("id-token", "")
-    if "token" in fields:
-        fields["token"] = str(fields["token"]).strip()
-        if not (fields["token"] and fields["token"].isascii() and fields["token"].isprintable()):
-            raise ConfigError("the user's token is empty, or is not one line of text; write it again")
-    document = {
-        "current-context": "only",
-        "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
-        "clusters": [{"name": "only", "cluster": {"name": "unused"}}],
-        "users": [{"name": "only", "user": fields}],
-    }
-    configuration = Configuration()
-    await KubeConfigLoader(document).load_and_set(configuration)
-    header: str | None = configuration.api_key.get("BearerToken")
-    return header
+def _authorization(user: _Entry) -> str | None:
+    fields = user.fields
+    token = fields.get("token")
+    if (content := user.file("tokenFile")) is not None:
+        token = content.decode("utf-8-sig")
+    elif provider := fields.get("auth-provider"):
+        # Spending the refresh token would void the one in the user's file, so kubectl must renew it.
+        token = (provider.get("config") or {}).get("id-token", "")
+    elif not token:
+        login = f"{fields['username']}:{fields.get('password', '')}" if fields.get("username") else None
+        return login and f"Basic {base64.b64encode(login.encode()).decode()}"
+    token = str(token).strip()
+    if not (token and token.isascii() and token.isprintable()):
+        raise ConfigError("the user's token is empty, or is not one line of text; write it again")
+    return f"Bearer {token}"
