@@ -14,7 +14,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, ExtensionOID
 
 from reloader.pki.checks import has_weak_signature
 from reloader.pki.info import allows, dns_names, extension, in_date, ip_addresses, is_ca
-from reloader.pki.pair import issued_by
+from reloader.pki.pair import MAX_SIGNATURE_CHECKS, issued_by
 
 _Path = tuple[x509.Certificate, ...]
 
@@ -48,10 +48,15 @@ def anchors(
     if leaf in roots:
         return [leaf]
 
+    # Issuers that all sign each other make a number of paths that grows with the factorial. Go gives up too.
+    budget = iter(range(MAX_SIGNATURE_CHECKS))
+
     def climb(path: _Path) -> Iterator[x509.Certificate]:
         for parent in (*roots, *chain[1:]):
             if parent.subject != path[-1].issuer or parent in path:
                 continue
+            if next(budget, None) is None:
+                return
             is_root = parent in roots
             if _is_usable(parent, now, usage) and _may_sign(parent, path, is_root):
                 yield from [parent] if is_root else climb((*path, parent))
