@@ -4,7 +4,7 @@ import logging
 import time
 from datetime import UTC, datetime
 
-from reloader.errors import ReloaderError
+from reloader.errors import Reason, ReloaderError
 from reloader.kube.client import Client
 from reloader.kube.resources import EVENTS, Object, Resource
 from reloader.pki.info import rfc3339
@@ -31,7 +31,8 @@ class Recorder:
         about = {
             key: item["metadata"][key] for key in ("namespace", "name", "uid") if key in item["metadata"]
         }
-        if not self._is_due(hash((resource, *about.values(), reason, message))):
+        key = hash((resource, *about.values(), reason, message))
+        if not self._is_due(key):
             return
         now = rfc3339(datetime.now(UTC))
         event = {
@@ -52,6 +53,8 @@ class Recorder:
         try:
             await self._client.create(EVENTS, event)
         except ReloaderError as error:
+            if error.reason is not Reason.FORBIDDEN:  # The next one may get through.
+                self._sent.pop(key, None)
             log.warning("dropped the Event %s: %s", reason, error, extra={"reason": error.reason})
 
     def _is_due(self, key: int) -> bool:
