@@ -67,7 +67,7 @@ def refusal(action: Action, code: int, status: object, retry_after: str = "") ->
     )
 
 
-def unreachable(action: Action, server: str, error: BaseException) -> ApiError:
+def unreachable(action: Action | str, server: str, error: BaseException) -> ApiError:
     remedy = "check the address, network policies and proxy settings"
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         failure = error.certificate_error

@@ -5,7 +5,6 @@ import ssl
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from cryptography import x509
 
@@ -16,10 +15,11 @@ from reloader.pki.pem import UNPARSABLE, read_certificates
 from reloader.pki.verify import anchors
 from reloader.proxy.identity import Identity
 from reloader.proxy.refusals import Cause, Refusal
+from reloader.tls.contexts import sent_chain
 
 log = logging.getLogger(__name__)
 
-# The caller chooses its chain, and the search for a path through it grows with the factorial.
+# The caller chooses its chain, and each certificate in it costs signature checks.
 MAX_CHAIN = 5
 
 Roots = tuple[x509.Certificate, ...]
@@ -97,12 +97,4 @@ class PeerCertificate:
 
 def peer_certificate(tls: ssl.SSLObject) -> PeerCertificate | None:
     leaf = tls.getpeercert(binary_form=True)
-    return PeerCertificate(_sent_chain(tls) or [leaf]) if leaf else None
-
-
-def _sent_chain(tls: Any) -> list[bytes]:
-    if hasattr(tls, "get_unverified_chain"):
-        return list(tls.get_unverified_chain())
-    # Before Python 3.13, only the inner object has the method.
-    chain = tls._sslobj.get_unverified_chain() or []
-    return [ssl.PEM_cert_to_DER_cert(each.public_bytes()) for each in chain]
+    return PeerCertificate(sent_chain(tls) or [leaf]) if leaf else None

@@ -11,8 +11,7 @@ from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError
 
 from reloader.errors import ReloaderError
-from reloader.kube.failures import WIRE_ERRORS, Action, unreachable
-from reloader.kube.resources import Resource
+from reloader.kube.failures import WIRE_ERRORS, unreachable
 from reloader.kube.transport import Transport
 from reloader.proxy import audit, tunnel
 from reloader.proxy.refusals import Cause, Refusal
@@ -30,7 +29,6 @@ _OPTIONS = {
     "read_bufsize": BUFFER_BYTES,
     "skip_auto_headers": ("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
 }
-_FORWARD = Action("forward", Resource("", "a request", ""))
 
 
 async def forward(
@@ -69,7 +67,7 @@ async def _send(transport: Transport, request: web.BaseRequest, outgoing: Outgoi
         if upload and upload.refusal:
             raise upload.refusal from None
         server = transport.credentials.server
-        fault = error if isinstance(error, ReloaderError) else unreachable(_FORWARD, server, error)
+        fault = error if isinstance(error, ReloaderError) else unreachable("forward a request", server, error)
         log.warning("%s", fault, extra={"reason": fault.reason})
         raise Refusal(
             Cause.UPSTREAM_FAILED, "the proxy got no answer from the API server; try again, or see its log"

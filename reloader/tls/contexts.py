@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -59,3 +60,11 @@ def as_file(content: bytes) -> Iterator[str]:
         file.write(content)
         file.flush()
         yield f"/proc/self/fd/{file.fileno()}" if in_memory else str(file.name)
+
+
+def sent_chain(tls: ssl.SSLSocket | ssl.SSLObject) -> list[bytes]:
+    """The DER of what the peer sent, verified or not, even if the handshake then failed."""
+    if sys.version_info >= (3, 13):
+        return list(tls.get_unverified_chain())
+    chain = tls._sslobj.get_unverified_chain() or []  # type: ignore[union-attr]
+    return [ssl.PEM_cert_to_DER_cert(each.public_bytes()) for each in chain]

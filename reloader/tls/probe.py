@@ -2,13 +2,12 @@
 
 import socket
 import ssl
-import sys
-from typing import Any
 
 from cryptography import x509
 
 from reloader.errors import Reason, ReloaderError
 from reloader.pki import pem
+from reloader.tls.contexts import sent_chain
 
 TIMEOUT_SECONDS = 5.0
 
@@ -37,7 +36,7 @@ def served_leaf(host: str, port: int, server_name: str | None = None) -> x509.Ce
                 tls.do_handshake()
             finally:
                 # A TLS 1.2 server that wants a client certificate refuses us, but after showing its own.
-                leaf = _peer_leaf(tls)
+                leaf = next(iter(sent_chain(tls)), None)
     except OSError as error:
         cause = getattr(error, "reason", None) or error.strerror or str(error)
     if leaf is None:
@@ -46,12 +45,3 @@ def served_leaf(host: str, port: int, server_name: str | None = None) -> x509.Ce
             f"the handshake with {host}:{port} failed ({cause}); check that this port serves TLS",
         )
     return pem.read_certificates(leaf, "the served leaf")[0]
-
-
-def _peer_leaf(tls: ssl.SSLSocket) -> bytes | None:
-    chain: Any
-    if sys.version_info >= (3, 13):
-        chain = tls.get_unverified_chain()
-        return chain[0] if chain else None
-    chain = tls._sslobj.get_unverified_chain()  # type: ignore[attr-defined]
-    return chain[0].public_bytes().encode() if chain else None
