@@ -4,6 +4,7 @@ import asyncio
 import socket
 import stat
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import aiohttp
 import pytest
@@ -21,6 +22,7 @@ from tests.harness.controlplane import Daemon
 from tests.harness.tools import tool
 from tests.harness.tunnel import Tunnel
 from tests.harness.waiting import eventually, free_port, until
+from tests.proxy.rig import Proxy, configure, permit
 
 CSRS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 DOCUMENTED = [rule("certificates.k8s.io", "certificatesigningrequests", "create list watch")]
@@ -34,6 +36,8 @@ class Agent:
         self.user, self.signer_name = unique("agent"), f"example.com/{namespace.name}"
         self.subject = f"CN={self.user}, O=agents"
         self.directory = CertDir(namespace.folder / "certs", 0o600)
+        path = self.directory.path
+        self.as_user = {"client-certificate": f"{path}/tls.crt", "client-key": f"{path}/tls.key"}
         metadata = {"name": self.user}
         rules = [*DOCUMENTED, rule("", "configmaps", "list watch")]
         namespace.own(f"{RBAC}/clusterroles", {"metadata": metadata, "rules": rules})
@@ -42,13 +46,14 @@ class Agent:
         self.token = namespace.token(namespace.account([], DOCUMENTED))
         self.kubeconfig = namespace.kubeconfig(user={"token": self.token})
 
-    def start_signer(self, *, approves=True, lifetime="1h"):
+    def start_signer(self, *, approves=True, lifetime="1h", ca_files=None):
+        cert, key = ca_files or (self.cluster.folder / f"client-ca.{end}" for end in ("crt", "key"))
         return self._reloader(
             "sign",
             KUBECONFIG=self.cluster.write_kubeconfig(self.namespace.folder / "admin"),
             signer_name=self.signer_name,
-            ca_cert_file=self.cluster.folder / "client-ca.crt",
-            ca_key_file=self.cluster.folder / "client-ca.key",
+            ca_cert_file=cert,
+            ca_key_file=key,
             policy="client",
             allowed_names=self.user,
             allowed_groups="agents",
@@ -275,14 +280,42 @@ def test_once_gets_a_certificate_from_kube_controller_manager(agent, cluster, st
     cluster.kubectl("certificate", "approve", once.logged("asked kubernetes.io")["message"].split()[-1])
 
     assert once.exit_status() == 0
-    files = {
-        "client-certificate": f"{agent.directory.path}/tls.crt",
-        "client-key": f"{agent.directory.path}/tls.key",
-    }
     assert (
         agent.user
-        in cluster.kubectl("auth", "whoami", kubeconfig=agent.namespace.kubeconfig(user=files)).stdout
+        in cluster.kubectl("auth", "whoami", kubeconfig=agent.namespace.kubeconfig(user=agent.as_user)).stdout
     )
+
+
+def test_kubectl_works_through_the_proxy_with_a_ca_that_the_api_server_does_not_know(
+    agent, namespace, ca, stack
+):
+    cluster, ca_files = agent.cluster, ca.write(namespace.folder, "own-ca")
+    agent.start_signer(ca_files=ca_files)
+    configure(namespace, mode="enabled", endpoint="127.0.0.1")
+    proxy = stack.enter_context(Proxy(namespace, client_ca_file=ca_files[0]))
+    permit(namespace, agent.user, rule("", "configmaps", "get create patch"))
+    assert agent.enroll("--once").exit_status() == 0
+    kubectl = partial(cluster.kubectl, kubeconfig=proxy.wait_listening().kubeconfig(agent.as_user))
+    manifest = "{apiVersion: v1, kind: ConfigMap, metadata: {name: applied}}"
+
+    assert agent.user in kubectl("auth", "whoami").stdout
+    kubectl("apply", "--validate=false", "-f", "-", input=f"---\n{manifest}")
+    assert "applied" in kubectl("get", "configmaps").stdout
+    assert f'User "{agent.user}" cannot list' in kubectl("get", "secrets", check=False).stderr
+    assert kubectl(
+        "auth", "whoami", kubeconfig=namespace.kubeconfig(user=agent.as_user), check=False
+    ).returncode
+
+
+def test_a_certificate_that_the_api_server_refuses_is_renewed_with_the_bootstrap_credential(agent, ca):
+    agent.start_signer()
+    nearly_over = ca.issue(usages=[CLIENT], cn=agent.user, groups=["agents"], end=datetime.now(UTC) + HOUR)
+    agent.directory.publish(read_pair(nearly_over.files))
+
+    once = agent.enroll("--once")
+
+    assert (once.exit_status(), "trying the bootstrap credentials" in once.output()) == (0, True)
+    assert agent.directory.read().leaf != nearly_over.certificate
 
 
 @pytest.mark.parametrize(
