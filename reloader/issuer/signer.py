@@ -134,7 +134,7 @@ def read_signer(secret: Object | None) -> Signer | Remains:
         raise ReloaderError(
             Reason.MALFORMED,
             f"Secret {key_of(secret)} holds a certificate that is not a CA, and is left as it is; "
-            "name another Secret as the signer, or empty this one",
+            "name another Secret as the signer",
         )
     with suppress(CertificateError, LookupError, TypeError, ValueError, AttributeError):
         return _read_intact(pair, data, state, distrusted, request)

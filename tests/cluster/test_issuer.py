@@ -1,7 +1,6 @@
 """`reloader issue` as a user runs it: what it writes, what it mends, and what it refuses."""
 
 import base64
-import copy
 import json
 import ssl
 import subprocess
@@ -155,13 +154,13 @@ def test_an_edit_between_the_read_and_the_patch_is_kept(site, namespace, relay):
     def reorder(seen):
         if seen.method == "PATCH" and not edits:
             hooks = site.cluster.get(registration.path)["webhooks"][::-1]
-            hooks.append(copy.deepcopy(hooks[0]) | {"name": "added.example.com", "timeoutSeconds": 3})
+            hooks[0] |= {"objectSelector": {"matchLabels": {"edited": "true"}}, "timeoutSeconds": 3}
             edits.append(site.cluster.patch(registration.path, {"webhooks": hooks})["webhooks"])
 
     relay.intercept = reorder
-    user = {"token": namespace.token(site.account)}
-    site.once(KUBECONFIG=namespace.kubeconfig(user=user, server=relay.url))
+    site.once(KUBECONFIG=site.through(relay))
 
+    assert sum(seen.method == "PATCH" for seen in relay.seen) == 2, "the stale patch must be refused"
     for hook in edits[0]:
         hook["clientConfig"]["caBundle"] = b64(site.files("ca")["tls.crt"])
     assert site.cluster.get(registration.path)["webhooks"] == edits[0]

@@ -29,6 +29,15 @@ def serves(running, cas):
     return is_signed(certificates((running.directory / "tls.crt").read_bytes())[0], cas)
 
 
+class SlowInjection(Relay):
+    """Otherwise a caBundle outruns the leaf by luck, in whatever order the two are written."""
+
+    async def _handle(self, request):
+        if request.method == "PATCH":
+            await asyncio.sleep(0.4)
+        return await super()._handle(request)
+
+
 def test_no_admission_fails_over_a_takeover_and_10_ca_rotations_with_replicas_killed(
     site, namespace, sidecar, ca, stack
 ):
@@ -38,15 +47,16 @@ def test_no_admission_fails_over_a_takeover_and_10_ca_rotations_with_replicas_ki
     servers = [stack.enter_context(Webhook(each.directory)) for each in sidecars]
     registration = Registration(namespace, *(server.port for server in servers), ca_bundle=ca.pem)
     site.define(inject=[registration.reference])
+    kubeconfig = site.through(stack.enter_context(SlowInjection(site.cluster)))
     chance, seen = random.Random(5), set()
 
     with Load(registration.wait_in_force().admit, pause=0.05) as admissions:
-        replicas = [site.issuer(settle="1s") for _ in range(2)]
+        replicas = [site.issuer(settle="1s", KUBECONFIG=kubeconfig) for _ in range(2)]
         current = site.issued()
         for _ in range(10):
             site.request_rotation()
             if chance.random() < 0.7:
-                admissions.more(chance.randrange(1, 15))
+                admissions.more(chance.randrange(1, 20))
                 victim = chance.choice(replicas)
                 victim.kill()
                 victim.start()
@@ -90,8 +100,7 @@ class StartingGate(Relay):
 def test_five_replicas_started_together_make_one_ca(site, namespace, stack):
     registration = Registration(namespace, free_port())
     site.define(inject=[registration.reference])
-    gate = stack.enter_context(StartingGate(site.cluster))
-    kubeconfig = namespace.kubeconfig(user={"token": namespace.token(site.account)}, server=gate.url)
+    kubeconfig = site.through(stack.enter_context(StartingGate(site.cluster)))
     replicas = [site.issuer("--once", KUBECONFIG=kubeconfig) for _ in range(5)]
 
     assert [each.exit_status() for each in replicas] == [0] * 5
@@ -107,11 +116,9 @@ class DeafToSecrets(Relay):
         return await super()._handle(request)
 
 
-def test_a_replica_whose_view_of_the_signer_lags_takes_no_ca_out_of_a_bundle(site, namespace, stack):
+def test_a_replica_whose_view_of_the_signer_lags_takes_no_ca_out_of_a_bundle(site, stack):
     site.define()
-    relay = stack.enter_context(DeafToSecrets(site.cluster))
-    kubeconfig = namespace.kubeconfig(user={"token": namespace.token(site.account)}, server=relay.url)
-    lagging = site.issuer(KUBECONFIG=kubeconfig)
+    lagging = site.issuer(KUBECONFIG=site.through(stack.enter_context(DeafToSecrets(site.cluster))))
     first = site.issued()
     lagging.logged("it does not exist; issuing a leaf")
     site.request_rotation()
@@ -138,7 +145,8 @@ def test_two_replicas_with_different_configs_do_not_fight(site, tmp_path):
     truce = [["contested", "up_to_date", "contested"], ["up_to_date"] * 3]
     until(lambda: [reasons(old), reasons(new)] == truce, lambda: f"a truce: {reasons(old)}, {reasons(new)}")
     assert set(site.bundle()) == {first, second}
-    assert old.metric("reloader_issuer_rotations_total", kind="target") == 1
+    # The first leaf, and one more if the promotion came before the new replica's leaf.
+    assert old.metric("reloader_issuer_rotations_total", kind="target") <= 2
     assert site.certificate("server").public_key().key_size == 384
     assert old.metric("reloader_issuer_conflicts_total") >= 2
 

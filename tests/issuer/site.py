@@ -69,6 +69,10 @@ class Site:
         path.write_text(yaml.safe_dump({"certificates": [*also, definition]}))
         return path
 
+    def through(self, relay):
+        """The issuer's kubeconfig, by way of a relay."""
+        return self.namespace.kubeconfig(user={"token": self.namespace.token(self.account)}, server=relay.url)
+
     def issuer(self, *arguments, **settings):
         defaults = {"config": self.config, "settle": "200ms", "KUBECONFIG": self.kubeconfig}
         return self._reloader("issue", *arguments, **(defaults | settings))
