@@ -3,7 +3,6 @@
 import os
 import signal
 from importlib import import_module
-from importlib.util import find_spec
 
 import click
 
@@ -14,10 +13,10 @@ COMMANDS = ("run", "doctor", "demo", "issue", "rotate", "sign", "enroll", "proxy
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in COMMANDS if find_spec(f"{__name__}.{name}")]
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        return import_module(f"{__name__}.{name}").command if name in self.list_commands(ctx) else None
+        return import_module(f"{__name__}.{name}").command if name in COMMANDS else None
 
 
 @click.group(

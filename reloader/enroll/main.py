@@ -15,12 +15,12 @@ from reloader.tasks import forever
 
 async def run(keeper: Keeper, metrics_address: Address | None, *, once: bool) -> None:
     registry = new_registry()
-    registry.register(report := _Report(keeper))
+    registry.register(report := Report(keeper))
     async with serve_endpoints(None if once else metrics_address, registry, report), keeper.running():
         await (keeper.until(keeper.is_fresh) if once else forever())
 
 
-class _Report(Collector):
+class Report(Collector):
     def __init__(self, keeper: Keeper) -> None:
         self._keeper = keeper
 

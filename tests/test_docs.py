@@ -1,0 +1,86 @@
+"""The references stay in step with the code."""
+
+import re
+from datetime import timedelta
+
+import click
+import pytest
+from prometheus_client import CollectorRegistry
+
+from reloader import CertWatcher
+from reloader.certdir import CertDir
+from reloader.cli import COMMANDS, reloader
+from reloader.enroll.keeper import Keeper
+from reloader.enroll.main import Report
+from reloader.errors import Reason
+from reloader.issuer import metrics as issuer
+from reloader.proxy import metrics as proxy
+from reloader.runtime.settings import Address
+from reloader.sidecar import metrics as sidecar
+from reloader.sidecar.probe import Probe
+from reloader.signer import metrics as signer
+from tests.harness.cluster import ROOT
+
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+
+
+def documented_settings(heading):
+    text = (ROOT / "docs/configuration.md").read_text().partition(f"## {heading}\n")[2].partition("\n## ")[0]
+    return dict(re.findall(r"^\| `([A-Z_]+)` \| `?([^|`]*?)`? ?\|", text, re.MULTILINE))
+
+
+def default_of(option):
+    if option.required:
+        return "required"
+    if option.is_flag or not isinstance(option.default, str | bool):
+        return ""
+    return {True: "true", False: "false"}.get(option.default, option.default)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_setting_is_documented_with_its_default(name):
+    command = reloader.get_command(click.Context(reloader), name)
+    options = [each for each in command.params if isinstance(each, click.Option)]
+    actual = {each.envvar.removeprefix("RELOADER_"): default_of(each) for each in options}
+    own = documented_settings(f"reloader {name}")
+    shared = documented_settings("Every role") | (
+        documented_settings("reloader run") if name == "doctor" else {}
+    )
+
+    assert {key: value for key, value in shared.items() if key in actual} | own == actual
+
+
+def test_every_metric_is_documented_with_its_labels(tmp_path):
+    registry, minute = CollectorRegistry(auto_describe=True), timedelta(minutes=1)
+    sidecar.Metrics(registry, ())
+    for role in (issuer, signer, proxy):
+        role.Metrics(registry)
+    registry.register(Probe(Address("", 1), minute, list))
+    registry.register(Report(Keeper(CertDir(tmp_path), None, None, exit_after=minute)))
+    CertWatcher(tmp_path).register_metrics(registry)
+    actual = {
+        family.name + ("_total" if family.type == "counter" else ""): ",".join(
+            getattr(collector, "_labelnames", ())
+        )
+        for collector in registry._collector_to_names
+        for family in collector.collect()
+    }
+
+    rows = re.findall(r"^\| `(\w+)(?:\{(.*?)\})?`", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE)
+    assert dict(rows) == actual
+
+
+def test_every_reason_for_a_fault_is_documented():
+    text = (ROOT / "docs/failures.md").read_text()
+
+    assert {reason for reason in Reason if f"`{reason}`" not in text} == {"up_to_date", "waiting"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
