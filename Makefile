@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Most tests wait on a server, so there are more workers than cores. They share one API server.
 WORKERS ?= 4
 
-.PHONY: demo test test-root lint format clean
+.PHONY: demo test test-root bench lint format clean
 
 demo: $(VENV)/.runtime
 	$(BIN)/reloader demo
@@ -14,6 +14,9 @@ test: $(VENV)/.dev
 
 test-root: $(VENV)/.dev
 	$(BIN)/pytest -q tests/root $(ARGS)
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -7,25 +7,26 @@ Ours also ends TLS, checks the token, impersonates and writes an audit line. kub
 import asyncio
 import re
 import statistics
-import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from tests.harness.cluster import Namespace, rule
-from tests.harness.controlplane import Daemon, control_plane
+from benchmarks.figures import Figure
+from tests.harness.cluster import Cluster, Namespace, rule
+from tests.harness.controlplane import Daemon
 from tests.harness.tools import tool
 from tests.harness.waiting import PATIENCE, free_port
 from tests.proxy.rig import Proxy, configure
 
 CONNECTIONS = 16
-ROUNDS = 3
+ROUNDS = 5
 ROUND_SECONDS = 1.5
 WARM_UP_SECONDS = 0.5
 
 
-def measure(cluster, folder) -> tuple[float, float]:
-    """Requests a second: ours, and kubectl's. The two take turns, and each is the median of its rounds."""
+def measure(cluster: Cluster, folder: Path) -> Iterator[Figure]:
+    """The two take turns, and each is the median of its rounds."""
     with closing(Namespace(cluster, folder)) as namespace:
         cluster.post(f"{namespace.path}/configmaps", {"metadata": {"name": "read"}, "data": {"k": "v" * 512}})
         token = namespace.token(namespace.account([rule("", "configmaps", "get")]))
@@ -45,7 +46,9 @@ def measure(cluster, folder) -> tuple[float, float]:
                 for seconds in [WARM_UP_SECONDS, *[ROUND_SECONDS] * ROUNDS]
             )
     our_rates, their_rates = zip(*rounds, strict=True)
-    return statistics.median(our_rates), statistics.median(their_rates)
+    yield Figure(
+        "Proxy, requests", statistics.median(our_rates), "/s", statistics.median(their_rates), at_least=0.5
+    )
 
 
 async def _rate(port, tls, request, seconds):
@@ -69,9 +72,3 @@ async def _rate(port, tls, request, seconds):
         started = time.monotonic()
         counts = await asyncio.gather(*(repeat(*each) for each in connections))
     return sum(counts) / (time.monotonic() - started)
-
-
-if __name__ == "__main__":
-    with control_plane() as cluster, tempfile.TemporaryDirectory() as folder:
-        ours, theirs = measure(cluster, Path(folder))
-    print(f"reloader proxy: {ours:.0f}/s, kubectl proxy: {theirs:.0f}/s, ratio {ours / theirs:.2f}")

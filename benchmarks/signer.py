@@ -8,30 +8,31 @@ then, so a signer with very many workers would be flattered: leave both at their
 import base64
 import json
 import statistics
-import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import urllib3
 from cryptography import x509
 
+from benchmarks.figures import Figure
 from tests.harness.certs import trusting
-from tests.harness.cluster import unique
+from tests.harness.cluster import Cluster, unique
 from tests.harness.command import Reloader
-from tests.harness.controlplane import Daemon, control_plane
+from tests.harness.controlplane import Daemon
 from tests.harness.tools import tool
 from tests.signer.csrs import Ask
 from tests.signer.desk import CSRS
 
 REQUESTS = 500
-ROUNDS = 3
+ROUNDS = 5
 #: kube-controller-manager signs only for its own names. This one's rules are nearest to `node-client`.
 SIGNER_NAME = "kubernetes.io/kube-apiserver-client-kubelet"
 
 
-def measure(cluster, folder) -> tuple[float, float]:
-    """Requests a second: ours, and kube-controller-manager's. Each is the median of its rounds."""
+def measure(cluster: Cluster, folder: Path) -> Iterator[Figure]:
+    """Each rate is the median of its rounds."""
     kubeconfig = cluster.write_kubeconfig(folder / "signer.kubeconfig")
     cert_file, key_file = cluster.client_ca.write(folder, "signer-ca")
 
@@ -57,7 +58,8 @@ def measure(cluster, folder) -> tuple[float, float]:
     for number in range(ROUNDS):
         for start in (ours, theirs) if number % 2 else (theirs, ours):
             rates[start].append(_rate(cluster, start))
-    return statistics.median(rates[ours]), statistics.median(rates[theirs])
+    rate, floor = statistics.median(rates[ours]), statistics.median(rates[theirs])
+    yield Figure(f"Signer, {REQUESTS} approved requests", rate, "/s", floor, at_least=1.0)
 
 
 def _rate(cluster, start):
@@ -113,9 +115,3 @@ def _check(csr, ca):
     leaf = x509.load_pem_x509_certificate(base64.b64decode(csr["status"]["certificate"]))
     leaf.verify_directly_issued_by(ca)
     assert leaf.public_key() == x509.load_pem_x509_csr(base64.b64decode(csr["spec"]["request"])).public_key()
-
-
-if __name__ == "__main__":
-    with control_plane() as cluster, tempfile.TemporaryDirectory() as folder:
-        ours, theirs = measure(cluster, Path(folder))
-    print(f"reloader sign {ours:.0f}/s, kube-controller-manager {theirs:.0f}/s: {ours / theirs:.2f}x")

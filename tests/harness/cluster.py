@@ -153,7 +153,7 @@ class Namespace:
         self.cluster.post(f"{self.path}/secrets", {"metadata": metadata, "immutable": True, "data": data})
         return metadata["name"]
 
-    def put_secret(self, name, files, **labels):
+    def put_secret(self, name, files, /, **labels):
         """Create a Secret, or replace its data and labels."""
         secret = {"metadata": {"name": name, "labels": labels}, "data": {k: b64(v) for k, v in files.items()}}
         try:

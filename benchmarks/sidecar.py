@@ -1,0 +1,135 @@
+"""The sidecar's latency, start-up, memory and idle cost."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchmarks.figures import Figure, cpu_seconds, resident_mib
+from tests.harness.certs import new_ca
+from tests.harness.cluster import Cluster, Namespace, unique
+from tests.harness.command import Sidecar
+from tests.harness.controlplane import Daemon
+from tests.harness.relay import Relay
+from tests.harness.waiting import until
+
+#: What any Python sidecar with these libraries pays.
+FLOOR = "import aiohttp.web, aiofiles, cryptography.x509, prometheus_client"
+WRITES, STARTS, ROTATIONS, UNRELATED, IDLE_SECONDS = 300, 15, 5_000, 10_000, 310
+LABELS = {"name": "webhook", "managed-by": "secrets-manager", "manager-identity": "test"}
+
+
+@contextmanager
+def observer(*arguments: object, token: str = "") -> Iterator[Callable[[], float]]:
+    command = [sys.executable, Path(__file__).with_name("observers.py"), *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | {"TOKEN": token}) as process:
+        try:
+            process.stdout.readline()
+            yield lambda: float(process.stdout.readline())
+        finally:
+            process.kill()
+
+
+def latency(cluster: Cluster, folder: Path) -> Iterator[Figure]:
+    """The two are written in turn, so that they meet the same noise and do not compete for a core."""
+    for label, kind, target in (("P-256", "ec", 1.4), ("RSA-3072", "rsa-3072", 1.8)):
+        namespace, ca = Namespace(cluster, folder), new_ca()
+        namespace.put_secret("ours", ca.issue(key=kind).files, **LABELS)
+        version = namespace.put_secret("bare", {}, floor="yes")["metadata"]["resourceVersion"]
+        path = f"{namespace.path}/secrets?watch=true&labelSelector=floor&resourceVersion={version}"
+        ours, floor = [], []
+        with (
+            Sidecar(folder, KUBECONFIG=namespace.kubeconfig()) as sidecar,
+            observer("flips", sidecar.wait_ready().directory) as flipped,
+            observer("watch", cluster.port, cluster.folder / "ca.crt", path, token=cluster.token) as seen,
+        ):
+            for _ in range(WRITES):
+                files = ca.issue(key=kind).files
+                for name, labels, arrival, times in (
+                    ("ours", LABELS, flipped, ours),
+                    ("bare", {"floor": "yes"}, seen, floor),
+                ):
+                    time.sleep(0.02)
+                    started = time.monotonic()
+                    namespace.put_secret(name, files, **labels)
+                    times.append((arrival() - started) * 1000)
+        median, p99 = statistics.median, lambda times: statistics.quantiles(times, n=100)[98]
+        yield Figure(
+            f"Secret write to pair, {label}, median", median(ours), "ms", median(floor), at_most=target
+        )
+        yield Figure(f"Secret write to pair, {label}, p99", p99(ours), "ms", p99(floor))
+
+
+def start(cluster: Cluster, folder: Path) -> Iterator[Figure]:
+    namespace = Namespace(cluster, folder)
+    namespace.rotate(new_ca().issue().files)
+    kubeconfig, ours, floor = namespace.kubeconfig(), [], []
+    for _ in range(STARTS):
+        started = time.monotonic()
+        subprocess.run([sys.executable, "-c", FLOOR], check=True)
+        floor.append((time.monotonic() - started) * 1000)
+
+        (directory := folder / unique("certs")).mkdir()
+        with observer("flips", directory) as flipped:
+            started = time.monotonic()
+            with Sidecar(folder, KUBECONFIG=kubeconfig, cert_dir=directory):
+                ours.append((flipped() - started) * 1000)
+    yield Figure(
+        "Start to first pair, median", statistics.median(ours), "ms", statistics.median(floor), at_most=1.3
+    )
+
+
+def memory(cluster: Cluster, folder: Path) -> Iterator[Figure]:
+    def settled(daemon: Daemon) -> float:
+        time.sleep(3)
+        return resident_mib(daemon.process.pid)
+
+    with Daemon([sys.executable, "-c", f"{FLOOR}, time; time.sleep(60)"], folder / "floor.log") as bare:
+        floor = settled(bare)
+    namespace, ca = Namespace(cluster, folder), new_ca()
+    namespace.put_secret("ours", ca.issue().files, **LABELS)
+    kubeconfig = namespace.kubeconfig()
+    with Sidecar(folder, KUBECONFIG=kubeconfig) as sidecar:
+        idle = settled(sidecar.wait_ready())
+        yield Figure("Idle resident memory", idle, "MiB", floor, at_most=1.25)
+        with observer("flips", sidecar.directory) as flipped:
+            for _ in range(ROTATIONS):
+                namespace.put_secret("ours", ca.issue().files, **LABELS)
+                flipped()
+        yield Figure(f"Memory after {ROTATIONS:,} rotations", settled(sidecar), "MiB", idle, at_most=1.05)
+
+    files = ca.issue().files
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda index: namespace.put_secret(f"unrelated-{index}", files), range(UNRELATED)))
+    with Sidecar(folder, KUBECONFIG=kubeconfig) as sidecar:
+        crowded = settled(sidecar.wait_ready())
+    yield Figure(f"Memory beside {UNRELATED:,} unrelated Secrets", crowded, "MiB", idle, at_most=1.05)
+
+
+@contextmanager
+def idling(cluster: Cluster, folder: Path) -> Iterator[Callable[[], Iterator[Figure]]]:
+    """An idle sidecar, left running beside the other benchmarks. Call the result for its cost so far."""
+    namespace = Namespace(cluster, folder)
+    namespace.rotate(new_ca().issue().files)
+    with (
+        Relay(cluster) as relay,
+        Sidecar(folder, KUBECONFIG=namespace.kubeconfig(server=relay.url)) as sidecar,
+    ):
+        sidecar.wait_ready()
+        until(relay.streaming)
+        started, cpu, requests = time.monotonic(), cpu_seconds(sidecar.process.pid), len(relay.seen)
+
+        def cost() -> Iterator[Figure]:
+            time.sleep(max(0, started + IDLE_SECONDS - time.monotonic()))  # At least one sync period.
+            seconds = time.monotonic() - started
+            yield Figure(
+                "Idle CPU, millicores", (cpu_seconds(sidecar.process.pid) - cpu) / seconds * 1000, "m"
+            )
+            yield Figure("Idle API requests", (len(relay.seen) - requests) / seconds * 3600, "/h")
+
+        yield cost
