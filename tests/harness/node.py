@@ -153,13 +153,14 @@ class Node:
         bridge = {"type": "bridge", "isDefaultGateway": True, "ipam": addresses}
         network = {"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]}
         self._write("cni/pods.conflist", json.dumps(network))
+        snapshotter = self._snapshotter()
         config = f"""
             version = 2
             root = "{self.folder}/containerd"
             disabled_plugins = ["io.containerd.internal.v1.opt"]
             [plugins."io.containerd.grpc.v1.cri"]
             sandbox_image = "{images.PAUSE}"
-            containerd.snapshotter = "native"
+            containerd.snapshotter = "{snapshotter}"
             cni.bin_dir = "{debian.unpacked("containernetworking-plugins")}/usr/lib/cni"
             cni.conf_dir = "{self.folder}/cni"
             # What root in a user namespace may not do.
@@ -171,7 +172,16 @@ class Node:
         daemon = self._start("containerd", f"--config={self._write('containerd.toml', config)}")
         daemon.until(lambda: "successfully booted" in daemon.output(), "it booted", timeout=STARTUP)
         for archive in archives:
-            self.sandbox.run("ctr", "--namespace=k8s.io", "images", "import", "--snapshotter=native", archive)
+            self.sandbox.run("ctr", "-n", "k8s.io", "images", "import", "--snapshotter", snapshotter, archive)
+
+    def _snapshotter(self):
+        """`native` works on any file system, but copies the whole image for each container."""
+        layers = {name: self.folder / name for name in ("lowerdir", "upperdir", "workdir")}
+        for path in layers.values():
+            path.mkdir()
+        options = ",".join(["userxattr", *(f"{name}={path}" for name, path in layers.items())])
+        trial = 'mount -t overlay -o "$1" overlay "$2" && echo overlayfs || echo native'
+        return self.sandbox.run("sh", "-c", trial, "sh", options, layers["lowerdir"]).strip()
 
     def _start_kubelet(self):
         config = {
