@@ -32,9 +32,9 @@ def documented_settings(heading):
 def default_of(option):
     if option.required:
         return "required"
-    if option.is_flag or not isinstance(option.default, str | bool):
+    if option.is_flag or not isinstance(option.default, str | int):
         return ""
-    return {True: "true", False: "false"}.get(option.default, option.default)
+    return "true" if option.default is True else str(option.default)
 
 
 @pytest.mark.parametrize("name", COMMANDS)
