@@ -1,5 +1,5 @@
 # A webhook with the sidecar beside it, without Helm. Needs Kubernetes 1.29 or later.
-# Replace the two images, the Secrets' labels and the namespace with your own.
+# Replace the two images, the Secrets' labels, the namespace and the webhook configuration's name.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: webhook, namespace: policy}
@@ -16,6 +16,22 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {name: webhook-certs, namespace: policy}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: webhook-certs}
+subjects: [{kind: ServiceAccount, name: webhook, namespace: policy}]
+---
+# For the trust gate.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: policy-webhook-certs}
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [policy]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: policy-webhook-certs}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: policy-webhook-certs}
 subjects: [{kind: ServiceAccount, name: webhook, namespace: policy}]
 ---
 apiVersion: apps/v1
@@ -41,6 +57,10 @@ spec:
           env:
             - {name: RELOADER_SERVER_SECRET_NAME, value: webhook-server}
             - {name: RELOADER_IDENTITY, value: reloader}
+            # Hold a new leaf until this object's caBundle trusts it.
+            - {name: RELOADER_TRUST, value: validatingwebhookconfiguration/policy}
+            # Check what the server really serves.
+            - {name: RELOADER_PROBE_ADDRESS, value: "127.0.0.1:9443"}
           ports:
             - {name: cert-metrics, containerPort: 9444}
           # The webhook starts only once a pair is on disk.

@@ -2,6 +2,7 @@
 
 import base64
 import re
+import ssl
 from contextlib import suppress
 
 import pytest
@@ -226,8 +227,13 @@ def test_the_proxy_serves_and_keeps_its_service_under_its_rbac(namespace, instal
     assert_exported(running, "proxy")
     assert_never_forbidden(running)
 
-    release.upgrade(values={"proxy": proxy | {"mode": "disabled"}})
+    namespace.put_secret("own-pair", (leaf := ca.issue()).files)
+    release.upgrade(values={"proxy": proxy | {"endpoint": "127.0.0.1", "tlsSecret": "own-pair"}})
     running.until(lambda: not cluster.get(balancer), "it deleted its Service")
+    running.until(
+        lambda: ssl.get_server_certificate(("127.0.0.1", port)).encode() == leaf.pem, "it served ours"
+    )
+    until(lambda: not may(namespace, name, "create", "secrets"), "it to lose what it no longer needs")
 
 
 def test_every_pod_passes_the_restricted_level(namespace, users_chart):

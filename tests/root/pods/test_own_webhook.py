@@ -73,4 +73,9 @@ def test_the_plain_yaml_holds_the_server_back_until_there_is_a_pair_and_then_fol
 
     rotate((second := ca.issue()).files)
     pods.until(lambda: served() == {second.pem}, "both replicas to serve the new leaf")
+    doctor = pods.kubectl(
+        "exec", "deploy/webhook", "-c", "cert-reloader", "--", "reloader", "doctor", "--json", check=False
+    )
+    states = {each["state"] for each in json.loads(doctor.stdout)["links"] if each["link"] != "cabundle"}
+    assert states == {"ok"}, doctor.stdout  # This test registers no webhook, so there is no caBundle.
     assert pods.restarts() == 0
