@@ -35,6 +35,8 @@ sidecar:
   metricsPort: 9444
   # Any other setting of `reloader run`, such as {RELOADER_NOTIFY_URL: "http://127.0.0.1:8080/reload"}.
   env: {}
+  # Further mounts of your pod's volumes, such as for a pid file or a source cluster's kubeconfig.
+  volumeMounts: []
   resources:
     requests: {cpu: 5m, memory: 64Mi}
 

@@ -1,6 +1,6 @@
 {{/* What every name starts with. It leaves room for a suffix, and is fit to name a Service. */}}
 {{- define "cert-reloader.fullname" -}}
-{{- $name := contains .Chart.Name .Release.Name | ternary .Release.Name (print .Release.Name "-" .Chart.Name) }}
+{{- $name := eq .Chart.Name .Release.Name | ternary .Release.Name (print .Release.Name "-" .Chart.Name) }}
 {{- $name = regexReplaceAll "^[0-9]" (regexReplaceAll "[^a-z0-9]" (lower $name) "-") "r${0}" }}
 {{- if gt (len $name) 48 }}
 {{- $name = printf "%s-%s" (trunc 39 $name | trimSuffix "-") (sha256sum $name | trunc 8) }}

@@ -1,7 +1,7 @@
 {{/* What the chart's containers and pods have in common. */}}
 
 {{- define "cert-reloader.restrictedImage" -}}
-{{- $tag := .Values.image.tag | default .Chart.AppVersion | toString -}}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
 image: {{ printf "%s:%s" .Values.image.repository $tag | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- /* No runAsUser: it is the image's, or whichever the pod or OpenShift assigns. */}}

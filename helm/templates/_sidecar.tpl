@@ -83,6 +83,9 @@ resources: {{ toJson $sidecar.resources }}
 terminationMessagePolicy: FallbackToLogsOnError
 volumeMounts:
   - {name: cert-reloader, mountPath: {{ quote $sidecar.certDir }}}
+  {{- range $sidecar.volumeMounts }}
+  - {{ toJson . }}
+  {{- end }}
 {{- end }}
 
 {{/* The `sidecar` values as JSON, checked, with the templates in names expanded. */}}

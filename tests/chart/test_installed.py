@@ -120,8 +120,7 @@ def test_the_example_works_under_its_rbac_and_keeps_its_ca_through_upgrades(name
     stack.enter_context(Webhook(sidecar.mounted, port))
     sidecar.until(lambda: sidecar.metric("reloader_served_matches") == 1, "it probed the server")
 
-    signer = secret_data(namespace, f"{example}-ca")
-    assert issuer.until(trust, "it injected the CA") == signer["tls.crt"]
+    assert issuer.until(trust, "it injected the CA") == secret_data(namespace, f"{example}-ca")["tls.crt"]
     assert may(namespace, example, "list", "secrets", example)
     for verb, name in [("list", f"{example}-ca"), ("get", f"{example}-ca"), ("list", ""), ("watch", "")]:
         assert not may(namespace, example, verb, "secrets", name)
@@ -132,6 +131,7 @@ def test_the_example_works_under_its_rbac_and_keeps_its_ca_through_upgrades(name
         assert_never_forbidden(process)
 
     issuer.kill()  # Or it would mend what a step broke.
+    signer = secret_data(namespace, f"{example}-ca")
     for step in (
         lambda: release.upgrade(values={"example": ON, "image": {"tag": "next"}}),
         lambda: release.helm("rollback", "1"),

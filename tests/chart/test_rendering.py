@@ -16,11 +16,13 @@ EVERYTHING = {
     "proxy": ON,
     "monitoring": {"podMonitor": ON, "prometheusRule": ON, "dashboard": ON},
 }
+MOUNT = {"name": "mine", "mountPath": "/run/mine"}
 BY_LABEL = {"secret": "", "serverSecretName": "webhook-server", "identity": "gardenlet"}
 
 
-def test_it_lints():
+def test_it_lints_alone_and_in_a_users_chart(users_chart):
     assert "0 chart(s) failed" in helm("lint", "--strict", CHART, values=EVERYTHING)
+    assert "0 chart(s) failed" in helm("lint", "--strict", users_chart)
 
 
 def test_every_role_is_off_by_default():
@@ -109,14 +111,30 @@ def test_a_users_text_stays_text(users_chart):
     assert "$$(HOME)" in container["env"][0]["value"]
 
 
-def test_the_example_ignores_the_users_source():
-    sidecar = {"labelSelector": "app=mine", "trust": ["apiservice/mine"], "env": {"RELOADER_SETTLE": "5s"}}
+def test_the_example_ignores_what_is_particular_to_the_users_pod():
+    mine = {"labelSelector": "app=mine", "trust": ["apiservice/mine"], "volumeMounts": [MOUNT]}
 
-    pod = render({"example": ON, "sidecar": sidecar}).pod("example")
+    pod = render({"example": ON, "sidecar": mine | {"env": {"RELOADER_SETTLE": "5s"}}}).pod("example")
 
-    settings = variables(containers(pod)["cert-reloader"])
-    assert "mine" not in str(settings)
-    assert settings["RELOADER_SETTLE"] == "5s"
+    assert "mine" not in str(pod)
+    assert variables(containers(pod)["cert-reloader"])["RELOADER_SETTLE"] == "5s"
+
+
+def test_two_aliases_give_two_webhooks_their_own_sidecar_and_rbac(users_chart, tmp_path):
+    chart = shutil.copytree(users_chart, tmp_path / "chart")
+    about = yaml.safe_load((chart / "Chart.yaml").read_text())
+    about["dependencies"].append(about["dependencies"][0] | {"alias": "second"})
+    (chart / "Chart.yaml").write_text(yaml.safe_dump(about))
+    first = (chart / "templates/deployment.yaml").read_text()
+    second = first.replace("Subcharts.reloader", "Subcharts.second").replace("{{ .Release.Name }}", "second")
+    (chart / "templates/second.yaml").write_text(second)
+    sidecar = {"serviceAccount": "second", "secret": "second-tls", "volumeMounts": [MOUNT]}
+
+    manifests = render({"second": {"sidecar": sidecar}}, chart=chart)
+
+    assert manifests.one("Role", "reloader-sidecar")["rules"][0]["resourceNames"] == ["demo-tls"]
+    assert manifests.one("Role", "second-sidecar")["rules"][0]["resourceNames"] == ["second-tls"]
+    assert containers(manifests.pod("second"))["cert-reloader"]["volumeMounts"][1:] == [MOUNT]
 
 
 @pytest.mark.parametrize(

@@ -10,4 +10,5 @@ identity: ""
 labelSelector: ""
 trust: [validatingwebhookconfiguration/{{ include "cert-reloader.globalName" $it }}]
 probeAddress: 127.0.0.1:9443
+volumeMounts: []
 {{- end }}

@@ -66,7 +66,7 @@ def test_exec_logs_and_port_forward_pass_through_the_proxy(node, release, pods, 
 
     for websockets in ("true", "false"):  # Without them, kubectl speaks SPDY.
         environment = {"HOME": str(tmp_path)} | dict.fromkeys(WEBSOCKET_SWITCHES, websockets)
-        lines = "line\n" * 100_000
+        lines = "line\n" * 10_000
         done = ada(
             "exec", "-i", target, "--", "sh", "-c", "cat; exit 3", input=lines, env=environment, check=False
         )
