@@ -163,9 +163,9 @@ class CertDir:
             self.path / f"..{time.strftime('%Y_%m_%d_%H_%M_%S', time.gmtime())}.{os.urandom(4).hex()}"
         )
         try:
-            _make_directory(generation)
+            _make_one_directory(generation)
             for name, content in files.items():
-                _write(generation / name, content, self.mode)
+                _write(f"{generation}/{name}", content, self.mode)
             _sync_directory(generation)
         except OSError:
             self._prune(_DATA, self._generation())  # On a full disk, this makes room for the next try.
@@ -230,21 +230,27 @@ class CertDir:
 
 
 def _make_directory(path: Path) -> None:
-    """Create it open to all whatever the umask; the files carry the protection."""
-    if path.is_dir():
-        return
-    _make_directory(path.parent)
+    if not path.is_dir():
+        _make_directory(path.parent)
+        _make_one_directory(path)
+
+
+def _make_one_directory(path: Path) -> None:
+    """Open to all whatever the umask; the files carry the protection."""
     path.mkdir(exist_ok=True)
     # The inherited set-group-ID bit is what gives new files the pod's fsGroup.
     path.chmod(0o755 | (path.stat().st_mode & stat.S_ISGID))
 
 
-def _write(path: Path, content: bytes, mode: int) -> None:
-    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(content)
-        file.flush()
-        os.fchmod(file.fileno(), mode)
-        os.fsync(file.fileno())
+def _write(path: str, content: bytes, mode: int) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        while content:
+            content = content[os.write(descriptor, content) :]
+        os.fchmod(descriptor, mode)
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _sync_directory(path: Path) -> None:

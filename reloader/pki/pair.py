@@ -67,7 +67,8 @@ def read_pair(values: Mapping[str, bytes], *, cert: str = CERT, key: str = KEY) 
     leaf, private = max(matches, key=lambda m: (not is_ca(m[0]), m[0].not_valid_after_utc, m[0].signature))
     if not works_with(private, check_strength(leaf.public_key(), cert)):
         raise CertificateError(Reason.MALFORMED, f"{key} is damaged and cannot sign; copy it again")
-    return Pair(_chain(leaf, certificates, cert), private, _read_ca(values.get(CA, b"")))
+    chain = _chain(leaf, certificates, cert) if len(certificates) > 1 else (leaf,)
+    return Pair(chain, private, _read_ca(values.get(CA, b"")))
 
 
 def issued_by(certificate: x509.Certificate, issuer: x509.Certificate) -> bool:

@@ -51,7 +51,7 @@ def read(data: bytes, name: str, *, keys: bool = True) -> Contents:
     text = _to_ascii(data)
     found = Contents()
     if _MARKER.search(text):
-        for label, body in dict.fromkeys(_blocks(_COMMENT.sub(b"", text), name)):
+        for label, body in dict.fromkeys(_blocks(_COMMENT.sub(b"", text) if b"#" in text else text, name)):
             if keys or not label.endswith(b"PRIVATE KEY"):
                 _read_block(label, body, name, found)
     elif data[:1] == b"\x30" and not data.isascii():
@@ -160,7 +160,9 @@ def _read_der(data: bytes, name: str, found: Contents) -> None:
 
 
 def _decode(body: bytes, name: str) -> bytes:
-    letters = _FILLER.sub(b"", _JSON_ESCAPE.sub(lambda escape: bytes.fromhex(escape[1].decode()), body))
+    letters = b"".join(body.split())
+    if b"\\" in body or not body.isascii():
+        letters = _FILLER.sub(b"", _JSON_ESCAPE.sub(lambda escape: bytes.fromhex(escape[1].decode()), body))
     try:
         return binascii.a2b_base64(letters + b"=" * (-len(letters) % 4), strict_mode=True)
     except binascii.Error:

@@ -32,7 +32,7 @@ class Candidate:
     def rank(self) -> tuple[datetime, datetime, str]:
         """The greatest is the newest. Creation times are whole seconds, so they can tie."""
         if isinstance(self.content, Pair):
-            return self.created, self.content.info.not_before, self.secret
+            return self.created, self.content.leaf.not_valid_before_utc, self.secret
         return self.created, datetime.min.replace(tzinfo=UTC), self.secret
 
     def usable(self, now: datetime, hostnames: Iterable[str]) -> Pair | CertificateError:
