@@ -3,16 +3,16 @@
 groups:
   - name: webhook-cert-reloader
     rules:
-      # No fixed threshold suits both a day and a decade, so this compares the time left with the time for
-      # which this same leaf has been seen, over pod restarts. That is at most its age, and a sixth of it
-      # means 86% of its life or more. Issuers renew by 80%.
+      # No fixed threshold suits both a day and a decade. Issuers renew by 80% of a leaf's life.
       - alert: ReloaderLeafNearExpiry
         expr: |
-          min by (namespace, name) (reloader_certificate_expiration_timestamp_seconds{namespace!=""}) - time()
-          < (count_over_time((
-              min by (namespace, name) (reloader_certificate_expiration_timestamp_seconds{namespace!=""})
-              == min by (namespace, name) (reloader_certificate_expiration_timestamp_seconds{namespace!=""} @ end())
-            )[60d:30m]) - 1) * 30 * 60 / 6
+          min by (namespace, name) (
+            reloader_certificate_expiration_timestamp_seconds{namespace!=""} - time()
+            < 0.15 * (
+              reloader_certificate_expiration_timestamp_seconds{namespace!=""}
+              - reloader_certificate_not_before_timestamp_seconds{namespace!=""}
+            )
+          )
         for: 5m
         labels: {severity: warning}
         annotations:

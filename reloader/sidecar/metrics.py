@@ -20,6 +20,9 @@ class Metrics:
         self.expiration = gauge(
             "reloader_certificate_expiration_timestamp_seconds", "When the published leaf expires."
         )
+        self.not_before = gauge(
+            "reloader_certificate_not_before_timestamp_seconds", "When the published leaf became valid."
+        )
         self.held = gauge("reloader_held", "1 while the trust gate holds the newest leaf back.")
         self.rejected = gauge("reloader_rejected", "1 while the newest Secret is unusable, or none matches.")
         self.publishes = counter("reloader_publishes_total", "Pairs written to the directory.")

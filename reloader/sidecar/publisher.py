@@ -167,6 +167,7 @@ class Publisher:
         self._metrics.rejected.labels(self.name).set(decision.rejected or decision.reason is Reason.NO_MATCH)
         if self.current:
             self._metrics.expiration.labels(self.name).set(self.current.info.not_after.timestamp())
+            self._metrics.not_before.labels(self.name).set(self.current.info.not_before.timestamp())
 
         is_news = decision.reason != before.reason or decision.newest is not before.newest
         if is_news and not decision.rejected and decision.reason is not Reason.UP_TO_DATE:

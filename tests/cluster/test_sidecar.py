@@ -159,6 +159,8 @@ def test_status_and_metrics_describe_the_published_leaf(namespace, sidecar, ca):
     assert (state["reason"], state["certificate"]["names"]) == ("up_to_date", ["127.0.0.1"])
     expiry = running.metric("reloader_certificate_expiration_timestamp_seconds", name="webhook")
     assert expiry == leaf.certificate.not_valid_after_utc.timestamp()
+    start = running.metric("reloader_certificate_not_before_timestamp_seconds", name="webhook")
+    assert start == leaf.certificate.not_valid_before_utc.timestamp()
     assert running.metric("reloader_syncs_total", result="success") == 1
     assert (
         running.metric("reloader_last_sync_timestamp_seconds")

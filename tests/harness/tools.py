@@ -13,6 +13,7 @@ PACKAGES = {
     "helm": "kubernetes-helm=4.2.0",
     "kubectl": f"kubernetes-client={KUBERNETES}",
     "nginx": "nginx=1.30.0",
+    "prometheus": "prometheus=2.34.0",
 } | dict.fromkeys(
     ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"],
     f"kubernetes-server={KUBERNETES}",

@@ -9,6 +9,7 @@ from tests.harness.helm import render
 MINUTE, HALF_HOUR, HOUR, DAY = 60, 1800, 3600, 86400
 YEAR = 365 * DAY
 PUBLISHED = "reloader_certificate_expiration_timestamp_seconds"
+START = "reloader_certificate_not_before_timestamp_seconds"
 SERVED = "reloader_served_expiration_timestamp_seconds"
 NEAR, EXPIRING = "ReloaderLeafNearExpiry", "ReloaderLeafExpiring"
 
@@ -17,9 +18,9 @@ def series(metric, values, pod="webhook-a", namespace="policy"):
     return {"series": f'{metric}{{namespace="{namespace}", pod="{pod}", name="tls"}}', "values": values}
 
 
-def renewed(lifetime, refresh, step, times):
-    """The expiry of a leaf that is replaced on schedule."""
-    return " ".join(f"{lifetime + n * refresh}x{refresh // step - 1}" for n in range(times))
+def renewed(first, refresh, step, times):
+    """A date of a leaf that is replaced on schedule."""
+    return " ".join(f"{first + n * refresh}x{refresh // step - 1}" for n in range(times))
 
 
 @pytest.fixture(scope="module")
@@ -80,42 +81,29 @@ def test_stale_syncs(promtool, values, firing):
     promtool([series("reloader_last_sync_timestamp_seconds", values)], {15 * MINUTE: [], 40 * MINUTE: firing})
 
 
-@pytest.mark.parametrize(
-    ("values", "step", "every", "end"),
-    [
-        pytest.param(
-            renewed(DAY, 1152 * MINUTE, 6 * MINUTE, 2), 6 * MINUTE, 24 * MINUTE, 38 * HOUR, id="24h"
-        ),
-        pytest.param(renewed(30 * DAY, 24 * DAY, HALF_HOUR, 2), HALF_HOUR, 12 * HOUR, 47 * DAY, id="30d"),
-        pytest.param(
-            f"{10 * YEAR}x479 {11 * DAY}x23 {11 * DAY + 12 * HOUR}x23",
-            *(HALF_HOUR, 6 * HOUR, 11 * DAY),
-            id="from ten years to 24h",
-        ),
-    ],
-)
-def test_a_leaf_that_is_renewed_by_80_percent_is_never_even_pending(promtool, values, step, every, end):
-    nothing = {"expr": "count_over_time(ALERTS[1y])", "eval_time": f"{end}s", "exp_samples": []}
+@pytest.mark.parametrize("lifetime", [DAY, 30 * DAY, 10 * YEAR], ids=["24h", "30d", "10y"])
+def test_a_leaf_that_is_renewed_by_80_percent_is_never_even_pending(promtool, lifetime):
+    step = lifetime // 100
+    inputs = [
+        series(metric, renewed(first, 80 * step, step, 3))
+        for metric, first in ((PUBLISHED, lifetime), (START, 0))
+    ]
+    nothing = {"expr": "count_over_time(ALERTS[30y])", "eval_time": f"{239 * step}s", "exp_samples": []}
 
-    promtool([series(PUBLISHED, values)], {}, step, every, promql_expr_test=[nothing])
+    promtool(inputs, {}, step, promql_expr_test=[nothing])
 
 
 def test_a_24_hour_leaf_that_is_not_renewed_warns_and_then_pages(promtool):
     firing = {20 * HOUR: [], 21 * HOUR: [NEAR], 23 * HOUR + HALF_HOUR: [NEAR, EXPIRING]}
+    inputs = [series(PUBLISHED, f"{DAY}x100"), series(START, "0x100")]
 
-    promtool([series(PUBLISHED, f"{DAY}x100")], firing | {25 * HOUR: [NEAR, EXPIRING]}, 15 * MINUTE)
+    promtool(inputs, firing | {25 * HOUR: [NEAR, EXPIRING]}, 15 * MINUTE)
 
 
-@pytest.mark.parametrize(("days", "quiet", "warned"), [(17, 14, 15), (80, 69, 71)])
-def test_a_ten_year_leaf_warns_days_ahead_though_its_pod_was_replaced(promtool, days, quiet, warned):
-    """The history starts `days` before the leaf's end."""
-    replaced = (quiet - 1) * 48
-    inputs = [
-        series(PUBLISHED, f"{days * DAY}x{replaced}"),
-        series(PUBLISHED, f"_x{replaced} {days * DAY}x200", pod="webhook-b"),
-    ]
+def test_an_old_ten_year_leaf_warns_with_no_history(promtool):
+    inputs = [series(PUBLISHED, f"{YEAR}x10"), series(START, f"{-9 * YEAR}x10")]
 
-    promtool(inputs, {quiet * DAY: [], warned * DAY: [NEAR]}, HALF_HOUR, 6 * HOUR)
+    promtool(inputs, {4 * MINUTE: [], 6 * MINUTE: [NEAR]})
 
 
 def test_a_server_that_clings_to_an_old_leaf_pages_with_its_name_and_the_time_left(promtool):

@@ -22,7 +22,6 @@ IDLE = {"Signer", "Proxy"}
 @pytest.fixture(scope="module")
 def program():
     """Fetched before the test enters the node's network. Debian's build cannot discover pods."""
-    tools.PACKAGES.setdefault("prometheus", "prometheus=2.34.0")
     return tools.tool("prometheus")
 
 
