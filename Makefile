@@ -10,6 +10,7 @@ demo: $(VENV)/.runtime
 	$(BIN)/reloader demo
 
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q reloader
 	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal $(ARGS)
 
 test-root: $(VENV)/.dev

@@ -36,7 +36,7 @@ def main() -> None:
     if unknown := set(sys.argv[1:]) - set(known):
         sys.exit(f"there is no benchmark {', '.join(unknown)}; choose from {', '.join(known)}")
     compileall.compile_dir(ROOT / "reloader", quiet=1)  # As in the image, and as the floor's libraries are.
-    with control_plane() as cluster, tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+    with control_plane(on_disk=True) as cluster, tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         for figure in figures(sys.argv[1:] or known, cluster, Path(folder)):
             print(figure, flush=True)
 

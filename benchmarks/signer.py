@@ -1,8 +1,8 @@
 """How fast `reloader sign` and kube-controller-manager each sign a backlog of approved requests.
 
-Both get the same CA, credentials, signer name and kind of request. The clock runs from the first certificate
-to the last, as one watch sees them, so that neither's start-up counts. Each worker has begun a request by
-then, so a signer with very many workers would be flattered: leave both at their defaults.
+Both get the same CA, credentials, signer name and kind of request, and keep their default number of workers.
+The clock runs from the 100th certificate to the 400th, as one watch sees them. So neither's start-up counts,
+and each has as much work in hand at the start as at the end.
 """
 
 import base64
@@ -25,7 +25,7 @@ from tests.harness.tools import tool
 from tests.signer.csrs import Ask
 from tests.signer.desk import CSRS
 
-REQUESTS = 500
+REQUESTS, FIRST, LAST = 500, 100, 400
 ROUNDS = 5
 #: kube-controller-manager signs only for its own names. This one's rules are nearest to `node-client`.
 SIGNER_NAME = "kubernetes.io/kube-apiserver-client-kubelet"
@@ -70,10 +70,10 @@ def _rate(cluster, start):
             list(threads.map(lambda number: _submit_approved(cluster, batch, number), range(REQUESTS)))
         watch = _watch(cluster, selected)
         with start():
-            seconds = _first_to_last(watch)
+            rate = _steady_rate(watch)
         for csr in cluster.get(selected)["items"]:
             _check(csr, cluster.client_ca.certificate)
-        return (REQUESTS - 1) / seconds
+        return rate
     finally:
         cluster.delete(selected)
 
@@ -100,14 +100,15 @@ def _watch(cluster, selected):
     )
 
 
-def _first_to_last(watch):
+def _steady_rate(watch):
     """A request changes once, when it is signed. `_check` proves afterwards that it was."""
     seen = {}
     with watch:
         for line in watch:
             seen.setdefault(json.loads(line)["object"]["metadata"]["name"], time.perf_counter())
             if len(seen) == REQUESTS:
-                return max(seen.values()) - min(seen.values())
+                times = list(seen.values())
+                return (LAST - FIRST) / (times[LAST] - times[FIRST])
     raise RuntimeError(f"the watch ended after {len(seen)} of {REQUESTS} requests")
 
 

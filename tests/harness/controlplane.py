@@ -84,11 +84,11 @@ class ApiServer(Daemon):
 
 
 @contextmanager
-def control_plane():
-    # etcd syncs each write, so memory makes the tests faster where there is room.
+def control_plane(*, on_disk=False):
+    """etcd syncs each write, so memory makes the tests faster. The benchmarks want it as in a cluster."""
     shm = Path("/dev/shm")
-    roomy = shm.is_dir() and shutil.disk_usage(shm).free > 2**31
-    with tempfile.TemporaryDirectory(prefix="control-plane-", dir=shm if roomy else None) as name:
+    in_memory = not on_disk and shm.is_dir() and shutil.disk_usage(shm).free > 2**31
+    with tempfile.TemporaryDirectory(prefix="control-plane-", dir=shm if in_memory else "/var/tmp") as name:
         folder = Path(name)
         _write_credentials(folder)
         clients, peers = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
