@@ -89,7 +89,9 @@ def scene(namespace, ca, tmp_path):
 )
 def test_a_server_with_certwatcher(scene, sidecar, cluster, command, workers, protocol):
     running = sidecar(cert_dir=scene.certs)
-    kubeconfig = cluster.write_kubeconfig(scene.folder / "kubeconfig")
+    # For kopf's own client, which from Python 3.13 refuses a CA without key identifiers, such as ours.
+    unverified = {"certificate_authority_data": None, "insecure_skip_tls_verify": True}
+    kubeconfig = cluster.write_kubeconfig(scene.folder / "kubeconfig", **unverified)
     offering_h2 = trusting(scene.ca)
     offering_h2.set_alpn_protocols(["h2", "http/1.1"])
 

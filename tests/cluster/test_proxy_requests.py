@@ -124,8 +124,13 @@ def test_a_certificate_out_of_date_is_not_rescued_by_a_token(proxy, cluster, dat
 def test_a_foreign_certificate_fails_the_handshake(proxy, issuer):
     cert = issuer.issue(cn="ada", usages=[certs.SERVER if issuer is CA else certs.CLIENT])
 
-    with pytest.raises((ssl.SSLError, ConnectionError)), proxy.connect(cert) as caller:
-        caller.whoami()
+    def call():
+        with proxy.connect(cert) as caller:
+            caller.whoami()
+
+    # Python 3.15 leaves a broken pipe in the thread's OpenSSL error queue, for the next connection.
+    with pytest.raises((ssl.SSLError, ConnectionError)), ThreadPoolExecutor(1) as thread:
+        thread.submit(call).result()
 
 
 def test_a_request_at_the_stated_limits_is_served(proxy):
