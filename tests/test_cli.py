@@ -110,8 +110,9 @@ import sys
 from reloader.cli import lean
 lean.defer_generated_code()
 import reloader.sidecar.main
-print(any(".models." in name or ".api." in name for name in sys.modules))
+print(any(part in name for name in sys.modules for part in (".models.", ".api.", "urllib3.")))
 from kubernetes_asyncio import client, config, watch
+client.Configuration().get_basic_auth_token()
 print(*(each.__name__ for each in (client.V1Secret, client.models.V1Pod, config.load_config, watch.Watch)))
 """
     assert python(script).split() == ["False", "V1Secret", "V1Pod", "load_config", "Watch"]

@@ -14,6 +14,7 @@ _PACKAGES = (
     "kubernetes_asyncio.client",
     "kubernetes_asyncio.client.models",
     "kubernetes_asyncio.config",
+    "urllib3",  # Imported by its Configuration, for a helper that we never call.
 )
 # What the package's hand-written modules ask of `client`, and the module that each name lives in.
 _SHORTCUTS = {"ApiClient": "api_client", "Configuration": "configuration", "rest": None}
@@ -21,7 +22,7 @@ _SHORTCUTS = {"ApiClient": "api_client", "Configuration": "configuration", "rest
 
 def defer_generated_code() -> None:
     """Register the packages without running their `__init__`. Asking one for any other name runs it."""
-    if _PACKAGES[0] in sys.modules:
+    if not sys.modules.keys().isdisjoint(_PACKAGES):
         return
     specs: dict[str, ModuleSpec] = {}
     for name in _PACKAGES:

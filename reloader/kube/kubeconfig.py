@@ -13,8 +13,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import yaml
-
 from reloader.errors import CertificateError, ConfigError
 from reloader.kube import exec_plugin
 from reloader.kube.credentials import Credentials, Loader, Sources, in_pod, load_pod_credentials
@@ -106,6 +104,8 @@ def _load(paths: str) -> Credentials:
 
 
 def _read_documents(paths: str, sources: Sources) -> list[tuple[Path, dict[str, Any]]]:
+    import yaml  # A pod has no kubeconfig, and need not pay for this.
+
     listed = [Path(os.path.expanduser(path)).absolute() for path in paths.split(os.pathsep) if path]  # noqa: PTH111
     documents = []
     for path in [path for path in listed if os.access(path, os.F_OK)] or listed:
