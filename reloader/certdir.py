@@ -165,7 +165,7 @@ class CertDir:
         try:
             _make_one_directory(generation)
             for name, content in files.items():
-                _write(f"{generation}/{name}", content, self.mode)
+                write_new_file(f"{generation}/{name}", content, self.mode)
             _sync_directory(generation)
         except OSError:
             self._prune(_DATA, self._generation())  # On a full disk, this makes room for the next try.
@@ -242,7 +242,8 @@ def _make_one_directory(path: Path) -> None:
     path.chmod(0o755 | (path.stat().st_mode & stat.S_ISGID))
 
 
-def _write(path: str, content: bytes, mode: int) -> None:
+def write_new_file(path: str | Path, content: bytes, mode: int) -> None:
+    """It is closed to others until it is complete, and has `mode` whatever the umask."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         while content:

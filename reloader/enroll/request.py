@@ -4,7 +4,6 @@ import asyncio
 import base64
 import hashlib
 import logging
-import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +15,7 @@ from typing import Self
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from reloader.certdir import read_file
+from reloader.certdir import read_file, write_new_file
 from reloader.errors import CertificateError, Reason, ReloaderError
 from reloader.kube.client import Client
 from reloader.kube.csrs import CSRS, State, certificate_of, condition, parse_signer_name, state_of
@@ -140,8 +139,7 @@ class Request:
         key = generate_key()
         self.forget()
         try:
-            with open(self._path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.write(pem.write_key(key))
+            write_new_file(self._path, pem.write_key(key), 0o600)
         except OSError as error:
             message = f"cannot write to {self._path.parent}: {error.strerror}; mount a writable volume there"
             raise ReloaderError(Reason.DISK_ERROR, message) from error

@@ -13,6 +13,7 @@ from reloader.errors import ConfigError, ReloaderError
 from reloader.kube.client import Client, connect
 from reloader.kube.failures import ApiError
 from reloader.kube.kubeconfig import kubeconfig_loader
+from reloader.kube.resources import Object
 from reloader.kube.view import View
 from reloader.pki.pair import Pair
 from reloader.runtime.endpoints import serve_endpoints
@@ -29,8 +30,6 @@ log = logging.getLogger(__name__)
 
 #: How long the first publish waits for the caBundles, which tell it the best of several Secrets.
 FIRST_BUNDLE_SECONDS = 2.0
-#: Of the secrets managers that use the three labels, only Gardener's adds this one.
-GARDENER_LABEL = "checksum-of-config"
 
 
 async def run(settings: Settings, *, once: bool = False) -> None:
@@ -150,15 +149,12 @@ class Sidecar:
                 notifier.loop.wake()
             if self._probe:
                 self._probe.wake()
-        if self._may_warn_of_gardener and self._secrets.items:
+        if self._may_warn_of_gardener and any(map(_is_gardeners, self._secrets.items.values())):
             self._may_warn_of_gardener = False
-            if any(
-                GARDENER_LABEL in (s["metadata"].get("labels") or {}) for s in self._secrets.items.values()
-            ):
-                log.warning(
-                    "Gardener writes a new leaf before it updates the caBundle, so admissions can fail at "
-                    "each CA rotation; set RELOADER_TRUST to the webhook's configuration"
-                )
+            log.warning(
+                "Gardener writes a new leaf before it updates the caBundle, so admissions can fail at "
+                "each CA rotation; set RELOADER_TRUST to the webhook's configuration"
+            )
 
     def _published(self) -> list[Pair]:
         return [publisher.current for publisher in self.publishers if publisher.current]
@@ -168,3 +164,8 @@ class Sidecar:
         error = self._secrets.error
         if self._settings.label_selector and isinstance(error, ApiError) and error.status == 400:
             raise ConfigError(f"RELOADER_LABEL_SELECTOR is not a valid selector: {error}")
+
+
+def _is_gardeners(secret: Object) -> bool:
+    """Of the secrets managers that use the three labels, only Gardener's adds this one."""
+    return "checksum-of-config" in (secret["metadata"].get("labels") or {})

@@ -123,8 +123,10 @@ class Publisher:
         """A new pair goes out at once. Otherwise the directory is read, in case it needs repair."""
         chosen = decision.chosen.content if decision.chosen else None
         if isinstance(chosen, Pair):
-            in_place = chosen == self.current and await self.load() and chosen == self.current
-            return None if in_place else chosen
+            if chosen != self.current:
+                return chosen
+            intact = await self.load()
+            return None if intact and chosen == self.current else chosen
         await self.load()
         return self._last_good if self._last_good != self.current else None
 
