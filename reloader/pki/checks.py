@@ -1,6 +1,7 @@
 """Whether a pair that parses can be served now."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 
 from cryptography import x509
@@ -12,11 +13,8 @@ from reloader.pki.keys import check_strength
 from reloader.pki.pair import CERT, Pair
 from reloader.pki.pem import UNPARSABLE
 
-_WEAK_SIGNATURES = {
-    x509.SignatureAlgorithmOID.RSA_WITH_MD5: "MD5",
-    x509.SignatureAlgorithmOID.RSA_WITH_SHA1: "SHA-1",
-    x509.SignatureAlgorithmOID.ECDSA_WITH_SHA1: "SHA-1",
-}
+_WEAK_DIGESTS = {"md5": "MD5", "sha1": "SHA-1"}
+_KNOWN_TO_GO = ("sha256", "sha384", "sha512", "ed25519")
 
 
 def check_servable(pair: Pair, now: datetime, hostnames: Iterable[str] = ()) -> None:
@@ -50,18 +48,33 @@ def check_dates(pair: Pair, now: datetime) -> None:
         )
 
 
-def has_weak_signature(certificate: x509.Certificate) -> bool:
-    return certificate.signature_algorithm_oid in _WEAK_SIGNATURES
+def has_sound_signature(certificate: x509.Certificate) -> bool:
+    return _digest(certificate) in _KNOWN_TO_GO
+
+
+def _digest(certificate: x509.Certificate) -> str | None:
+    if certificate.signature_algorithm_oid == x509.SignatureAlgorithmOID.ED25519:
+        return "ed25519"
+    with suppress(*UNPARSABLE):
+        if algorithm := certificate.signature_hash_algorithm:
+            return algorithm.name
+    return None
 
 
 def _check_algorithms(pair: Pair) -> None:
-    """OpenSSL refuses to load these, and Go to verify them."""
+    """OpenSSL refuses to load these, or Go to verify them. Nobody checks a root's own signature."""
     for each in pair.chain:
-        if has_weak_signature(each) and each.subject != each.issuer:
-            digest = _WEAK_SIGNATURES[each.signature_algorithm_oid]
+        digest = _digest(each)
+        if digest in _KNOWN_TO_GO or (digest and each.subject == each.issuer):
+            continue
+        if weak := _WEAK_DIGESTS.get(digest or ""):
             raise CertificateError(
-                Reason.TOO_WEAK, f"{CERT} is signed with {digest}, which is too weak; sign it with SHA-256"
+                Reason.TOO_WEAK, f"{CERT} is signed with {weak}, which is too weak; sign it with SHA-256"
             )
+        raise CertificateError(
+            Reason.UNSUPPORTED_KEY,
+            f"{CERT} has a kind of signature that Go cannot verify; sign it with SHA-256",
+        )
     for issuer in pair.chain[1:]:
         try:
             check_strength(issuer.public_key(), f"an issuer in {CERT}")

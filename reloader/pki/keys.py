@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from cryptography.exceptions import InvalidSignature
+from cryptography.exceptions import InternalError, InvalidSignature
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, rsa
 
@@ -79,7 +79,7 @@ def works_with(key: PrivateKey, public: PublicKey) -> bool:
             public.verify(key.sign(message), message)
         else:
             return False
-    except (InvalidSignature, ValueError):
+    except (InvalidSignature, InternalError, ValueError):
         return False
     return True
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from cryptography import x509
-from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.exceptions import InternalError, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 
 from reloader.errors import CertificateError, Reason
@@ -22,6 +22,7 @@ UNPARSABLE = (
     ValueError,
     TypeError,
     KeyError,
+    InternalError,
     UnsupportedAlgorithm,
     x509.InvalidVersion,
     x509.DuplicateExtension,
@@ -32,7 +33,7 @@ _MARKER = re.compile(rb"-----(BEGIN|END)\s([A-Z0-9\s]{1,64})-----")
 _COMMENT = re.compile(rb"^[ \t]*#[^\r\n]*", re.MULTILINE)
 _JSON_ESCAPE = re.compile(rb"\\u00([0-7][0-9a-fA-F])")
 # White space, also as JSON escapes it, no-break spaces, and YAML's line continuations.
-_FILLER = re.compile(rb"\\+[nrt]|[\s\\]|\xc2?\xa0")
+_FILLER = re.compile(rb"\\[nrt]|[\s\\]|\xc2?\xa0")
 _GO_BLOCK = re.compile(rb"^-----BEGIN CERTIFICATE-----[ \t]*\r?\n([^-]*)^-----END CERTIFICATE-----", re.M)
 _CERTIFICATE_LABELS = {b"CERTIFICATE", b"X509 CERTIFICATE", b"TRUSTED CERTIFICATE"}
 _PKCS12_VERSION = b"\x02\x01\x03\x30"
@@ -212,7 +213,7 @@ def _add_key(der: bytes, name: str, found: Contents) -> None:
         raise _encrypted(name) from None
     except UnsupportedAlgorithm:
         key = None
-    except ValueError:
+    except UNPARSABLE:
         raise _damaged(name, "key or certificate") from None
     found.keys.append(supported(key, name))
 

@@ -12,7 +12,7 @@ from datetime import datetime
 from cryptography import x509
 from cryptography.x509.oid import ExtendedKeyUsageOID, ExtensionOID
 
-from reloader.pki.checks import has_weak_signature
+from reloader.pki.checks import has_sound_signature
 from reloader.pki.info import allows, dns_names, extension, in_date, ip_addresses, is_ca
 from reloader.pki.pair import MAX_SIGNATURE_CHECKS, issued_by
 
@@ -78,7 +78,7 @@ def _may_sign(parent: x509.Certificate, below: _Path, is_root: bool) -> bool:
         and (key_usage is None or key_usage.key_cert_sign)
         and (longest is None or len(below) - 1 <= longest)
         and all(_permits(parent, each) for each in below)
-        and not has_weak_signature(below[-1])
+        and has_sound_signature(below[-1])
         and issued_by(below[-1], parent)
     )
 

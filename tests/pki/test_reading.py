@@ -52,6 +52,7 @@ SPELLINGS = {
     "JSON, escaped hard": lambda pem: (
         json.dumps(pem.decode()).replace("/", r"\/").replace("=", r"\u003d").encode()
     ),
+    "a JSON string in a JSON string": lambda pem: json.dumps(json.dumps(pem.decode())).encode(),
     "76 columns": rewrapped(76),
     "one long line": rewrapped(9999),
     "no padding": lambda pem: pem.replace(b"=", b""),
@@ -163,6 +164,15 @@ def damaged_rsa_key():
     return Cert(RSA_LEAF.certificate, numbers.private_key(unsafe_skip_rsa_key_validation=True)).files
 
 
+def ed25519_key_labelled_ed448():
+    """cryptography raises InternalError for it, not ValueError."""
+    return (
+        new_ca(key="ed25519")
+        .key_as(Encoding.DER, PrivateFormat.PKCS8)
+        .replace(b"\x2b\x65\x70", b"\x2b\x65\x71")
+    )
+
+
 def chain_of(length):
     chain = [ROOT]
     while len(chain) < length - 1:
@@ -180,6 +190,7 @@ def without_line(pem, index):
     return b"".join(line for number, line in enumerate(pem.splitlines(True)) if number != index)
 
 
+ECDSA_WITH_SHA256 = bytes.fromhex("2a8648ce3d040302")
 REFUSALS = [
     ({"tls.key": None}, "missing", "tls.key is missing"),
     ({"tls.key": LEAF.pem}, "missing", "tls.key holds no private key"),
@@ -198,6 +209,7 @@ REFUSALS = [
     ({"tls.key": STRANGER.key_pem}, "key_mismatch", "does not match"),
     ({"tls.crt": b"/etc/ssl/tls.crt"}, "malformed", "neither PEM nor DER"),
     ({"ca.crt": b"<no value>"}, "malformed", "ca.crt"),
+    ({"tls.key": ed25519_key_labelled_ed448()}, "malformed", "damaged key"),
     (damaged_rsa_key(), "malformed", "tls.key is damaged"),
     ({"tls.crt": LEAF.pem.ljust(2**20 + 1)}, "too_large", "1 MiB"),
     ({"tls.key": b"".join(new_ca().key_pem for _ in range(17))}, "too_large", "16 keys"),
@@ -208,6 +220,12 @@ REFUSALS = [
     (under(new_ca("weak", key="rsa-1024", issuer=ROOT)), "too_weak", "an issuer in tls.crt"),
     (ROOT.issue(key=ec.generate_private_key(ec.SECP256K1())).files, "unsupported_key", "secp256k1"),
     (ROOT.issue(key=ed448.Ed448PrivateKey.generate()).files, "unsupported_key", "Ed25519"),
+    (
+        {"tls.crt": LEAF.der.replace(ECDSA_WITH_SHA256, ECDSA_WITH_SHA256[:-1] + b"\x7f")},
+        "unsupported_key",
+        "signature",
+    ),
+    ({"tls.crt": b"\\" * 2**20}, "malformed", "neither PEM nor DER"),
     (ROOT.issue(end=NOW - HOUR).files, "expired", "renew it"),
     (under(new_ca("late", issuer=ROOT, end=NOW - HOUR)), "expired", "the intermediate"),
     (ROOT.issue(start=NOW + HOUR).files, "not_yet_valid", "will be used then"),
