@@ -81,3 +81,8 @@ class ConfigError(ReloaderError):
 
     def __init__(self, message: str) -> None:
         super().__init__(Reason.BAD_CONFIG, message)
+
+
+def without_remedy(error: CertificateError) -> str:
+    """What is wrong, for a caller that has a remedy of its own."""
+    return str(error).partition(";")[0]

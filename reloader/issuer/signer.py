@@ -13,12 +13,12 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from reloader.errors import CertificateError, Reason, ReloaderError
+from reloader.errors import CertificateError, Reason, ReloaderError, without_remedy
 from reloader.issuer import marks
 from reloader.issuer.definitions import Name
 from reloader.kube.resources import Object, key_of, secret_data
 from reloader.pki import pem
-from reloader.pki.info import extension, is_ca
+from reloader.pki.info import signs_certificates
 from reloader.pki.pair import CERT, KEY, Pair, read_pair
 
 VERSION = 1
@@ -127,10 +127,9 @@ def read_signer(secret: Object | None) -> Signer | Remains:
     try:
         pair = read_pair({name: data[name] for name in (CERT, KEY) if name in data})
     except CertificateError as error:
-        fault = str(error).partition(";")[0]
+        fault = without_remedy(error)
         return Remains(reason=error.reason, message=fault, distrusted=distrusted, request=request)
-    usage = extension(pair.leaf, x509.KeyUsage)
-    if not is_ca(pair.leaf) or (usage and not usage.key_cert_sign):
+    if not signs_certificates(pair.leaf):
         raise ReloaderError(
             Reason.MALFORMED,
             f"Secret {key_of(secret)} holds a certificate that is not a CA, and is left as it is; "

@@ -80,6 +80,12 @@ def is_ca(certificate: x509.Certificate) -> bool:
     return constraints is not None and constraints.ca
 
 
+def signs_certificates(certificate: x509.Certificate) -> bool:
+    """Whether it is a CA whose key usage, if it has one, includes signing certificates."""
+    usage = extension(certificate, x509.KeyUsage)
+    return is_ca(certificate) and (usage is None or usage.key_cert_sign)
+
+
 def in_date(certificate: x509.Certificate, now: datetime) -> bool:
     return certificate.not_valid_before_utc <= now <= certificate.not_valid_after_utc
 

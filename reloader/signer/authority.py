@@ -11,7 +11,7 @@ from cryptography import x509
 
 from reloader.certdir import Identity, identity, read_file
 from reloader.errors import CertificateError, ConfigError, Reason
-from reloader.pki.info import allows, extension, is_ca, rfc3339
+from reloader.pki.info import allows, rfc3339, signs_certificates
 from reloader.pki.issue import sign_leaf
 from reloader.pki.pair import Pair, read_pair
 from reloader.pki.pem import UNPARSABLE, write_certificates
@@ -123,8 +123,7 @@ class AuthorityFiles:
                 f"{error.filename} cannot be read: {error.strerror}; check the mount and its permissions",
             ) from error
         pair = read_pair(files, cert=cert, key=key)
-        usage = extension(pair.leaf, x509.KeyUsage)
-        if not is_ca(pair.leaf) or (usage and not usage.key_cert_sign):
+        if not signs_certificates(pair.leaf):
             raise CertificateError(
                 Reason.BAD_CONFIG, f"{cert} may not sign certificates; it needs CA:TRUE and keyCertSign"
             )
