@@ -60,6 +60,7 @@ class Keeper:
         self._period = period
         self._renewals = SyncLoop(self._renew_if_due, period)
         self._cluster: Credentials | None = None
+        self._parsed: tuple[dict[str, bytes], Pair] | None = None
         self._storing = asyncio.Lock()
         self._changed = asyncio.Event()
         self._valid_until = time.monotonic()
@@ -170,21 +171,26 @@ class Keeper:
     async def _read_directory(self) -> None:
         """Take a usable pair that appears there. If we own the directory, put ours back over any other."""
         async with self._storing:
-            try:
-                files = await in_thread(self._directory.read_files)()
-                if self.pair and files == self.pair.files:
-                    return
-                pair = read_pair(files)
-            except CertificateError:
-                pair = None
+            pair = await in_thread(self._pair_on_disk)()
+            if pair and pair == self.pair:
+                return
             in_date = pair and pair.info.not_after > datetime.now(UTC)
             if pair and in_date and (self._wanted is None or self._wanted.is_met_by(pair)):
-                if pair != self.pair:
-                    await self._use(pair)
-                    self._renewals.wake()
+                await self._use(pair)
+                self._renewals.wake()
             elif self._wanted and self.pair:
                 with suppress(ReloaderError):  # The next renewal reports a disk that stays broken.
                     await in_thread(self._directory.publish)(self.pair)
+
+    def _pair_on_disk(self) -> Pair | None:
+        """Parsed only when the bytes change: another tool's files never equal our canonical form."""
+        try:
+            files = self._directory.read_files()
+            if self._parsed is None or files != self._parsed[0]:
+                self._parsed = files, read_pair(files)
+        except CertificateError:
+            return None
+        return self._parsed[1]
 
     async def _give_up_if_hopeless(self) -> None:
         """A restart may help when the server refuses us. It cannot when it is down, or has yet to decide."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
+from functools import partial
 
 from reloader.kube.cabundles import Reference
 from reloader.kube.client import Client
@@ -17,7 +18,13 @@ class Gate:
         self._on_change = on_change
         self._bundles: dict[Reference, list[Bundle]] = {}
         self.views: Mapping[Reference, View] = {
-            reference: View(client, reference.query, self._update, settings.sync_period, watch=settings.watch)
+            reference: View(
+                client,
+                reference.query,
+                partial(self._update, reference),
+                settings.sync_period,
+                watch=settings.watch,
+            )
             for reference in settings.trust
         }
 
@@ -32,11 +39,9 @@ class Gate:
                 bundles += self._bundles[reference]
         return Trust(bundles, unreadable)
 
-    def _update(self, _key: str | None) -> None:
-        now = datetime.now(UTC)
-        for reference, view in self.views.items():
-            if view.synced:
-                self._bundles[reference] = self._read(reference, view, now)
+    def _update(self, reference: Reference, _key: str | None) -> None:
+        if (view := self.views[reference]).synced:
+            self._bundles[reference] = self._read(reference, view, datetime.now(UTC))
         self._on_change()
 
     def _read(self, reference: Reference, view: View, now: datetime) -> list[Bundle]:
