@@ -17,7 +17,7 @@ _PACKAGES = (
     "urllib3",  # Imported by its Configuration, for a helper that we never call.
 )
 # What the package's hand-written modules ask of `client`, and the module that each name lives in.
-_SHORTCUTS = {"ApiClient": "api_client", "Configuration": "configuration", "rest": None}
+_SHORTCUTS = {"Configuration": "configuration", "rest": None}
 
 
 def defer_generated_code() -> None:
