@@ -11,6 +11,8 @@ rules:
   # RBAC cannot limit a list by label, so this can read every Secret in the namespace.
   # With RELOADER_SECRET, add `resourceNames: [the-secret]`.
   - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
+  # For `kubectl describe pod`. If RELOADER_NAMESPACE moves the rule above, this one stays with the pod.
+  - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -56,7 +56,9 @@ All the chart's other named templates are private.
 {{- $verbs := list "list" "watch" }}
 {{- $secrets := dict "apiGroups" (list "") "resources" (list "secrets") "verbs" $verbs }}
 {{- with $sidecar.secret }}{{ $_ := set $secrets "resourceNames" (list .) }}{{ end }}
-{{- include "cert-reloader.grant" (merge (dict "namespace" .Release.Namespace "rules" (list $secrets)) $grant) }}
+{{- /* Events go to the pod's own namespace, wherever the Secrets come from. */}}
+{{- $own := prepend (include "cert-reloader.eventRules" . | fromYamlArray) $secrets }}
+{{- include "cert-reloader.grant" (merge (dict "namespace" .Release.Namespace "rules" $own) $grant) }}
 {{- with $sidecar.trust }}
 {{- $rules := include "cert-reloader.caBundleRules" (dict "references" . "verbs" $verbs) | fromYamlArray }}
 {{- include "cert-reloader.grant" (merge (dict "rules" $rules) $grant) }}

@@ -124,6 +124,7 @@ def test_the_example_works_under_its_rbac_and_keeps_its_ca_through_upgrades(name
     assert may(namespace, example, "list", "secrets", example)
     for verb, name in [("list", f"{example}-ca"), ("get", f"{example}-ca"), ("list", ""), ("watch", "")]:
         assert not may(namespace, example, verb, "secrets", name)
+    assert may(namespace, example, "create", "events")
     assert not may(namespace, release.named("issuer"), "get", "secrets", "someone-elses")
     assert_exported(issuer, "issuer")
     assert_exported(sidecar, "sidecar")
