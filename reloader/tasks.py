@@ -35,7 +35,11 @@ async def background(*jobs: Job) -> AsyncIterator[None]:
                     task.cancel()
     except BaseExceptionGroup as failures:
         first = failures.exceptions[0]  # The rest only follow from it.
-        raise first from first.__cause__
+        context = first.__context__
+        try:
+            raise first
+        finally:
+            first.__context__ = context  # `raise` has put the group there.
 
 
 async def forever() -> None:

@@ -222,6 +222,19 @@ async def test_when_the_certificate_runs_out_the_error_comes_out_of_the_block(ag
             await asyncio.Event().wait()
 
 
+async def test_the_users_exception_comes_out_of_the_block_with_its_context(agent):
+    agent.store()
+
+    with pytest.raises(ValueError, match="the second") as failure:
+        async with RotatingClient(agent.directory.path):
+            try:
+                raise KeyError("the first fault")
+            except KeyError:
+                raise ValueError("the second")  # noqa: B904
+
+    assert (type(failure.value.__context__), failure.value.__suppress_context__) == (KeyError, False)
+
+
 def test_a_server_that_refuses_us_means_exit_1_and_one_that_is_down_does_not(agent, namespace):
     refused = agent.enroll(exit_after="100ms", KUBECONFIG=namespace.kubeconfig(rules=[]))
     assert refused.exit_status() == 1

@@ -66,6 +66,22 @@ async def test_a_task_that_ends_for_any_cause_fails_the_block(job, error):
             await forever()
 
 
+@pytest.mark.parametrize("where", ["the block", "a job"])
+async def test_an_exception_keeps_its_context(where):
+    async def fails_while_handling():
+        try:
+            raise KeyError("the first fault")
+        except KeyError:
+            raise ValueError("the second")  # noqa: B904
+
+    job, block = (forever, fails_while_handling) if where == "the block" else (fails_while_handling, forever)
+    with pytest.raises(ValueError, match="the second") as failure:
+        async with background(job):
+            await block()
+
+    assert (type(failure.value.__context__), failure.value.__suppress_context__) == (KeyError, False)
+
+
 async def test_a_program_that_hangs_is_ended():
     with pytest.raises(ChildProcessError, match="did not finish"):
         await run_program(["sh", "-c", "sleep 100 & sleep 100"], {}, timeout=0.1)
