@@ -5,16 +5,21 @@ type leaves the old one in service, and a client CA cannot be taken out again. S
 facade, which hands each connection to a complete, freshly built context.
 """
 
+import logging
+import os
 import socket
 import ssl
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 from cryptography import x509
 
 from reloader.pki.pair import Pair
-from reloader.tls.contexts import server_context
+from reloader.tls.contexts import as_file, server_context
+
+log = logging.getLogger(__name__)
 
 Configure = Callable[[ssl.SSLContext], object]
 
@@ -26,12 +31,30 @@ def _attribute(name: str) -> Any:
     return property(lambda self: getattr(self._active, name), assign)
 
 
-def _method(name: str, *, adds: bool = False) -> Any:
+def _method(name: str) -> Any:
     def call(self: "SwappingContext", *args: object, **kwargs: object) -> None:
-        key = (name, repr((args, kwargs))) if adds else name
-        self._remember(key, (args, kwargs), lambda context: getattr(context, name)(*args, **kwargs))
+        self._remember(name, (args, kwargs), lambda context: getattr(context, name)(*args, **kwargs))
 
     return call
+
+
+def _loading(path: Path, content: bytes, load: Callable[[ssl.SSLContext, str], object]) -> Configure:
+    """Each context reads the file again. If it has gone or is unusable, its last good content serves."""
+
+    def apply(context: ssl.SSLContext) -> None:
+        nonlocal content
+        try:
+            # A pipe can be read only once, and to open it again would block.
+            latest = path.read_bytes() if path.is_file() else content
+            with as_file(latest) as copy:
+                load(context, copy)
+            content = latest
+        except OSError as error:
+            with as_file(content) as copy:
+                load(context, copy)
+            log.warning("cannot load %s again (%s); keeping what it held before", path, error)
+
+    return apply
 
 
 class SwappingContext(ssl.SSLContext):
@@ -74,9 +97,49 @@ class SwappingContext(ssl.SSLContext):
     def load_cert_chain(self, *_args: object, **_kwargs: object) -> None:
         """Ignored. Some servers load the files into any context that they are given."""
 
+    def load_verify_locations(self, cafile: Any = None, capath: Any = None, cadata: Any = None) -> None:
+        if cafile is not None:
+            self._remember_file("cafile", cafile, ssl.SSLContext.load_verify_locations, adds=True)
+        if cafile is None or capath is not None or cadata is not None:
+            self._remember(
+                ("load_verify_locations", repr((capath, cadata))),
+                None,
+                lambda context: context.load_verify_locations(None, capath, cadata),
+            )
+
+    def load_dh_params(self, path: Any, /) -> None:
+        self._remember_file("load_dh_params", path, ssl.SSLContext.load_dh_params)
+
+    @property
+    def keylog_filename(self) -> Any:
+        return self._active.keylog_filename
+
+    @keylog_filename.setter
+    def keylog_filename(self, path: Any) -> None:
+        has_opened = False
+
+        def apply(context: ssl.SSLContext) -> None:
+            nonlocal has_opened
+            try:
+                context.keylog_filename = path
+                has_opened = True
+            except OSError as error:
+                if not has_opened:
+                    raise
+                log.warning("cannot open the key log again (%s); going on without it", error)
+
+        self._remember("keylog_filename", path, apply)
+
     def _for_handshake(self) -> ssl.SSLContext:
         self._before_handshake()
         return self._active
+
+    def _remember_file(
+        self, name: str, file: Any, load: Callable[[ssl.SSLContext, str], object], *, adds: bool = False
+    ) -> None:
+        path = Path(os.fsdecode(file)).absolute()
+        content = path.read_bytes()
+        self._remember((name, path) if adds else name, (path, content), _loading(path, content, load))
 
     def _remember(self, key: Hashable, value: object, apply: Configure) -> None:
         with self.lock:
@@ -94,18 +157,32 @@ class SwappingContext(ssl.SSLContext):
                 raise
 
     check_hostname = _attribute("check_hostname")
-    keylog_filename = _attribute("keylog_filename")
+    hostname_checks_common_name = _attribute("hostname_checks_common_name")
     maximum_version = _attribute("maximum_version")
     minimum_version = _attribute("minimum_version")
     num_tickets = _attribute("num_tickets")
     options = _attribute("options")
     post_handshake_auth = _attribute("post_handshake_auth")
     sni_callback = _attribute("sni_callback")
+    sslobject_class = _attribute("sslobject_class")
+    sslsocket_class = _attribute("sslsocket_class")
     verify_flags = _attribute("verify_flags")
     verify_mode = _attribute("verify_mode")
-    load_dh_params = _method("load_dh_params")
-    load_verify_locations = _method("load_verify_locations", adds=True)
     set_alpn_protocols = _method("set_alpn_protocols")
     set_ciphers = _method("set_ciphers")
     set_default_verify_paths = _method("set_default_verify_paths")
     set_ecdh_curve = _method("set_ecdh_curve")
+    set_npn_protocols = _method("set_npn_protocols")
+
+
+# Only newer Pythons have these, and servers ask with `hasattr`.
+for _name in (
+    "set_ciphersuites",
+    "set_client_sigalgs",
+    "set_groups",
+    "set_psk_client_callback",
+    "set_psk_server_callback",
+    "set_server_sigalgs",
+):
+    if hasattr(ssl.SSLContext, _name):
+        setattr(SwappingContext, _name, _method(_name))
