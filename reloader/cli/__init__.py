@@ -1,12 +1,11 @@
 """The `reloader` command. Each command has a module here, and imports its role only when it runs."""
 
-import os
-import signal
 from importlib import import_module
 
 import click
 
 from reloader.cli import lean
+from reloader.runtime import signals
 
 COMMANDS = ("run", "doctor", "demo", "issue", "rotate", "sign", "enroll", "proxy")
 
@@ -31,7 +30,6 @@ def reloader() -> None:
 
 
 def main() -> None:
-    # As a container's first process we would otherwise ignore a SIGTERM that comes during the imports.
-    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    signals.hold()
     lean.defer_generated_code()
     reloader(prog_name="reloader")

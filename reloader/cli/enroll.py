@@ -57,4 +57,4 @@ def command(once: bool, log_level: str, log_format: str | None, **values: Any) -
         exit_after=values["exit_after"],
         period=values["sync_period"],
     )
-    launch(partial(run, keeper, values["metrics_address"], once=once), log_level, log_format)
+    launch(partial(run, keeper, values["metrics_address"], once=once), log_level, log_format, daemon=not once)

@@ -46,4 +46,4 @@ def command(once: bool, dry_run: bool, log_level: str, log_format: str | None, *
     settings = Settings(**values)
     if dry_run:
         launch(partial(print_plan, settings, lambda line: click.echo(printable(line))), log_level, log_format)
-    launch(partial(run, settings, once=once), log_level, log_format)
+    launch(partial(run, settings, once=once), log_level, log_format, daemon=not once)

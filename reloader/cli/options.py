@@ -154,14 +154,16 @@ role_options = options(
 )
 
 
-def launch(role: Callable[[], Awaitable[int | None]], log_level: str, log_format: str | None) -> NoReturn:
+def launch(
+    role: Callable[[], Awaitable[int | None]], log_level: str, log_format: str | None, *, daemon: bool = False
+) -> NoReturn:
     """Set up logs, run the role until it ends or is told to stop, and exit."""
     from reloader.runtime.process import run_process
 
     logs.configure(log_level, log_format)
     context = click.get_current_context()
     _warn_of_unknown_variables(context)
-    context.exit(run_process(role))
+    context.exit(run_process(role, daemon=daemon))
 
 
 def variables(command: click.Command) -> set[str]:

@@ -53,4 +53,4 @@ def command(log_level: str, log_format: str | None, **values: Any) -> None:
     """An impersonation proxy that a ConfigMap turns on and off."""
     from reloader.proxy.main import run
 
-    launch(partial(run, Settings(**values)), log_level, log_format)
+    launch(partial(run, Settings(**values)), log_level, log_format, daemon=True)

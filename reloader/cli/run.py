@@ -129,4 +129,4 @@ def command(once: bool, log_level: str, log_format: str | None, **values: Any) -
 
     from reloader.sidecar.main import run
 
-    launch(partial(run, settings, once=once), log_level, log_format)
+    launch(partial(run, settings, once=once), log_level, log_format, daemon=not once)

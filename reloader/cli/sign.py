@@ -74,4 +74,4 @@ def command(log_level: str, log_format: str | None, **values: Any) -> None:
 
     from reloader.signer.main import run
 
-    launch(partial(run, settings), log_level, log_format)
+    launch(partial(run, settings), log_level, log_format, daemon=True)

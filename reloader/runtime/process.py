@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import os
-import signal
 import threading
 from collections.abc import Awaitable, Callable
 
 from prometheus_client import disable_created_metrics
 
 from reloader.errors import ConfigError, ReloaderError
+from reloader.runtime import signals
 
 log = logging.getLogger(__name__)
 
@@ -18,32 +18,41 @@ log = logging.getLogger(__name__)
 SHUTDOWN_SECONDS = 0.7
 
 
-def run_process(role: Callable[[], Awaitable[int | None]]) -> int:
-    """0 when done or told to stop, 1 on failure, 2 for bad configuration."""
+def run_process(role: Callable[[], Awaitable[int | None]], *, daemon: bool) -> int:
+    """0 when done, 1 on failure, 2 for bad configuration.
+
+    Being told to stop is how a daemon ends, so that is 0 too. Any other role has then not done its job,
+    and gives 128 + the signal, as a shell would.
+    """
+
+    def stopped_by(number: int) -> int:
+        return 0 if daemon else 128 + number
+
+    signals.release(lambda number: os._exit(stopped_by(number)))
     disable_created_metrics()  # type: ignore[no-untyped-call]
-    return asyncio.run(_supervise(role))
+    return asyncio.run(_supervise(role, stopped_by))
 
 
-async def _supervise(role: Callable[[], Awaitable[int | None]]) -> int:
+async def _supervise(role: Callable[[], Awaitable[int | None]], stopped_by: Callable[[int], int]) -> int:
     task = asyncio.ensure_future(role())
-    stopping = False
+    stopped: int | None = None
 
-    def stop() -> None:
-        nonlocal stopping
-        stopping = True
-        _exit_soon(0)
+    def stop(number: int) -> None:
+        nonlocal stopped
+        stopped = stopped_by(number)
+        _exit_soon(stopped)
         task.cancel()
 
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop)
+    for number in signals.STOP:
+        asyncio.get_running_loop().add_signal_handler(number, stop, number)
     try:
         status = await task or 0
     except ReloaderError as error:
         log.error("%s", error, extra={"reason": error.reason})
         status = 2 if isinstance(error, ConfigError) else 1
     except (Exception, asyncio.CancelledError):
-        if stopping:
-            return 0
+        if stopped is not None:
+            return stopped
         log.exception("stopping on an internal error; please report it")
         status = 1
     _exit_soon(status)

@@ -1,0 +1,21 @@
+"""Keep a signal to stop from being lost, or misread, while the command is still being imported.
+
+A container's first process ignores a signal that it has no handler for. And a handler cannot choose the exit
+status until the options say whether this is a daemon. So the kernel holds the signal until then.
+"""
+
+import signal
+from collections.abc import Callable
+
+STOP = (signal.SIGTERM, signal.SIGINT)
+
+
+def hold() -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP)
+
+
+def release(handle: Callable[[int], object]) -> None:
+    """A signal that was held is handled before this returns."""
+    for number in STOP:
+        signal.signal(number, lambda number, _frame: handle(number))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP)
