@@ -40,7 +40,17 @@ class Connector(aiohttp.TCPConnector):
     async def _resolve_host(self, host: str, port: int, *args: Any, **kwargs: Any) -> Any:
         if self._socks:  # The proxy resolves the name, as it does for Go.
             return [{"hostname": host, "host": host, "port": port, "family": 0, "proto": 0, "flags": 0}]
-        return await super()._resolve_host(host, port, *args, **kwargs)
+        task = asyncio.current_task()
+        cancellations = task and task.cancelling()
+        try:
+            return await super()._resolve_host(host, port, *args, **kwargs)
+        except asyncio.CancelledError:
+            # On closing, aiohttp cancels its lookups. That must not look like a cancellation of the caller.
+            if self.closed and task and task.cancelling() == cancellations:
+                raise aiohttp.ClientConnectionError(
+                    "the connection was closed during a name lookup"
+                ) from None
+            raise
 
     async def _wrap_create_connection(self, *args: Any, **kwargs: Any) -> Any:
         tls = {name: kwargs[name] for name in ("ssl", "server_hostname") if kwargs.get("ssl")}
