@@ -10,6 +10,10 @@ from subprocess import DEVNULL, PIPE
 Job = Callable[[], Awaitable[object]]
 
 
+class ExitStatusError(ChildProcessError):
+    """A program ran to its end, and reported a failure."""
+
+
 @asynccontextmanager
 async def background(*jobs: Job) -> AsyncIterator[None]:
     """Run endless jobs beside the block. If one ends, for any cause, the block fails with it."""
@@ -74,5 +78,5 @@ async def run_program(arguments: Sequence[str], environment: Mapping[str, str], 
             raise ChildProcessError(f"it did not finish in {timeout:g} s") from None
         raise
     if child.returncode:
-        raise ChildProcessError(f"it exited with status {child.returncode}")
+        raise ExitStatusError(f"it exited with status {child.returncode}")
     return output

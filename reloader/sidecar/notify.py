@@ -1,9 +1,11 @@
 """Tell a server that cannot watch files that its pair has changed."""
 
+import asyncio
 import hashlib
 import logging
 import os
 import signal
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -11,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import aiofiles
+import aiofiles.os
 import aiohttp
 from yarl import URL
 
@@ -21,14 +24,22 @@ from reloader.runtime.loop import SyncLoop
 from reloader.sidecar.metrics import Metrics
 from reloader.sidecar.publisher import Publisher
 from reloader.sidecar.settings import Settings
-from reloader.tasks import run_program
+from reloader.tasks import ExitStatusError, run_program
 
 log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 10.0
+#: How long after the first pair a server that has never answered is taken to be still starting.
+START_SECONDS = 120.0
+#: A server may write its pid file before it handles the signal, which would then kill it.
+PID_FILE_AGE_SECONDS = 1.0
 
 #: Delivers the news of one pair. Raises OSError.
 Send = Callable[[Mapping[str, str]], Awaitable[None]]
+
+
+class ServerAbsentError(OSError):
+    """A failure that is to be expected of a server that has yet to start."""
 
 
 def notifiers(settings: Settings, publishers: Sequence[Publisher], metrics: Metrics) -> list["Notifier"]:
@@ -46,6 +57,9 @@ class Notifier:
     """It has a loop of its own, so it never delays a publish, and it retries until the server has heard.
 
     What was last delivered is noted in the directory, so that a restart neither loses nor repeats news.
+
+    A server starts after its sidecar, so at first its absence is no fault. It is still told once it is there,
+    since it may have read an earlier pair.
     """
 
     def __init__(
@@ -53,7 +67,7 @@ class Notifier:
     ) -> None:
         self.loop = SyncLoop(self.deliver, period)
         self.way = way
-        #: Why the latest delivery failed, if it did.
+        #: Why the server has not heard the latest news, if it has not. At a start, that may be no failure.
         self.fault: str | None = None
         self._send = send
         self._publishers = publishers
@@ -62,35 +76,53 @@ class Notifier:
             ok: metrics.notifications.labels("success" if ok else "error") for ok in (True, False)
         }
         self._delivered: dict[str, bytes] = {}
+        self._first_pair_at: float | None = None
+        self._has_answered = False
 
     async def deliver(self, now: datetime) -> datetime | None:
-        fault = None
+        failure = absence = None
         for publisher in self._publishers:
             try:
                 await self._deliver(publisher)
             except OSError as error:
-                self._results[False].inc()
-                fault = f"RELOADER_NOTIFY_{self.way.upper()} failed: {error}; check it, and the server"
-        if fault and fault != self.fault:
-            log.warning("%s", fault, extra={"reason": Reason.NOTIFY_FAILED})
-        self.fault = fault
-        if fault:
+                if isinstance(error, ServerAbsentError) and self._may_be_starting():
+                    absence = f"waiting for the server to start: {error}"
+                else:
+                    self._results[False].inc()
+                    failure = f"RELOADER_NOTIFY_{self.way.upper()} failed: {error}; check it, and the server"
+        if failure and failure != self.fault:
+            log.warning("%s", failure, extra={"reason": Reason.NOTIFY_FAILED})
+        elif absence and not self.fault:
+            log.info("%s", absence)
+        self.fault = failure or absence
+        if self.fault:
             return now + timedelta(seconds=self._backoff.next())
         self._backoff.reset()
         return None
+
+    def _may_be_starting(self) -> bool:
+        since = self._first_pair_at
+        return not self._has_answered and since is not None and time.monotonic() - since < START_SECONDS
 
     async def _deliver(self, publisher: Publisher) -> None:
         name, pair, folder = publisher.name, publisher.current, publisher.directory.path
         if pair is None or not publisher.is_ready():
             return
+        self._first_pair_at = self._first_pair_at or time.monotonic()
         digest = (
             hashlib.sha256(b"".join(each.signature for each in (*pair.chain, *pair.ca))).hexdigest().encode()
         )
         note = folder / f"..notified_{self.way}"
         if name not in self._delivered:
-            self._delivered[name] = await _read(note)
+            self._delivered[name] = b""
+            with suppress(OSError):
+                self._delivered[name] = await _read(note)
         if self._delivered[name] == digest:
             return
+        # Told or not, the server may read this pair. So a return to the one last delivered is news too.
+        self._delivered[name] = b""
+        with suppress(OSError):
+            await aiofiles.os.remove(note)
         info = pair.info
         await self._send(
             {
@@ -100,7 +132,7 @@ class Notifier:
                 "not_after": rfc3339(info.not_after),
             }
         )
-        self._delivered[name] = digest
+        self._delivered[name], self._has_answered = digest, True
         with suppress(OSError):  # Without the note, a restart merely notifies again.
             async with aiofiles.open(note, "wb") as file:
                 await file.write(digest)
@@ -116,34 +148,56 @@ async def _post(url: URL, news: Mapping[str, str]) -> None:
         ):
             status = reply.status
     except (aiohttp.ClientError, TimeoutError) as error:  # Their texts hold the URL, which may hold a token.
-        raise OSError(f"no answer from {url.host}:{url.port} ({type(error).__name__})") from None
+        unheard = isinstance(error, aiohttp.ClientConnectorError) and not isinstance(
+            error, aiohttp.ClientSSLError
+        )
+        kind = ServerAbsentError if unheard else OSError
+        raise kind(f"no answer from {url.host}:{url.port} ({type(error).__name__})") from None
     if not 200 <= status < 300:
         raise OSError(f"{url.host}:{url.port} answered {status}")
 
 
 async def _run(command: Sequence[str], news: Mapping[str, str]) -> None:
-    await run_program(
-        command, {f"CERT_{name.upper()}": value for name, value in news.items()}, TIMEOUT_SECONDS
-    )
+    variables = {f"CERT_{name.upper()}": value for name, value in news.items()}
+    try:
+        await run_program(command, variables, TIMEOUT_SECONDS)
+    except ExitStatusError as error:  # All that `nginx -s reload` or curl can tell us of a missing server.
+        raise ServerAbsentError(f"the command ran, and {error}") from error
 
 
 async def _signal(pid_file: Path, number: signal.Signals, _news: Mapping[str, str]) -> None:
-    text = (await _read(pid_file)).strip()
-    # To `kill`, zero and negative numbers are whole groups of processes.
-    if not text.isdigit() or not 0 < int(text) < 2**31 or int(text) == os.getpid():
-        raise OSError(f"{pid_file} does not hold the server's process id")
+    pid = await _read_pid(pid_file)
+    # A file from before a restart of the pod may name us, or a thread of ours, which `kill` also takes.
+    if pid == os.getpid() or await aiofiles.os.path.exists(f"/proc/self/task/{pid}"):
+        raise ServerAbsentError(f"{pid_file} is stale, since process {pid} is the sidecar")
     try:
-        os.kill(int(text), number)
+        os.kill(pid, number)
     except OSError as error:
-        raise OSError(
-            f"cannot signal process {int(text)} ({error.strerror}), "
+        kind = ServerAbsentError if isinstance(error, ProcessLookupError) else OSError
+        raise kind(
+            f"cannot signal process {pid} ({error.strerror}), "
             "which takes shareProcessNamespace: true and the server's user"
         ) from error
 
 
-async def _read(path: Path) -> bytes:
+async def _read_pid(pid_file: Path) -> int:
+    """Returns once the file is old enough for its writer to be signalled."""
     try:
-        async with aiofiles.open(path, "rb") as file:
-            return await file.read(128)
-    except OSError:
-        return b""
+        text = (await _read(pid_file)).strip()
+        age = time.time() - await aiofiles.os.path.getmtime(pid_file)
+    except FileNotFoundError:
+        raise ServerAbsentError(f"{pid_file} does not exist") from None
+    except OSError as error:
+        raise OSError(f"cannot read {pid_file} ({error.strerror})") from error
+    if not text:
+        raise ServerAbsentError(f"{pid_file} is empty")
+    # To `kill`, zero and negative numbers are whole groups of processes.
+    if not text.isdigit() or not 0 < int(text) < 2**31:
+        raise OSError(f"{pid_file} does not hold the server's process id")
+    await asyncio.sleep(PID_FILE_AGE_SECONDS - max(age, 0))
+    return int(text)
+
+
+async def _read(path: Path) -> bytes:
+    async with aiofiles.open(path, "rb") as file:
+        return await file.read(128)

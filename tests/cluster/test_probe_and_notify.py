@@ -5,9 +5,12 @@ import os
 import shlex
 import signal
 import ssl
+import subprocess
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -65,7 +68,7 @@ def test_a_port_that_speaks_no_tls_does_not_match(namespace, sidecar, ca, stack)
 
 
 class Listener(HTTPServer):
-    def __init__(self):
+    def __init__(self, port=0):
         self.heard, self.status = [], 200
         listener = self
 
@@ -79,7 +82,7 @@ class Listener(HTTPServer):
                 self.send_response(status)
                 self.end_headers()
 
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(("127.0.0.1", port), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/reload?token=hunter2"
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
@@ -114,7 +117,8 @@ def test_a_post_is_retried_until_heard_and_a_restart_neither_loses_nor_repeats_i
 
     sidecar(notify_url=listener.url, cert_dir=running.directory)
     namespace.rotate((second := ca.issue()).files)
-    until(lambda: listener.accepted() == [fingerprint(first), fingerprint(second)])
+    until(lambda: fingerprint(second) in listener.accepted())
+    assert listener.accepted() == [fingerprint(first), fingerprint(second)]
 
 
 def test_a_command_runs_without_a_shell_once_the_files_are_there(namespace, sidecar, ca, tmp_path):
@@ -155,3 +159,122 @@ def test_a_signal_goes_only_to_one_real_process(namespace, sidecar, ca, tmp_path
     pid_file.write_text(f"{server.process.pid}\n")
 
     assert server.process.wait(30) == -signal.SIGUSR1
+
+
+def waits_quietly(running, way):
+    running.logged("waiting for the server to start")
+    assert running.status()["notify"][way].startswith("waiting for the server to start")
+
+
+def made_no_noise(running):
+    running.logged("notified the server")
+    assert running.metric("reloader_notifications_total", result="error") == 0
+    assert {record["level"] for record in running.records()} == {"info"}
+
+
+def ended_process():
+    with subprocess.Popen(["true"]) as process:
+        return process.pid
+
+
+@pytest.mark.parametrize("left", ["missing", "empty", "stale"])
+def test_a_server_that_writes_its_pid_file_after_our_start_is_awaited_quietly_and_told(
+    namespace, sidecar, ca, tmp_path, stack, left
+):
+    pid_file = tmp_path / "pid"
+    if left != "missing":
+        pid_file.write_text(f"{ended_process()}\n" if left == "stale" else "")
+    namespace.rotate(ca.issue().files)
+    running = sidecar(notify_pid_file=pid_file, sync_period="200ms")
+    waits_quietly(running, "pid_file")
+    server = stack.enter_context(Daemon(["sleep", "100"], tmp_path / "server.log"))
+
+    pid_file.write_text(f"{server.process.pid}\n")
+
+    assert server.process.wait(30) == -signal.SIGHUP
+    # A server may write the file before it handles the signal, so it is given a moment.
+    assert time.time() - pid_file.stat().st_mtime >= 0.9
+    made_no_noise(running)
+
+
+def test_a_stale_pid_that_is_now_one_of_our_threads_is_not_signalled(namespace, sidecar, ca, tmp_path):
+    namespace.rotate(ca.issue().files)
+    running = sidecar(notify_pid_file=(pid_file := tmp_path / "pid"), sync_period="200ms")
+    waits_quietly(running, "pid_file")
+    threads = {each.name for each in Path(f"/proc/{running.process.pid}/task").iterdir()}
+
+    pid_file.write_text(min(threads - {str(running.process.pid)}))
+
+    running.until(lambda: "is stale" in running.status()["notify"]["pid_file"], "it saw through the file")
+
+
+def test_a_url_that_nobody_listens_on_yet_is_awaited_quietly_but_a_later_absence_is_a_fault(
+    namespace, sidecar, ca
+):
+    namespace.rotate(ca.issue().files)
+    running = sidecar(notify_url=f"http://127.0.0.1:{(port := free_port())}", sync_period="200ms")
+    waits_quietly(running, "url")
+    namespace.rotate((newer := ca.issue()).files)  # The server may have read the older one by now.
+    running.publishes(newer)
+
+    with Listener(port) as listener:
+        until(lambda: fingerprint(newer) in listener.accepted())
+        made_no_noise(running)
+    namespace.rotate(ca.issue().files)
+
+    assert running.logged("RELOADER_NOTIFY_URL failed")["level"] == "warning"
+
+
+def test_a_command_that_fails_until_the_server_is_up_is_awaited_quietly(namespace, sidecar, ca, tmp_path):
+    namespace.rotate(ca.issue().files)
+    running = sidecar(notify_command=f"test -e {tmp_path}/up", sync_period="200ms")
+    waits_quietly(running, "command")
+
+    (tmp_path / "up").touch()
+
+    made_no_noise(running)
+
+
+def test_an_init_container_is_quiet_about_the_server_but_not_about_a_wrong_setting(
+    namespace, sidecar, ca, tmp_path
+):
+    namespace.rotate(ca.issue().files)
+
+    once = sidecar("--once", notify_pid_file=tmp_path / "pid", notify_command=tmp_path / "no-such-program")
+
+    assert once.exit_status() == 0
+    (warning,) = (record["message"] for record in once.records() if record["level"] != "info")
+    assert warning.startswith("RELOADER_NOTIFY_COMMAND failed: it cannot be started")
+
+
+def test_a_pid_file_that_never_appears_becomes_a_fault(namespace, sidecar, ca, tmp_path):
+    impatient = "from reloader.sidecar import notify; notify.START_SECONDS = 0.5; import reloader.__main__"
+    namespace.rotate(ca.issue().files)
+
+    running = sidecar(notify_pid_file=tmp_path / "pid", program=(sys.executable, "-c", impatient))
+
+    assert running.logged(f"failed: {tmp_path}/pid does not exist")["level"] == "warning"
+    assert running.metric("reloader_notifications_total", result="error") >= 1
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["running on", "restarted"])
+def test_a_server_that_may_have_read_a_withdrawn_pair_is_told_of_the_return_to_the_last(
+    namespace, sidecar, ca, stack, restart
+):
+    listener = stack.enter_context(Listener())
+    namespace.rotate((first := ca.issue()).files)
+    running = sidecar(notify_url=listener.url)
+    running.logged("notified the server")
+    listener.status = 503
+    withdrawn = namespace.rotate(ca.issue().files)
+    running.logged("answered 503")
+
+    namespace.delete_secret(withdrawn)
+    namespace.rotate(first.files)
+    running.publishes(first)
+    if restart:
+        running.kill()
+        sidecar(notify_url=listener.url, cert_dir=running.directory)
+    listener.status = 200
+
+    until(lambda: listener.accepted().count(fingerprint(first)) >= 2)
