@@ -1,4 +1,7 @@
 #!/bin/sh
+# Each rotation can fail admissions: granian drops the connections of the worker that it replaces.
+# To fail none, run it without TLS behind nginx.conf.
+#
 # granian resolves links once, and reads its pair again on SIGHUP. Give the sidecar:
 #   RELOADER_LAYOUT=files RELOADER_NOTIFY_PID_FILE=$CERT_DIR/server.pid
 : "${CERT_DIR:=/tmp/k8s-webhook-server/serving-certs}"

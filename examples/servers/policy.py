@@ -5,6 +5,8 @@ import os
 CERT_DIR = os.environ.get("CERT_DIR", "/tmp/k8s-webhook-server/serving-certs")
 HOST = os.environ.get("LISTEN_HOST", "0.0.0.0")
 PORT = int(os.environ.get("LISTEN_PORT", "9443"))
+# The API server closes a connection after 90 s idle. A server that closes first races the next admission.
+KEEP_ALIVE_SECONDS = 100
 
 
 def review(admission: dict) -> dict:

@@ -9,6 +9,9 @@ from reloader import CertWatcher
 
 
 class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"  # Keeps connections.
+    disable_nagle_algorithm = True  # Or each body waits for the acknowledgement of its headers.
+
     def do_POST(self) -> None:
         admission = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         body = json.dumps(review(admission)).encode()

@@ -3,7 +3,7 @@
 from ssl import SSLContext
 
 import uvicorn
-from policy import CERT_DIR, HOST, PORT
+from policy import CERT_DIR, HOST, KEEP_ALIVE_SECONDS, PORT
 
 from reloader import CertWatcher
 
@@ -14,4 +14,10 @@ def tls(*_: object) -> SSLContext:
 
 
 if __name__ == "__main__":
-    uvicorn.run("fastapi_app:app", host=HOST, port=PORT, ssl_context_factory=tls)
+    uvicorn.run(
+        "fastapi_app:app",
+        host=HOST,
+        port=PORT,
+        ssl_context_factory=tls,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+    )
