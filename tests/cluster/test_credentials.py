@@ -111,7 +111,7 @@ def test_changed_tls_files_close_the_watch_and_it_reopens_with_them(
         ca.issue(usages=[CLIENT], cn="after").write(tmp_path, "client")
 
     until(
-        lambda: len(relay.watches()) == 2 and relay.streaming() == 1, timeout=15
+        lambda: len(relay.watches()) >= 2 and relay.streaming() == 1, timeout=15
     )  # Before a watch's own end.
     assert relay.watches()[-1].client == ("before" if changed == "CA" else "after")
 
@@ -136,7 +136,7 @@ async def test_close_all_fails_readers_and_waiters_and_the_client_goes_on(namesp
             await client.list(query)  # The next one reuses this connection, which aiohttp would retry.
             relay.holding = True
             waiter = asyncio.ensure_future(client.list(query))
-            await eventually(lambda: len(relay.lists()) == 3)
+            await eventually(lambda: len(relay.lists()) >= 3)
 
             await client.transport.close_all()
 

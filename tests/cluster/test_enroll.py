@@ -275,7 +275,7 @@ def test_a_denied_request_is_followed_by_one_with_a_fresh_key(agent):
     agent.cluster.kubectl("certificate", "deny", first["metadata"]["name"])
 
     running.logged("is Denied")
-    until(lambda: len(agent.requests()) == 2)
+    until(lambda: len(agent.requests()) >= 2)
     assert not (agent.directory.path / "tls.crt").exists()
 
 

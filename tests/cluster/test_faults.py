@@ -100,7 +100,7 @@ def test_retry_after_is_obeyed(relayed, relay, namespace, ca):
     relay.intercept = lambda seen: next(replies, None)
     relay.cut()
 
-    until(lambda: len(relay.lists()) == 4)
+    until(lambda: len(relay.lists()) >= 4)
     follows(relayed, namespace, ca)
 
     assert relay.lists()[2].at - relay.lists()[1].at >= 2

@@ -28,10 +28,6 @@ def for_node(name, **options):
     return Ask(f"CN=system:node:{name},O=system:nodes", **options)
 
 
-def reaches(signer, value, metric, **labels):
-    signer.until(lambda: signer.metric(metric, **labels) == value, f"{metric}{labels} was {value}")
-
-
 def test_a_node_bootstraps_authenticates_and_renews_and_nobody_takes_its_name(desk, namespace):
     signer = desk.start(sync_period="500ms")
     node, installer = unique("node"), desk.member()
@@ -59,7 +55,8 @@ def test_a_node_bootstraps_authenticates_and_renews_and_nobody_takes_its_name(de
     desk.cluster.delete(path)
     desk.issued(waiting)
 
-    reaches(signer, 4, "reloader_csr_issued_total")
+    signer.until(lambda: signer.metric("reloader_csr_issued_total") >= 4, "it counted each certificate")
+    assert signer.metric("reloader_csr_issued_total") == 4
     assert signer.metric("reloader_csr_approved_total") == 3
     assert signer.metric("reloader_csr_pending") == 1
     assert (
@@ -151,7 +148,12 @@ def test_two_replicas_issue_each_certificate_once_and_one_carries_on(desk):
 
     replicas[0].until(lambda: len(logged()) >= len(names), "each certificate was logged")
     assert sorted(logged()) == sorted(serials.items())
-    until(lambda: sum(each.metric("reloader_csr_approved_total") for each in replicas) == len(names))
+
+    def approved():
+        return sum(each.metric("reloader_csr_approved_total") for each in replicas)
+
+    until(lambda: approved() >= len(names))
+    assert approved() == len(names)
     assert {record["level"] for replica in replicas for record in replica.records()} == {"info"}
 
     replicas[0].kill()
@@ -226,4 +228,4 @@ def test_a_request_that_keeps_failing_is_retried_and_holds_up_no_other(desk, rel
 
     relay.intercept = lambda seen: None
     desk.issued(stuck)
-    reaches(signer, 0, "reloader_csr_queued")
+    signer.until(lambda: signer.metric("reloader_csr_queued") == 0, "its queue was empty")

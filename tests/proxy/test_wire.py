@@ -259,7 +259,7 @@ def test_a_caller_that_leaves_frees_its_upstream_connection(wire, answered):
 
     assert is_closed(server)
     labels = {"verb": "GET", "code": "200" if answered else "499"}
-    until(lambda: wire.registry.get_sample_value("reloader_proxy_requests_total", labels) == 1)
+    assert until(lambda: wire.registry.get_sample_value("reloader_proxy_requests_total", labels)) == 1
 
 
 def test_an_idle_connection_and_a_stalled_body_are_ended(wire, monkeypatch):

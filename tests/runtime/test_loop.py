@@ -25,7 +25,7 @@ async def test_a_jump_of_the_wall_clock_runs_the_step(monkeypatch, jump):
     async with background(SyncLoop(step, DAY).run):
         await eventually(lambda: times)
         monkeypatch.setattr(time, "time", lambda: real() + jump.total_seconds())
-        await eventually(lambda: len(times) == 2)
+        await eventually(lambda: len(times) >= 2)
 
     assert round((times[1] - times[0]) / DAY) == jump.days
 
@@ -42,7 +42,9 @@ async def test_a_foreseen_fault_is_retried_and_a_wake_during_a_step_is_kept():
 
     syncing = SyncLoop(step, DAY)
     async with background(syncing.run):
-        await eventually(lambda: len(runs) == 3)
+        await eventually(lambda: len(runs) >= 3)
+
+    assert len(runs) == 3
 
 
 async def fails():

@@ -222,7 +222,8 @@ def test_on_reload_fires_on_an_idle_server_and_its_failure_harms_nothing(folder,
         expected = []
         for _ in range(2):
             expected.append(publish(folder, ca.issue()).certificate.serial_number)
-            until(lambda: serials == expected)
+            until(lambda: len(serials) >= len(expected))
+            assert serials == expected
     until(lambda: "CertWatcher" not in [thread.name for thread in threading.enumerate()])
 
 
