@@ -1,6 +1,7 @@
 import asyncio
 import time
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -8,7 +9,7 @@ from reloader.errors import Reason, ReloaderError
 from reloader.runtime import loop
 from reloader.runtime.loop import SyncLoop
 from reloader.tasks import background, forever, run_program
-from tests.harness.waiting import eventually
+from tests.harness.waiting import PATIENCE, eventually
 
 DAY = timedelta(days=1)
 
@@ -84,6 +85,28 @@ async def test_an_exception_keeps_its_context(where):
     assert (type(failure.value.__context__), failure.value.__suppress_context__) == (KeyError, False)
 
 
-async def test_a_program_that_hangs_is_ended():
+async def test_a_program_that_hangs_is_given_up():
     with pytest.raises(ChildProcessError, match="did not finish"):
-        await run_program(["sh", "-c", "sleep 100 & sleep 100"], {}, timeout=0.1)
+        await asyncio.wait_for(run_program(["sleep", "100"], {}, timeout=0.1), PATIENCE)
+
+
+async def test_a_program_that_is_given_up_is_ended_with_its_children(tmp_path):
+    pids = tmp_path / "pids"
+    script = 'sleep 100 & echo $$ $! > "$PIDS"; wait'
+    running = asyncio.create_task(run_program(["sh", "-c", script], {"PIDS": str(pids)}, timeout=100))
+    shell, child = (await eventually(lambda: pids.exists() and pids.read_text())).split()
+    assert is_running(shell) and is_running(child)
+
+    running.cancel()
+
+    await eventually(lambda: not is_running(shell) and not is_running(child), "both to end")
+    with pytest.raises(asyncio.CancelledError):
+        await running
+
+
+def is_running(pid):
+    """An orphan that has ended stays a zombie where the first process reaps none, as in many containers."""
+    try:
+        return "(zombie)" not in Path(f"/proc/{pid}/status").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return False
