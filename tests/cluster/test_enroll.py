@@ -13,6 +13,7 @@ from kubernetes_asyncio import watch
 
 from reloader.certdir import CertDir
 from reloader.enroll import NoCertificateError, RotatingClient, keeper
+from reloader.enroll.request import Request
 from reloader.enroll.schedule import renewal_time
 from reloader.kube import connector
 from reloader.pki.pair import read_pair
@@ -46,7 +47,7 @@ class Agent:
         self.token = namespace.token(namespace.account([], DOCUMENTED))
         self.kubeconfig = namespace.kubeconfig(user={"token": self.token})
 
-    def start_signer(self, *, approves=True, lifetime="1h", ca_files=None):
+    def start_signer(self, *, approves=True, ca_files=None):
         cert, key = ca_files or (self.cluster.folder / f"client-ca.{end}" for end in ("crt", "key"))
         return self._reloader(
             "sign",
@@ -58,7 +59,7 @@ class Agent:
             allowed_names=self.user,
             allowed_groups="agents",
             approve_group=f"system:serviceaccounts:{self.namespace.name}" if approves else None,
-            max_lifetime=lifetime,
+            max_lifetime="1h",
         ).wait_ready()
 
     def enroll(self, *arguments, **settings):
@@ -115,9 +116,16 @@ async def open_watch(client, namespace):
 async def test_the_identity_holds_through_five_rotations_and_each_closes_the_watch(
     agent, namespace, monkeypatch
 ):
-    # A tenth of seven seconds is too little for a renewal on a busy machine.
-    monkeypatch.setattr(keeper, "RENEWAL_WINDOW", (0.5, 0.5))
-    agent.start_signer(lifetime="7s")
+    # Each certificate is soon due but far from its end, and its renewal waits its turn. Nothing races.
+    turns, obtain = asyncio.Semaphore(1), Request.obtain
+
+    async def obtain_in_turn(*arguments):
+        await turns.acquire()
+        return await obtain(*arguments)
+
+    monkeypatch.setattr(Request, "obtain", obtain_in_turn)
+    monkeypatch.setattr(keeper, "renewal_time", lambda *_: datetime.now(UTC) + timedelta(seconds=0.1))
+    agent.start_signer()
     keys = set()
     async with agent.client() as client:
         agent.kubeconfig.unlink()  # From here on, only the certificate can renew.
@@ -128,12 +136,13 @@ async def test_the_identity_holds_through_five_rotations_and_each_closes_the_wat
             if len(keys) < 6:
                 stream = await open_watch(client, namespace)
                 raw = stream.connection.transport.get_extra_info("socket")
+                turns.release()
                 with pytest.raises(aiohttp.ClientError):
                     await asyncio.wait_for(stream.content.readline(), 30)
                 await eventually(lambda raw=raw: raw.fileno() == -1)
 
     assert len(keys) == 6
-    assert [csr["spec"]["username"] == agent.user for csr in agent.requests()[:6]] == [False] + [True] * 5
+    assert [csr["spec"]["username"] == agent.user for csr in agent.requests()] == [False] + [True] * 5
     assert stat.S_IMODE((agent.directory.path / "tls.key").stat().st_mode) == 0o600
 
 
