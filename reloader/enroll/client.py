@@ -21,7 +21,7 @@ from reloader.kube.credentials import Credentials, Loader, Sources
 from reloader.kube.kubeconfig import default_loader
 from reloader.kube.transport import Transport
 from reloader.pki.info import CertInfo
-from reloader.pki.pem import read_certificates
+from reloader.pki.pem import read_cas
 
 CONNECT_SECONDS = 30.0
 
@@ -140,12 +140,12 @@ def _loader(configuration: Configuration) -> Loader:
     async def load() -> Credentials:
         sources, ca = Sources(), configuration.ssl_ca_cert
         try:
-            authorities = read_certificates(sources.read(Path(ca)), ca) if ca else []
+            authorities = read_cas(sources.read(Path(ca)), ca) if ca else ()
         except CertificateError as error:
             raise ConfigError(f"configuration.ssl_ca_cert: {error}") from error
         return Credentials(
             server=str(configuration.host).rstrip("/"),
-            ca=tuple(authorities),
+            ca=authorities,
             server_name=configuration.tls_server_name,
             proxy=configuration.proxy,
             proxy_headers=configuration.proxy_headers,

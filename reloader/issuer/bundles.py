@@ -10,11 +10,12 @@ from cryptography import x509
 from reloader.errors import Reason
 from reloader.issuer import marks
 from reloader.issuer.definitions import Name, Place
-from reloader.issuer.signer import Certificates, Remains, Signer
+from reloader.issuer.signer import ForeignCas, Remains, Signer
 from reloader.issuer.verdict import Cause, Verdict
 from reloader.kube.cabundles import Reference
 from reloader.kube.resources import Object
-from reloader.pki.pem import read_ca_bundle
+from reloader.pki.go.certificate import parse
+from reloader.pki.go.pool import certificates_in
 
 BUNDLE_KEY = "ca-bundle.crt"
 
@@ -44,15 +45,15 @@ class Bundle:
         return f"{metadata.get('uid')}/{metadata.get('generation') or metadata.get('resourceVersion')}"
 
     def holds(self, ca: x509.Certificate) -> bool:
-        return not self.unreadable and all(ca in each for each in self._parsed)
+        return not self.unreadable and all(parse(ca) in each for each in self._parsed)
 
-    def unexpired(self, now: datetime) -> Certificates:
-        found = (ca for each in self._parsed for ca in each if now < ca.not_valid_after_utc)
+    def unexpired(self, now: datetime) -> ForeignCas:
+        found = (ca for each in self._parsed for ca in each if now < ca.not_after)
         return tuple(dict.fromkeys(found))
 
     @cached_property
-    def _parsed(self) -> list[list[x509.Certificate]]:
-        return [read_ca_bundle(value) for value in dict.fromkeys(self.values)]
+    def _parsed(self) -> list[ForeignCas]:
+        return [certificates_in(value) for value in dict.fromkeys(self.values)]
 
     def __str__(self) -> str:
         return str(self.place) if isinstance(self.place, Reference) else f"configmap/{self.place}"

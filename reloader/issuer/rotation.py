@@ -1,18 +1,20 @@
 """The signer's next step: stage a CA, see it in every bundle, let it settle, promote it. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from cryptography import x509
 
-from reloader.errors import Reason
+from reloader.errors import CertificateError, Reason
 from reloader.issuer import marks, schedule
 from reloader.issuer.bundles import Bundle
 from reloader.issuer.definitions import Definition, Name
 from reloader.issuer.signer import (
     Authority,
     Certificates,
+    ForeignCas,
     Remains,
     Request,
     Sighting,
@@ -22,6 +24,8 @@ from reloader.issuer.signer import (
 )
 from reloader.issuer.verdict import Cause, Verdict
 from reloader.kube.resources import Object
+from reloader.pki import pem
+from reloader.pki.go.certificate import parse
 from reloader.pki.info import rfc3339
 from reloader.pki.issue import MAX_COMMON_NAME, new_ca, subject_name
 from reloader.pki.keys import PrivateKey
@@ -61,7 +65,7 @@ def decide(facts: Facts, now: datetime) -> Step:
     if write_signer(signer, facts.definition.signer, facts.secret) != facts.secret:
         message = "a CA has lapsed, or its annotations are out of date; updating it"
         return Step(Cause.OUT_OF_DATE, message, writes=True, signer=signer)
-    dates = [ca.not_valid_after_utc for ca in (*signer.own, *signer.foreign)]
+    dates = [ca.not_valid_after_utc for ca in signer.own] + [ca.not_after for ca in signer.foreign]
     dates += filter(None, (signer.inherited_until, step.look_again))
     return replace(step, look_again=min(dates))
 
@@ -96,14 +100,7 @@ def _begin(facts: Facts, remains: Remains, now: datetime) -> Step:
         plan = "making a CA" if at_once else "staging a CA beside those that the bundles trust"
         return Step(reason, f"{fault}; {plan}", writes=True, issues=True, signer=signer, at_once=at_once)
 
-    # library-go keeps a signer's predecessors in the bundle ConfigMap alone.
-    retired = tuple(
-        ca
-        for bundle in facts.bundles
-        if isinstance(bundle.place, Name)
-        for ca in found[str(bundle)]
-        if ca != pair.leaf and marks.common_name(ca.subject).startswith(f"{_ca_prefix(definition.signer)}@")
-    )
+    retired = tuple(ca for ca in _predecessors(facts, found) if ca != pair.leaf)
     adopted = Authority(
         pair, remains.cert_config or marks.cert_config(definition.profile), definition.profile.key
     )
@@ -113,6 +110,16 @@ def _begin(facts: Facts, remains: Remains, now: datetime) -> Step:
     if all(bundle.holds(pair.leaf) for bundle in facts.bundles if found[str(bundle)]):
         signer = _promoted(signer, definition, now)
     return Step(Cause.ADOPTED, f"adopting the CA {pair.info}", writes=True, signer=signer)
+
+
+def _predecessors(facts: Facts, found: dict[str, ForeignCas]) -> Iterator[x509.Certificate]:
+    """library-go keeps a signer's earlier CAs in the bundle ConfigMap alone."""
+    prefix = f"{_ca_prefix(facts.definition.signer)}@"
+    for bundle in facts.bundles:
+        for ca in found[str(bundle)]:
+            if isinstance(bundle.place, Name) and ca.common_name.startswith(prefix):
+                with suppress(CertificateError):  # Then it stays among the inherited.
+                    yield pem.load(ca, str(bundle))
 
 
 def _emergency(facts: Facts, signer: Signer, now: datetime) -> Step | None:
@@ -203,7 +210,7 @@ def _is_awaited(bundle: Bundle, signer: Signer, staged: x509.Certificate, now: d
     # A bundle that trusts nothing has nothing to lose. And a fail-closed webhook may be refusing that
     # very ConfigMap for want of the leaf that waits here.
     earlier = (*bundle.unexpired(now), *signer.inherited.get(str(bundle), ()))
-    return bool(bundle.values) and any(ca != staged for ca in earlier)
+    return bool(bundle.values) and any(ca != parse(staged) for ca in earlier)
 
 
 def _promoted(signer: Signer, definition: Definition, now: datetime) -> Signer:
@@ -224,7 +231,8 @@ def _pruned(signer: Signer, now: datetime) -> Signer:
     if signer.staged and now >= signer.staged.certificate.not_valid_after_utc:
         signer = replace(signer, staged=None, sightings={})
     is_over = signer.inherited_until is not None and now >= signer.inherited_until
-    inherited = _without({place: _unexpired(cas, now) for place, cas in signer.inherited.items()}, ())
+    live = {place: tuple(ca for ca in cas if now < ca.not_after) for place, cas in signer.inherited.items()}
+    inherited = _without(live, ())
     if is_over or not inherited:
         inherited, signer = {}, replace(signer, inherited_until=None)
     return replace(signer, retired=_unexpired(signer.retired, now), inherited=inherited)
@@ -234,9 +242,9 @@ def _unexpired(cas: Certificates, now: datetime) -> Certificates:
     return tuple(ca for ca in cas if now < ca.not_valid_after_utc)
 
 
-def _without(found: dict[str, Certificates], ours: Certificates) -> dict[str, Certificates]:
+def _without(found: dict[str, ForeignCas], ours: Certificates) -> dict[str, ForeignCas]:
     """The places that have a CA other than `ours`."""
-    others = {place: tuple(ca for ca in cas if ca not in ours) for place, cas in found.items()}
+    others = {place: tuple(ca for ca in cas if ca not in map(parse, ours)) for place, cas in found.items()}
     return {place: cas for place, cas in others.items() if cas}
 
 

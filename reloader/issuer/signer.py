@@ -1,5 +1,6 @@
 """The signer Secret, which is all the state that the issuer has. docs/issuer.md gives the format."""
 
+import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -10,14 +11,13 @@ from functools import cached_property
 from typing import Any
 
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.serialization import Encoding
 
 from reloader.errors import CertificateError, Reason, ReloaderError, without_remedy
 from reloader.issuer import marks
 from reloader.issuer.definitions import Name
 from reloader.kube.resources import Object, key_of, secret_data
 from reloader.pki import pem
+from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
 from reloader.pki.info import signs_certificates
 from reloader.pki.pair import CERT, KEY, Pair, read_pair
 
@@ -29,6 +29,8 @@ REQUEST = "webhook-cert-reloader/rotate"
 DISTRUSTED = "webhook-cert-reloader/distrusted"
 
 Certificates = tuple[x509.Certificate, ...]
+#: Others' CAs are kept byte for byte, whether or not cryptography could read them.
+ForeignCas = tuple[Parsed, ...]
 
 
 class Request(StrEnum):
@@ -65,7 +67,7 @@ class Signer:
     staged: Authority | None = None
     retired: Certificates = ()
     #: The CAs that were found in each bundle, and stay in that one alone.
-    inherited: Mapping[str, Certificates] = field(default_factory=dict)
+    inherited: Mapping[str, ForeignCas] = field(default_factory=dict)
     #: None until a CA of ours signs: the others' leaves are served at least that long.
     inherited_until: datetime | None = None
     sightings: Mapping[str, Sighting] = field(default_factory=dict)
@@ -84,12 +86,12 @@ class Signer:
         return (*(each.certificate for each in (self.current, self.staged) if each), *self.retired)
 
     @property
-    def foreign(self) -> Certificates:
+    def foreign(self) -> ForeignCas:
         return tuple(dict.fromkeys(ca for each in self.inherited.values() for ca in each))
 
     @cached_property
     def fingerprints(self) -> frozenset[str]:
-        return frozenset(fingerprint(ca) for ca in (*self.own, *self.foreign))
+        return frozenset([*map(fingerprint, self.own), *map(fingerprint, self.foreign)])
 
     @cached_property
     def own_bundle(self) -> bytes:
@@ -112,8 +114,8 @@ class Remains:
     request: Request | None = None
 
 
-def fingerprint(certificate: x509.Certificate) -> str:
-    return certificate.fingerprint(hashes.SHA256()).hex()
+def fingerprint(certificate: AnyCertificate) -> str:
+    return hashlib.sha256(parse(certificate).der).hexdigest()
 
 
 def read_signer(secret: Object | None) -> Signer | Remains:
@@ -125,7 +127,7 @@ def read_signer(secret: Object | None) -> Signer | Remains:
     request = next((each for each in Request if each == marks.annotation(secret, REQUEST)), None)
     state = _read_state(data.get(STATE, b""), secret)
     try:
-        pair = read_pair({name: data[name] for name in (CERT, KEY) if name in data})
+        pair = read_pair({name: data[name] for name in (CERT, KEY) if name in data}, as_ca=True)
     except CertificateError as error:
         fault = without_remedy(error)
         return Remains(reason=error.reason, message=fault, distrusted=distrusted, request=request)
@@ -206,12 +208,14 @@ def _read_intact(
     else:
         current = _authority(first, state["current"])
         if state["staged"]:
-            staged = _authority(read_pair(data, cert=STAGED_CERT, key=STAGED_KEY), state["staged"])
+            staged = _authority(
+                read_pair(data, cert=STAGED_CERT, key=STAGED_KEY, as_ca=True), state["staged"]
+            )
     foreign = {fingerprint(ca): ca for ca in _certificates(data, INHERITED)}
     return Signer(
         current=current,
         staged=staged,
-        retired=_certificates(data, RETIRED),
+        retired=tuple(pem.load(ca, RETIRED) for ca in _certificates(data, RETIRED)),
         inherited={place: tuple(foreign[ca] for ca in cas) for place, cas in state["inherited"].items()},
         inherited_until=_time(state["inheritedUntil"]) if state["inheritedUntil"] else None,
         sightings={
@@ -245,7 +249,7 @@ def _refresh_in(cert_config: str) -> str | None:
     return None
 
 
-def _certificates(data: Mapping[str, bytes], key: str) -> Certificates:
+def _certificates(data: Mapping[str, bytes], key: str) -> tuple[Parsed, ...]:
     return tuple(pem.read(data.get(key, b""), key, keys=False).certificates)
 
 
@@ -253,6 +257,6 @@ def _time(text: str) -> datetime:
     return datetime.fromisoformat(text).astimezone(UTC)
 
 
-def _bundle(certificates: Iterable[x509.Certificate]) -> bytes:
+def _bundle(certificates: Iterable[AnyCertificate]) -> bytes:
     """In library-go's order."""
-    return pem.write_certificates(sorted(set(certificates), key=lambda ca: ca.public_bytes(Encoding.DER)))
+    return pem.write_certificates(sorted({parse(ca).der for ca in certificates}))

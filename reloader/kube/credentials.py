@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from cryptography import x509
 from kubernetes_asyncio.client.configuration import Configuration
 from kubernetes_asyncio.config.config_exception import ConfigException
 from kubernetes_asyncio.config.incluster_config import SERVICE_HOST_ENV_NAME, InClusterConfigLoader
 
 from reloader.certdir import Identity, identity, read_file
 from reloader.errors import CertificateError, ConfigError
+from reloader.pki.go.certificate import Parsed
 from reloader.pki.pair import Pair
-from reloader.pki.pem import MAX_BYTES, read_certificates
+from reloader.pki.pem import MAX_BYTES, read_cas
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -23,7 +23,7 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 class Credentials:
     server: str
     namespace: str | None = None
-    ca: tuple[x509.Certificate, ...] = ()
+    ca: tuple[Parsed, ...] = ()
     server_name: str | None = None
     proxy: str | None = field(default=None, repr=False)
     proxy_headers: Mapping[str, str] | None = field(default=None, repr=False)
@@ -83,7 +83,7 @@ async def load_pod_credentials() -> Credentials:
     configuration = Configuration()
     try:
         InClusterConfigLoader(str(token), str(ca), try_refresh_token=False).load_and_set(configuration)
-        authorities = read_certificates(sources.read(ca), str(ca))
+        authorities = read_cas(sources.read(ca), str(ca))
     except (ConfigException, CertificateError, OSError) as error:
         raise ConfigError(
             f"cannot use the pod's ServiceAccount in {SERVICE_ACCOUNT}: {str(error).rstrip('.')}; "
@@ -92,7 +92,7 @@ async def load_pod_credentials() -> Credentials:
     return Credentials(
         server=str(configuration.host),
         namespace=pod_namespace(),
-        ca=tuple(authorities),
+        ca=authorities,
         authorization=configuration.api_key["BearerToken"].strip(),
         sources=sources,
     )

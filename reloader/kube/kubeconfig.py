@@ -17,7 +17,7 @@ from reloader.errors import CertificateError, ConfigError
 from reloader.kube import exec_plugin
 from reloader.kube.credentials import Credentials, Loader, Sources, in_pod, load_pod_credentials
 from reloader.pki.pair import Pair, read_pair
-from reloader.pki.pem import read_certificates
+from reloader.pki.pem import read_cas
 
 
 def default_loader() -> Loader:
@@ -93,7 +93,7 @@ def _load(paths: str) -> Credentials:
     return Credentials(
         server=server,
         namespace=str(context.get("namespace") or "") or None,
-        ca=() if ca is None else tuple(read_certificates(ca, "certificate-authority")),
+        ca=() if ca is None else read_cas(ca, "certificate-authority"),
         server_name=cluster.fields.get("tls-server-name") or None,
         proxy=cluster.fields.get("proxy-url") or None,
         pair=pair,

@@ -1,26 +1,26 @@
 """Whether a pair that parses can be served now."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import datetime
 
-from cryptography import x509
-from cryptography.x509.oid import ExtendedKeyUsageOID
-
 from reloader.errors import CertificateError, Reason
-from reloader.pki.info import allows, covers, extension, rfc3339
+from reloader.pki.go.certificate import Parsed, parse
+from reloader.pki.go.extensions import DIGITAL_SIGNATURE, KEY_ENCIPHERMENT
+from reloader.pki.go.signatures import refused_signature, scheme_of
+from reloader.pki.go.verify import SERVER_AUTH
+from reloader.pki.info import covers, rfc3339
 from reloader.pki.keys import check_strength
 from reloader.pki.pair import CERT, Pair
-from reloader.pki.pem import UNPARSABLE
 
-_WEAK_DIGESTS = {"md5": "MD5", "sha1": "SHA-1"}
-_KNOWN_TO_GO = ("sha256", "sha384", "sha512", "ed25519")
+_WEAK_DIGESTS = ("md5", "sha1")
 
 
 def check_servable(pair: Pair, now: datetime, hostnames: Iterable[str] = ()) -> None:
     """Raise CertificateError unless a TLS server can present the pair for all of `hostnames`."""
-    _check_algorithms(pair)
-    _check_usage(pair.leaf)
+    chain = [parse(each) for each in pair.chain]
+    _check_encoding(chain)
+    _check_algorithms(chain)
+    _check_usage(chain[0])
     if missing := [host for host in hostnames if not covers(pair.leaf, host)]:
         raise CertificateError(
             Reason.WRONG_NAMES,
@@ -32,62 +32,64 @@ def check_servable(pair: Pair, now: datetime, hostnames: Iterable[str] = ()) -> 
 
 
 def check_dates(pair: Pair, now: datetime) -> None:
-    leaf = pair.leaf
-    intermediates = [each for each in pair.chain[1:] if each.subject == leaf.issuer != each.issuer]
-    expiries = {CERT: leaf.not_valid_after_utc}
-    if intermediates:
-        expiries[f"the intermediate in {CERT}"] = max(each.not_valid_after_utc for each in intermediates)
+    leaf, *issuers = map(parse, pair.chain)
+    expiries = {CERT: leaf.not_after}
+    signers = [each for each in issuers if each.subject == leaf.issuer]
+    if any(not each.is_self_issued and now > each.not_after for each in signers):
+        # One copy in date will do: an expired cross-certificate often comes with its valid root.
+        signers += filter(leaf.is_issued_by, map(parse, pair.ca))
+        expiries[f"the intermediate in {CERT}"] = max(each.not_after for each in signers)
     for what, expiry in expiries.items():
         if now > expiry:
             raise CertificateError(Reason.EXPIRED, f"{what} expired at {rfc3339(expiry)}; renew it")
-    if now < leaf.not_valid_before_utc:
+    if now < leaf.not_before:
         raise CertificateError(
             Reason.NOT_YET_VALID,
-            f"{CERT} is not valid until {rfc3339(leaf.not_valid_before_utc)}; "
+            f"{CERT} is not valid until {rfc3339(leaf.not_before)}; "
             "it will be used then, so check the clocks if that is a surprise",
         )
 
 
-def has_sound_signature(certificate: x509.Certificate) -> bool:
-    return _digest(certificate) in _KNOWN_TO_GO
-
-
-def _digest(certificate: x509.Certificate) -> str | None:
-    if certificate.signature_algorithm_oid == x509.SignatureAlgorithmOID.ED25519:
-        return "ed25519"
-    with suppress(*UNPARSABLE):
-        if algorithm := certificate.signature_hash_algorithm:
-            return algorithm.name
-    return None
-
-
-def _check_algorithms(pair: Pair) -> None:
-    """OpenSSL refuses to load these, or Go to verify them. Nobody checks a root's own signature."""
-    for each in pair.chain:
-        digest = _digest(each)
-        if digest in _KNOWN_TO_GO or (digest and each.subject == each.issuer):
-            continue
-        if weak := _WEAK_DIGESTS.get(digest or ""):
+def _check_encoding(chain: list[Parsed]) -> None:
+    """Go ends the handshake if it cannot parse any one certificate that it is sent."""
+    for each in chain:
+        if each.fault:
+            which = CERT if each is chain[0] else f"the issuer {each} in {CERT}"
+            remedy = "issue it again without that"
+            if "explicit EC" in each.fault:
+                remedy = "convert its key with `openssl ec -param_enc named_curve`, and issue it again"
             raise CertificateError(
-                Reason.TOO_WEAK, f"{CERT} is signed with {weak}, which is too weak; sign it with SHA-256"
+                Reason.MALFORMED, f"{which} has {each.fault}, which Go cannot parse; {remedy}"
+            )
+    if not chain[0].key.is_usable:
+        raise CertificateError(
+            Reason.UNSUPPORTED_KEY,
+            f"{CERT} has a key that Go does not use, such as one for RSA-PSS only; use plain RSA, or ECDSA",
+        )
+
+
+def _check_algorithms(chain: list[Parsed]) -> None:
+    """OpenSSL refuses to load these, or Go to verify them. Nobody checks a root's own signature."""
+    for each in chain:
+        scheme = scheme_of(each.algorithm)
+        if each.is_self_issued or (scheme and scheme.has_sound_digest):
+            continue
+        kind = refused_signature(each.algorithm)
+        if scheme and scheme.digest.name in _WEAK_DIGESTS:
+            raise CertificateError(
+                Reason.TOO_WEAK, f"{CERT} is signed with {kind}, which is too weak; sign it with SHA-256"
             )
         raise CertificateError(
             Reason.UNSUPPORTED_KEY,
             f"{CERT} has a kind of signature that Go cannot verify; sign it with SHA-256",
         )
-    for issuer in pair.chain[1:]:
-        try:
-            check_strength(issuer.public_key(), f"an issuer in {CERT}")
-        except UNPARSABLE:
-            raise CertificateError(
-                Reason.MALFORMED, f"{CERT} holds a damaged issuer; copy it again"
-            ) from None
+    for issuer in chain[1:]:
+        check_strength(issuer.key.key, f"an issuer in {CERT}")
 
 
-def _check_usage(leaf: x509.Certificate) -> None:
-    usage = extension(leaf, x509.KeyUsage)
-    handshakes = usage is None or usage.digital_signature or usage.key_encipherment
-    if not (handshakes and allows(leaf, ExtendedKeyUsageOID.SERVER_AUTH)):
+def _check_usage(leaf: Parsed) -> None:
+    handshakes = leaf.extensions.allows_key_usage(DIGITAL_SIGNATURE | KEY_ENCIPHERMENT)
+    if not (handshakes and leaf.extensions.allows(SERVER_AUTH)):
         raise CertificateError(
             Reason.NOT_FOR_SERVERS,
             f"{CERT} is not for server use; issue it with the usages `digital signature` and `server auth`",

@@ -1,17 +1,16 @@
 """What a certificate says about itself."""
 
-import ipaddress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Self, TypeVar
+from typing import Self
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
-from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from reloader.pki.go import names
+from reloader.pki.go.certificate import AnyCertificate, parse
+from reloader.pki.go.extensions import KEY_CERT_SIGN
 from reloader.pki.keys import key_type
-
-_Extension = TypeVar("_Extension", bound=x509.ExtensionType)
 
 
 @dataclass(frozen=True)
@@ -34,10 +33,10 @@ class CertInfo:
     def of(cls, certificate: x509.Certificate) -> Self:
         return cls(
             fingerprint=certificate.fingerprint(hashes.SHA256()).hex(":"),
-            serial=certificate.serial_number,
+            serial=parse(certificate).serial,
             subject=certificate.subject.rfc4514_string(),
             issuer=certificate.issuer.rfc4514_string(),
-            names=(*dns_names(certificate), *map(str, ip_addresses(certificate))),
+            names=(*dns_names(certificate), *_names(certificate, names.IP)),
             not_before=certificate.not_valid_before_utc,
             not_after=certificate.not_valid_after_utc,
             key_type=key_type(certificate.public_key()),
@@ -60,47 +59,32 @@ def rfc3339(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
-def extension(certificate: x509.Certificate, kind: type[_Extension]) -> _Extension | None:
-    return next((each.value for each in certificate.extensions if isinstance(each.value, kind)), None)
+def dns_names(certificate: AnyCertificate) -> list[str]:
+    return _names(certificate, names.DNS)
 
 
-def dns_names(certificate: x509.Certificate) -> list[str]:
-    names = extension(certificate, x509.SubjectAlternativeName)
-    return names.get_values_for_type(x509.DNSName) if names else []
+def _names(certificate: AnyCertificate, kind: int) -> list[str]:
+    return [name.text for name in parse(certificate).extensions.names if name.kind == kind]
 
 
-def ip_addresses(certificate: x509.Certificate) -> list[ipaddress.IPv4Address | ipaddress.IPv6Address]:
-    names = extension(certificate, x509.SubjectAlternativeName)
-    values = names.get_values_for_type(x509.IPAddress) if names else []
-    return [each for each in values if isinstance(each, ipaddress.IPv4Address | ipaddress.IPv6Address)]
+def is_ca(certificate: AnyCertificate) -> bool:
+    return parse(certificate).extensions.is_ca
 
 
-def is_ca(certificate: x509.Certificate) -> bool:
-    constraints = extension(certificate, x509.BasicConstraints)
-    return constraints is not None and constraints.ca
-
-
-def signs_certificates(certificate: x509.Certificate) -> bool:
+def signs_certificates(certificate: AnyCertificate) -> bool:
     """Whether it is a CA whose key usage, if it has one, includes signing certificates."""
-    usage = extension(certificate, x509.KeyUsage)
-    return is_ca(certificate) and (usage is None or usage.key_cert_sign)
+    return is_ca(certificate) and parse(certificate).extensions.allows_key_usage(KEY_CERT_SIGN)
 
 
 def in_date(certificate: x509.Certificate, now: datetime) -> bool:
     return certificate.not_valid_before_utc <= now <= certificate.not_valid_after_utc
 
 
-def allows(certificate: x509.Certificate, usage: x509.ObjectIdentifier) -> bool:
+def allows(certificate: AnyCertificate, usage: x509.ObjectIdentifier) -> bool:
     """Whether its extended key usage, if it has one, includes `usage`."""
-    usages = extension(certificate, x509.ExtendedKeyUsage)
-    return usages is None or usage in usages or ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE in usages
+    return parse(certificate).extensions.allows(usage.dotted_string)
 
 
-def covers(certificate: x509.Certificate, host: str) -> bool:
+def covers(certificate: AnyCertificate, host: str) -> bool:
     """Match a host as Go does: by subject alternative name only, with a wildcard for one whole label."""
-    try:
-        return ipaddress.ip_address(host.strip("[]")) in ip_addresses(certificate)
-    except ValueError:
-        host = host.lower().removesuffix(".")
-    _, dot, parent = host.partition(".")
-    return any(name.lower() in (host, dot and f"*.{parent}") for name in dns_names(certificate) if name)
+    return names.covers(parse(certificate).extensions.names, host)

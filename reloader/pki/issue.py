@@ -10,7 +10,8 @@ from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from reloader.errors import CertificateError, Reason
-from reloader.pki.info import extension, rfc3339
+from reloader.pki.go.certificate import parse
+from reloader.pki.info import rfc3339
 from reloader.pki.keys import PrivateKey, PublicKey
 from reloader.pki.pair import Pair
 
@@ -63,7 +64,7 @@ def sign_leaf(
     ca_expiry = ca.leaf.not_valid_after_utc
     if now >= ca_expiry:
         raise CertificateError(Reason.EXPIRED, f"the CA expired at {rfc3339(ca_expiry)}; renew it")
-    ca_id = extension(ca.leaf, x509.SubjectKeyIdentifier)
+    ca_id = parse(ca.leaf).extensions.key_id
     builder = (
         _builder(subject, public_key, now - backdate(lifetime), min(now + lifetime, ca_expiry))
         .issuer_name(ca.leaf.subject)
@@ -72,7 +73,7 @@ def sign_leaf(
         .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
         .add_extension(
             # Tools derive a CA's identifier in different ways, so copy it where there is one.
-            x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(ca_id)
+            x509.AuthorityKeyIdentifier(ca_id, None, None)
             if ca_id
             else x509.AuthorityKeyIdentifier.from_issuer_public_key(ca.key.public_key()),
             critical=False,

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 
 from cryptography import x509
-from cryptography.exceptions import InvalidSignature
 
 from reloader.errors import CertificateError, Reason
 from reloader.pki import pem
+from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
+from reloader.pki.go.verify import MAX_SIGNATURE_CHECKS
 from reloader.pki.info import CertInfo, is_ca
 from reloader.pki.keys import PrivateKey, check_strength, works_with
 
@@ -20,7 +22,6 @@ CA = "ca.crt"
 FILE_NAMES = (CERT, KEY, CA)
 
 MAX_CHAIN = 10
-MAX_SIGNATURE_CHECKS = 100  # Go's own limit when it builds a chain.
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Pair:
     #: The leaf, then its issuers.
     chain: tuple[x509.Certificate, ...]
     key: PrivateKey = field(repr=False, compare=False)
-    ca: tuple[x509.Certificate, ...] = ()
+    #: What `ca.crt` holds. It passes through, whether or not cryptography or Go could parse it.
+    ca: tuple[Parsed | x509.Certificate, ...] = ()
 
     @property
     def leaf(self) -> x509.Certificate:
@@ -47,8 +49,11 @@ class Pair:
         return files | {CA: pem.write_certificates(self.ca)} if self.ca else files
 
 
-def read_pair(values: Mapping[str, bytes], *, cert: str = CERT, key: str = KEY) -> Pair:
-    """Read a Secret's data or a directory's files. The key is proved to work; dates are not looked at."""
+def read_pair(values: Mapping[str, bytes], *, cert: str = CERT, key: str = KEY, as_ca: bool = False) -> Pair:
+    """Read a Secret's data or a directory's files. The key is proved to work; dates are not looked at.
+
+    With `as_ca` the pair is one to sign with, so what it has signed may lie beside it.
+    """
     in_cert = pem.read(values.get(cert, b""), cert)
     in_key = pem.read(values.get(key, b""), key)
     certificates = list(dict.fromkeys(in_cert.certificates + in_key.certificates))
@@ -60,51 +65,73 @@ def read_pair(values: Mapping[str, bytes], *, cert: str = CERT, key: str = KEY) 
 
     matches = [(each, its_key) for each in certificates for its_key in keys if _is_for(each, its_key)]
     if not matches:
-        raise CertificateError(
-            Reason.KEY_MISMATCH, f"{key} does not match {cert}; store the two from the same issuance"
-        )
+        raise _mismatch(certificates, cert, key)
     # A renewal may reuse the key, and be appended to the file.
-    leaf, private = max(matches, key=lambda m: (not is_ca(m[0]), m[0].not_valid_after_utc, m[0].signature))
-    if not works_with(private, check_strength(leaf.public_key(), cert)):
+    leaf, private = max(matches, key=lambda m: (not is_ca(m[0]), m[0].not_after, m[0].signature))
+    if not as_ca and _is_above_a_leaf(leaf, certificates, cert):
+        raise CertificateError(
+            Reason.KEY_MISMATCH, f"{key} is the key of the CA {leaf} in {cert}; store the leaf's key instead"
+        )
+    if not works_with(private, check_strength(leaf.key.key, cert)):
         raise CertificateError(Reason.MALFORMED, f"{key} is damaged and cannot sign; copy it again")
-    chain = _chain(leaf, certificates, cert) if len(certificates) > 1 else (leaf,)
-    return Pair(chain, private, _read_ca(values.get(CA, b"")))
+    return Pair(_loaded(_chain(leaf, certificates, cert), cert), private, _read_ca(values.get(CA, b"")))
 
 
-def issued_by(certificate: x509.Certificate, issuer: x509.Certificate) -> bool:
+def issued_by(certificate: AnyCertificate, issuer: AnyCertificate) -> bool:
     """Whether the names link up and the signature is the issuer's."""
-    try:
-        certificate.verify_directly_issued_by(issuer)
-    except (InvalidSignature, *pem.UNPARSABLE):
-        return False
-    return True
+    return parse(certificate).is_issued_by(parse(issuer))
 
 
-def _is_for(certificate: x509.Certificate, key: PrivateKey) -> bool:
+def _is_for(certificate: Parsed, key: PrivateKey) -> bool:
     with suppress(*pem.UNPARSABLE):
-        return certificate.public_key() == key.public_key()
+        return certificate.key.key == key.public_key()
     return False
 
 
-def _read_ca(data: bytes) -> tuple[x509.Certificate, ...]:
+def _mismatch(certificates: Sequence[Parsed], cert: str, key: str) -> CertificateError:
+    if (first := certificates[0].key).key is None and first.fault:
+        return CertificateError(Reason.MALFORMED, f"{cert} has {first.fault}; issue it again with a new key")
+    return CertificateError(
+        Reason.KEY_MISMATCH, f"{key} does not match {cert}; store the two from the same issuance"
+    )
+
+
+def _is_above_a_leaf(ca: Parsed, certificates: Sequence[Parsed], name: str) -> bool:
+    # OpenSSL marks a server's certificate CA:TRUE by default, so a leaf is also told by its names.
+    leaves = (each for each in certificates if each.key_info != ca.key_info)
+    leaves = (each for each in leaves if each.extensions.names or not is_ca(each))
+    return is_ca(ca) and any(ca in _chain(each, certificates, name) for each in islice(leaves, MAX_CHAIN))
+
+
+def _loaded(chain: Sequence[Parsed], name: str) -> tuple[x509.Certificate, ...]:
+    """A root that only cryptography cannot read is left out: a client that trusts it has its own copy."""
+    loaded = []
+    for each in chain:
+        try:
+            loaded.append(pem.load(each, name))
+        except CertificateError:
+            if each is chain[0] or each.fault or not each.is_issued_by(each):
+                raise
+    return tuple(loaded)
+
+
+def _read_ca(data: bytes) -> tuple[Parsed, ...]:
     try:
-        return tuple(pem.read_certificates(data, CA))
+        return pem.read_cas(data, CA) if data else ()
     except CertificateError as error:
         if error.reason is Reason.EMPTY:  # Issuers that do not know their root leave it so.
             return ()
         raise
 
 
-def _chain(
-    leaf: x509.Certificate, pool: Iterable[x509.Certificate], name: str
-) -> tuple[x509.Certificate, ...]:
+def _chain(leaf: Parsed, pool: Iterable[Parsed], name: str) -> list[Parsed]:
     """The leaf and all that leads up from it, cross-signed issuers too. The rest is dropped."""
-    by_subject: dict[x509.Name, list[x509.Certificate]] = defaultdict(list)
+    by_subject: dict[bytes, list[Parsed]] = defaultdict(list)
     for each in pool:
         by_subject[each.subject].append(each)
     chain, checks = [leaf], 0
     for child in chain:
-        named: Sequence[x509.Certificate] = [each for each in by_subject[child.issuer] if each not in chain]
+        named = [each for each in by_subject[child.issuer] if each not in chain]
         checks += len(named)
         if checks <= MAX_SIGNATURE_CHECKS and not (named and issued_by(child, child)):
             chain += sorted((each for each in named if issued_by(child, each)), key=lambda c: c.signature)
@@ -113,4 +140,4 @@ def _chain(
                 Reason.CHAIN_TOO_LONG,
                 f"{name} has a chain of over {MAX_CHAIN} certificates; keep the leaf and its intermediates",
             )
-    return tuple(chain)
+    return chain

@@ -1,16 +1,18 @@
 """The ways from a served chain to the CAs of a caBundle. They do not depend on the time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
-from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding
-
-from reloader.pki.info import dns_names, extension, ip_addresses
-from reloader.pki.pair import Pair, issued_by
-from reloader.pki.pem import read_ca_bundle
-from reloader.pki.verify import anchors
+from reloader.pki.go import names
+from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
+from reloader.pki.go.der import Malformed
+from reloader.pki.go.pool import certificates_in
+from reloader.pki.go.signatures import refused_signature
+from reloader.pki.go.verify import SERVER_AUTH, Route, refused_outright, verify
+from reloader.pki.info import rfc3339
+from reloader.pki.pair import Pair
 
 
 @dataclass(frozen=True)
@@ -30,41 +32,92 @@ class Paths:
     #: With none found: why, if that is more than "no CA there signed it".
     obstacle: str | None = None
 
+    def vouch_at(self, now: datetime) -> list[Path]:
+        """Those that are certain and in date."""
+        return [each for each in self.found if each.is_certain and each.not_before <= now <= each.not_after]
+
 
 def cas_in(ca_bundle: bytes) -> tuple[bytes, ...]:
-    """The DER of each CA that the API server finds in a caBundle."""
-    return tuple(ca.public_bytes(Encoding.DER) for ca in read_ca_bundle(ca_bundle))
+    """The DER of each CA that the API server finds in a caBundle. It passes over the rest in silence."""
+    return tuple(dict.fromkeys(ca.der for ca in certificates_in(ca_bundle) if not ca.fault))
 
 
-def find_paths(chain: Sequence[x509.Certificate], cas: Sequence[bytes]) -> Paths:
-    """Every path that a server's chain can take. The host name is a question for `info.covers`."""
-    found = []
-    for der in cas:
-        ca = x509.load_der_x509_certificate(der)
-        start = max(each.not_valid_before_utc for each in (*chain, ca))
-        if anchors(chain, [ca], start):
-            found.append(Path(der, start, min(each.not_valid_after_utc for each in (*chain, ca))))
-    return Paths(tuple(found))
+def skipped_in(ca_bundle: bytes) -> str | None:
+    """What the API server passes over in a caBundle, for a user who can see that their CA is in it."""
+    found = certificates_in(ca_bundle)
+    if faulty := next((ca for ca in found if ca.fault), None):
+        return f"the CA {faulty} has {faulty.fault}, which Go cannot parse"
+    if ca_bundle.count(b"-----BEGIN") > len(found) or (ca_bundle and not found):
+        return "Go skips what is not a plain CERTIFICATE block, with BEGIN and END each alone on a line"
+    return None
 
 
-def refused_anywhere(chain: Sequence[x509.Certificate]) -> str | None:
-    """Why Go refuses this leaf whatever the caBundle and the host, as "cause; remedy"."""
-    if not (dns_names(chain[0]) or ip_addresses(chain[0])):
-        return "the leaf has no subject alternative name; issue it with the host as one"
+def find_paths(
+    chain: Sequence[AnyCertificate], cas: Sequence[AnyCertificate], purpose: str = SERVER_AUTH
+) -> Paths:
+    """Every path that a peer's chain can take. The host name is a question for `info.covers`."""
+    try:
+        outcome = verify([parse(each) for each in chain], list(_parsed(cas)), purpose)
+    except Malformed as error:
+        return Paths((), f"a certificate in the chain has {error}, which Go cannot parse")
+    found, obstacles = [], []
+    for route, is_certain in outcome.routes:
+        start, first_to_end = max(each.not_before for each in route), _first_to_end(route)
+        if start <= first_to_end.not_after:
+            found.append(Path(route[-1].der, start, first_to_end.not_after, is_certain))
+        else:
+            obstacles.append(f"the certificate {first_to_end} expired at {rfc3339(first_to_end.not_after)}")
+    obstacle = None if found else next(iter(obstacles + outcome.obstacles), None)
+    return Paths(tuple(dict.fromkeys(found)), obstacle)
+
+
+def refused_anywhere(chain: Sequence[AnyCertificate]) -> str | None:
+    """Why Go refuses this leaf whatever the host and the CAs of the caBundle, as "cause; remedy"."""
+    try:
+        leaf, *issuers = map(parse, chain)
+    except Malformed as error:
+        return f"a certificate in the chain has {error}, which Go cannot parse; issue it again"
+    if cause := refused_outright([leaf, *issuers], SERVER_AUTH):
+        return f"{cause}; issue it again without that"
+    if not any(name.kind in (names.DNS, names.IP) for name in leaf.extensions.names):
+        return (
+            "the leaf has no subject alternative name, and Go ignores its CN; issue it with the host as one"
+        )
+    # A leaf that signed itself is put in the caBundle, and there nobody checks its signature.
+    if not leaf.is_self_issued and (kind := refused_signature(leaf.algorithm)):
+        return f"the leaf is signed with {kind}; sign it with SHA-256, and for PSS `rsa_pss_saltlen:digest`"
     return None
 
 
 def same_signer(one: Pair, other: Pair, cas: Sequence[bytes]) -> bool:
     """Whether one key signed both leaves. An issuer's name alone proves nothing."""
-    known = (*map(x509.load_der_x509_certificate, cas), *one.chain, *other.chain, *one.ca, *other.ca)
-    for ca in known:
-        if any(signed := [issued_by(pair.leaf, ca) for pair in (one, other)]):
+    first, second = parse(one.leaf), parse(other.leaf)
+    if first.issuer != second.issuer:
+        return False
+    if first == second:
+        return True
+    for ca in _parsed((*one.chain, *other.chain, *one.ca, *other.ca, *cas)):
+        if any(signed := [first.is_issued_by(ca), second.is_issued_by(ca)]):
             return all(signed)
-    ids = [extension(pair.leaf, x509.AuthorityKeyIdentifier) for pair in (one, other)]
-    return ids[0] is not None and ids[0] == ids[1] and one.leaf.issuer == other.leaf.issuer
+    return first.extensions.authority_key_id == second.extensions.authority_key_id != b""
 
 
 def own_chain_end(pair: Pair) -> datetime:
     """When the longest-lived path ends, going by the pair's own `ca.crt`, or else by its chain."""
-    paths = find_paths(pair.chain, cas_in(pair.files.get("ca.crt", b""))).found
-    return max((path.not_after for path in paths), default=min(c.not_valid_after_utc for c in pair.chain))
+    chain = [parse(each) for each in pair.chain]
+    subjects = {each.subject for each in chain}
+    tops = [each for each in chain if each.is_self_issued or each.issuer not in subjects]
+    for cas in ([parse(each) for each in pair.ca], tops):
+        if routes := verify(chain, cas, SERVER_AUTH).routes:
+            return max(_first_to_end(route).not_after for route, _ in routes)
+    return _first_to_end(tuple(chain)).not_after
+
+
+def _first_to_end(route: Route) -> Parsed:
+    return min(route, key=lambda each: each.not_after)
+
+
+def _parsed(certificates: Iterable[AnyCertificate]) -> Iterator[Parsed]:
+    for each in certificates:
+        with suppress(Malformed):
+            yield parse(each)

@@ -3,6 +3,7 @@
 import binascii
 import codecs
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,6 +13,9 @@ from cryptography.exceptions import InternalError, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 
 from reloader.errors import CertificateError, Reason
+from reloader.pki.go.certificate import UTF8_STRING, AnyCertificate, Parsed, attributes, parse
+from reloader.pki.go.der import Malformed
+from reloader.pki.go.pool import certificates_in
 from reloader.pki.keys import PrivateKey, supported
 
 MAX_BYTES = 1024 * 1024  # What fits in a Secret.
@@ -29,19 +33,24 @@ UNPARSABLE = (
     x509.UnsupportedGeneralNameType,
 )
 
+# Go takes a serial number of 0, as old kubeadm CAs have, and names of any length. `catch_warnings` would
+# be narrower in time, but it is not safe with threads.
+warnings.filterwarnings("ignore", "Parsed a serial number|Attribute's length", module=r"reloader\.pki\.")
+
 _MARKER = re.compile(rb"-----(BEGIN|END)\s([A-Z0-9\s]{1,64})-----")
 _COMMENT = re.compile(rb"^[ \t]*#[^\r\n]*", re.MULTILINE)
 _JSON_ESCAPE = re.compile(rb"\\u00([0-7][0-9a-fA-F])")
 # White space, also as JSON escapes it, no-break spaces, and YAML's line continuations.
 _FILLER = re.compile(rb"\\[nrt]|[\s\\]|\xc2?\xa0")
-_GO_BLOCK = re.compile(rb"^-----BEGIN CERTIFICATE-----[ \t]*\r?\n([^-]*)^-----END CERTIFICATE-----", re.M)
 _CERTIFICATE_LABELS = {b"CERTIFICATE", b"X509 CERTIFICATE", b"TRUSTED CERTIFICATE"}
+#: What only cryptography minds in an extension: `CA:FALSE` with a path length, or spelled out.
+_HARMLESS = ("path_length must be None", "EncodedDefault")
 _PKCS12_VERSION = b"\x02\x01\x03\x30"
 
 
 @dataclass
 class Contents:
-    certificates: list[x509.Certificate] = field(default_factory=list)
+    certificates: list[Parsed] = field(default_factory=list)
     keys: list[PrivateKey] = field(default_factory=list, repr=False)
 
 
@@ -63,29 +72,57 @@ def read(data: bytes, name: str, *, keys: bool = True) -> Contents:
     return found
 
 
-def read_certificates(data: bytes, name: str) -> list[x509.Certificate]:
-    """The certificates in a CA file: at least one. A key among them is dropped."""
+def read_cas(data: bytes, name: str) -> tuple[Parsed, ...]:
+    """The certificates in a CA file, whatever is inside them: at least one. A key among them is dropped."""
     certificates = read(data, name, keys=False).certificates
     if not certificates:
         raise absent(data, name, "certificate")
-    return certificates
+    return tuple(certificates)
+
+
+def read_certificates(data: bytes, name: str) -> list[x509.Certificate]:
+    """The same, for a caller that needs cryptography to read each."""
+    return [load(each, name) for each in read_cas(data, name)]
+
+
+def load(certificate: Parsed, name: str) -> x509.Certificate:
+    """As cryptography's object. Use the `extensions` of `Parsed`: these raise for some that Go takes."""
+    try:
+        loaded = x509.load_der_x509_certificate(certificate.der)
+        _ = loaded.subject, loaded.issuer  # Parsed on first use. Fail here, not in the middle of a decision.
+        _check_extensions(loaded)
+    except UNPARSABLE as error:
+        raise _not_standard(certificate, name, error) from None
+    return loaded
+
+
+def _check_extensions(certificate: x509.Certificate) -> None:
+    """OpenSSL will not serve a certificate with a malformed extension, even one that Go passes over."""
+    try:
+        _ = certificate.extensions
+    except x509.UnsupportedGeneralNameType:
+        pass
+    except ValueError as error:
+        if not any(words in str(error) for words in _HARMLESS):
+            raise
 
 
 def read_ca_bundle(data: bytes) -> list[x509.Certificate]:
-    """The certificates that the API server finds in a caBundle.
-
-    This does not forgive, since Go does not: it takes clean PEM blocks and passes over the rest.
-    """
+    """Those of a caBundle's CAs that cryptography can read. `paths.cas_in` gives them all."""
     certificates = []
-    for body in _GO_BLOCK.findall(data):
-        with suppress(*UNPARSABLE):
-            der = binascii.a2b_base64(b"".join(body.split()), strict_mode=True)
-            certificates.append(_load_certificate(der))
-    return list(dict.fromkeys(certificates))
+    for each in certificates_in(data):
+        with suppress(CertificateError):
+            certificates.append(load(each, "caBundle"))
+    return certificates
 
 
-def write_certificates(certificates: Iterable[x509.Certificate]) -> bytes:
-    return b"".join(each.public_bytes(serialization.Encoding.PEM) for each in certificates)
+def write_certificates(certificates: Iterable[AnyCertificate]) -> bytes:
+    lines = []
+    for each in certificates:
+        der = parse(each).der
+        body = (binascii.b2a_base64(der[at : at + 48]) for at in range(0, len(der), 48))
+        lines += [b"-----BEGIN CERTIFICATE-----\n", *body, b"-----END CERTIFICATE-----\n"]
+    return b"".join(lines)
 
 
 def write_key(key: PrivateKey) -> bytes:
@@ -130,8 +167,8 @@ def _read_block(label: bytes, body: bytes, name: str, found: Contents) -> None:
         # OpenSSL's TRUSTED CERTIFICATE carries its trust settings after the certificate.
         der = _first_element(_decode(body, name), name)
         try:
-            found.certificates.append(_load_certificate(der))
-        except UNPARSABLE:
+            found.certificates.append(parse(der))
+        except Malformed:
             raise _damaged(name, "certificate") from None
     elif label == b"PKCS7":
         found.certificates += _load_pkcs7(_decode(body, name), name)
@@ -152,8 +189,8 @@ def _read_der(data: bytes, name: str, found: Contents) -> None:
         der = _first_element(data, name)
         data = data[len(der) :]
         try:
-            found.certificates.append(_load_certificate(der))
-        except UNPARSABLE:
+            found.certificates.append(parse(der))
+        except Malformed:
             if b"\x06" in der[2:5]:  # Of these forms, only PKCS#7 opens with an object identifier.
                 found.certificates += _load_pkcs7(der, name)
             else:
@@ -185,19 +222,12 @@ def _first_element(der: bytes, name: str) -> bytes:
     return der[: header + length]
 
 
-def _load_certificate(der: bytes) -> x509.Certificate:
-    certificate = x509.load_der_x509_certificate(der)
-    # These are parsed on first use. Fail here, not in the middle of a decision.
-    _ = certificate.extensions, certificate.subject, certificate.issuer, certificate.not_valid_after_utc
-    return certificate
-
-
-def _load_pkcs7(der: bytes, name: str) -> list[x509.Certificate]:
+def _load_pkcs7(der: bytes, name: str) -> list[Parsed]:
     from cryptography.hazmat.primitives.serialization import pkcs7  # Rare, and it imports `email`.
 
     try:
         listed = pkcs7.load_der_pkcs7_certificates(der)
-        return [_load_certificate(each.public_bytes(serialization.Encoding.DER)) for each in listed]
+        return [parse(each) for each in listed]
     except UNPARSABLE:
         raise _damaged(name, "PKCS#7 bundle") from None
 
@@ -230,6 +260,25 @@ def _explain(text: bytes, name: str) -> CertificateError:
                 f"{name} is base64-encoded twice; encode it once under `data`, or not at all in `stringData`",
             )
     return CertificateError(Reason.MALFORMED, f"{name} is neither PEM nor DER; store the file's contents")
+
+
+def _not_standard(certificate: Parsed, name: str, error: Exception) -> CertificateError:
+    """Name what cryptography objects to in a certificate that is whole."""
+    if certificate.fault:
+        fault, remedy = f"{certificate.fault}, which Go cannot parse", "without that"
+    elif "EncodedDefault" in str(error):
+        fault, remedy = "a default spelled out, such as `critical FALSE`", "with a tool that writes DER"
+    elif any(
+        tag != UTF8_STRING and (not text.isascii() or "&" in text or "*" in text)
+        for _, tag, text in attributes(certificate.subject) + attributes(certificate.issuer)
+    ):
+        fault = "a name that its type of string cannot hold, such as `&` or `*` in a PrintableString"
+        remedy = "with UTF8String names, its CA's too (`string_mask = utf8only`)"
+    else:
+        fault, remedy = "a version, date or extension that RFC 5280 rules out", "with a current tool"
+    return CertificateError(
+        Reason.MALFORMED, f"the certificate {certificate} in {name} has {fault}; issue it again {remedy}"
+    )
 
 
 def _cut_short(name: str) -> CertificateError:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from cryptography import x509
-
 from reloader import certdir
 from reloader.errors import CertificateError, ConfigError
-from reloader.pki.issue import CLIENT_AUTH
-from reloader.pki.pem import UNPARSABLE, read_certificates
-from reloader.pki.verify import anchors
+from reloader.pki.go.certificate import Parsed, parse
+from reloader.pki.go.der import Malformed
+from reloader.pki.go.verify import CLIENT_AUTH
+from reloader.pki.paths import find_paths
+from reloader.pki.pem import load, read_cas
 from reloader.proxy.identity import Identity
 from reloader.proxy.refusals import Cause, Refusal
 from reloader.tls.contexts import sent_chain
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 # The caller chooses its chain, and each certificate in it costs signature checks.
 MAX_CHAIN = 5
 
-Roots = tuple[x509.Certificate, ...]
+Roots = tuple[Parsed, ...]
 
 
 class ClientCa:
@@ -47,7 +47,7 @@ class ClientCa:
 
     def _read(self) -> Roots:
         try:
-            return tuple(read_certificates(certdir.read_file(self._path), self._path))
+            return read_cas(certdir.read_file(self._path), self._path)
         except OSError as error:
             raise ConfigError(
                 f"RELOADER_CLIENT_CA_FILE: cannot read {self._path}: {error.strerror}; put the CAs there"
@@ -82,17 +82,16 @@ class PeerCertificate:
         if len(self._chain) > MAX_CHAIN:
             raise Refusal(Cause.BAD_CERTIFICATE, f"the chain is too long; send {MAX_CHAIN} at most")
         try:
-            chain = [x509.load_der_x509_certificate(der) for der in self._chain]
-            subject, trusted = chain[0].subject, anchors(chain, roots, now, CLIENT_AUTH)
-            ends = [each.not_valid_after_utc for each in (*chain, *trusted)]
-        except UNPARSABLE:
+            subject = load(parse(self._chain[0]), "the chain").subject
+        except (Malformed, CertificateError):
             raise Refusal(Cause.BAD_CERTIFICATE, "the certificate is malformed; get a new one") from None
-        if not trusted:
+        paths = find_paths(self._chain, roots, CLIENT_AUTH).vouch_at(now)
+        if not paths:
             raise Refusal(
                 Cause.BAD_CERTIFICATE,
                 "the certificate has expired, is not valid yet, or is not from a CA in force; get a new one",
             )
-        return _Verdict(Identity.of_subject(subject), roots, now, min(end for end in ends if end >= now))
+        return _Verdict(Identity.of_subject(subject), roots, now, max(path.not_after for path in paths))
 
 
 def peer_certificate(tls: ssl.SSLObject) -> PeerCertificate | None:

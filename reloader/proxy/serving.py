@@ -12,8 +12,8 @@ from reloader.pki.info import in_date, is_ca
 from reloader.pki.issue import new_ca, serving_pair, subject_name
 from reloader.pki.keys import generate_key
 from reloader.pki.pair import CA, CERT, KEY, Pair, issued_by, read_pair
-from reloader.pki.pem import read_certificates
-from reloader.pki.verify import anchors
+from reloader.pki.paths import find_paths
+from reloader.pki.pem import read_cas
 from reloader.proxy.service import LABELS
 
 #: Every leaf covers this, so a caller can verify the proxy at any address, with `tls-server-name`.
@@ -36,7 +36,7 @@ def new_ca_secret(namespace: str, name: str, now: datetime) -> Object:
 def read_ca(secret: Object, now: datetime) -> Pair:
     """Callers have pinned this CA, so one that cannot be used is reported, and never overwritten."""
     with _about(secret, ", or delete the Secret to get a new CA"):
-        ca = read_pair(secret_data(secret), cert=CA, key=CA_KEY)
+        ca = read_pair(secret_data(secret), cert=CA, key=CA_KEY, as_ca=True)
         if not is_ca(ca.leaf):
             raise CertificateError(Reason.MALFORMED, f"{CA} is not a CA; put one there")
         if now >= ca.info.not_after:
@@ -71,10 +71,12 @@ def users_pair(secret: Object, trust: Object | None, now: datetime) -> Pair:
         check_servable(pair, now)
     if trust:
         with _about(trust):
-            roots = read_certificates(secret_data(trust).get(CA, b""), CA)
-            if not anchors(pair.chain, roots, now):
+            roots = read_cas(secret_data(trust).get(CA, b""), CA)
+            paths = find_paths(pair.chain, roots)
+            if not paths.vouch_at(now):
+                advice = f": {paths.obstacle}; issue it again" if paths.obstacle else "; add its CA"
                 raise CertificateError(
-                    Reason.UNTRUSTED, f"{CA} does not verify {CERT} of {key_of(secret)}; add its CA"
+                    Reason.UNTRUSTED, f"{CA} does not verify {CERT} of {key_of(secret)}{advice}"
                 )
     return pair
 

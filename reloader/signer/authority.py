@@ -122,7 +122,7 @@ class AuthorityFiles:
                 Reason.DISK_ERROR,
                 f"{error.filename} cannot be read: {error.strerror}; check the mount and its permissions",
             ) from error
-        pair = read_pair(files, cert=cert, key=key)
+        pair = read_pair(files, cert=cert, key=key, as_ca=True)
         if not signs_certificates(pair.leaf):
             raise CertificateError(
                 Reason.BAD_CONFIG, f"{cert} may not sign certificates; it needs CA:TRUE and keyCertSign"

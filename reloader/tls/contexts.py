@@ -7,14 +7,13 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from cryptography import x509
-
 from reloader.errors import CertificateError, Reason
+from reloader.pki.go.certificate import AnyCertificate
 from reloader.pki.pair import CERT, KEY, Pair
 from reloader.pki.pem import write_certificates
 
 
-def server_context(pair: Pair, client_ca: Sequence[x509.Certificate] = ()) -> ssl.SSLContext:
+def server_context(pair: Pair, client_ca: Sequence[AnyCertificate] = ()) -> ssl.SSLContext:
     """TLS 1.2 or later. With `client_ca`, a client must show a certificate from it."""
     context = _context(ssl.PROTOCOL_TLS_SERVER, pair, client_ca)
     if client_ca:
@@ -22,7 +21,7 @@ def server_context(pair: Pair, client_ca: Sequence[x509.Certificate] = ()) -> ss
     return context
 
 
-def client_context(ca: Sequence[x509.Certificate], pair: Pair | None = None) -> ssl.SSLContext:
+def client_context(ca: Sequence[AnyCertificate], pair: Pair | None = None) -> ssl.SSLContext:
     """Verifies the server's chain and name against `ca`, or the system's roots if that is empty."""
     context = _context(ssl.PROTOCOL_TLS_CLIENT, pair, ca)
     if not ca:
@@ -30,7 +29,7 @@ def client_context(ca: Sequence[x509.Certificate], pair: Pair | None = None) -> 
     return context
 
 
-def _context(protocol: int, pair: Pair | None, ca: Sequence[x509.Certificate]) -> ssl.SSLContext:
+def _context(protocol: int, pair: Pair | None, ca: Sequence[AnyCertificate]) -> ssl.SSLContext:
     # Not create_default_context: from Python 3.13 it is strict, and refuses old cluster CAs that have
     # no key identifiers. Go takes those, and takes an intermediate as an anchor.
     context = ssl.SSLContext(protocol)

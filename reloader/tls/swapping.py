@@ -14,8 +14,7 @@ from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from cryptography import x509
-
+from reloader.pki.go.certificate import Parsed
 from reloader.pki.pair import Pair
 from reloader.tls.contexts import as_file, server_context
 
@@ -69,11 +68,11 @@ class SwappingContext(ssl.SSLContext):
         self._configure = configure
         self._before_handshake = before_handshake
         self._settings: dict[Hashable, tuple[object, Configure]] = {}
-        self._material: tuple[Pair, Sequence[x509.Certificate]] | None = None
+        self._material: tuple[Pair, Sequence[Parsed]] | None = None
         self._active = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.lock = threading.RLock()
 
-    def swap(self, pair: Pair, client_ca: Sequence[x509.Certificate] = ()) -> None:
+    def swap(self, pair: Pair, client_ca: Sequence[Parsed] = ()) -> None:
         """Serve `pair` from the next connection on. On any failure, nothing changes."""
         with self.lock:
             context = server_context(pair, client_ca)

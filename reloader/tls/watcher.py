@@ -13,14 +13,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from cryptography import x509
-
 from reloader.certdir import CertDir, Identity, identity, read_file
 from reloader.errors import CertificateError, Reason
 from reloader.pki.checks import check_servable
+from reloader.pki.go.certificate import Parsed
 from reloader.pki.info import CertInfo
 from reloader.pki.pair import CERT, KEY, Pair, read_pair
-from reloader.pki.pem import read_certificates
+from reloader.pki.pem import read_cas
 from reloader.tls.swapping import SwappingContext
 
 if TYPE_CHECKING:
@@ -65,9 +64,9 @@ class CertWatcher:
         self._identities: list[Identity] = []
         self._pair: Pair | None = None
         self._pair_files: dict[str, bytes] = {}
-        self._client_ca: Sequence[x509.Certificate] = ()
+        self._client_ca: Sequence[Parsed] = ()
         self._client_ca_file: bytes | None = None
-        self._served: tuple[Pair, Sequence[x509.Certificate]] | None = None
+        self._served: tuple[Pair, Sequence[Parsed]] | None = None
         self._fault: CertificateError | None = None
         self._reads = self._errors = 0
 
@@ -185,7 +184,7 @@ class CertWatcher:
                     Reason.MISSING, f"the client CA {path} cannot be read: {error.strerror}; mount it there"
                 ) from error
             if content != self._client_ca_file:
-                self._client_ca, self._client_ca_file = read_certificates(content, path), content
+                self._client_ca, self._client_ca_file = read_cas(content, path), content
 
     def _swap(self) -> None:
         if self._pair is None or (self._client_ca_path and not self._client_ca):

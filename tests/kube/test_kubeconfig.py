@@ -43,7 +43,8 @@ async def test_files_are_found_beside_the_kubeconfig_as_windows_saved_it(tmp_pat
         tmp_path, document(user, **{"certificate-authority": "pki/tls.crt"}), encoding=encoding
     )
 
-    assert (credentials.authorization, credentials.ca) == ("Bearer from-file", (ca.certificate,))
+    assert credentials.authorization == "Bearer from-file"
+    assert [each.der for each in credentials.ca] == [ca.der]
     assert credentials.pair.leaf == ca.certificate
 
 
