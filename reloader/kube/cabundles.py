@@ -1,7 +1,7 @@
 """The four kinds of object that tell the API server which CAs to trust for a server."""
 
 import base64
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 from urllib.parse import urlsplit
 
@@ -23,14 +23,28 @@ _SPELLINGS = {"crd": CRDS, "crds": CRDS} | {
 
 
 @dataclass(frozen=True)
+class ServicePort:
+    namespace: str
+    name: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"Service {self.namespace}/{self.name}"
+
+
+@dataclass(frozen=True)
 class Entry:
     """One caBundle in an object."""
 
+    #: The webhook's name. It is empty in the kinds that have one entry only.
+    name: str
     #: The JSON Pointer of the mapping that holds, or would hold, `caBundle`.
     pointer: str
     #: The name that the API server expects the server's certificate to cover.
     host: str
     ca_bundle: bytes
+    #: None if the server is called by its URL.
+    service: ServicePort | None = None
 
 
 @dataclass(frozen=True)
@@ -49,30 +63,29 @@ class Reference:
 
     @property
     def query(self) -> Query:
-        return Query.named(self.resource, self.name)
+        return replace(Query.named(self.resource, self.name), managed_fields=True)
 
     def entries(self, item: Object) -> list[Entry]:
         """The places in `item` where the API server calls a server and verifies it."""
         spec = item.get("spec") or {}
         if self.resource is API_SERVICES:
             verified = spec.get("service") and not spec.get("insecureSkipTLSVerify")
-            configs = {"/spec": spec} if verified else {}
-        elif self.resource is CRDS:
+            return [_entry("", "/spec", spec)] if verified else []
+        if self.resource is CRDS:
             config = ((spec.get("conversion") or {}).get("webhook") or {}).get("clientConfig")
-            configs = {"/spec/conversion/webhook/clientConfig": config} if config else {}
-        else:
-            webhooks = enumerate(item.get("webhooks") or [])
-            configs = {f"/webhooks/{index}/clientConfig": each["clientConfig"] for index, each in webhooks}
+            return [_entry("", "/spec/conversion/webhook/clientConfig", config)] if config else []
         return [
-            Entry(pointer, _host(config), base64.b64decode(config.get("caBundle") or ""))
-            for pointer, config in configs.items()
+            _entry(each.get("name", ""), f"/webhooks/{index}/clientConfig", each["clientConfig"])
+            for index, each in enumerate(item.get("webhooks") or [])
         ]
 
     def __str__(self) -> str:
         return f"{self.resource.kind.lower()}/{self.name}"
 
 
-def _host(config: Object) -> str:
-    if service := config.get("service"):
-        return f"{service['name']}.{service['namespace']}.svc"
-    return urlsplit(str(config.get("url"))).hostname or ""
+def _entry(name: str, pointer: str, config: Object) -> Entry:
+    ca_bundle = base64.b64decode(config.get("caBundle") or "")
+    if called := config.get("service"):
+        service = ServicePort(called["namespace"], called["name"], called.get("port") or 443)
+        return Entry(name, pointer, f"{service.name}.{service.namespace}.svc", ca_bundle, service)
+    return Entry(name, pointer, urlsplit(str(config.get("url"))).hostname or "", ca_bundle)

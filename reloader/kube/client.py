@@ -9,6 +9,7 @@ import aiohttp
 from kubernetes_asyncio.client.rest import RESTClientObject
 
 from reloader.errors import Reason
+from reloader.kube.clock import ServerClock
 from reloader.kube.credentials import Loader, pod_namespace
 from reloader.kube.failures import WIRE_ERRORS, Action, ApiError, refusal, unreachable
 from reloader.kube.kubeconfig import default_loader
@@ -51,6 +52,7 @@ class _Rest(RESTClientObject):
 class Client:
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
+        self.clock = ServerClock()
         self._rest = _Rest(transport)
 
     @property
@@ -75,7 +77,7 @@ class Client:
             page = await self._call("GET", action, parameters, accept=_METADATA if metadata_only else _JSON)
             if "items" not in page or "metadata" not in page:
                 raise _not_kubernetes(action)
-            items += [_trimmed(item) for item in page["items"] or []]
+            items += [_trimmed(item, query) for item in page["items"] or []]
             if not page["metadata"].get("continue"):
                 return Listing(items, page["metadata"]["resourceVersion"])
             parameters["continue"] = page["metadata"]["continue"]
@@ -120,7 +122,7 @@ class Client:
                 if b"\n" in chunk:
                     *lines, pending = pending.split(b"\n")
                     for line in filter(None, lines):
-                        yield _event(action, _json(line))
+                        yield _event(action, query, _json(line))
 
     async def _call(
         self,
@@ -154,6 +156,7 @@ class Client:
             response = await self._rest.request(
                 method, path, parameters, headers, body, _preload_content=False, _request_timeout=timeout
             )
+            self.clock.set(response.headers.get("Date"))
             async with response:
                 if response.status >= 300:
                     status = _json(await response.read())
@@ -184,9 +187,10 @@ def _typed(resource: Resource, item: Object) -> Object:
     return {"apiVersion": resource.api_version, "kind": resource.kind} | item
 
 
-def _trimmed(item: Object) -> Object:
-    """Drop what is large and never read. An update without managedFields leaves them as they are."""
-    (item.get("metadata") or {}).pop("managedFields", None)
+def _trimmed(item: Object, query: Query | None = None) -> Object:
+    """Drop what is large and seldom read. An update without managedFields leaves them as they are."""
+    if not (query and query.managed_fields):
+        (item.get("metadata") or {}).pop("managedFields", None)
     return item
 
 
@@ -198,12 +202,12 @@ def _json(text: bytes | bytearray) -> Object | None:
     return value if isinstance(value, dict) else None
 
 
-def _event(action: Action, event: Object | None) -> WatchEvent:
+def _event(action: Action, query: Query, event: Object | None) -> WatchEvent:
     if event is None or "type" not in event or not isinstance(event.get("object"), dict):
         raise _not_kubernetes(action)
     if event["type"] == "ERROR":  # Such as a 410, inside an HTTP 200.
         raise refusal(action, event["object"].get("code", 500), event["object"])
-    return WatchEvent(event["type"], _trimmed(event["object"]))
+    return WatchEvent(event["type"], _trimmed(event["object"], query))
 
 
 def _not_kubernetes(action: Action) -> ApiError:

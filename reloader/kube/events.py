@@ -1,8 +1,12 @@
 """Kubernetes Events, which `kubectl describe` shows beside an object."""
 
+import asyncio
 import logging
 import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 
 from reloader.errors import Reason, ReloaderError
 from reloader.kube.client import Client
@@ -12,6 +16,8 @@ from reloader.pki.info import rfc3339
 log = logging.getLogger(__name__)
 
 REPEAT_SECONDS = 600.0
+QUEUE_CAPACITY = 4096
+FLUSH_SECONDS = 5.0
 _REMEMBERED = 1024
 _LONGEST_MESSAGE = 1024
 
@@ -19,10 +25,41 @@ _LONGEST_MESSAGE = 1024
 class Recorder:
     """An Event that cannot be written is logged and dropped. An identical one is not soon repeated."""
 
-    def __init__(self, client: Client, component: str) -> None:
+    def __init__(
+        self,
+        client: Client,
+        component: str,
+        *,
+        repeat_seconds: float = REPEAT_SECONDS,
+        optional: bool = False,
+    ) -> None:
+        """If Events are `optional`, it is no fault that RBAC forbids them."""
         self._client = client
         self._component = component
+        self._repeat_seconds = repeat_seconds
+        self._optional = optional
         self._sent: dict[int, float] = {}
+        self._queue: asyncio.Queue[Callable[[], Awaitable[None]]] = asyncio.Queue(QUEUE_CAPACITY)
+
+    def post(
+        self, resource: Resource, item: Object, reason: str, message: str, *, warning: bool = False
+    ) -> None:
+        """Queue an Event for `run`: a webhook that is down can make each take its whole timeout."""
+        try:
+            self._queue.put_nowait(partial(self.record, resource, item, reason, message, warning=warning))
+        except asyncio.QueueFull:
+            log.debug("dropped the Event %s: too many are waiting", reason)
+
+    async def run(self) -> None:
+        while True:
+            send = await self._queue.get()
+            await send()
+            self._queue.task_done()
+
+    async def flush(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FLUSH_SECONDS):
+                await self._queue.join()
 
     async def record(
         self, resource: Resource, item: Object, reason: str, message: str, *, warning: bool = False
@@ -55,11 +92,12 @@ class Recorder:
         except ReloaderError as error:
             if error.reason is not Reason.FORBIDDEN:  # The next one may get through.
                 self._sent.pop(key, None)
-            log.warning("dropped the Event %s: %s", reason, error, extra={"reason": error.reason})
+            level = logging.DEBUG if self._optional and error.reason is Reason.FORBIDDEN else logging.WARNING
+            log.log(level, "dropped the Event %s: %s", reason, error, extra={"reason": error.reason})
 
     def _is_due(self, key: int) -> bool:
         now = time.monotonic()
-        if key in self._sent and now - self._sent[key] < REPEAT_SECONDS:
+        if key in self._sent and now - self._sent[key] < self._repeat_seconds:
             return False
         self._sent[key] = now
         if len(self._sent) > _REMEMBERED:

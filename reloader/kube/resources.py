@@ -3,6 +3,7 @@
 import base64
 import re
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -38,7 +39,9 @@ SECRETS = Resource("", "secrets", "Secret")
 CONFIG_MAPS = Resource("", "configmaps", "ConfigMap")
 EVENTS = Resource("", "events", "Event")
 NODES = Resource("", "nodes", "Node")
+PODS = Resource("", "pods", "Pod")
 SERVICES = Resource("", "services", "Service")
+ENDPOINT_SLICES = Resource("discovery.k8s.io", "endpointslices", "EndpointSlice")
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class Query:
     namespace: str | None = None
     labels: str = ""
     fields: str = ""
+    #: Keep `metadata.managedFields`, which says who wrote what and when. It is large, so others drop it.
+    managed_fields: bool = False
 
     @classmethod
     def named(cls, resource: Resource, name: str, namespace: str | None = None) -> Self:
@@ -77,6 +82,16 @@ def same_version(one: Object | None, other: Object | None) -> bool:
     if one is None or other is None:
         return one is other
     return bool(one["metadata"]["resourceVersion"] == other["metadata"]["resourceVersion"])
+
+
+def unchanged_since(item: Object) -> datetime | None:
+    """A time after the object's last change, on the API server's clock. None if it does not tell."""
+    metadata = item["metadata"]
+    writes = [each.get("time") for each in metadata.get("managedFields") or [] if not each.get("subresource")]
+    if metadata.get("generation") != 1 and not (writes and all(writes)):
+        return None
+    latest = max(map(datetime.fromisoformat, filter(None, [metadata["creationTimestamp"], *writes])))
+    return latest + timedelta(seconds=1)  # These times are cut to whole seconds.
 
 
 def secret_data(secret: Object) -> dict[str, bytes]:

@@ -6,12 +6,12 @@ import math
 import random
 import time
 from collections.abc import Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from datetime import timedelta
 
-from reloader.backoff import Backoff
+from reloader.backoff import LONGEST_RETRY_AFTER, Backoff
 from reloader.errors import Reason, ReloaderError
-from reloader.kube.client import Client
+from reloader.kube.client import Client, Listing
 from reloader.kube.failures import ApiError
 from reloader.kube.resources import Object, Query, key_of, same_version
 
@@ -23,6 +23,8 @@ WATCH_SECONDS = (22, 28)
 GRACE_SECONDS = 3.0
 # A watch that the server ends sooner than this counts as a failure, so that it is retried with backoff.
 SHORTEST_WATCH_SECONDS = 1.0
+# A refresh may be sent down a dead connection too, and the next one opens another.
+REFRESH_SECONDS = 2.0
 
 
 class Observer:
@@ -63,6 +65,8 @@ class View:
         self._observer = observer or Observer()
         self._backoff = Backoff(period)
         self._version = ""
+        self._retry_at = 0.0
+        self._round: asyncio.Timeout | None = None
 
     @property
     def only(self) -> Object | None:
@@ -71,37 +75,76 @@ class View:
 
     async def run(self) -> None:
         while True:
-            # Never later than the period; earlier by a little, so that replicas drift apart.
-            next_list = time.monotonic() + self._period * random.uniform(0.9, 1)
-            try:
-                await self._list()
-                if self._watches:
-                    await self._watch_until(next_list)
-                else:
-                    await asyncio.sleep(next_list - time.monotonic())
-                self._backoff.reset()
-            except ReloaderError as error:
-                delay = self._backoff.next(error.retry_after)
-                level = logging.INFO if error.reason is Reason.GONE else logging.WARNING
-                log.log(level, "%s; listing again in %.1f s", error, delay, extra={"reason": error.reason})
-                await asyncio.sleep(delay)
+            with suppress(TimeoutError):  # This is how `refresh` ends a round.
+                async with asyncio.timeout(None) as self._round:
+                    try:
+                        await self._list_and_watch()
+                    finally:
+                        self._round = None
+
+    async def refresh(self) -> None:
+        """List now, beside the watch, for a caller that cannot afford to rely on one that may be dead."""
+        version, was_failing = self._version, bool(self.error)
+        if time.monotonic() < self._retry_at:
+            return
+        try:
+            async with asyncio.timeout(REFRESH_SECONDS):
+                listing = await self._client.list(self.query)
+        except TimeoutError:
+            return
+        except ReloaderError as error:
+            self._listed(error)
+            if not was_failing:
+                self._start_over()
+            return
+        # If the watch spoke meanwhile, it is alive, and its copy may be newer than this reply.
+        if self._version == version and (self._take(listing) or was_failing):
+            self._start_over()
+
+    def _start_over(self) -> None:
+        if self._round and not self._round.expired():
+            self._round.reschedule(0)
+
+    async def _list_and_watch(self) -> None:
+        # Never later than the period; earlier by a little, so that replicas drift apart.
+        next_list = time.monotonic() + self._period * random.uniform(0.9, 1)
+        try:
+            await self._list()
+            if self._watches:
+                await self._watch_until(next_list)
+            else:
+                await asyncio.sleep(next_list - time.monotonic())
+            self._backoff.reset()
+        except ReloaderError as error:
+            delay = self._backoff.next(error.retry_after)
+            level = logging.INFO if error.reason is Reason.GONE else logging.WARNING
+            log.log(level, "%s; listing again in %.1f s", error, delay, extra={"reason": error.reason})
+            await asyncio.sleep(delay)
 
     async def _list(self) -> None:
-        before = self.items
         try:
             listing = await self._client.list(self.query)
         except ReloaderError as error:
             self._listed(error)
             raise
-        self.items = {key_of(item): item for item in listing.items}
-        self._version, self.synced = listing.version, True
-        for key in before | self.items:
-            if not same_version(before.get(key), self.items.get(key)):
-                self._on_change(key)
+        self._version = listing.version
+        self._take(listing)
+
+    def _take(self, listing: Listing) -> bool:
+        """Returns whether anything changed."""
+        before, self.items = self.items, {key_of(item): item for item in listing.items}
+        self.synced, self.error = True, None
+        changed = [
+            key for key in before | self.items if not same_version(before.get(key), self.items.get(key))
+        ]
+        for key in changed:
+            self._on_change(key)
         self._listed(None)
+        return bool(changed)
 
     def _listed(self, error: ReloaderError | None) -> None:
         self.error = error
+        self._retry_at = time.monotonic() + min(error.retry_after if error else 0, LONGEST_RETRY_AFTER)
         self.tried.set()
         self._observer.listed(error)
         self._on_change(None)
