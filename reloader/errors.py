@@ -3,6 +3,7 @@
 A message names the object, the fault and the remedy. It never quotes a key or a token.
 """
 
+from dataclasses import dataclass
 from enum import StrEnum, auto
 
 
@@ -33,6 +34,14 @@ class Reason(StrEnum):
     UNTRUSTED = auto()
     SETTLING = auto()
     BUNDLE_UNREADABLE = auto()
+    BUNDLE_EMPTY = auto()
+    UNVERIFIABLE = auto()
+    ENDING = auto()
+
+    # The API server cannot reach the server.
+    NO_SERVICE = auto()
+    WRONG_PORT = auto()
+    NO_ENDPOINTS = auto()
 
     # The API server did not give what was asked.
     UNREACHABLE = auto()
@@ -56,6 +65,18 @@ class Reason(StrEnum):
     NOT_LISTENING = auto()
     HANDSHAKE_FAILED = auto()
     SERVES_OTHER = auto()
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What is wrong, as a value that a decision can return and compare."""
+
+    reason: Reason
+    cause: str
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.cause}; {self.remedy}" if self.remedy else self.cause
 
 
 class ReloaderError(Exception):

@@ -55,7 +55,7 @@ def test_every_metric_is_documented_with_its_labels(tmp_path):
     sidecar.Metrics(registry, ())
     for role in (issuer, signer, proxy):
         role.Metrics(registry)
-    registry.register(Probe(Address("", 1), minute, list))
+    registry.register(Probe(Address("", 1), minute, list, list))
     registry.register(Report(Keeper(CertDir(tmp_path), None, None, exit_after=minute)))
     CertWatcher(tmp_path).register_metrics(registry)
     actual = {

@@ -7,22 +7,24 @@ from datetime import UTC, datetime
 
 import aiohttp
 
+from reloader.doctor import caller
 from reloader.doctor.findings import Finding, Link, State
 from reloader.doctor.near_misses import near_misses
 from reloader.errors import CertificateError, Reason, ReloaderError
+from reloader.kube.cabundles import Entry
 from reloader.kube.client import Client
 from reloader.kube.credentials import in_pod
 from reloader.kube.resources import SECRETS, Object, Query
 from reloader.pki.checks import check_servable
-from reloader.pki.info import CertInfo
-from reloader.pki.pair import Pair
-from reloader.pki.pem import read_ca_bundle
 from reloader.runtime.settings import Address
 from reloader.sidecar.candidates import Candidate
-from reloader.sidecar.decision import Facts, decide
+from reloader.sidecar.decide import decide
+from reloader.sidecar.facts import Facts
+from reloader.sidecar.memory import Memory
 from reloader.sidecar.probe import look
 from reloader.sidecar.settings import Settings
-from reloader.sidecar.trust import LONG_AGO, Bundle, Trust
+from reloader.trust.bundle import LONG_AGO, Bundle
+from reloader.trust.chain import Chain
 
 
 class Examination:
@@ -33,8 +35,11 @@ class Examination:
         # From a laptop the pod's files and loopback are out of sight, which is no fault of theirs.
         self._is_local = in_pod() or settings.cert_dir.is_dir()
         self._listed: dict[Query, list[Object]] = {}
-        self._newest: dict[str, Pair] = {}
-        self._on_disk: dict[str, Pair] = {}
+        self._newest: dict[str, Chain] = {}
+        self._on_disk: dict[str, Chain] = {}
+        self._served: Chain | None = None
+        self._entries: list[Entry] = []
+        self._bundles: list[Bundle] = []
 
     async def findings(self) -> list[Finding]:
         names = self._settings.names
@@ -43,7 +48,9 @@ class Examination:
             *[await self._secret(name) for name in names],
             *[await self._files(name) for name in names],
             await self._served_leaf(),
-            *self._ca_bundles(),
+            *self._read_objects(),
+            *[finding for name in names for finding in self._judge(name)],
+            *await self._services(),
         ]
 
     async def _rbac(self) -> list[Finding]:
@@ -82,11 +89,11 @@ class Examination:
         decision = decide(Facts(candidates, hostnames=settings.hostnames), self._now)
         if decision.newest is None:
             return await self._no_match(settings.query(self._source.namespace, name))
-        secret, pair = decision.newest.secret, decision.newest.content
-        if decision.rejected or not isinstance(pair, Pair):
+        secret = decision.newest.secret
+        if decision.rejected or decision.newest.chain.flaw:
             return Finding.broken(Link.SECRET, decision.reason, f"Secret {secret}: {decision.message}")
-        self._newest[name] = pair
-        return Finding(Link.SECRET, State.OK, f"{secret} holds {pair.info}")
+        chain = self._newest[name] = decision.newest.chain
+        return Finding(Link.SECRET, State.OK, f"{secret} holds {chain.info}")
 
     async def _no_match(self, query: Query) -> Finding:
         near = []
@@ -104,15 +111,15 @@ class Examination:
             )
         try:
             pair = directory.read()
-            self._on_disk[name] = pair
+            chain = self._on_disk[name] = Chain.of(pair)
             check_servable(pair, self._now, self._settings.hostnames)
         except CertificateError as error:
             cause = str(error).rpartition("; ")[0]
             fix = "mend any link above, then see the sidecar's log and that it mounts this directory"
             message = str(error) if error.reason is Reason.DISK_ERROR else f"{cause}; {fix}"
             return Finding.broken(Link.FILES, error.reason, f"{directory.path}: {message}")
-        has, newest = f"{directory.path} has {pair.info}", self._newest.get(name, pair)
-        if newest == pair:
+        has, newest = f"{directory.path} has {pair.info}", self._newest.get(name, chain)
+        if (newest.certificates, newest.ca_file) == (chain.certificates, chain.ca_file):
             return Finding(Link.FILES, State.OK, has)
         if await self._is_held(name):
             return Finding(Link.FILES, State.OK, f"{has} while the trust gate holds {newest.info}")
@@ -123,8 +130,8 @@ class Examination:
         )
 
     async def _is_held(self, name: str) -> bool:
-        """Only the running sidecar knows how long a CA has been settling."""
-        if not (self._settings.trust and (address := self._settings.metrics_address)):
+        """Only the running sidecar knows what it is waiting for."""
+        if not (address := self._settings.metrics_address):
             return False
         url = f"http://{Address(address.host or '127.0.0.1', address.port)}/status"
         with suppress(aiohttp.ClientError, OSError, KeyError, TypeError, ValueError):
@@ -133,23 +140,24 @@ class Examination:
         return False
 
     async def _served_leaf(self) -> Finding:
-        address, expected = self._settings.probe_address, list((self._newest | self._on_disk).values())
+        address, expected = self._settings.probe_address, self._chains()
         if address is None:
             return Finding(Link.SERVED, State.SKIPPED, "RELOADER_PROBE_ADDRESS is not set")
         seen = await look(address, expected)
+        self._served = seen.chain
         if seen.reason is Reason.NOT_LISTENING and not self._is_local:
             return Finding(Link.SERVED, State.SKIPPED, f"{address} is out of reach; try kubectl port-forward")
-        if seen.leaf and not expected:
-            message = f"{address} serves {CertInfo.of(seen.leaf)}, but there is no pair to compare it with"
+        if seen.chain and not expected:
+            message = f"{address} serves {seen.chain.info}, but there is no pair to compare it with"
             return Finding(Link.SERVED, State.SKIPPED, message)
         if seen.reason is not Reason.UP_TO_DATE:
             return Finding.broken(Link.SERVED, seen.reason, seen.message)
         return Finding(Link.SERVED, State.OK, seen.message)
 
-    def _ca_bundles(self) -> Iterator[Finding]:
+    def _read_objects(self) -> Iterator[Finding]:
+        """Gather the entries, and say of each object that gives none why that is."""
         if not self._settings.trust:
             yield Finding(Link.CABUNDLE, State.SKIPPED, "RELOADER_TRUST is not set")
-        bundles, readable = [], []
         for reference in self._settings.trust:
             items = self._listed.get(reference.query)
             if items is None:
@@ -160,21 +168,32 @@ class Examination:
             elif not (entries := reference.entries(items[0])):
                 yield Finding(Link.CABUNDLE, State.SKIPPED, f"{reference} verifies no server")
             else:
-                readable.append(str(reference))
-                for entry in entries:
-                    cas = dict.fromkeys(read_ca_bundle(entry.ca_bundle), LONG_AGO)
-                    bundles.append(Bundle(str(reference), entry.host, cas))
-        if bundles:
-            for name in self._settings.names:
-                yield self._trusted(name, Trust(bundles), ", ".join(readable))
+                self._entries += entries
+                self._bundles += Memory(str(reference)).saw(entries, self._now, LONG_AGO).bundles.values()
 
-    def _trusted(self, name: str, trust: Trust, where: str) -> Finding:
-        current = self._on_disk.get(name)
-        pairs = {"the published leaf": current, "the newest Secret's leaf": self._newest.get(name)}
-        known = {label: pair for label, pair in pairs.items() if pair}
-        for label, pair in known.items():
-            if doubt := trust.doubt(pair, self._now, current):
-                return Finding.broken(Link.CABUNDLE, doubt.reason, f"{label}, {pair.info}: {doubt.message}")
-        if not known:
-            return Finding(Link.CABUNDLE, State.SKIPPED, "there is no leaf to verify")
-        return Finding(Link.CABUNDLE, State.OK, f"{where} trusts {next(iter(known.values())).info}")
+    def _judge(self, name: str) -> Iterator[Finding]:
+        published = self._on_disk.get(name) or self._newest.get(name)
+        probed = self._served and (published is None or self._served.stands_for(published, self._chains()))
+        chains = {
+            "the served leaf": self._served if probed else None,
+            "the published leaf": self._on_disk.get(name),
+            "the newest Secret's leaf": self._newest.get(name),
+        }
+        known = {label: chain for label, chain in chains.items() if chain}
+        if in_service := next(iter(known.values()), None):
+            if self._bundles:
+                yield caller.trust(known, published or in_service, self._bundles, self._now)
+            yield from caller.expiry(in_service, published or in_service, self._bundles, self._now)
+        elif self._bundles:
+            yield Finding(Link.CABUNDLE, State.SKIPPED, "there is no leaf to verify")
+
+    async def _services(self) -> list[Finding]:
+        chains = self._chains()
+        ours = [each for each in self._entries if any(chain.covers(each.host) for chain in chains)]
+        called = dict.fromkeys(each.service for each in ours or self._entries if each.service)
+        # From a laptop the probe goes through a forwarded port, whose number means nothing.
+        server = self._settings.probe_address if self._is_local else None
+        return list(await asyncio.gather(*(caller.service(self._home, each, server) for each in called)))
+
+    def _chains(self) -> list[Chain]:
+        return list((self._newest | self._on_disk).values())

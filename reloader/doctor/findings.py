@@ -13,10 +13,13 @@ class Link(StrEnum):
     FILES = auto()
     SERVED = auto()
     CABUNDLE = auto()
+    EXPIRY = auto()
+    SERVICE = auto()
 
 
 class State(StrEnum):
     OK = auto()
+    WARNING = auto()
     BROKEN = auto()
     SKIPPED = auto()
 

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Protocol
 
@@ -25,8 +25,9 @@ class Role(Protocol):
 
 @asynccontextmanager
 async def serve_endpoints(
-    address: Address | None, registry: CollectorRegistry, role: Role
+    address: Address | None, registry: CollectorRegistry, role: Role, **checks: Callable[[], Awaitable[bool]]
 ) -> AsyncIterator[None]:
+    """Each of the `checks` is one more route, which answers 200 or 503."""
     if address is None:
         yield
         return
@@ -39,9 +40,10 @@ async def serve_endpoints(
         return web.Response(text="ok\n")
 
     async def readyz(_: web.Request) -> web.Response:
-        if role.is_ready():
-            return web.Response(text="ok\n")
-        return web.Response(status=503, text="not ready; see /status\n")
+        return _answer(role.is_ready())
+
+    async def check(request: web.Request) -> web.Response:
+        return _answer(await checks[request.path[1:]]())
 
     async def status(_: web.Request) -> web.Response:
         return web.json_response(
@@ -50,6 +52,7 @@ async def serve_endpoints(
 
     app = web.Application()
     app.add_routes(web.get(f"/{handler.__name__}", handler) for handler in (metrics, healthz, readyz, status))
+    app.add_routes(web.get(f"/{name}", check) for name in checks)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
     try:
@@ -64,3 +67,7 @@ async def serve_endpoints(
         yield
     finally:
         await runner.cleanup()
+
+
+def _answer(passes: bool) -> web.Response:
+    return web.Response(text="ok\n") if passes else web.Response(status=503, text="not ready; see /status\n")

@@ -1,23 +1,27 @@
-"""A matching Secret, read as a pair."""
+"""A pair that could be published: a matching Secret's, or one that outlived its Secret."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Self
 
 from reloader.errors import CertificateError
 from reloader.kube.resources import Object, key_of, secret_data
 from reloader.pki.checks import check_servable
 from reloader.pki.pair import Pair, read_pair
+from reloader.trust.chain import Chain
+
+_NO_DATE = datetime.min.replace(tzinfo=UTC)
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    #: `namespace/name`.
-    secret: str
-    created: datetime
     #: The pair, or why the Secret holds none.
     content: Pair | CertificateError
+    #: `namespace/name` of the Secret that it came from. None for a pair that was found on disk.
+    secret: str | None = None
+    created: datetime = _NO_DATE
 
     @classmethod
     def read(cls, secret: Object) -> Self:
@@ -26,23 +30,35 @@ class Candidate:
             content = read_pair(secret_data(secret))
         except CertificateError as error:
             content = CertificateError(error.reason, str(error))  # A traceback would pin the Secret's data.
-        return cls(key_of(secret), datetime.fromisoformat(secret["metadata"]["creationTimestamp"]), content)
+        return cls(content, key_of(secret), datetime.fromisoformat(secret["metadata"]["creationTimestamp"]))
 
     @property
-    def rank(self) -> tuple[datetime, datetime, str]:
+    def pair(self) -> Pair:
+        """Only for a candidate that holds one."""
+        assert isinstance(self.content, Pair)
+        return self.content
+
+    @cached_property
+    def chain(self) -> Chain:
+        return Chain.of(self.pair)
+
+    @property
+    def recency(self) -> tuple[datetime, datetime, str]:
         """The greatest is the newest. Creation times are whole seconds, so they can tie."""
-        if isinstance(self.content, Pair):
-            return self.created, self.content.leaf.not_valid_before_utc, self.secret
-        return self.created, datetime.min.replace(tzinfo=UTC), self.secret
+        begins = self.content.leaf.not_valid_before_utc if isinstance(self.content, Pair) else _NO_DATE
+        return self.created, begins, self.secret or ""
 
-    def usable(self, now: datetime, hostnames: Iterable[str]) -> Pair | CertificateError:
-        """The pair if it can be served now, or why not."""
-        return servable(self.content, now, hostnames) if isinstance(self.content, Pair) else self.content
+    def is_like(self, other: "Candidate | None") -> bool:
+        return other is not None and self.content == other.content
+
+    def refusal(self, now: datetime, hostnames: Iterable[str]) -> CertificateError | None:
+        """Why it cannot be served now, if it cannot."""
+        return refusal_of(self.content, now, hostnames) if isinstance(self.content, Pair) else self.content
 
 
-def servable(pair: Pair, now: datetime, hostnames: Iterable[str]) -> Pair | CertificateError:
+def refusal_of(pair: Pair, now: datetime, hostnames: Iterable[str]) -> CertificateError | None:
     try:
         check_servable(pair, now, hostnames)
     except CertificateError as error:
         return error.with_traceback(None)
-    return pair
+    return None

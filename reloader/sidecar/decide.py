@@ -1,122 +1,144 @@
-"""Which pair belongs in the directory. Pure: a function of what was gathered, and the time."""
+"""Which pair belongs in the directory. Pure: a function of what was gathered, and the time.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+Every pair that can be served competes, the one on disk among them. The one of best standing wins, and
+`_break_tie` chooses among equals. Nothing else decides.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from reloader.errors import CertificateError, Reason
+from reloader.errors import CertificateError, Fault, Reason
 from reloader.pki.pair import Pair
-from reloader.sidecar.candidates import Candidate, servable
-from reloader.sidecar.trust import Doubt, Trust
+from reloader.pki.paths import same_signer
+from reloader.sidecar.candidates import Candidate
+from reloader.sidecar.facts import Facts
+from reloader.sidecar.standing import Assessment, Standing, assess
 
-#: The longest hold on account of a caBundle that cannot be read.
-BLIND_HOLD = timedelta(minutes=10)
-#: A hold can end by the clock alone, as a CA settles or a certificate expires.
-RECHECK = timedelta(seconds=1)
-
-
-@dataclass(frozen=True)
-class Facts:
-    candidates: Sequence[Candidate]
-    #: The pair in the directory.
-    current: Pair | None = None
-    hostnames: Sequence[str] = ()
-    trust: Trust = field(default_factory=Trust)
-    #: When the present hold for an unreadable caBundle began.
-    blind_since: datetime | None = None
+#: The last pair that was vouched for is mostly the one on disk. A caBundle's rollback needs the one before.
+KEPT_IN_MEMORY = 2
 
 
 @dataclass(frozen=True, kw_only=True)
 class Decision:
-    """`reason` and `message` say how the newest Secret fared."""
-
+    #: What belongs in the directory. None if nothing can be served, which leaves it as it is.
+    chosen: Candidate | None = None
+    newest: Candidate | None = None
+    #: How the newest Secret fared.
     reason: Reason
     message: str = ""
-    newest: Candidate | None = None
-    #: The Secret whose pair belongs in the directory. None leaves the directory as it is.
-    chosen: Candidate | None = None
     rejected: bool = False
     held: bool = False
+    #: The latest pairs that were published and vouched for, each from another CA.
+    vouched: Sequence[Candidate] = ()
+    #: The next date at which the same facts could give another decision.
     look_again: datetime | None = None
+
+
+def decide(facts: Facts, now: datetime) -> Decision:
+    secrets = sorted(facts.secrets or [], key=lambda each: each.recency, reverse=True)
+    candidates = _newest_first(secrets, facts)
+    refused = {each: error for each in candidates if (error := each.refusal(now, facts.hostnames))}
+    contenders = [assess(each, facts, now) for each in candidates if each not in refused]
+
+    best = max((each.rank for each in contenders), default=None)
+    winner = _break_tie([each for each in contenders if each.rank == best], facts) if contenders else None
+
+    newest = secrets[0] if secrets else None
+    held = False
+    if newest is None:
+        outcome = Fault(Reason.WAITING if facts.secrets is None else Reason.NO_MATCH, "")
+    elif newest in refused:
+        outcome = Fault(refused[newest].reason, str(refused[newest]))
+    else:
+        held = contenders[0] is not winner
+        outcome = _why_held(contenders[0], facts) if held else _warning(contenders[0])
+    return Decision(
+        chosen=winner.candidate if winner else None,
+        newest=newest,
+        reason=outcome.reason,
+        message=str(outcome),
+        rejected=newest in refused,
+        held=held,
+        vouched=_remember(winner, [each for each in facts.vouched if each not in refused], facts),
+        look_again=next_date(_dates(candidates, contenders), now),
+    )
 
 
 def refusals(facts: Facts, now: datetime) -> dict[Candidate, CertificateError]:
     """The unusable Secrets worth reporting: any of those made in the newest's second may be the latest."""
-    latest = max((candidate.created for candidate in facts.candidates), default=None)
-    verdicts = {
-        each: each.usable(now, facts.hostnames) for each in facts.candidates if each.created == latest
-    }
-    return {each: verdict for each, verdict in verdicts.items() if isinstance(verdict, CertificateError)}
+    secrets = facts.secrets or []
+    latest = max((each.created for each in secrets), default=None)
+    recent = [each for each in secrets if each.created == latest]
+    return {each: error for each in recent if (error := each.refusal(now, facts.hostnames))}
 
 
-def decide(facts: Facts, now: datetime) -> Decision:
-    if not facts.candidates:
-        return Decision(reason=Reason.NO_MATCH)
-    ranked = sorted(facts.candidates, key=lambda candidate: candidate.rank, reverse=True)
-    newest = ranked[0]
-    pair = newest.usable(now, facts.hostnames)
-    doubt = facts.trust.doubt(pair, now, facts.current) if isinstance(pair, Pair) else None
-    if isinstance(pair, Pair) and doubt is None:
-        return Decision(reason=Reason.UP_TO_DATE, newest=newest, chosen=newest)
+def next_date(dates: Iterable[datetime], now: datetime) -> datetime | None:
+    """A certificate is still valid at the instant of its notAfter, so this looks just after each date."""
+    return min((date + timedelta(milliseconds=1) for date in dates if date >= now), default=None)
 
-    # The newest Secret is unusable or doubtful. A pair that works stays; failing that, take the best.
-    protected = _works(facts, now) and not _blind_hold_is_over(facts, doubt, now)
-    chosen = None if protected else _best(ranked, facts, now)
-    if isinstance(pair, CertificateError):
-        return Decision(
-            reason=pair.reason,
-            message=str(pair),
-            newest=newest,
-            chosen=chosen,
-            rejected=True,
-            look_again=_next_date(ranked, facts.current, now),
-        )
-    assert doubt is not None
-    # A new ca.crt or the same leaf under a new Secret's name changes nothing that the API server sees.
-    if facts.current and protected and pair.chain == facts.current.chain:
-        chosen = newest
-    if chosen is newest:
-        settled = Reason.UP_TO_DATE if not doubt.is_certain else doubt.reason
-        message = doubt.message if doubt.is_certain else ""
-        return Decision(reason=settled, message=message, newest=newest, chosen=newest)
-    return Decision(
-        reason=doubt.reason,
-        message=doubt.message,
-        newest=newest,
-        chosen=chosen,
-        held=True,
-        look_again=now + RECHECK,
+
+def _newest_first(secrets: Sequence[Candidate], facts: Facts) -> list[Candidate]:
+    """A pair on disk whose Secret is gone or spoiled comes second, so that a bad Secret changes nothing."""
+    on_disk = facts.on_disk
+    orphan = [on_disk] if on_disk and not any(on_disk.is_like(each) for each in secrets) else []
+    return list(dict.fromkeys([*secrets[:1], *orphan, *secrets[1:], *facts.vouched]))
+
+
+def _break_tie(equals: Sequence[Assessment], facts: Facts) -> Assessment:
+    """The newest, unless the gate has cause to think that a change of CA could do harm."""
+    standing = equals[0].standing
+    on_disk = next((each for each in equals if each.candidate.is_like(facts.on_disk)), None)
+    is_unsure = facts.unanswered or (facts.bundles and standing in (Standing.SETTLING, Standing.UNTRUSTED))
+    if on_disk and is_unsure:
+        return next(each for each in equals if _renews(each.candidate, on_disk.candidate, facts))
+    if standing is Standing.SETTLING:
+        # The oldest pair's CA has probably been in the caBundle the longest.
+        return next(each for each in equals if _share_a_ca(each.candidate, equals[-1].candidate, facts))
+    return equals[0]
+
+
+def _renews(new: Candidate, old: Candidate, facts: Facts) -> bool:
+    """Whoever accepts a pair accepts its renewal too."""
+    names = new.pair.info.names
+    keeps_names = all(name in names or new.chain.covers(name) for name in old.pair.info.names)
+    return keeps_names and _share_a_ca(new, old, facts)
+
+
+def _share_a_ca(one: Candidate, other: Candidate, facts: Facts) -> bool:
+    cas = tuple(dict.fromkeys(ca for bundle in facts.bundles for ca in bundle.cas))
+    return one.pair.leaf == other.pair.leaf or same_signer(one.pair, other.pair, cas)
+
+
+def _why_held(newest: Assessment, facts: Facts) -> Fault:
+    if newest.fault:
+        return newest.fault
+    if facts.unanswered:
+        cause = f"the API server has yet to answer for {', '.join(facts.unanswered)}"
+        return Fault(Reason.BUNDLE_UNREADABLE, cause, "if this lasts, see the warnings in the log")
+    return Fault(Reason.BUNDLE_EMPTY, "the caBundles of the hosts that it covers hold no CA", "add its CA")
+
+
+def _warning(published: Assessment) -> Fault:
+    fault = published.fault
+    return (
+        fault
+        if fault and fault.reason in (Reason.UNTRUSTED, Reason.WRONG_NAMES)
+        else Fault(Reason.UP_TO_DATE, "")
     )
 
 
-def _works(facts: Facts, now: datetime) -> bool:
-    """Whether the current pair is trusted, as far as we know, and will still be valid at the next look."""
-    if facts.current is None or not isinstance(servable(facts.current, now, facts.hostnames), Pair):
-        return False
-    doubt = facts.trust.doubt(facts.current, now)
-    return not (doubt and doubt.is_certain) and facts.current.info.not_after > now + RECHECK
+def _remember(winner: Assessment | None, vouched: list[Candidate], facts: Facts) -> list[Candidate]:
+    """A pair takes the place of the earlier one from its CA, whose key may have been replaced for a cause."""
+    if winner is None or not winner.vouchers or winner.candidate in vouched[:1]:
+        return vouched
+    others = [each for each in vouched if not _share_a_ca(each, winner.candidate, facts)]
+    return [winner.candidate, *others][:KEPT_IN_MEMORY]
 
 
-def _blind_hold_is_over(facts: Facts, doubt: Doubt | None, now: datetime) -> bool:
-    blind = doubt is not None and doubt.reason is Reason.BUNDLE_UNREADABLE
-    return blind and facts.blind_since is not None and now - facts.blind_since >= BLIND_HOLD
-
-
-def _best(ranked: Sequence[Candidate], facts: Facts, now: datetime) -> Candidate | None:
-    """The newest of the usable pairs that are least in doubt."""
-    scored = []
-    for candidate in ranked:
-        if isinstance(pair := candidate.usable(now, facts.hostnames), Pair):
-            doubt = facts.trust.doubt(pair, now, facts.current)
-            untrusted = doubt is not None and doubt.is_certain
-            expiring = pair.info.not_after <= now + RECHECK
-            settling = doubt is not None and doubt.reason is Reason.SETTLING
-            scored.append(((untrusted, expiring, settling), candidate))
-    return min(scored, key=lambda each: each[0])[1] if scored else None
-
-
-def _next_date(ranked: Sequence[Candidate], current: Pair | None, now: datetime) -> datetime | None:
-    """When a leaf next becomes valid, or the current one is about to expire."""
-    dates = [each.content.info.not_before for each in ranked if isinstance(each.content, Pair)]
-    dates += [current.info.not_after - RECHECK] if current else []
-    return min((date for date in dates if date > now), default=None)
+def _dates(candidates: Iterable[Candidate], contenders: Iterable[Assessment]) -> Iterable[datetime]:
+    for candidate in candidates:
+        for each in candidate.content.chain if isinstance(candidate.content, Pair) else ():
+            yield from (each.not_valid_before_utc, each.not_valid_after_utc)
+    for contender in contenders:
+        yield from contender.dates

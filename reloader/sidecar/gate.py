@@ -1,23 +1,39 @@
-"""Gather the caBundles for the trust gate, and remember when each CA first appeared."""
+"""The trust gate's eyes: follow the objects that hold the caBundles, and say when one cannot be seen."""
 
-from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
+from reloader.errors import Fault, Reason
 from reloader.kube.cabundles import Reference
 from reloader.kube.client import Client
+from reloader.kube.resources import Object, unchanged_since
 from reloader.kube.view import View
-from reloader.pki.pem import read_ca_bundle
+from reloader.runtime.loop import SyncLoop
+from reloader.sidecar.alarms import Alarms
+from reloader.sidecar.decide import next_date
+from reloader.sidecar.memory import LONG_OUTAGE, Memory
+from reloader.sidecar.metrics import Metrics
 from reloader.sidecar.settings import Settings
-from reloader.sidecar.trust import LONG_AGO, Bundle, Trust
+from reloader.trust.bundle import Bundle
+from reloader.trust.chain import Chain
+
+#: These are the API server's answer about the object. Any other failure tells nothing about it.
+_ANSWERS = (Reason.FORBIDDEN, Reason.UNAUTHORIZED, Reason.NOT_FOUND)
 
 
 class Gate:
-    def __init__(self, client: Client, settings: Settings, on_change: Callable[[], object]) -> None:
-        self._settle = settings.settle
-        self._on_change = on_change
-        self._bundles: dict[Reference, list[Bundle]] = {}
-        self.views: Mapping[Reference, View] = {
+    def __init__(
+        self,
+        client: Client,
+        settings: Settings,
+        metrics: Metrics,
+        alarms: Alarms,
+        published: Callable[[], Sequence[Chain]],
+        on_change: Callable[[], object],
+    ) -> None:
+        self.loop = SyncLoop(self._report, settings.sync_period)
+        self.views = {
             reference: View(
                 client,
                 reference.query,
@@ -27,33 +43,67 @@ class Gate:
             )
             for reference in settings.trust
         }
+        self._clock = client.clock
+        self._settle = settings.settle
+        self._metrics = metrics
+        self._published = published
+        self._on_change = on_change
+        self._memories = {reference: Memory(str(reference)) for reference in settings.trust}
+        self._alarms = {reference: alarms.new("GateBlind", "GateRestored") for reference in settings.trust}
 
-    def trust(self) -> Trust:
-        """What a failed list left behind is not used: it could hold a leaf for ever."""
-        bundles: list[Bundle] = []
-        unreadable = []
-        for reference, view in self.views.items():
-            if view.error or not view.synced:
-                unreadable.append(f"{reference} cannot be read: {view.error or 'no answer yet'}")
-            else:
-                bundles += self._bundles[reference]
-        return Trust(bundles, unreadable)
+    @property
+    def bundles(self) -> list[Bundle]:
+        return [bundle for memory in self._memories.values() for bundle in memory.bundles.values()]
+
+    @property
+    def unanswered(self) -> list[str]:
+        return [memory.where for memory in self._memories.values() if not memory.has_answered]
+
+    @property
+    def missing_since(self) -> datetime | None:
+        """When CAs last went missing, if they still judge. Only another answer can end that."""
+        return max(
+            (at for memory in self._memories.values() for at in memory.missing_since.values()), default=None
+        )
+
+    def status(self) -> dict[str, str | None]:
+        faults = self._blindness(datetime.now(UTC))
+        return {str(reference): str(fault) if fault else None for reference, fault in faults.items()}
 
     def _update(self, reference: Reference, _key: str | None) -> None:
-        if (view := self.views[reference]).synced:
-            self._bundles[reference] = self._read(reference, view, datetime.now(UTC))
-        self._on_change()
+        view, before, now = self.views[reference], self._memories[reference], datetime.now(UTC)
+        if view.error:
+            why = Fault(view.error.reason, f"{reference} cannot be read: {view.error}")
+            after = (before.missed if why.reason in _ANSWERS else before.out_of_reach)(why, now)
+        elif view.only:
+            after = before.saw(reference.entries(view.only), now, now + self._left_to_settle(view.only))
+        else:
+            why = Fault(
+                Reason.NOT_FOUND, f"{reference} does not exist", "create it, or correct RELOADER_TRUST"
+            )
+            after = before.missed(why, now)
+        if after != before:
+            self._memories[reference] = after
+            self._on_change()
+            self.loop.wake()
 
-    def _read(self, reference: Reference, view: View, now: datetime) -> list[Bundle]:
-        # A CA that was there when we started has no age that we know of, and counts at once.
-        known = self._bundles.get(reference)
-        new_at = LONG_AGO if known is None else now + self._settle
-        bundles = []
-        for entry in reference.entries(view.only) if view.only else []:
-            earlier = [each.settled_at for each in known or [] if each.host == entry.host]
-            settled_at = {
-                ca: min(new_at, max((each.get(ca, new_at) for each in earlier), default=new_at))
-                for ca in read_ca_bundle(entry.ca_bundle)
-            }
-            bundles.append(Bundle(str(reference), entry.host, settled_at))
-        return bundles
+    def _left_to_settle(self, item: Object) -> timedelta:
+        """A CA that we have not seen before is as old as the object's last change, at least."""
+        changed, server_now = unchanged_since(item), self._clock.now()
+        age = server_now - changed if changed and server_now else timedelta(0)
+        return self._settle - min(max(age, timedelta(0)), self._settle)
+
+    def _blindness(self, now: datetime) -> dict[Reference, Fault | None]:
+        published = self._published()
+        return {reference: memory.blindness(published, now) for reference, memory in self._memories.items()}
+
+    async def _report(self, now: datetime) -> datetime | None:
+        for reference, fault in self._blindness(now).items():
+            self._metrics.gate_blind.labels(reference).set(bool(fault))
+            if fault:
+                self._alarms[reference].sound(fault.reason, f"the trust gate is blind: {fault}", now)
+            else:
+                self._alarms[reference].clear(f"the trust gate sees {reference} again")
+        return next_date(
+            (each.outage[0] + LONG_OUTAGE for each in self._memories.values() if each.outage), now
+        )

@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Hashable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from datetime import UTC, datetime
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 from prometheus_client import CollectorRegistry
 
@@ -15,16 +16,18 @@ from reloader.kube.failures import ApiError
 from reloader.kube.kubeconfig import kubeconfig_loader
 from reloader.kube.resources import Object
 from reloader.kube.view import View
-from reloader.pki.pair import Pair
 from reloader.runtime.endpoints import serve_endpoints
 from reloader.runtime.metrics import SyncMetrics, new_registry
+from reloader.sidecar.alarms import Alarms
+from reloader.sidecar.controller import Controller, Source
 from reloader.sidecar.gate import Gate
 from reloader.sidecar.metrics import Metrics
 from reloader.sidecar.notify import notifiers
 from reloader.sidecar.probe import Probe
-from reloader.sidecar.publisher import Publisher, Source
+from reloader.sidecar.recheck import Recheck
 from reloader.sidecar.settings import Settings
 from reloader.tasks import background, forever
+from reloader.trust.chain import Chain
 
 log = logging.getLogger(__name__)
 
@@ -36,12 +39,15 @@ async def run(settings: Settings, *, once: bool = False) -> None:
     registry = new_registry()
     async with AsyncExitStack() as stack:
         source, home = await stack.enter_async_context(clusters(settings))
-        sidecar = Sidecar(settings, source, home, registry)
-        for publisher in sidecar.publishers:
-            stack.enter_context(publisher.directory.locked())
-            await publisher.load()
+        sidecar = Sidecar(settings, source, home, registry, once=once)
+        for controller in sidecar.controllers:
+            stack.enter_context(controller.directory.locked())
+            await controller.load()
         if not once:
-            await stack.enter_async_context(serve_endpoints(settings.metrics_address, registry, sidecar))
+            endpoints = serve_endpoints(
+                settings.metrics_address, registry, sidecar, trustz=sidecar.is_trustworthy
+            )
+            await stack.enter_async_context(endpoints)
         async with background(sidecar.publish, *([] if once else [sidecar.tend_server])):
             await sidecar.wait_for_pairs(need_list=once)
             if not once:
@@ -62,9 +68,19 @@ async def clusters(settings: Settings) -> AsyncIterator[tuple[Client, Client]]:
 
 
 class Sidecar:
-    def __init__(self, settings: Settings, source: Client, home: Client, registry: CollectorRegistry) -> None:
-        self._settings = settings
+    def __init__(
+        self,
+        settings: Settings,
+        source: Client,
+        home: Client,
+        registry: CollectorRegistry,
+        *,
+        once: bool = False,
+    ) -> None:
+        """Run `once`, it cannot come back for a pair that only needs time, so it takes that at once."""
+        self._settings = settings = replace(settings, settle=timedelta(0)) if once else settings
         self._progress = asyncio.Event()
+        self._has_judged = asyncio.Event()
         self._may_warn_of_gardener = not settings.trust
         self._secrets = View(
             source,
@@ -74,24 +90,38 @@ class Sidecar:
             watch=settings.watch,
             observer=SyncMetrics(registry),
         )
-        self._gate = Gate(home, settings, self._wake)
         metrics = Metrics(registry, settings.names)
-        facts = Source(self._secrets, self._gate.trust)
-        self.publishers = [Publisher(name, settings, facts, metrics, self._synced) for name in settings.names]
-        self._notifiers = notifiers(settings, self.publishers, metrics)
+        self._alarms = Alarms(home)
+        self._gate = Gate(home, settings, metrics, self._alarms, self._published, self._wake)
+        self._recheck = Recheck(
+            [self._secrets, *self._gate.views.values()], self._worries, settings.sync_period
+        )
         self._probe = None
         if settings.probe_address:
-            self._probe = Probe(settings.probe_address, settings.sync_period, self._published)
+            self._probe = Probe(settings.probe_address, settings.sync_period, self._published, self._wake)
             registry.register(self._probe)
+        # The cluster that only holds the Secrets is not the one that calls the webhook.
+        calls_us = settings.trust or not settings.source_kubeconfig
+        facts = Source(self._secrets, self._gate, home.clock if calls_us and not once else None, self._probe)
+        self.controllers = [
+            Controller(name, settings, facts, metrics, self._alarms, self._synced) for name in settings.names
+        ]
+        self._notifiers = notifiers(settings, self.controllers, metrics)
 
     def is_ready(self) -> bool:
-        return all(publisher.is_ready() for publisher in self.publishers)
+        return all(controller.is_ready() for controller in self.controllers)
+
+    async def is_trustworthy(self) -> bool:
+        """A pair that was found on disk is ready before the caBundles have had their say."""
+        await self._has_judged.wait()
+        return all(controller.is_trustworthy() for controller in self.controllers)
 
     def status(self) -> dict[str, object]:
         error = self._secrets.error
         return {
             "source": {"query": str(self._secrets.query), "error": str(error) if error else None},
-            "names": {publisher.name: publisher.status() for publisher in self.publishers},
+            "names": {controller.name: controller.status() for controller in self.controllers},
+            "gate": self._gate.status(),
             "served": self._probe.status() if self._probe else None,
             "notify": {notifier.way: notifier.fault or "ok" for notifier in self._notifiers},
         }
@@ -105,7 +135,12 @@ class Sidecar:
                 async with asyncio.timeout(FIRST_BUNDLE_SECONDS):
                     for view in bundles:
                         await view.tried.wait()
-            async with background(*(publisher.loop.run for publisher in self.publishers)):
+            loops = [
+                *(controller.loop for controller in self.controllers),
+                self._gate.loop,
+                self._recheck.loop,
+            ]
+            async with background(*(loop.run for loop in loops), self._alarms.recorder.run):
                 await self._secrets.tried.wait()
                 self._check_selector()
                 await forever()
@@ -123,28 +158,33 @@ class Sidecar:
     async def wait_for_pairs(self, *, need_list: bool) -> None:
         """Return once every directory has a usable pair, or raise at the startup timeout."""
 
-        def lacking() -> list[Publisher]:
-            return [p for p in self.publishers if not p.is_ready() or (need_list and not p.is_synced)]
+        def lacking() -> list[Controller]:
+            return [p for p in self.controllers if not p.is_ready() or (need_list and not p.is_synced)]
 
         timeout = self._settings.startup_timeout
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout.total_seconds() or None):
-                while lacking() and (timeout or not all(p.has_tried for p in self.publishers)):
+                while lacking() and (timeout or not all(p.has_tried for p in self.controllers)):
                     await self._progress.wait()
                     self._progress.clear()
         self._check_selector()
-        if faults := [publisher.explain() for publisher in lacking()]:
+        if faults := [controller.explain() for controller in lacking()]:
             waited = f"within {format_duration(timeout)}" if timeout else "at the first try"
             causes = "; ".join(dict.fromkeys(message for _, message in faults))
             raise ReloaderError(faults[0][0], f"no usable pair from {self._secrets.query} {waited}: {causes}")
 
-    def _wake(self, _key: str | None = None) -> None:
-        for publisher in self.publishers:
-            publisher.loop.wake()
+    def _wake(self, secret: str | None = None) -> None:
+        for controller in self.controllers:
+            if secret is None or controller.follows(secret):
+                controller.loop.wake()
 
     def _synced(self, written: bool) -> None:
         self._progress.set()
+        self._recheck.loop.wake()
+        if not self._has_judged.is_set() and all(controller.has_judged for controller in self.controllers):
+            self._has_judged.set()
         if written:
+            self._gate.loop.wake()
             for notifier in self._notifiers:
                 notifier.loop.wake()
             if self._probe:
@@ -156,8 +196,11 @@ class Sidecar:
                 "each CA rotation; set RELOADER_TRUST to the webhook's configuration"
             )
 
-    def _published(self) -> list[Pair]:
-        return [publisher.current for publisher in self.publishers if publisher.current]
+    def _published(self) -> list[Chain]:
+        return [controller.published.chain for controller in self.controllers if controller.published]
+
+    def _worries(self) -> set[Hashable]:
+        return {self._gate.missing_since, *(controller.worry for controller in self.controllers)} - {None}
 
     def _check_selector(self) -> None:
         """The API server is the judge of a selector's syntax."""

@@ -11,8 +11,8 @@ _REJECTIONS = _REASONS[_REASONS.index(Reason.MISSING) : _REASONS.index(Reason.WR
 
 class Metrics:
     def __init__(self, registry: CollectorRegistry, names: tuple[str, ...]) -> None:
-        def gauge(name: str, meaning: str) -> Gauge:
-            return Gauge(name, meaning, ["name"], registry=registry)
+        def gauge(name: str, meaning: str, label: str = "name") -> Gauge:
+            return Gauge(name, meaning, [label], registry=registry)
 
         def counter(name: str, meaning: str, label: str = "name") -> Counter:
             return Counter(name, meaning, [label], registry=registry)
@@ -22,6 +22,18 @@ class Metrics:
         )
         self.not_before = gauge(
             "reloader_certificate_not_before_timestamp_seconds", "When the published leaf became valid."
+        )
+        self.chain_expiration = gauge(
+            "reloader_chain_expiration_timestamp_seconds", "When the chain in service ends, its CA included."
+        )
+        self.chain_not_before = gauge(
+            "reloader_chain_not_before_timestamp_seconds", "When the certificate that ends it became valid."
+        )
+        self._trusted = gauge(
+            "reloader_trusted", "0 if a caBundle refuses the leaf in service, or has gone blank."
+        )
+        self.gate_blind = gauge(
+            "reloader_gate_blind", "1 while the object judges nothing, or is out of reach.", "object"
         )
         self.held = gauge("reloader_held", "1 while the trust gate holds the newest leaf back.")
         self.rejected = gauge("reloader_rejected", "1 while the newest Secret is unusable, or none matches.")
@@ -34,3 +46,9 @@ class Metrics:
                 metric.labels(name)
         for reason in _REJECTIONS:
             self.rejections.labels(reason)
+
+    def set_trusted(self, name: str, trusted: bool | None) -> None:
+        """With nothing to judge by, there is no sample."""
+        self._trusted.labels(name).set(bool(trusted))
+        if trusted is None:
+            self._trusted.remove(name)

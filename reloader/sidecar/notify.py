@@ -21,8 +21,8 @@ from reloader.backoff import Backoff
 from reloader.errors import Reason
 from reloader.pki.info import rfc3339
 from reloader.runtime.loop import SyncLoop
+from reloader.sidecar.controller import Controller as Publisher
 from reloader.sidecar.metrics import Metrics
-from reloader.sidecar.publisher import Publisher
 from reloader.sidecar.settings import Settings
 from reloader.tasks import ExitStatusError, run_program
 

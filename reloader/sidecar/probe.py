@@ -1,4 +1,4 @@
-"""Compare what the server beside us really serves with what we published. It only reports."""
+"""Compare what the server beside us really serves with what we published."""
 
 import asyncio
 import logging
@@ -6,18 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from cryptography import x509
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from reloader.backoff import Backoff
 from reloader.errors import Reason, ReloaderError
 from reloader.kube.resources import is_object_name
-from reloader.pki.info import CertInfo, describe, dns_names
-from reloader.pki.pair import Pair
+from reloader.pki.info import describe, dns_names
 from reloader.runtime.loop import SyncLoop
 from reloader.runtime.settings import Address
-from reloader.tls.probe import served_leaf
+from reloader.tls.probe import served_chain
+from reloader.trust.chain import Chain
 
 log = logging.getLogger(__name__)
 
@@ -27,41 +26,53 @@ GRACE = timedelta(seconds=15)
 
 
 @dataclass(frozen=True)
-class Sighting:
+class ProbeResult:
     reason: Reason
     message: str
-    leaf: x509.Certificate | None = None
+    chain: Chain | None = None
 
 
-async def look(address: Address, published: Sequence[Pair]) -> Sighting:
+async def look(address: Address, published: Sequence[Chain]) -> ProbeResult:
     """Shake hands once. With several names, the server may serve any of their pairs."""
     # A server may choose its certificate by the name asked for.
-    names = [name for pair in published for name in dns_names(pair.leaf) if is_object_name(name)]
+    names = [name for each in published for name in dns_names(each.leaf) if _can_be_asked_for(name)]
     try:
-        leaf = await asyncio.to_thread(served_leaf, address.host or "127.0.0.1", address.port, *names[:1])
+        sent = await asyncio.to_thread(served_chain, address.host or "127.0.0.1", address.port, *names[:1])
     except ReloaderError as error:
-        return Sighting(error.reason, str(error))
-    message = f"{address} serves {CertInfo.of(leaf)}"
-    if leaf in [pair.leaf for pair in published]:
-        return Sighting(Reason.UP_TO_DATE, message, leaf)
-    return Sighting(
+        return ProbeResult(error.reason, str(error))
+    chain = next((each for each in published if each.certificates == sent), None) or Chain(sent)
+    message = f"{address} serves {chain.info}"
+    if chain.leaf in [each.leaf for each in published]:
+        return ProbeResult(Reason.UP_TO_DATE, message, chain)
+    return ProbeResult(
         Reason.SERVES_OTHER,
-        f"{message}, not {' or '.join(str(pair.info) for pair in published)}; "
+        f"{message}, not {' or '.join(str(each.info) for each in published)}; "
         "have it follow the directory with CertWatcher or a RELOADER_NOTIFY_* setting",
-        leaf,
+        chain,
     )
+
+
+def _can_be_asked_for(name: str) -> bool:
+    """A certificate may name anything, but `ssl` refuses to send a label that DNS would not allow."""
+    return is_object_name(name) and all(len(label) <= 63 for label in name.split("."))
 
 
 class Probe(Collector):
     def __init__(
-        self, address: Address, sync_period: timedelta, published: Callable[[], Sequence[Pair]]
+        self,
+        address: Address,
+        sync_period: timedelta,
+        published: Callable[[], Sequence[Chain]],
+        on_change: Callable[[], object],
     ) -> None:
+        """`on_change` is called when the server may be serving another chain than before."""
         interval = min(INTERVAL, sync_period)
         self.loop = SyncLoop(self._probe, interval)
         self._address = address
         self._published = published
+        self._on_change = on_change
         self._backoff = Backoff(interval)
-        self._latest = Sighting(Reason.WAITING, "nothing is published yet")
+        self._latest = ProbeResult(Reason.WAITING, "nothing is published yet")
         self._wrong_since: datetime | None = None
         self._warned = False
 
@@ -69,14 +80,19 @@ class Probe(Collector):
         self._backoff.reset()
         self.loop.wake()
 
+    def served_instead_of(self, chain: Chain) -> Chain | None:
+        """What the server presents in place of this published chain, if that is something else."""
+        served = self._latest.chain
+        differs = served and served.certificates != chain.certificates
+        return served if served and differs and served.stands_for(chain, self._published()) else None
+
     def status(self) -> dict[str, object]:
-        leaf = self._latest.leaf
-        certificate = describe(CertInfo.of(leaf)) if leaf else None
+        certificate = describe(self._latest.chain.info) if self._latest.chain else None
         return {"reason": self._latest.reason, "message": self._latest.message, "certificate": certificate}
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         """A server that is not up is no fault, so it has no sample."""
-        reason, leaf = self._latest.reason, self._latest.leaf
+        reason, chain = self._latest.reason, self._latest.chain
         yield GaugeMetricFamily(
             "reloader_served_matches",
             "1 if the server serves the published leaf.",
@@ -85,15 +101,18 @@ class Probe(Collector):
         yield GaugeMetricFamily(
             "reloader_served_expiration_timestamp_seconds",
             "When the served leaf expires.",
-            leaf.not_valid_after_utc.timestamp() if leaf else None,
+            chain.info.not_after.timestamp() if chain else None,
         )
 
     async def _probe(self, now: datetime) -> datetime | None:
         if not (published := self._published()):
             return None
+        before = self._latest.chain
         seen = self._latest = await look(self._address, published)
+        if seen.chain is not before:
+            self._on_change()
         if seen.reason in (Reason.UP_TO_DATE, Reason.NOT_LISTENING):
-            if self._warned and seen.leaf:
+            if self._warned and seen.chain:
                 log.info("%s, as published", seen.message)
             self._wrong_since, self._warned = None, False
         else:

@@ -1,4 +1,4 @@
-"""Ask a TLS server which leaf it serves."""
+"""Ask a TLS server which chain it serves."""
 
 import socket
 import ssl
@@ -12,8 +12,8 @@ from reloader.tls.contexts import sent_chain
 TIMEOUT_SECONDS = 5.0
 
 
-def served_leaf(host: str, port: int, server_name: str | None = None) -> x509.Certificate:
-    """Blocks. Nothing is sent after the handshake and nothing is trusted, so the leaf is not verified."""
+def served_chain(host: str, port: int, server_name: str | None = None) -> tuple[x509.Certificate, ...]:
+    """Blocks. Nothing is sent after the handshake and nothing is trusted, so nothing is verified."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     try:
@@ -24,7 +24,7 @@ def served_leaf(host: str, port: int, server_name: str | None = None) -> x509.Ce
             f"nothing answers on {host}:{port} ({error.strerror or error}); "
             "start the server, or correct RELOADER_PROBE_ADDRESS",
         ) from error
-    cause, leaf = "no certificate", None
+    cause, chain = "no certificate", []
     try:
         with (
             connection,
@@ -36,12 +36,12 @@ def served_leaf(host: str, port: int, server_name: str | None = None) -> x509.Ce
                 tls.do_handshake()
             finally:
                 # A TLS 1.2 server that wants a client certificate refuses us, but after showing its own.
-                leaf = next(iter(sent_chain(tls)), None)
+                chain = sent_chain(tls)
     except OSError as error:
         cause = getattr(error, "reason", None) or error.strerror or str(error)
-    if leaf is None:
+    if not chain:
         raise ReloaderError(
             Reason.HANDSHAKE_FAILED,
             f"the handshake with {host}:{port} failed ({cause}); check that this port serves TLS",
         )
-    return pem.read_certificates(leaf, "the served leaf")[0]
+    return tuple(pem.read_certificates(b"".join(chain), "the served chain"))

@@ -1,13 +1,14 @@
 """`reloader doctor` names the link that a test breaks."""
 
 import json
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from reloader.certdir import CertDir
 from reloader.pki.pair import read_pair
 from reloader.tls.contexts import server_context
-from tests.harness.certs import new_ca
+from tests.harness.certs import HOUR, b64, new_ca
 from tests.harness.cluster import rule
 from tests.harness.waiting import free_port
 from tests.harness.webhook import Registration, TlsServer, Webhook
@@ -124,6 +125,84 @@ def test_it_names_the_broken_link_with_its_cause_and_fix(patient, breakage, link
     (broken,) = [each for each in report["links"] if each["state"] == "broken"]
     assert (status, report["ok"], broken["link"], broken["reason"]) == (1, False, link, reason)
     assert words in f"{broken['message']}; {broken['fix']}"
+
+
+def test_it_judges_the_leaf_that_is_served_and_not_the_one_on_disk(patient):
+    server = patient.stack.enter_context(TlsServer(server_context(read_pair(new_ca().issue().files))))
+
+    status, output = patient.doctor(probe_address=f"127.0.0.1:{server.port}")
+
+    assert (status, states(output)[-2:]) == (1, ["BROKEN served", "BROKEN cabundle"])
+    assert "the served leaf" in output.splitlines()[-1]
+
+
+def test_a_blank_ca_bundle_is_a_warning_since_the_systems_roots_may_vouch(patient):
+    patient.registration.trust()
+
+    status, output = patient.doctor()
+
+    assert (status, states(output)[-1]) == (0, "warning cabundle")
+
+
+@pytest.mark.parametrize("which", ["the leaf", "a CA above the leaf"])
+def test_it_warns_of_an_end_that_is_near(patient, which):
+    dates = {"start": datetime.now(UTC) - timedelta(days=30), "end": datetime.now(UTC) + HOUR}
+    if which == "the leaf":
+        patient.namespace.rotate((leaf := patient.ca.issue(**dates)).files)
+        patient.namespace.delete_secret("webhook-00001")
+        patient.directory.publish(read_pair(leaf.files))
+    else:
+        patient.registration.trust(new_ca(key=patient.ca.key, **dates))
+
+    status, output = patient.doctor()
+
+    assert (status, states(output)[-1]) == (0, "warning expiry")
+    assert f"{which} in service expires at" in output
+
+
+HTTPS = {"name": "https", "port": 443, "targetPort": "webhook"}
+SEES_SERVICES = [rule("", "services", "get"), rule("discovery.k8s.io", "endpointslices", "list")]
+
+
+@pytest.mark.parametrize(
+    ("port", "target", "ready", "rules", "state", "reason"),
+    [
+        (HTTPS, "https", True, SEES_SERVICES, "ok", None),
+        (None, None, None, SEES_SERVICES, "broken", "no_service"),
+        (HTTPS | {"port": 8443}, "https", True, SEES_SERVICES, "broken", "wrong_port"),
+        (HTTPS, "metrics", True, SEES_SERVICES, "broken", "wrong_port"),
+        (HTTPS, None, None, SEES_SERVICES, "broken", "no_endpoints"),
+        (HTTPS, "https", False, SEES_SERVICES, "broken", "no_endpoints"),
+        (None, None, None, [], "skipped", None),
+    ],
+)
+def test_it_follows_the_service_where_rbac_lets_it(
+    namespace, cluster, reloader, ca, port, target, ready, rules, state, reason
+):
+    namespace.rotate(ca.issue(f"policy.{namespace.name}.svc").files)
+    registration = Registration(namespace, 1)
+    config = {"service": {"name": "policy", "namespace": namespace.name}, "caBundle": b64(ca.pem)}
+    cluster.patch(registration.path, [{"op": "replace", "path": "/webhooks/0/clientConfig", "value": config}])
+    if port:
+        cluster.post(
+            f"{namespace.path}/services", {"metadata": {"name": "policy"}, "spec": {"ports": [port]}}
+        )
+    if target:
+        endpoints = {
+            "metadata": {"name": "policy", "labels": {"kubernetes.io/service-name": "policy"}},
+            "addressType": "IPv4",
+            "ports": [{"name": target, "port": 9443}],
+            "endpoints": [{"addresses": ["192.0.2.1"], "conditions": {"ready": ready}}],  # Never dialled.
+        }
+        cluster.post(f"/apis/discovery.k8s.io/v1/namespaces/{namespace.name}/endpointslices", endpoints)
+    settings = {"server_secret_name": "webhook", "identity": "test", "cert_dir": namespace.folder / "absent"}
+    kubeconfig = namespace.kubeconfig(cluster_rules=[*READ_BUNDLES, *rules])
+
+    doctor = reloader("doctor", "--json", trust=registration.reference, KUBECONFIG=kubeconfig, **settings)
+
+    assert doctor.exit_status() == (state == "broken")
+    last = json.loads(doctor.output())["links"][-1]
+    assert (last["link"], last["state"], last["reason"]) == ("service", state, reason)
 
 
 def test_a_held_leaf_is_the_ca_bundles_fault_and_not_the_files(patient, sidecar):

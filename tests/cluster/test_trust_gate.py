@@ -1,37 +1,16 @@
-"""The trust gate, with the real API server as the judge."""
+"""The trust gate in a healthy cluster, with the real API server as the judge."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
-from cryptography import x509
 
-from reloader.pki.pair import read_pair
-from reloader.pki.pem import read_ca_bundle
-from reloader.sidecar.trust import LONG_AGO, Bundle, Trust
-from reloader.tls.swapping import SwappingContext
-from tests.harness.certs import CLIENT, HOUR, b64, make, new_ca
-from tests.harness.cluster import API_SERVICES, CRDS, MUTATING, VALIDATING, rule
+from tests.harness.certs import b64, new_ca
+from tests.harness.cluster import API_SERVICES, CRDS, MUTATING, VALIDATING
+from tests.harness.gated import holds, may_read, state
 from tests.harness.waiting import free_port, until
-from tests.harness.webhook import Load, Registration, TlsServer, Webhook
+from tests.harness.webhook import Load, Registration, Webhook
 
 GARDENER = {"checksum-of-config": "12345"}
-
-
-def may_read(namespace, path):
-    """The documented rule: list and watch that one object."""
-    _, _, group, _, resource, name = path.split("/")
-    return namespace.kubeconfig(cluster_rules=[rule(group, resource, "list watch", names=name)])
-
-
-def state(running):
-    return running.status()["names"]["webhook"]
-
-
-def holds(running, reason):
-    running.until(
-        lambda: (state(running)["held"], state(running)["reason"]) == (True, reason), f"it held: {reason}"
-    )
-    assert running.metric("reloader_held", name="webhook") == 1
 
 
 @pytest.mark.parametrize("gate", [True, False], ids=["gate on", "gate off"])
@@ -127,21 +106,36 @@ def test_each_kind_of_object_holds_and_releases(namespace, cluster, sidecar, ca,
     until(lambda: running.metric("reloader_held", name="webhook") == 0)
 
 
-def test_a_ca_that_was_there_at_the_start_counts_at_once_and_a_new_one_must_settle(namespace, sidecar, ca):
-    later, registration = new_ca(), Registration(namespace, 1, ca_bundle=ca.pem + (early := new_ca()).pem)
+def test_a_ca_counts_at_once_if_its_object_has_long_been_unchanged(namespace, cluster, sidecar, ca):
+    registration = Registration(namespace, 1, ca_bundle=ca.pem)
+    registration.trust(ca, (early := new_ca()))
+    unchanged = datetime.now(UTC)
+    namespace.rotate(ca.issue().files)
+    namespace.rotate((second := early.issue()).files)
+    until(lambda: datetime.now(UTC) - unchanged > timedelta(seconds=5))
+
+    running = sidecar(
+        trust=registration.reference, settle="3s", KUBECONFIG=may_read(namespace, registration.path)
+    )
+
+    assert (running.wait_ready().has(second), running.metric("reloader_publishes_total")) == (True, 1)
+
+
+def test_a_new_ca_must_settle_unless_the_old_one_is_dropped(namespace, sidecar, ca):
+    later, registration = new_ca(), Registration(namespace, 1, ca_bundle=ca.pem)
     namespace.rotate(ca.issue().files)
     running = sidecar(
         trust=registration.reference, settle="1h", KUBECONFIG=may_read(namespace, registration.path)
     )
     running.wait_ready()
-    namespace.rotate((second := early.issue()).files)
-    running.publishes(second)
+    namespace.rotate((renewed := ca.issue()).files)
+    running.publishes(renewed)
 
-    registration.trust(early, later)
+    registration.trust(ca, later)
     namespace.rotate((third := later.issue()).files)
     holds(running, "settling")
 
-    registration.trust(later)  # The current leaf is now untrusted, so there is nothing left to protect.
+    registration.trust(later)
     running.publishes(third)
 
 
@@ -156,88 +150,3 @@ def test_a_new_pod_starts_with_the_older_leaf_while_only_that_is_trusted(namespa
 
     assert running.has(trusted)
     assert running.metric("reloader_publishes_total") == 1
-
-
-def test_an_unreadable_object_holds_and_says_so_and_an_absent_one_does_not(namespace, sidecar, ca):
-    account = namespace.account()
-    kubeconfig = namespace.kubeconfig(user={"token": namespace.token(account)})
-    namespace.rotate((first := ca.issue()).files)
-    running = sidecar(
-        trust="validatingwebhookconfiguration/absent", sync_period="500ms", KUBECONFIG=kubeconfig
-    )
-    running.publishes(first)
-
-    namespace.rotate((second := ca.issue()).files)
-    holds(running, "bundle_unreadable")
-    assert "10 minutes at most" in running.logged("holding Secret")["message"]
-
-    namespace.grant(
-        account, [rule("admissionregistration.k8s.io", "validatingwebhookconfigurations", "list watch")]
-    )
-    running.publishes(second)
-
-
-def chains():
-    """Name: the chain that is served, and the caBundle."""
-    root, past = new_ca("root"), datetime.now(UTC) - HOUR
-    middle = new_ca("middle", issuer=root)
-    unknown = (x509.UnrecognizedExtension(x509.ObjectIdentifier("1.2.3.4"), b"\x05\x00"), True)
-    only_signs = (x509.KeyUsage(True, *[False] * 8), True)
-
-    def under(ca, **options):
-        return [ca.issue(**options)], ca.pem
-
-    def constrained(domain):
-        ca = new_ca(extensions=[(x509.NameConstraints([x509.DNSName(domain)], None), True)])
-        return [ca.issue("127.0.0.1", "webhook.example.com")], ca.pem
-
-    def through(ca):
-        return [(between := new_ca("between", issuer=ca)).issue(), between], ca.pem
-
-    return {
-        "no key identifiers": under(root),
-        "Ed25519": under(new_ca(key="ed25519"), key="ed25519"),
-        "RSA-1024 root": under(new_ca(key="rsa-1024")),
-        "no extended key usage": under(root, usages=()),
-        "an intermediate": through(root),
-        "the intermediate as the anchor": under(middle),
-        "the leaf as its own anchor": ([pinned := root.issue()], pinned.pem),
-        "text around the bundle": ([root.issue()], b"subject=root\n" + root.pem + b"trailer"),
-        "within name constraints": constrained("example.com"),
-        "outside name constraints": constrained("example.org"),
-        "the intermediate left out": ([middle.issue()], root.pem),
-        "another CA of the same name": ([root.issue()], new_ca("root").pem),
-        "an expired root": under(new_ca(end=past)),
-        "a root that is no CA": under(make("plain")),
-        "a root that may not sign certificates": under(new_ca(extensions=[only_signs])),
-        "a root for clients only": under(new_ca(extensions=[(x509.ExtendedKeyUsage([CLIENT]), False)])),
-        "a path that is too long": through(new_ca(path_length=0)),
-        "an unknown critical extension": under(root, extensions=[unknown]),
-        "another host": ([root.issue("localhost")], root.pem),
-        "an indented bundle": ([root.issue()], b"  " + root.pem.replace(b"\n", b"\n  ")),
-    }
-
-
-def test_our_verdict_is_the_api_servers(namespace, cluster, stack):
-    context = SwappingContext()
-    server = stack.enter_context(TlsServer(context))
-    registration = Registration(namespace, server.port)
-    ours, theirs = {}, {}
-    for index, (name, (chain, bundle)) in enumerate(chains().items()):
-        pair = read_pair({"tls.crt": b"".join(each.pem for each in chain), "tls.key": chain[0].key_pem})
-        context.swap(pair)
-        # Either outcome quotes the webhook's name, which shows that the change is in force.
-        hook = f"case-{index}.example.com"
-        changes = {"name": hook, "clientConfig/caBundle": b64(bundle)}
-        cluster.patch(
-            registration.path,
-            [{"op": "add", "path": f"/webhooks/0/{k}", "value": v} for k, v in changes.items()],
-        )
-        outcome = until(lambda hook=hook: hook in (said := registration.admit("denied") or "") and said)
-
-        theirs[name] = "denied the request" in outcome
-        trust = Trust([Bundle("test", "127.0.0.1", dict.fromkeys(read_ca_bundle(bundle), LONG_AGO))])
-        ours[name] = trust.doubt(pair, datetime.now(UTC)) is None
-
-    assert ours == theirs
-    assert list(theirs.values()) == [True] * 9 + [False] * 11

@@ -204,10 +204,17 @@ class Namespace:
         reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
         until(lambda: self.cluster.post(reviews, review)["status"]["allowed"], "RBAC to take effect")
 
-    def token(self, account):
-        return self.cluster.post(f"{self.path}/serviceaccounts/{account}/token", {"spec": {}})["status"][
-            "token"
-        ]
+    def token(self, account, **spec):
+        reply = self.cluster.post(f"{self.path}/serviceaccounts/{account}/token", {"spec": spec})
+        return reply["status"]["token"]
+
+    def pod_token(self, account):
+        """A token as the kubelet mounts it, and the name of its pod, which never runs."""
+        spec = {"serviceAccountName": account, "containers": [{"name": "webhook", "image": "none"}]}
+        name = self.cluster.post(f"{self.path}/pods", {"metadata": {"name": unique("pod")}, "spec": spec})[
+            "metadata"
+        ]["name"]
+        return self.token(account, boundObjectRef={"kind": "Pod", "name": name}), name
 
     def kubeconfig(self, rules=None, cluster_rules=(), user=None, **cluster):
         """A kubeconfig for this namespace: for `user`, or for a new `account(rules, cluster_rules)`."""

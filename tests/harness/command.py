@@ -18,6 +18,12 @@ def clean_environment():
     return {name: value for name, value in os.environ.items() if not ours.match(name)}
 
 
+def with_clock_ahead(seconds):
+    """The `program` of a command whose wall clock is off, as on a node that has lost its time source."""
+    script = f"import time, time_machine; time_machine.travel(time.time() + {seconds}).start()"
+    return sys.executable, "-c", f"{script}; from reloader import cli; cli.main()"
+
+
 class Reloader(Daemon):
     """Lower-case keywords become RELOADER_ variables, upper-case ones pass as they are, and None unsets."""
 

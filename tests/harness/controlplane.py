@@ -55,12 +55,12 @@ class Daemon:
 class ApiServer(Daemon):
     """Tests that kill an API server, or change its flags, start one of their own on the shared etcd."""
 
-    def __init__(self, folder, *flags):
+    def __init__(self, folder, *flags, etcd=None):
         port = free_port()
         self.cluster = Cluster(folder, port)
         arguments = [
             tool("kube-apiserver"),
-            f"--etcd-servers={(folder / 'etcd.url').read_text()}",
+            f"--etcd-servers={etcd or (folder / 'etcd.url').read_text()}",
             f"--secure-port={port}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",

@@ -80,7 +80,7 @@ class Relay(InThread):
         #: While this is true, new requests are never answered.
         self.holding = False
         self._cluster, self._context = cluster, context
-        self._muted, self._open = set(), set()
+        self._muted, self._open = set(), {}
         super().__init__()
 
     def watches(self):
@@ -90,11 +90,11 @@ class Relay(InThread):
         return [seen for seen in self.seen if seen.method == "GET" and not seen.is_watch]
 
     def streaming(self):
-        return len(self._open - self._muted)
+        return len(self._open.keys() - self._muted)
 
-    def stall(self):
-        """The open streams go silent, and stay open."""
-        self._muted |= self._open
+    def stall(self, resource=""):
+        """The open streams, or those of one resource, go silent and stay open."""
+        self._muted |= {transport for transport, path in list(self._open.items()) if path.endswith(resource)}
 
     def cut(self):
         """The open streams break."""
@@ -143,7 +143,7 @@ class Relay(InThread):
                 status=upstream.status, headers={"Content-Type": upstream.content_type}
             )
             if seen.is_watch:
-                self._open.add(transport)
+                self._open[transport] = request.path
             try:
                 with suppress(ConnectionError):
                     await reply.prepare(request)
@@ -153,5 +153,5 @@ class Relay(InThread):
                 if transport in self._muted:
                     await asyncio.Event().wait()
             finally:
-                self._open.discard(transport)
+                self._open.pop(transport, None)
         return reply

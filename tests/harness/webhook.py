@@ -68,8 +68,8 @@ class Registration:
     Only ConfigMaps labelled `admit` go through it, so that a broken webhook blocks nothing else.
     """
 
-    def __init__(self, namespace, *ports, ca_bundle=b""):
-        self._namespace, self._ports = namespace, ports
+    def __init__(self, namespace, *ports, ca_bundle=b"", name=None):
+        self._namespace, self._ports, name = namespace, ports, name or namespace.name
         webhooks = [
             {
                 "name": f"replica-{index}.example.com",
@@ -90,8 +90,8 @@ class Registration:
             }
             for index, port in enumerate(ports)
         ]
-        self.path = namespace.own(VALIDATING, {"metadata": {"name": namespace.name}, "webhooks": webhooks})
-        self.reference = f"validatingwebhookconfiguration/{namespace.name}"
+        self.path = namespace.own(VALIDATING, {"metadata": {"name": name}, "webhooks": webhooks})
+        self.reference = f"validatingwebhookconfiguration/{name}"
 
     def trust(self, *cas):
         value = b64(b"".join(ca.pem for ca in cas))
@@ -100,11 +100,13 @@ class Registration:
             self.path, [{"op": "add", "path": path, "value": value} for path in paths]
         )
 
-    def admit(self, name="allowed"):
-        """None if the admission passed, else the API server's words."""
+    def admit(self, name="allowed", through=None):
+        """None if the admission passed, else the API server's words. `through` is another API server."""
         config_map = {"metadata": {"name": name, "labels": {"admit": "true"}}}
         try:
-            self._namespace.cluster.post(f"{self._namespace.path}/configmaps?dryRun=All", config_map)
+            (through or self._namespace.cluster).post(
+                f"{self._namespace.path}/configmaps?dryRun=All", config_map
+            )
         except Refused as error:
             return str(error)
         return None

@@ -7,98 +7,179 @@ import pytest
 from reloader.errors import CertificateError, Reason
 from reloader.pki.pair import read_pair
 from reloader.sidecar.candidates import Candidate
-from reloader.sidecar.decision import Facts, decide, refusals
-from reloader.sidecar.trust import LONG_AGO, Bundle, Trust
-from tests.harness.certs import HOUR, new_ca
+from reloader.sidecar.decide import decide, refusals
+from reloader.sidecar.facts import Facts
+from reloader.trust.bundle import LONG_AGO, Bundle
+from tests.harness.certs import HOUR, make, new_ca
 
 NOW = datetime.now(UTC).replace(microsecond=0)
-OLD_CA, NEW_CA = new_ca("old"), new_ca("new")
+SECOND = timedelta(seconds=1)
+OLD_CA, NEW_CA, NAMESAKE, THIRD_CA = new_ca("old"), new_ca("new"), new_ca("old"), new_ca("third")
+DYING_CA = new_ca("dying", end=NOW + 30 * SECOND)
 
 
-def pair(ca, host="webhook", **options):
-    return read_pair(ca.issue(host, **options).files)
+def pair(ca, *hosts, **options):
+    return read_pair(ca.issue(*hosts or ["webhook"], **options).files | {"ca.crt": ca.pem})
 
 
-OLDER, CURRENT, RENEWED, NEW = pair(OLD_CA), pair(OLD_CA), pair(OLD_CA), pair(NEW_CA)
-EXPIRED, EARLY = pair(OLD_CA, end=NOW - HOUR), pair(OLD_CA, start=NOW + HOUR)
-EXPIRING, MISNAMED = pair(OLD_CA, end=NOW + timedelta(seconds=1)), pair(OLD_CA, "other")
+OLDER, CURRENT, RENEWED = pair(OLD_CA), pair(OLD_CA), pair(OLD_CA)
+NEW, NEWER, FORGED, DOOMED = pair(NEW_CA), pair(NEW_CA), pair(NAMESAKE), pair(DYING_CA)
+EXPIRED, EARLY, FRESH = (
+    pair(OLD_CA, end=NOW - HOUR),
+    pair(OLD_CA, start=NOW + HOUR),
+    pair(OLD_CA, start=NOW - SECOND),
+)
+ENDING, EXPIRING = pair(OLD_CA, end=NOW + 50 * SECOND), pair(OLD_CA, end=NOW + SECOND)
+BRIEF = pair(OLD_CA, start=NOW - 50 * SECOND, end=NOW + 50 * SECOND)
+MISNAMED, WIDE = pair(OLD_CA, "other"), pair(OLD_CA, "webhook", "alias")
+NAMELESS = read_pair(make("webhook", issuer=OLD_CA).files)
 BROKEN = CertificateError(Reason.EMPTY, "tls.crt is empty")
 
 
 def bundle(*settled, settling=(), host="webhook"):
-    cas = {ca.certificate: LONG_AGO for ca in settled} | {ca.certificate: NOW + HOUR for ca in settling}
+    cas = {ca.der: LONG_AGO for ca in settled} | {ca.der: NOW + HOUR for ca in settling}
     return Bundle("kind/name", host, cas)
 
 
-OFF, BLIND = Trust(), Trust(unreadable=["forbidden"])
-ONLY_OLD, ONLY_NEW, BOTH = Trust([bundle(OLD_CA)]), Trust([bundle(NEW_CA)]), Trust([bundle(OLD_CA, NEW_CA)])
-SETTLING = Trust([bundle(OLD_CA, settling=[NEW_CA])])
-ONE_LAGS = Trust([*BOTH.bundles, *ONLY_OLD.bundles])
-WITH_A_STRANGER = Trust([*BOTH.bundles, bundle(host="other")])
+def gate(*bundles, **more):
+    return {"bundles": bundles, **more}
 
-# Name: the Secrets from oldest to newest, the pair on disk, the bundles; then what is chosen, and why.
+
+OFF, SILENT, BLANK = {}, gate(unanswered=["kind/name"]), gate(bundle())
+ONLY_OLD, ONLY_NEW, BOTH = gate(bundle(OLD_CA)), gate(bundle(NEW_CA)), gate(bundle(OLD_CA, NEW_CA))
+NEITHER = gate(bundle(THIRD_CA))
+SETTLING, ALL_NEW = gate(bundle(OLD_CA, settling=[NEW_CA])), gate(bundle(settling=[OLD_CA, NEW_CA]))
+ONE_LAGS = gate(bundle(OLD_CA, NEW_CA), bundle(OLD_CA))
+ONE_IS_STALE = gate(bundle(NEW_CA), bundle(THIRD_CA))
+SPLIT = gate(bundle(NEW_CA), bundle(OLD_CA))
+WITH_A_STRANGER = gate(bundle(OLD_CA, NEW_CA), bundle(THIRD_CA, host="other"))
+BEHIND = {"skew": 2 * SECOND}
+
+# Name: the Secrets from oldest to newest, the pair on disk, the other facts; then what is chosen, and why.
 TABLE = {
-    "no match": ([], CURRENT, OFF, None, "no_match"),
+    # With no gate.
+    "not listed yet": (None, CURRENT, OFF, CURRENT, "waiting"),
+    "no match": ([], CURRENT, OFF, CURRENT, "no_match"),
     "the newest wins": ([OLDER, NEW], CURRENT, OFF, NEW, "up_to_date"),
-    "a broken newest changes nothing": ([OLDER, BROKEN], CURRENT, OFF, None, "empty"),
+    "deleting the newest rolls back": ([OLDER], CURRENT, OFF, OLDER, "up_to_date"),
+    "a broken newest changes nothing": ([OLDER, BROKEN], CURRENT, OFF, CURRENT, "empty"),
+    "nor does it hide a renewal": ([CURRENT, RENEWED, BROKEN], CURRENT, OFF, RENEWED, "empty"),
     "an empty directory falls back": ([OLDER, BROKEN], None, OFF, OLDER, "empty"),
     "an expired directory falls back": ([OLDER, BROKEN], EXPIRED, OFF, OLDER, "empty"),
     "nothing to fall back on": ([EXPIRED], None, OFF, None, "expired"),
-    "not yet valid": ([EARLY], CURRENT, OFF, None, "not_yet_valid"),
+    "no SAN does not replace a SAN": ([NAMELESS], CURRENT, OFF, CURRENT, "wrong_names"),
+    "but is better than nothing": ([NAMELESS], None, OFF, NAMELESS, "wrong_names"),
+    # With the gate on.
     "a trusted renewal": ([RENEWED], CURRENT, ONLY_OLD, RENEWED, "up_to_date"),
-    "untrusted is held": ([NEW], CURRENT, ONLY_OLD, None, "untrusted"),
-    "wrong names are held": ([MISNAMED], CURRENT, ONLY_OLD, None, "wrong_names"),
-    "a new CA settles first": ([NEW], CURRENT, SETTLING, None, "settling"),
+    "untrusted is held": ([NEW], CURRENT, ONLY_OLD, CURRENT, "untrusted"),
+    "wrong names are held": ([MISNAMED], CURRENT, ONLY_OLD, CURRENT, "wrong_names"),
+    "a new CA settles first": ([NEW], CURRENT, SETTLING, CURRENT, "settling"),
     "a settled CA releases": ([NEW], CURRENT, BOTH, NEW, "up_to_date"),
-    "every entry must trust it": ([NEW], CURRENT, ONE_LAGS, None, "untrusted"),
+    "a replaced CA releases": ([NEW], CURRENT, gate(bundle(settling=[NEW_CA])), NEW, "up_to_date"),
+    "every entry must trust it": ([NEW], CURRENT, ONE_LAGS, CURRENT, "untrusted"),
     "another server's entry is not ours": ([NEW], CURRENT, WITH_A_STRANGER, NEW, "up_to_date"),
+    "a rollback returns to an older Secret": ([OLDER, NEW], NEW, ONLY_OLD, OLDER, "untrusted"),
     "an empty directory does not wait": ([NEW], None, ONLY_OLD, NEW, "untrusted"),
     "an empty directory prefers trusted": ([OLDER, NEW], None, ONLY_OLD, OLDER, "untrusted"),
     "an empty directory prefers settled": ([OLDER, NEW], None, SETTLING, OLDER, "settling"),
-    "a served leaf is not undone while it settles": ([OLDER, NEW], NEW, SETTLING, NEW, "up_to_date"),
+    "and a leaf that some entry calls": ([OLDER, MISNAMED], None, ONLY_OLD, OLDER, "wrong_names"),
+    "no entry of ours is a warning": ([MISNAMED], None, ONLY_OLD, MISNAMED, "wrong_names"),
+    "a blank caBundle judges nothing": ([NEW], CURRENT, BLANK, NEW, "up_to_date"),
+    "nor does it stop another from judging": (
+        [NEW],
+        CURRENT,
+        gate(bundle(), bundle(OLD_CA)),
+        CURRENT,
+        "untrusted",
+    ),
+    # Ties.
+    "of two settling, the disk's stays": ([CURRENT, NEW], CURRENT, ALL_NEW, CURRENT, "settling"),
+    "even if it is the newer": ([OLDER, NEW], NEW, ALL_NEW, NEW, "up_to_date"),
+    "but its renewal goes out": ([CURRENT, RENEWED, NEW], CURRENT, ALL_NEW, RENEWED, "settling"),
+    "with no disk, the oldest's CA": ([OLDER, RENEWED, NEW, NEWER], None, ALL_NEW, RENEWED, "settling"),
+    "of two untrusted, the disk's stays": ([NEW], CURRENT, NEITHER, CURRENT, "untrusted"),
+    "but not against its renewal": ([RENEWED], CURRENT, NEITHER, RENEWED, "untrusted"),
+    "an issuer's name makes no renewal": ([FORGED], CURRENT, NEITHER, CURRENT, "untrusted"),
+    "a lost name makes no renewal": ([RENEWED], WIDE, NEITHER, WIDE, "untrusted"),
+    "more entries vouch for the new": ([NEW], CURRENT, ONE_IS_STALE, NEW, "untrusted"),
+    "as many vouch for each": ([NEW], CURRENT, SPLIT, CURRENT, "untrusted"),
+    "no answer yet holds": ([NEW], CURRENT, SILENT, CURRENT, "bundle_unreadable"),
+    "but not a renewal": ([RENEWED], CURRENT, SILENT, RENEWED, "up_to_date"),
+    "nor an empty directory": ([OLDER, NEW], None, SILENT, NEW, "up_to_date"),
+    "nor for a pair that is ending": ([NEW], ENDING, SILENT, NEW, "up_to_date"),
+    # Dates.
+    "not yet valid": ([EARLY], CURRENT, OFF, CURRENT, "not_yet_valid"),
+    "begun on our clock alone": ([FRESH], CURRENT, BEHIND, CURRENT, "not_yet_valid"),
+    "is better than a pair that fails": ([FRESH], NEW, ONLY_OLD | BEHIND, FRESH, "up_to_date"),
+    "and is not taken back": ([OLDER, FRESH], FRESH, BEHIND, FRESH, "up_to_date"),
+    "an ending leaf replaces nothing": ([ENDING], CURRENT, ONLY_OLD, CURRENT, "ending"),
+    "a short life has a short last stretch": ([BRIEF], CURRENT, ONLY_OLD, BRIEF, "up_to_date"),
+    "an ending leaf gives way to settling": ([NEW], ENDING, SETTLING, NEW, "up_to_date"),
+    "as does an ending CA": ([NEW], DOOMED, gate(bundle(DYING_CA, settling=[NEW_CA])), NEW, "up_to_date"),
+    "but not to untrusted": ([NEW], ENDING, ONLY_OLD, ENDING, "untrusted"),
+    "until its last second": ([NEW], EXPIRING, ONLY_OLD, NEW, "untrusted"),
     "an expired leaf is not protected": ([NEW], EXPIRED, ONLY_OLD, NEW, "untrusted"),
-    "a leaf is let go before it expires": ([EXPIRING, NEW], EXPIRING, SETTLING, NEW, "up_to_date"),
-    "an untrusted leaf is not protected": ([RENEWED], CURRENT, ONLY_NEW, RENEWED, "untrusted"),
-    "an empty caBundle holds nothing": ([NEW], CURRENT, Trust([bundle()]), NEW, "untrusted"),
-    "an unreadable bundle holds": ([NEW], CURRENT, BLIND, None, "bundle_unreadable"),
-    "but not an empty directory": ([OLDER, NEW], None, BLIND, NEW, "up_to_date"),
 }
 
 
-def secrets(*contents):
-    return [Candidate(f"ns/{index}", NOW + index * HOUR, content) for index, content in enumerate(contents)]
+def facts(contents, current=None, **more):
+    secrets = contents and [Candidate(each, f"ns/{n}", NOW + n * HOUR) for n, each in enumerate(contents)]
+    return Facts(secrets, current and Candidate(current), **more)
 
 
-@pytest.mark.parametrize(("contents", "current", "trust", "chosen", "reason"), TABLE.values(), ids=TABLE)
-def test_decision(contents, current, trust, chosen, reason):
-    decision = decide(Facts(secrets(*contents), current, trust=trust), NOW)
+@pytest.mark.parametrize(("contents", "current", "more", "chosen", "reason"), TABLE.values(), ids=TABLE)
+def test_decision(contents, current, more, chosen, reason):
+    decision = decide(facts(contents, current, **more), NOW)
 
     assert (decision.chosen and decision.chosen.content, decision.reason) == (chosen, reason)
-    if decision.held:
-        assert decision.look_again > NOW
+    assert decision.held == bool(contents and contents[-1] != chosen and not decision.rejected)
 
 
-@pytest.mark.parametrize(("minutes", "released"), [(9, False), (10, True)])
-def test_a_hold_for_an_unreadable_bundle_ends_after_10_minutes(minutes, released):
-    facts = Facts(secrets(NEW), CURRENT, trust=BLIND, blind_since=NOW - timedelta(minutes=minutes))
+def after(*steps):
+    """The last decision, when one Secret takes these pairs in turn, under these facts."""
+    decision = decide(Facts([]), NOW)
+    for content, more in steps:
+        secret = Candidate(content, "ns/only", NOW)
+        decision = decide(Facts([secret], decision.chosen, decision.vouched, **more), NOW)
+    return decision
 
-    assert (decide(facts, NOW).chosen is not None) == released
+
+def test_a_pair_whose_secret_was_overwritten_comes_back_when_the_ca_bundle_does():
+    assert after((CURRENT, ONLY_OLD), (NEW, BLANK), (NEWER, BLANK), (NEWER, ONLY_OLD)).chosen.pair == CURRENT
+    assert after((CURRENT, ONLY_OLD), (NEW, BOTH), (NEWER, BOTH), (NEWER, ONLY_OLD)).chosen.pair == CURRENT
+
+
+def test_a_pair_that_was_renewed_is_forgotten():
+    assert [each.pair for each in after((CURRENT, ONLY_OLD), (RENEWED, ONLY_OLD)).vouched] == [RENEWED]
 
 
 def test_a_tie_goes_to_the_later_not_before_and_then_to_the_name():
     fresher = pair(OLD_CA, start=NOW - HOUR)
     tied = [
-        Candidate(name, NOW, content) for name, content in {"z": OLDER, "a": fresher, "b": fresher}.items()
+        Candidate(content, name, NOW) for name, content in {"z": OLDER, "a": fresher, "b": fresher}.items()
     ]
 
     assert decide(Facts(tied), NOW).chosen.secret == "b"
 
 
 def test_a_broken_secret_from_the_same_second_blocks_nothing_and_is_still_reported():
-    facts = Facts([Candidate("a", NOW, NEW), broken := Candidate("z", NOW, BROKEN)], CURRENT)
+    both = Facts([Candidate(NEW, "a", NOW), broken := Candidate(BROKEN, "z", NOW)], Candidate(CURRENT))
 
-    assert (decide(facts, NOW).chosen.content, refusals(facts, NOW)) == (NEW, {broken: BROKEN})
+    assert (decide(both, NOW).chosen.content, refusals(both, NOW)) == (NEW, {broken: BROKEN})
 
 
-def test_it_looks_again_when_an_early_leaf_becomes_valid():
-    assert decide(Facts(secrets(EARLY), CURRENT), NOW).look_again == NOW + HOUR
+@pytest.mark.parametrize(
+    ("contents", "current", "more", "wait"),
+    [
+        ([EARLY], CURRENT, OFF, HOUR),
+        ([FRESH], CURRENT, BEHIND, SECOND),
+        ([NEW], CURRENT, SETTLING, HOUR),
+        ([NEW], BRIEF, SETTLING, 40 * SECOND),
+        ([NEW], ENDING, ONLY_OLD, 49 * SECOND),
+        ([NEW], DOOMED, gate(bundle(DYING_CA)), 30 * SECOND),
+    ],
+)
+def test_it_looks_again_when_the_decision_could_change(contents, current, more, wait):
+    look_again = decide(facts(contents, current, **more), NOW).look_again
+
+    assert NOW + wait <= look_again < NOW + wait + SECOND / 100

@@ -1,0 +1,78 @@
+"""The links on the API server's side: the caBundles, how long they will hold, and the Services."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+
+from reloader.doctor.findings import Finding, Link, State
+from reloader.errors import Fault, Reason, ReloaderError
+from reloader.kube.cabundles import ServicePort
+from reloader.kube.client import Client
+from reloader.kube.services import find_endpoints
+from reloader.pki.info import rfc3339
+from reloader.runtime.settings import Address
+from reloader.trust.bundle import Bundle, covered_by
+from reloader.trust.chain import Chain
+from reloader.trust.health import check_health
+
+#: An end is near with less than both of these left, so that a short life is no alarm by itself.
+NEAR = timedelta(days=30)
+NEAR_SHARE = 0.15
+
+
+def trust(chains: dict[str, Chain], published: Chain, bundles: Sequence[Bundle], now: datetime) -> Finding:
+    """`chains` are by what to call them, with the one in service first."""
+    where = ", ".join(dict.fromkeys(bundle.where for bundle in bundles))
+    for label, chain in chains.items():
+        health = check_health(chain, published, bundles, now)
+        fault = health.fault
+        if not (fault or covered_by(published, bundles) or covered_by(chain, bundles)):
+            fault = bundles[0].rule_on(chain, now).fault
+        elif not (fault or health.trusted):
+            remedy = "add its CA, unless a public CA signs"
+            fault = Fault(
+                Reason.BUNDLE_EMPTY,
+                f"the caBundle of {where} is blank, so the API server goes by its system's roots",
+                remedy,
+            )
+        if fault:
+            is_unsure = health.trusted is None and fault.reason is not Reason.WRONG_NAMES
+            state = State.WARNING if is_unsure else State.BROKEN
+            return Finding(
+                Link.CABUNDLE, state, f"{label}, {chain.info}: {fault.cause}", fault.reason, fault.remedy
+            )
+    label, chain = next(iter(chains.items()))
+    return Finding(Link.CABUNDLE, State.OK, f"{where} trusts {label}, {chain.info}")
+
+
+def expiry(served: Chain, published: Chain, bundles: Sequence[Bundle], now: datetime) -> Iterator[Finding]:
+    """Nothing, unless the end is near."""
+    validity = check_health(served, published, bundles, now).validity
+    left = validity.not_after - now
+    if left < min(NEAR, (validity.not_after - validity.not_before) * NEAR_SHARE):
+        which = "the leaf" if validity.not_after == served.info.not_after else "a CA above the leaf"
+        ends = "expires" if left > timedelta(0) else "expired"
+        cause = f"{which} in service {ends} at {rfc3339(validity.not_after)}"
+        yield Finding(
+            Link.EXPIRY, State.WARNING, cause, Reason.ENDING, "renew it, and see why its issuer has not"
+        )
+
+
+async def service(client: Client, called: ServicePort, server: Address | None) -> Finding:
+    try:
+        found = await find_endpoints(client, called)
+    except ReloaderError as error:
+        return Finding(Link.SERVICE, State.SKIPPED, str(error))
+    if isinstance(found, Fault):
+        return Finding(Link.SERVICE, State.BROKEN, found.cause, found.reason, found.remedy)
+    ports = {each.port for each in found}
+    if server and server.port not in ports:
+        cause = f"{called} leads to port {min(ports)}, but the server that is probed has port {server.port}"
+        return Finding(
+            Link.SERVICE, State.WARNING, cause, Reason.WRONG_PORT, "check the Service's `targetPort`"
+        )
+    ready = sum(each.is_ready for each in found)
+    return Finding(
+        Link.SERVICE,
+        State.OK,
+        f"{called} has port {called.port}, and {ready} of {len(found)} endpoints ready",
+    )

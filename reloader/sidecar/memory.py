@@ -1,0 +1,101 @@
+"""What the gate remembers of one object, so that a blip is not news. Pure.
+
+An entry whose CAs go missing keeps them until the API server says so again, `GRACE` later. So time alone
+never takes a CA away, and neither does an outage.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from typing import Self
+
+from reloader.errors import Fault, Reason
+from reloader.kube.cabundles import Entry
+from reloader.pki.paths import cas_in
+from reloader.trust.bundle import Bundle, covered_by
+from reloader.trust.chain import Chain
+
+#: Longer than a GitOps tool's blank or re-creation. Short, since the object may be gone for a reason.
+GRACE = timedelta(seconds=5)
+#: An outage is reported once it has lasted longer than an API server's restart.
+LONG_OUTAGE = timedelta(seconds=30)
+
+#: A webhook's name and host. An entry that changes either is a new one.
+_Key = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Memory:
+    #: The object, as `KIND/NAME`.
+    where: str
+    has_answered: bool = False
+    bundles: Mapping[_Key, Bundle] = field(default_factory=dict)
+    #: The entries that judge by CAs which have gone missing, and since when.
+    missing_since: Mapping[_Key, datetime] = field(default_factory=dict)
+    #: Why the latest answer did not show the object.
+    absence: Fault | None = None
+    #: Since when the API server has been out of reach, and why.
+    outage: tuple[datetime, Fault] | None = None
+
+    def saw(self, entries: Sequence[Entry], now: datetime, new_cas_settle_at: datetime) -> Self:
+        """The object exists, and has these entries."""
+        cas = {value: cas_in(value) for value in {entry.ca_bundle for entry in entries}}
+        bundles, missing = {}, {}
+        for entry in entries:
+            key = entry.name, entry.host
+            if found := cas[entry.ca_bundle]:
+                known = self._settled_at(key)
+                settled_at = {ca: min(known.get(ca, new_cas_settle_at), new_cas_settle_at) for ca in found}
+                bundles[key] = Bundle(self.where, entry.host, settled_at)
+            elif self._is_in_grace(key, now):
+                bundles[key], missing[key] = self.bundles[key], self.missing_since.get(key, now)
+            else:
+                bundles[key] = Bundle(self.where, entry.host, {}, self._why_empty(key, entry))
+        return type(self)(self.where, True, bundles, missing)
+
+    def missed(self, why: Fault, now: datetime) -> Self:
+        """The API server says that the object is gone, or is not for us to read."""
+        kept = {key: bundle for key, bundle in self.bundles.items() if self._is_in_grace(key, now)}
+        return type(self)(
+            self.where, True, kept, {key: self.missing_since.get(key, now) for key in kept}, why
+        )
+
+    def out_of_reach(self, why: Fault, now: datetime) -> Self:
+        """The grace starts afresh afterwards: an API server that is starting may refuse us for a moment."""
+        return replace(self, missing_since={}, outage=(self.outage[0] if self.outage else now, why))
+
+    def blindness(self, published: Sequence[Chain], now: datetime) -> Fault | None:
+        """Why the object does not protect the `published` chains, if it does not."""
+        if self.outage and now - self.outage[0] >= LONG_OUTAGE:
+            return self.outage[1]
+        if not self.bundles:
+            return self.absence
+        ours = [bundle for chain in published for bundle in covered_by(chain, self.bundles.values())]
+        if published and not ours:
+            cause = f"{self.where} calls no host that the published leaf covers"
+            return Fault(Reason.WRONG_NAMES, cause, "issue the leaf with its host, or correct RELOADER_TRUST")
+        if not any(bundle.cas for bundle in ours or self.bundles.values()):
+            remedy = "add the CA, or take the object out of RELOADER_TRUST if a public CA signs"
+            return Fault(Reason.BUNDLE_EMPTY, f"the caBundle of {self.where} holds no CA", remedy)
+        return None
+
+    def _is_in_grace(self, key: _Key, now: datetime) -> bool:
+        had_cas = key in self.bundles and bool(self.bundles[key].cas)
+        return had_cas and now - self.missing_since.get(key, now) < GRACE
+
+    def _settled_at(self, key: _Key) -> Mapping[bytes, datetime]:
+        """A webhook that is added or renamed starts from what another of the same host knows."""
+        if key in self.bundles:
+            return self.bundles[key].settled_at
+        return next(
+            (each.settled_at for each in self.bundles.values() if each.host == key[1] and each.cas), {}
+        )
+
+    def _why_empty(self, key: _Key, entry: Entry) -> Fault | None:
+        if entry.ca_bundle:
+            cause = f"the caBundle of {self.where} holds no certificate that the API server can read"
+            return Fault(Reason.BUNDLE_EMPTY, cause, "put the CA's PEM there, base64-encoded once")
+        if (before := self.bundles.get(key)) and (before.cas or before.fault):
+            remedy = "put the CA back, or restart the pod if a public CA signs now"
+            return Fault(Reason.BUNDLE_EMPTY, f"the caBundle of {self.where} has gone blank", remedy)
+        return None

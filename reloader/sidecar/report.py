@@ -1,0 +1,79 @@
+"""Say what happened in one directory: metrics, the log and Events."""
+
+import logging
+from collections.abc import Mapping
+from datetime import datetime
+
+from reloader.errors import CertificateError, Reason
+from reloader.pki.pair import Pair
+from reloader.sidecar.alarms import Alarms
+from reloader.sidecar.candidates import Candidate
+from reloader.sidecar.decide import Decision
+from reloader.sidecar.metrics import Metrics
+from reloader.trust.chain import Chain
+from reloader.trust.health import Health
+
+log = logging.getLogger(__name__)
+
+
+class Report:
+    def __init__(self, name: str, metrics: Metrics, alarms: Alarms) -> None:
+        self._name = name
+        self._metrics = metrics
+        self._rejection = alarms.new("SecretRejected", "SecretAccepted")
+        self._hold = alarms.new("LeafHeld", "HoldEnded")
+        self._distrust = alarms.new("TrustLost", "TrustRestored")
+        self._refused: set[tuple[Candidate, Reason]] = set()
+        self._outcome: tuple[Candidate | None, Reason] | None = None
+
+    def refusals(self, refused: Mapping[Candidate, CertificateError], current: Pair | None) -> None:
+        """Each Secret is logged and counted once for each fault, not at every sync."""
+        for candidate, error in refused.items():
+            if (candidate, error.reason) not in self._refused:
+                self._metrics.rejections.labels(error.reason).inc()
+                fields = {"reason": error.reason, "secret": candidate.secret}
+                log.warning(
+                    "rejected Secret %s: %s; %s", candidate.secret, error, _has(current), extra=fields
+                )
+        self._refused = {(candidate, error.reason) for candidate, error in refused.items()}
+
+    def decision(self, decision: Decision, explanation: str, current: Pair | None, now: datetime) -> None:
+        metrics, reason, newest = self._metrics, decision.reason, decision.newest
+        metrics.held.labels(self._name).set(decision.held)
+        metrics.rejected.labels(self._name).set(decision.rejected or reason is Reason.NO_MATCH)
+        if current:
+            metrics.expiration.labels(self._name).set(current.info.not_after.timestamp())
+            metrics.not_before.labels(self._name).set(current.info.not_before.timestamp())
+
+        message, secret = f"{explanation}; {_has(current)}", newest.secret if newest else None
+        if decision.held:
+            # These two end by themselves, and are part of many a healthy rotation.
+            level = logging.INFO if reason in (Reason.SETTLING, Reason.NOT_YET_VALID) else logging.WARNING
+            self._hold.sound(reason, f"holding {message}", now, about=newest, level=level, secret=secret)
+        else:
+            self._hold.clear(f"the hold is over; {_has(current)}")
+        if decision.rejected:
+            self._rejection.sound(reason, f"rejected {message}", now, about=newest, level=None)
+        elif newest:
+            self._rejection.clear(f"Secret {secret} can be used")
+
+        is_news, self._outcome = (newest, reason) != self._outcome, (newest, reason)
+        if is_news and not (
+            decision.held or decision.rejected or reason in (Reason.UP_TO_DATE, Reason.WAITING)
+        ):
+            log.warning("%s", message, extra={"reason": reason, "secret": secret})
+
+    def health(self, health: Health, served: Chain, now: datetime) -> None:
+        metrics = self._metrics
+        metrics.chain_expiration.labels(self._name).set(health.validity.not_after.timestamp())
+        metrics.chain_not_before.labels(self._name).set(health.validity.not_before.timestamp())
+        metrics.set_trusted(self._name, health.trusted)
+        if health.trusted is False and health.fault:
+            message = f"admissions may fail with the leaf in service, {served.info}: {health.fault}"
+            self._distrust.sound(health.fault.reason, message, now, about=served.leaf, level=logging.ERROR)
+        elif health.trusted:
+            self._distrust.clear(f"the leaf in service, {served.info}, is trusted again")
+
+
+def _has(current: Pair | None) -> str:
+    return f"the directory has {current.info if current else 'no pair'}"

@@ -1,0 +1,1 @@
+"""What a caBundle vouches for. Pure: it judges what its callers gathered."""

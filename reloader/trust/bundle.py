@@ -1,0 +1,84 @@
+"""One caBundle, and what the API server makes of a chain with it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+
+from reloader.errors import Fault, Reason
+from reloader.pki.info import rfc3339
+from reloader.pki.paths import Path, Paths
+from reloader.trust.chain import Chain
+
+#: The `settled_at` of a CA whose age does not matter.
+LONG_AGO = datetime.min.replace(tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Ruling:
+    #: The paths by which the caBundle vouches for the chain now.
+    paths: tuple[Path, ...] = ()
+    #: Why there are none.
+    fault: Fault | None = None
+
+    @property
+    def refuses(self) -> bool:
+        """A chain that we cannot judge is neither vouched for nor refused."""
+        return self.fault is not None and self.fault.reason is not Reason.UNVERIFIABLE
+
+
+@dataclass(frozen=True)
+class Bundle:
+    #: The object, as `KIND/NAME`.
+    where: str
+    #: The name that the API server verifies with it.
+    host: str
+    #: The DER of each CA, and the time from which every API server is taken to know it.
+    settled_at: Mapping[bytes, datetime]
+    #: Why it holds no CA, if it should.
+    fault: Fault | None = None
+
+    @cached_property
+    def cas(self) -> tuple[bytes, ...]:
+        return tuple(self.settled_at)
+
+    def rule_on(self, chain: Chain, now: datetime) -> Ruling:
+        """For a bundle that holds CAs. Without any, the API server goes by its system's roots."""
+        if not chain.covers(self.host):
+            cause = f"the leaf does not cover {self.host}, which {self.where} calls"
+            return Ruling(fault=Fault(Reason.WRONG_NAMES, cause, "issue it with that name"))
+        paths = chain.paths_to(self.cas)
+        in_date = [path for path in paths.found if path.not_before <= now <= path.not_after]
+        if certain := tuple(path for path in in_date if path.is_certain):
+            return Ruling(certain)
+        if in_date:
+            cause = f"we cannot tell whether the caBundle of {self.where} trusts the leaf"
+            return Ruling(fault=Fault(Reason.UNVERIFIABLE, cause, "see what the manual says we cannot judge"))
+        why, remedy = _obstacle(chain, paths, now)
+        return Ruling(
+            fault=Fault(
+                Reason.UNTRUSTED, f"the caBundle of {self.where} does not trust the leaf{why}", remedy
+            )
+        )
+
+    def dates(self, chain: Chain) -> Iterable[datetime]:
+        """When its ruling on the chain may change."""
+        for path in chain.paths_to(self.cas).found:
+            yield from (path.not_before, path.not_after, self.settled_at[path.ca])
+
+
+def covered_by(chain: Chain | None, bundles: Iterable[Bundle]) -> list[Bundle]:
+    """An object may also list other servers' webhooks. A server's own are those whose host it covers."""
+    return [bundle for bundle in bundles if chain and chain.covers(bundle.host)]
+
+
+def _obstacle(chain: Chain, paths: Paths, now: datetime) -> tuple[str, str]:
+    if starts := [path.not_before for path in paths.found if now < path.not_before]:
+        return f" until {rfc3339(min(starts))}, when its chain begins", "check the clocks"
+    if paths.found:
+        ended = max(path.not_after for path in paths.found)
+        which = "it" if ended == chain.leaf.not_valid_after_utc else "a CA above it"
+        return f": {which} expired at {rfc3339(ended)}", "renew that certificate"
+    if paths.obstacle:
+        return f": {paths.obstacle}", "issue it again, or correct the caBundle"
+    return "", f"add its CA, {chain.info.issuer}"

@@ -1,0 +1,293 @@
+"""The trust gate on a bad day: it never gives up a working pair, and does no worse than no gate."""
+
+import signal
+import sys
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.harness.certs import make, new_ca
+from tests.harness.cluster import VALIDATING, unique
+from tests.harness.command import with_clock_ahead
+from tests.harness.gated import Gated, holds, may_read, read_rule, state
+from tests.harness.lagging import second_api_server
+from tests.harness.relay import answer
+from tests.harness.waiting import free_port, until
+from tests.harness.webhook import Load, Registration, Webhook
+
+
+@pytest.fixture
+def gated(namespace, sidecar, stack):
+    return Gated(namespace, sidecar, stack)
+
+
+def lists_of_the_object(relay):
+    return len([seen for seen in relay.lists() if "validatingwebhook" in seen.path])
+
+
+def more_lists(relay, count):
+    """A hold lists once a second at most, so this also lets that many seconds pass."""
+    goal = lists_of_the_object(relay) + count
+    until(lambda: lists_of_the_object(relay) >= goal, "more lists")
+
+
+def copy_of(cluster, path):
+    item = cluster.get(path)
+    return item | {"metadata": {"name": item["metadata"]["name"]}}
+
+
+@pytest.mark.parametrize("blip", ["blank", "deleted", "forbidden"])
+def test_a_blip_does_not_end_a_hold(gated, cluster, relay, blip):
+    running, registration = gated.serve(server=relay.url), gated.registration
+    gated.hold_a_stranger()
+    item = copy_of(cluster, registration.path)
+
+    if blip == "blank":
+        registration.trust()
+        more_lists(relay, 1)
+        registration.trust(gated.ca)
+    elif blip == "deleted":
+        cluster.delete(registration.path)
+        more_lists(relay, 1)
+        cluster.post(VALIDATING, item)
+    else:
+        refusals = [answer(403)]
+        relay.intercept = lambda seen: (
+            refusals.pop() if refusals and "validatingwebhook" in seen.path else None
+        )
+    more_lists(relay, 7)
+
+    assert (running.has(gated.leaf), running.metric("reloader_publishes_total")) == (True, 1)
+    assert registration.admit() is None
+    assert {each["reason"] for each in gated.events()} == {"LeafHeld"}
+
+
+def test_a_hold_outlasts_an_outage_of_any_length(gated, relay):
+    script = "import signal, time, time_machine; clock = time_machine.travel(time.time()).start(); "
+    script += (
+        "signal.signal(signal.SIGUSR1, lambda *_: clock.shift(3600)); from reloader import cli; cli.main()"
+    )
+    running = gated.serve(server=relay.url, program=(sys.executable, "-c", script))
+    gated.hold_a_stranger()
+
+    relay.intercept = lambda seen: answer(503)
+    relay.cut()
+    running.logged("cannot list validatingwebhookconfigurations")
+    running.process.send_signal(signal.SIGUSR1)
+
+    gated.shows("reloader_gate_blind", 1)
+    running.logged("the wall clock jumped")
+    assert (running.has(gated.leaf), state(running)["held"], running.http("/trustz").status) == (
+        True,
+        True,
+        200,
+    )
+    relay.intercept = lambda seen: None
+    gated.shows("reloader_gate_blind", 0)
+    assert (running.metric("reloader_publishes_total"), gated.registration.admit()) == (1, None)
+
+
+def replace_everything(gated):
+    ca = new_ca()
+    gated.registration.trust(ca)
+    return gated.write(ca.issue())
+
+
+def test_without_its_cluster_role_the_gate_holds_nothing_and_says_so(gated, namespace):
+    running = gated.serve(may_read=[])
+    assert 'grant the verb "list"' in gated.event("GateBlind")["message"]
+    assert 'grant the verb "list"' in running.status()["gate"][gated.registration.reference]
+    assert running.metric("reloader_gate_blind", object=gated.registration.reference) == 1
+
+    running.publishes(replace_everything(gated))
+
+    assert "holding" not in running.output()
+    gated.registration.wait_in_force()
+    namespace.grant(gated.account, [read_rule(gated.registration.path)])
+    gated.event("GateRestored")
+    gated.shows("reloader_trusted", 1)
+
+
+@pytest.mark.parametrize("dead", ["validatingwebhookconfigurations", "secrets"])
+def test_a_dead_watch_does_not_prolong_a_failure(gated, relay, dead):
+    running = gated.serve(server=relay.url)
+    until(lambda: relay.streaming() == 2)
+    relay.stall(dead)
+
+    running.publishes(replace_everything(gated))
+
+    assert running.metric("reloader_watch_restarts_total") is None
+    assert "went silent" not in running.output()
+    until(lambda: relay.streaming() == 2, "a new watch")
+    gated.registration.wait_in_force()
+
+
+def test_listing_alone_does_not_prolong_a_hold(gated):
+    first = gated.start("--once")
+    assert first.exit_status() == 0
+    leaf = gated.write((ca := new_ca()).issue())
+    running = gated.start(cert_dir=first.directory, watch="false", sync_period="1h", settle=0)
+    holds(running, "untrusted")
+
+    gated.registration.trust(gated.ca, ca)
+
+    running.publishes(leaf)
+
+
+@pytest.mark.parametrize("gate", [True, False], ids=["gate on", "gate off"])
+def test_a_renewal_waits_for_the_api_servers_clock(gated, gate):
+    running = gated.serve(program=with_clock_ahead(2), **{} if gate else {"trust": None})
+
+    with Load(gated.registration.admit) as admissions:
+        for _ in range(2):
+            running.publishes(gated.write(gated.ca.issue(start=datetime.now(UTC) + timedelta(seconds=2))))
+            admissions.more()
+
+    assert admissions.failures == []
+
+
+def test_a_restart_and_a_new_replica_wait_for_an_api_server_that_lags(namespace, cluster, sidecar, stack, ca):
+    lagging, etcd = stack.enter_context(second_api_server(cluster))
+    ports = free_port(), free_port()
+    registration, new = Registration(namespace, *ports, ca_bundle=ca.pem), new_ca()
+    namespace.rotate((old := ca.issue()).files)
+    settings = {
+        "trust": registration.reference,
+        "settle": "1h",
+        "KUBECONFIG": may_read(namespace, registration.path),
+    }
+    first, second = sidecar(**settings).wait_ready(), sidecar(**settings).wait_ready()
+    for running, port in zip((first, second), ports, strict=True):
+        stack.enter_context(Webhook(running.directory, port))
+    until(lambda: "denied the request" in (registration.admit("denied", lagging) or ""))
+
+    def fails():  # A denial comes from the webhook, and needs no word from etcd.
+        return "denied the request" not in (said := registration.admit("denied", lagging) or "") and said
+
+    with etcd.lagging(), Load(fails) as admissions:
+        registration.trust(ca, new)
+        namespace.rotate((leaf := new.issue()).files)
+        first.kill()
+        restarted, added = sidecar(cert_dir=first.directory, **settings), sidecar(**settings)
+        for running in (restarted, added):
+            holds(running, "settling")
+            assert running.has(old)
+        admissions.more()
+        assert admissions.failures == []
+
+        registration.trust(new)  # This forces the new leaf out, which shows that the API server does lag.
+        restarted.publishes(leaf)
+        until(lambda: admissions.failures)
+    assert "unknown authority" in admissions.failures[0]
+
+
+def test_until_the_object_answers_only_a_renewal_replaces_the_pair_on_disk(gated, relay):
+    gated.namespace.put_secret("webhook", gated.leaf.files | {"ca.crt": gated.ca.pem})
+    first = gated.start("--once")
+    assert first.exit_status() == 0
+    relay.intercept = lambda seen: answer(503) if "validatingwebhook" in seen.path else None
+    running = gated.start(cert_dir=first.directory, server=relay.url)
+
+    gated.write(new_ca().issue())
+    holds(running, "bundle_unreadable")
+    running.publishes(gated.write(gated.ca.issue()))
+
+
+def test_a_rollback_of_the_ca_bundle_brings_back_a_pair_that_no_secret_holds(gated):
+    running = gated.serve()
+    running.publishes(replace_everything(gated))
+
+    gated.registration.trust(gated.ca)
+
+    running.publishes(gated.leaf).logged("from memory")
+    gated.registration.wait_in_force()
+
+
+def test_with_no_gate_a_leaf_with_no_san_does_not_replace_one_that_has(gated):
+    running = gated.serve(trust=None)
+
+    gated.write(make("127.0.0.1", issuer=gated.ca))
+
+    holds(running, "wrong_names")
+    assert "no subject alternative name" in gated.event("LeafHeld")["message"]
+    assert gated.registration.admit() is None
+
+
+# A gate that simply never left a trusted pair would break each of these.
+
+
+def test_a_renamed_object_stops_judging(gated, cluster):
+    running = gated.serve()
+    stranger = gated.hold_a_stranger()
+
+    cluster.delete(gated.registration.path)
+
+    running.publishes(stranger)
+    assert "does not exist" in gated.event("GateBlind")["message"]
+    assert (running.metric("reloader_trusted"), running.http("/trustz").status) == (None, 200)
+
+
+def test_a_move_to_a_public_ca_goes_through(gated):
+    running = gated.serve()
+    public = gated.hold_a_stranger()
+
+    gated.registration.trust()
+
+    running.publishes(public)
+    gated.shows("reloader_trusted", 0)
+    assert (state(running)["reason"], running.http("/trustz").status) == ("up_to_date", 200)
+    assert "gone blank" in gated.event("TrustLost")["message"]
+
+
+def test_an_object_whose_webhooks_are_removed_holds_nothing_and_is_not_blind(gated, cluster):
+    running = gated.serve()
+    stranger = gated.hold_a_stranger()
+
+    cluster.patch(gated.registration.path, {"webhooks": None})
+
+    running.publishes(stranger)
+    assert running.metric("reloader_gate_blind") == 0
+
+
+def test_a_stale_second_object_does_not_hold_back_the_first(gated, namespace):
+    stale = Registration(namespace, 1, ca_bundle=new_ca().pem, name=unique("stale"))
+    trust, paths = f"{gated.registration.reference},{stale.reference}", [gated.registration.path, stale.path]
+    running = gated.start(trust=trust, may_read=paths).wait_ready()
+
+    running.publishes(replace_everything(gated))
+
+    gated.shows("reloader_trusted", 0)
+    gated.answers(200)
+
+
+def test_once_takes_the_newest_that_is_vouched_for(namespace, sidecar, ca):
+    registration = Registration(namespace, 1, ca_bundle=ca.pem + (new := new_ca()).pem)
+    for leaf in (ca.issue(), vouched := new.issue(), new_ca().issue()):
+        namespace.rotate(leaf.files)
+
+    once = sidecar("--once", trust=registration.reference, KUBECONFIG=may_read(namespace, registration.path))
+
+    assert (once.exit_status(), once.has(vouched)) == (0, True)
+
+
+@pytest.mark.parametrize("order", ["secret object bundle", "object secret bundle", "object bundle secret"])
+def test_a_first_install_works_in_any_order(namespace, sidecar, stack, ca, order):
+    port, path = free_port(), f"{VALIDATING}/{namespace.name}"
+    running = sidecar(
+        trust=f"validatingwebhookconfiguration/{namespace.name}", KUBECONFIG=may_read(namespace, path)
+    )
+    running.logged("does not exist")
+
+    for step in order.split():
+        if step == "secret":
+            namespace.rotate(ca.issue().files)
+            # Whoever writes the caBundle may be waiting for Ready pods.
+            running.until(lambda: running.http("/trustz").status == 200, "it passed /trustz")
+        elif step == "object":
+            registration = Registration(namespace, port)
+        else:
+            registration.trust(ca)
+
+    stack.enter_context(Webhook(running.directory, port))
+    registration.wait_in_force()
+    until(lambda: (running.metric("reloader_trusted"), running.metric("reloader_gate_blind")) == (1, 0))

@@ -1,0 +1,178 @@
+"""Lost trust is never silent: `/trustz`, the metrics, `/status` and the pod's Events."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from reloader.pki.pair import read_pair
+from reloader.tls.contexts import server_context
+from tests.harness.certs import HOUR, make, new_ca
+from tests.harness.cluster import rule
+from tests.harness.gated import Gated, state
+from tests.harness.relay import answer
+from tests.harness.waiting import until
+from tests.harness.webhook import TlsServer, Webhook
+
+CHAIN_END = "reloader_chain_expiration_timestamp_seconds"
+
+
+@pytest.fixture
+def gated(namespace, sidecar, stack):
+    return Gated(namespace, sidecar, stack)
+
+
+def end_of(cert):
+    return cert.certificate.not_valid_after_utc.timestamp()
+
+
+def test_a_healthy_pod_says_so_and_has_no_events(gated):
+    running = gated.serve()
+
+    assert (running.http("/trustz").status, state(running)["trust"]["trusted"]) == (200, True)
+    assert (running.metric("reloader_trusted", name="webhook"), running.metric("reloader_gate_blind")) == (
+        1,
+        0,
+    )
+    assert (running.status()["gate"], gated.events()) == ({gated.registration.reference: None}, [])
+
+
+@pytest.mark.parametrize(
+    "leaf",
+    [lambda ca: new_ca().issue(), lambda ca: make("127.0.0.1", issuer=ca)],
+    ids=["another CA", "no SAN"],
+)
+def test_a_new_replica_with_only_an_untrusted_secret_starts_and_is_not_ready(gated, leaf):
+    gated.write(leaf(gated.ca))
+
+    running = gated.start().wait_ready()
+
+    assert running.http("/trustz").status == 503
+    gated.write(gated.ca.issue())
+    gated.answers(200)
+
+
+def test_trustz_fails_while_there_is_no_pair(gated):
+    running = gated.start(secret="absent")
+
+    assert (running.http("/readyz").status, running.http("/trustz").status) == (503, 503)
+
+
+def test_an_overwritten_ca_bundle_shows_everywhere_and_so_does_its_repair(gated, cluster, relay):
+    running = gated.serve(server=relay.url)
+
+    gated.registration.trust(new_ca())
+
+    gated.answers(503)
+    cause = f"the caBundle of {gated.registration.reference} does not trust the leaf"
+    assert (running.metric("reloader_trusted"), running.http("/readyz").status) == (0, 200)
+    assert cause in state(running)["trust"]["message"]
+    assert running.logged(cause)["level"] in ("error", "warning")
+    assert gated.event("TrustLost")["type"] == "Warning"
+    assert cause in cluster.kubectl("describe", "pod", gated.pod, "-n", gated.namespace.name).stdout
+
+    relay.intercept = lambda seen: answer(503)
+    relay.cut()
+    running.logged("cannot list validatingwebhookconfigurations")
+    assert running.http("/trustz").status == 503
+
+    gated.registration.trust(gated.ca)
+    relay.intercept = lambda seen: None
+    gated.answers(200)
+    assert (gated.event("TrustRestored")["type"], running.metric("reloader_trusted")) == ("Normal", 1)
+
+
+def test_a_ca_that_expires_above_a_long_lived_leaf_shows_before_and_after(namespace, sidecar, stack):
+    gated = Gated(namespace, sidecar, stack)
+    running = gated.serve()
+    dying = new_ca(key=gated.ca.key, end=datetime.now(UTC) + timedelta(seconds=3))
+
+    gated.registration.trust(dying)
+
+    gated.shows(CHAIN_END, end_of(dying))
+    began = running.metric("reloader_chain_not_before_timestamp_seconds")
+    assert began == dying.certificate.not_valid_before_utc.timestamp()
+    gated.answers(503)
+    assert "a CA above it expired" in gated.event("TrustLost")["message"]
+    until(gated.registration.admit, "the API server to refuse it too")
+
+
+def test_the_chain_ends_with_its_longest_lived_path(gated):
+    now = datetime.now(UTC)
+    brief, longer = (new_ca(key=gated.ca.key, end=now + hours * HOUR) for hours in (1, 2))
+    gated.registration.trust(brief, longer)
+
+    gated.start()
+
+    gated.shows(CHAIN_END, end_of(longer))
+
+
+def test_with_no_gate_the_chain_ends_by_ca_crt_or_by_its_own_issuers(gated):
+    now = datetime.now(UTC)
+    root = new_ca("root", end=now + HOUR)
+    middle = new_ca("middle", issuer=root, end=now + 2 * HOUR)
+    leaf, running = middle.issue(), gated.start(trust=None)
+
+    gated.namespace.put_secret("webhook", leaf.files | {"tls.crt": leaf.pem + middle.pem})
+    gated.shows(CHAIN_END, end_of(middle))
+    gated.namespace.put_secret("webhook", leaf.files | {"tls.crt": leaf.pem + middle.pem, "ca.crt": root.pem})
+    gated.shows(CHAIN_END, end_of(root))
+
+    assert (running.metric("reloader_trusted"), running.http("/trustz").status) == (None, 200)
+
+
+def test_a_typo_in_trust_shows(gated):
+    typo = f"{gated.registration.reference}x"
+    running = gated.start(trust=typo, may_read=[f"{gated.registration.path}x"])
+
+    assert "correct RELOADER_TRUST" in gated.event("GateBlind")["message"]
+    assert running.metric("reloader_gate_blind", object=typo) == 1
+    assert running.logged("the trust gate is blind")["level"] == "warning"
+
+
+def test_a_server_that_is_stuck_on_a_dropped_ca_fails_trustz(gated):
+    running = gated.start(probe_address=f"127.0.0.1:{gated.port}", settle=0).wait_ready()
+    with TlsServer(server_context(read_pair(gated.leaf.files)), gated.port):
+        gated.registration.trust(gated.ca, new := new_ca())
+        running.publishes(gated.write(new.issue()))
+        gated.shows("reloader_served_matches", 0)
+        assert running.http("/trustz").status == 200
+
+        gated.registration.trust(new)
+
+        gated.answers(503)
+        assert running.metric("reloader_trusted") == 0
+    with Webhook(running.directory, gated.port):
+        gated.answers(200)
+
+
+def test_the_probe_survives_a_name_that_dns_would_not_allow(gated):
+    gated.write(gated.ca.issue(f"{'a' * 64}.example.com", "127.0.0.1"))
+
+    gated.serve(probe_address=f"127.0.0.1:{gated.port}")
+
+    gated.shows("reloader_served_matches", 1)
+
+
+def test_a_rejection_and_a_hold_each_have_an_event_and_so_do_their_ends(gated):
+    gated.start().wait_ready()
+
+    gated.namespace.put_secret("webhook", gated.leaf.files | {"tls.key": gated.ca.key_pem})
+    assert "tls.key does not match tls.crt" in gated.event("SecretRejected")["message"]
+    gated.hold_a_stranger()
+    gated.write(gated.ca.issue())
+
+    gated.event("HoldEnded")
+    assert {each["reason"]: each["type"] for each in gated.events()} == {
+        "SecretRejected": "Warning",
+        "SecretAccepted": "Normal",
+        "LeafHeld": "Warning",
+        "HoldEnded": "Normal",
+    }
+
+
+def test_without_the_right_to_write_events_it_is_silent_about_them(gated):
+    running = gated.start(rules=[rule("", "secrets", "list watch")], log_level="debug").wait_ready()
+
+    gated.hold_a_stranger()
+
+    assert running.logged("dropped the Event LeafHeld")["level"] == "debug"

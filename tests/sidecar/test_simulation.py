@@ -1,0 +1,202 @@
+"""The decision under every mix of Secret edits, CA changes, blips, outages, restarts and skew."""
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from tests.sidecar.world import (
+    CAS,
+    FORBIDDEN,
+    GONE,
+    GRACE,
+    HOST,
+    LAG,
+    OBJECTS,
+    SECOND,
+    SETTLE,
+    Replica,
+    World,
+)
+
+MINUTE = 60 * SECOND
+
+cas = st.integers(0, len(CAS) - 1)
+objects = st.sampled_from([OBJECTS, OBJECTS, OBJECTS, OBJECTS[:1], OBJECTS[1:]])
+skews = st.sampled_from([0, 0, 3, -3]).map(lambda seconds: seconds * SECOND)
+pauses = st.sampled_from([0.2, 1, 4, 7, 20, 45, 300]).map(lambda seconds: seconds * SECOND)
+
+
+class Sidecars(RuleBasedStateMachine):
+    @initialize(skew=skews)
+    def install(self, skew):
+        self.world, self.replicas = World(), []
+        self.add_replica(skew)
+
+    # What people and controllers do.
+
+    @rule(
+        ca=cas,
+        hosts=st.sampled_from([(HOST,)] * 4 + [(HOST, "alias"), ("typo",), ()]),
+        begins=st.sampled_from([-3600, -3600, 0, 10]),
+        lasts=st.sampled_from([86400, 86400, 100, 20]),
+        in_place=st.booleans(),
+    )
+    def write_a_leaf(self, in_place, **leaf):
+        self.world.write_secret(self.world.issue(**leaf), in_place)
+        self.tell_of_change()
+
+    @rule(in_place=st.booleans())
+    def write_a_broken_secret(self, in_place):
+        self.world.write_secret(None, in_place)
+        self.tell_of_change()
+
+    @precondition(lambda self: self.world.secrets)
+    @rule(which=st.sampled_from([0, -1]))
+    def delete_a_secret(self, which):
+        del self.world.secrets[list(self.world.secrets)[which]]
+        self.tell_of_change()
+
+    @rule(names=objects, state=st.frozensets(cas, min_size=1, max_size=3))
+    def write_ca_bundles(self, names, state):
+        for name in names:
+            self.world.set_state(name, state)
+            self.tell_of_change()
+
+    @rule(ca=cas, order=st.permutations(["leaf", "add", "drop"]), in_place=st.booleans(), pause=pauses)
+    def change_the_ca(self, ca, order, in_place, pause):
+        for step in order:
+            if step == "leaf":
+                self.write_a_leaf(in_place, ca=ca)
+            for name in OBJECTS if step != "leaf" else ():
+                held = state if isinstance(state := self.world.state(name), frozenset) else frozenset()
+                self.write_ca_bundles([name], held | {ca} if step == "add" else held & {ca})
+            self.wait(pause)
+
+    @rule(
+        names=objects, state=st.sampled_from([frozenset(), GONE, FORBIDDEN]), pause=pauses, mend=st.booleans()
+    )
+    def lose_the_ca_bundles(self, names, state, pause, mend):
+        before = {name: self.world.state(name) for name in names}
+        self.write_ca_bundles(names, state)
+        self.wait(pause)
+        for name in names if mend else ():
+            self.write_ca_bundles([name], before[name])
+
+    # What befalls the replicas.
+
+    @rule(is_up=st.booleans())
+    def lose_or_regain_the_api_server(self, is_up):
+        self.world.is_up = is_up
+        self.tell_of_change()
+
+    @rule(secrets_first=st.booleans())
+    def restart(self, secrets_first):
+        replica = self.replicas[0]
+        replica.restart()
+        replica.trail.clear()
+        if secrets_first and replica.on_disk:  # The objects are slow to answer.
+            replica.list_secrets()
+            self.reconcile(replica)
+        self.refresh(replica)
+
+    @rule(skew=skews)
+    def add_replica(self, skew):
+        self.replicas = [*self.replicas[-1:], Replica(self.world, skew)]
+        self.refresh(self.replicas[-1])
+
+    @rule(pause=pauses)
+    def wait(self, pause):
+        """A replica wakes only when it asked to."""
+        end = self.world.now + pause
+        while (wake := min(filter(None, (each.next_wake for each in self.replicas)), default=end)) < end:
+            self.world.now = wake
+            for replica in self.replicas:
+                if replica.next_wake == wake:
+                    self.refresh(replica)
+        self.world.now = end
+        for replica in self.replicas:
+            self.refresh(replica) if replica.next_wake == end else None
+
+    def tell_of_change(self):
+        for replica in self.replicas:
+            replica.trail.clear()
+            self.refresh(replica)
+
+    def refresh(self, replica):
+        for name in OBJECTS:
+            replica.list_object(name)
+        replica.list_secrets()
+        self.reconcile(replica)
+
+    def reconcile(self, replica):
+        while True:
+            decision = replica.decide()
+            replica.vouched, replica.look_again = decision.vouched, decision.look_again
+            if decision.chosen is None or decision.chosen.is_like(replica.on_disk):
+                return
+            old, new = replica.leaf, self.world.leaves[decision.chosen.pair]
+            if old:
+                self.it_never_leaves_a_pair_that_works_for_one_that_fails(replica, old, new)
+                self.the_directory_never_flaps(replica, old, decision.chosen.pair)
+            replica.on_disk = decision.chosen
+
+    # The invariants.
+
+    def it_never_leaves_a_pair_that_works_for_one_that_fails(self, replica, old, new):
+        world = self.world
+        has_seen = all(
+            any(each.cas for each in replica.memories[name].bundles.values() if each.host == HOST)
+            for name in OBJECTS
+        )
+        bundles = [world.cas_to_go_by(name) for name in OBJECTS]
+        if not (world.is_up and has_seen and all(bundles)) or replica.now >= old.end - SECOND:
+            return
+        # A leaf that has not begun on its node's clock is of no use to it, whatever the API server thinks.
+        if not all(old.passes(each, now) for each in bundles for now in (world.now, replica.now)):
+            return
+        assert all(new.passes(each, world.now) for each in bundles)
+
+        lagging = [world.state(name, LAG) for name in OBJECTS]
+        if replica.now < old.chain_end - MINUTE and all(isinstance(each, frozenset) for each in lagging):
+            works = [all(leaf.passes(each, world.now) for each in lagging) for leaf in (old, new)]
+            assert works != [True, False], "an API server that lags refuses it"
+
+    def the_directory_never_flaps(self, replica, old, pair):
+        """With no change in the cluster, it goes back to a pair only if the one in between has run out."""
+        if replica.now >= old.chain_end - MINUTE:
+            replica.trail.clear()
+        assert pair not in replica.trail
+        replica.trail.append(replica.on_disk.pair)
+
+    @invariant()
+    def no_date_is_slept_through(self):
+        for replica in self.replicas:
+            chosen = replica.decide().chosen
+            is_due = replica.look_again and replica.look_again - replica.now <= SECOND / 1000
+            assert chosen is None or chosen.is_like(replica.on_disk) or is_due
+
+    @rule()
+    def once_things_are_quiet_a_pair_that_works_is_served(self):
+        world = self.world
+        self.lose_or_regain_the_api_server(True)
+        self.wait(SETTLE + GRACE + 2 * SECOND)
+        bundles = [world.state(name) for name in OBJECTS]
+        if not all(isinstance(each, frozenset) and each for each in bundles):
+            return
+        times = world.now - 4 * SECOND, world.now + 5 * SECOND
+        offered = [
+            world.leaves[each.content]
+            for each in world.secrets.values()
+            if not isinstance(each.content, Exception)
+        ]
+        if any(all(leaf.passes(each, now) for each in bundles for now in times) for leaf in offered):
+            for replica in self.replicas:
+                assert all(replica.leaf.passes(each, world.now) for each in bundles)
+
+    def teardown(self):
+        if hasattr(self, "world"):
+            self.once_things_are_quiet_a_pair_that_works_is_served()
+
+
+TestSidecars = Sidecars.TestCase
+TestSidecars.settings = settings(max_examples=150, stateful_step_count=25)
