@@ -61,6 +61,11 @@ def p256(**form):
     return {"key": (key := new_key()), "key_info": f.p256_info(key, **form)}
 
 
+def p256_with_trailer():
+    options = p256()
+    return options | {"key_info": f.sequence(options["key_info"][2:], f.NULL)}
+
+
 def pss_only():
     key = new_key("rsa")
     numbers = key.public_key().public_bytes(Encoding.DER, PublicFormat.PKCS1)
@@ -112,6 +117,7 @@ def accepted():
         "key identifiers that differ": under(root(f.key_id(b"a")), f.authority_key_id(b"b")),
         "Ed25519": under(root(key="ed25519"), key="ed25519"),
         "P-384 and SHA-512": under(root(key=ec.generate_private_key(ec.SECP384R1())), digest="sha512"),
+        "bytes after the root's key": under(root(**p256_with_trailer())),
         "a P-224 root": under(root(key=ec.generate_private_key(ec.SECP224R1()))),
         "an RSA-1024 root": under(root(key="rsa-1024")),
         "PSS with the digest's length of salt": under(rsa_root, salt=32),

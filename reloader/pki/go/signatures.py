@@ -14,7 +14,12 @@ from reloader.pki.go.der import NESTED, Malformed, Reader
 
 _RSA, _ECDSA, _DSA = "1.2.840.113549.1.1.1", "1.2.840.10045.2.1", "1.2.840.10040.4.1"
 _ED25519, _PSS, _MGF1 = "1.3.101.112", "1.2.840.113549.1.1.10", "1.2.840.113549.1.1.8"
-_CURVES = {"1.3.132.0.33", "1.2.840.10045.3.1.7", "1.3.132.0.34", "1.3.132.0.35"}  # P-224 to P-521.
+_CURVES: dict[str, ec.EllipticCurve] = {
+    "1.3.132.0.33": ec.SECP224R1(),
+    "1.2.840.10045.3.1.7": ec.SECP256R1(),
+    "1.3.132.0.34": ec.SECP384R1(),
+    "1.3.132.0.35": ec.SECP521R1(),
+}
 _SOUND_DIGESTS = {
     "2.16.840.1.101.3.4.2.1": hashes.SHA256(),
     "2.16.840.1.101.3.4.2.2": hashes.SHA384(),
@@ -38,7 +43,7 @@ _UNLOADABLE = (ValueError, UnsupportedAlgorithm, InternalError)
 
 @dataclass(frozen=True)
 class PublicKeyInfo:
-    #: As cryptography loads it, if it does.
+    #: None if cryptography cannot load it.
     key: object
     #: What stops Go from parsing it.
     fault: str | None = None
@@ -60,38 +65,50 @@ class Scheme:
 
 
 def read_public_key(info: bytes) -> PublicKeyInfo:
-    key = None
-    with suppress(*_UNLOADABLE):
-        key = load_der_public_key(info)
+    key, fault = None, None
     try:
         fields = Reader(info).enter()
-        return PublicKeyInfo(key, is_usable=_is_usable(key, *fields.algorithm(), fields.aligned_bits()))
+        if usable := _usable_key(*fields.algorithm(), fields.aligned_bits()):
+            return PublicKeyInfo(usable, is_usable=True)
     except Malformed as error:
-        return PublicKeyInfo(key, fault=str(error))
+        fault = str(error)
+    with suppress(*_UNLOADABLE):
+        key = load_der_public_key(info)
+    return PublicKeyInfo(key, fault)
 
 
-def _is_usable(key: object, kind: str, parameters: bytes, value: bytes) -> bool:
-    """Raises Malformed for a key that Go cannot parse."""
+def _usable_key(kind: str, parameters: bytes, value: bytes) -> object:
+    """None for a key that Go parses and does not use. Raises Malformed for one that it cannot parse."""
+    if kind == _ECDSA:
+        return _point(Reader(parameters), value)
+    if kind == _ED25519:
+        if parameters or len(value) != 32:
+            raise Malformed("an Ed25519 key that is not in the standard form")
+        return ed25519.Ed25519PublicKey.from_public_bytes(value)
     if kind == _RSA:
         numbers = Reader(value).enter()
         modulus, exponent = numbers.integer(), numbers.int64()
         if parameters != der.NULL or modulus <= 0 or exponent <= 0:
             raise Malformed("an RSA key that is not in the standard form")
-        return modulus.bit_length() >= 1024 and exponent < 2**31
-    if kind == _ECDSA:
-        if not Reader(parameters).has(der.OID):
-            raise Malformed("explicit EC parameters in place of a curve's name")
-        if Reader(parameters).oid() not in _CURVES:
-            raise Malformed("a key on a curve other than P-224, P-256, P-384 and P-521")
-        if key is None or value[:1] != b"\x04":
-            raise Malformed("an EC key that is compressed, or not on its curve")
-    if kind == _ED25519 and (parameters or len(value) != 32):
-        raise Malformed("an Ed25519 key that is not in the standard form")
+        if modulus.bit_length() >= 1024 and exponent < 2**31:
+            with suppress(*_UNLOADABLE):
+                return rsa.RSAPublicNumbers(exponent, modulus).public_key()
     if kind == _DSA:
         numbers = Reader(parameters).enter()
         if min(Reader(value).integer(), numbers.integer(), numbers.integer(), numbers.integer()) <= 0:
             raise Malformed("a DSA key that is not in the standard form")
-    return kind in (_ECDSA, _ED25519)
+    return None
+
+
+def _point(parameters: Reader, value: bytes) -> ec.EllipticCurvePublicKey:
+    if not parameters.has(der.OID):
+        raise Malformed("explicit EC parameters in place of a curve's name")
+    if (curve := _CURVES.get(parameters.oid())) is None:
+        raise Malformed("a key on a curve other than P-224, P-256, P-384 and P-521")
+    if value.startswith(b"\x04"):
+        with suppress(*_UNLOADABLE):
+            return ec.EllipticCurvePublicKey.from_encoded_point(curve, value)
+    raise Malformed("an EC key that is compressed, or not on its curve")
 
 
 @lru_cache(maxsize=16)
