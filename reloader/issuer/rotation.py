@@ -24,11 +24,11 @@ from reloader.issuer.signer import (
 )
 from reloader.issuer.verdict import Cause, Verdict
 from reloader.kube.resources import Object
-from reloader.pki import pem
 from reloader.pki.go.certificate import parse
 from reloader.pki.info import rfc3339
 from reloader.pki.issue import MAX_COMMON_NAME, new_ca, subject_name
 from reloader.pki.keys import PrivateKey
+from reloader.pki.loading import load
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +119,7 @@ def _predecessors(facts: Facts, found: dict[str, ForeignCas]) -> Iterator[x509.C
         for ca in found[str(bundle)]:
             if isinstance(bundle.place, Name) and ca.common_name.startswith(prefix):
                 with suppress(CertificateError):  # Then it stays among the inherited.
-                    yield pem.load(ca, str(bundle))
+                    yield load(ca, str(bundle))
 
 
 def _emergency(facts: Facts, signer: Signer, now: datetime) -> Step | None:

@@ -19,6 +19,7 @@ from reloader.kube.resources import Object, key_of, secret_data
 from reloader.pki import pem
 from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
 from reloader.pki.info import signs_certificates
+from reloader.pki.loading import load
 from reloader.pki.pair import CERT, KEY, Pair, read_pair
 
 VERSION = 1
@@ -215,7 +216,7 @@ def _read_intact(
     return Signer(
         current=current,
         staged=staged,
-        retired=tuple(pem.load(ca, RETIRED) for ca in _certificates(data, RETIRED)),
+        retired=tuple(load(ca, RETIRED) for ca in _certificates(data, RETIRED)),
         inherited={place: tuple(foreign[ca] for ca in cas) for place, cas in state["inherited"].items()},
         inherited_until=_time(state["inheritedUntil"]) if state["inheritedUntil"] else None,
         sightings={

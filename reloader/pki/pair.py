@@ -15,6 +15,7 @@ from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
 from reloader.pki.go.verify import MAX_SIGNATURE_CHECKS
 from reloader.pki.info import CertInfo, is_ca
 from reloader.pki.keys import PrivateKey, check_strength, works_with
+from reloader.pki.loading import UNPARSABLE, load
 
 CERT = "tls.crt"
 KEY = "tls.key"
@@ -83,7 +84,7 @@ def issued_by(certificate: AnyCertificate, issuer: AnyCertificate) -> bool:
 
 
 def _is_for(certificate: Parsed, key: PrivateKey) -> bool:
-    with suppress(*pem.UNPARSABLE):
+    with suppress(*UNPARSABLE):
         return certificate.key.key == key.public_key()
     return False
 
@@ -108,7 +109,7 @@ def _loaded(chain: Sequence[Parsed], name: str) -> tuple[x509.Certificate, ...]:
     loaded = []
     for each in chain:
         try:
-            loaded.append(pem.load(each, name))
+            loaded.append(load(each, name))
         except CertificateError:
             if each is chain[0] or each.fault or not each.is_issued_by(each):
                 raise

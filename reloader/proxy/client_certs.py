@@ -11,8 +11,9 @@ from reloader.errors import CertificateError, ConfigError
 from reloader.pki.go.certificate import Parsed, parse
 from reloader.pki.go.der import Malformed
 from reloader.pki.go.verify import CLIENT_AUTH
+from reloader.pki.loading import load
 from reloader.pki.paths import find_paths
-from reloader.pki.pem import load, read_cas
+from reloader.pki.pem import read_cas
 from reloader.proxy.identity import Identity
 from reloader.proxy.refusals import Cause, Refusal
 from reloader.tls.contexts import sent_chain

@@ -13,8 +13,9 @@ from reloader.certdir import Identity, identity, read_file
 from reloader.errors import CertificateError, ConfigError, Reason
 from reloader.pki.info import allows, rfc3339, signs_certificates
 from reloader.pki.issue import sign_leaf
+from reloader.pki.loading import UNPARSABLE
 from reloader.pki.pair import Pair, read_pair
-from reloader.pki.pem import UNPARSABLE, write_certificates
+from reloader.pki.pem import write_certificates
 from reloader.signer.reasons import Breach, Objection
 from reloader.signer.request import Request
 

@@ -9,7 +9,7 @@ from cryptography import x509
 from reloader.errors import CertificateError
 from reloader.kube.resources import Object
 from reloader.pki.keys import PublicKey, check_strength
-from reloader.pki.pem import UNPARSABLE
+from reloader.pki.loading import UNPARSABLE
 from reloader.signer.reasons import Breach, Objection, quoted
 
 MAX_BYTES = 64 * 1024

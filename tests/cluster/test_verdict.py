@@ -21,7 +21,7 @@ from tests.harness.waiting import free_port, until
 from tests.harness.webhook import Registration, TlsServer, Webhook
 from tests.issuer.site import Site
 
-# pytest resets the filter that pki/pem.py sets. The tests that run the command check its real log.
+# pytest resets the filter that pki/loading.py sets. The tests that run the command check its real log.
 pytestmark = pytest.mark.filterwarnings("ignore:Parsed a serial number", "ignore:Attribute's length")
 
 

@@ -19,6 +19,7 @@ from reloader.pki.checks import check_servable
 from reloader.pki.info import covers
 from reloader.pki.pair import read_pair
 from reloader.tls.contexts import server_context
+from tests.harness import chains, forge
 from tests.harness.certs import CLIENT, HOUR, Cert, new_ca, served, trusting
 from tests.harness.webhook import TlsServer
 
@@ -44,6 +45,9 @@ SPELLINGS = {
     "BOM before each block": lambda pem: pem.replace(b"-----BEGIN", b"\xef\xbb\xbf-----BEGIN"),
     "UTF-16 LE": lambda pem: pem.decode().replace("\n", "\r\n").encode("utf-16"),
     "UTF-16 BE, no BOM": lambda pem: pem.decode().encode("utf-16-be"),
+    "two UTF-16 files joined": lambda pem: pem.decode().encode("utf-16") * 2,
+    "no-break spaces in Windows-1252": lambda pem: pem.replace(b"\n", b"\n\xa0"),
+    "a C string": lambda pem: pem + b"\0",
     "indented": lambda pem: textwrap.indent(pem.decode(), " \t ").encode(),
     "no-break spaces": lambda pem: textwrap.indent(pem.decode(), "\u00a0\u00a0").encode(),
     "blank lines, trailing spaces": lambda pem: pem.replace(b"\n", b"  \n\n"),
@@ -84,6 +88,7 @@ ARRANGEMENTS = {
     "all in tls.key": {"tls.crt": b"", "tls.key": CLEAN["tls.crt"] + LEAF.key_pem},
     "all in every value": dict.fromkeys(["tls.crt", "tls.key"], LEAF.key_pem + CLEAN["tls.crt"]),
     "a key in ca.crt": {"ca.crt": ROOT.key_pem + ROOT.pem},
+    "a key under another form's label": {"tls.key": LEAF.key_pem.replace(b"PRIVATE", b"RSA PRIVATE")},
     "another key first": {"tls.key": STRANGER.key_pem + LEAF.key_pem},
     "DER": {
         "tls.crt": LEAF.der + ROOT.der + MIDDLE.der,
@@ -156,6 +161,22 @@ def test_what_openssl_writes_that_cannot_be_served(openssl):
     with pytest.raises(CertificateError, match="SHA-1"):
         check_servable(read_pair({"tls.crt": sha1, "tls.key": LEAF.key_pem}), datetime.now(UTC))
 
+    openssl("ecparam -name prime256v1 -param_enc explicit -genkey -out explicit.key")
+    explicit = openssl("req -x509 -key explicit.key -subj /CN=leaf") + openssl("ec -in explicit.key")
+    assert "-param_enc named_curve" in str(refusal({"tls.crt": explicit}))
+
+
+def test_a_ca_to_sign_with_may_lie_beside_what_it_signed():
+    assert read_pair(CLEAN | {"tls.key": MIDDLE.key_pem}, as_ca=True).leaf == MIDDLE.certificate
+
+
+def test_an_expired_cross_certificate_is_no_fault_beside_its_root():
+    cross = new_ca("root", key=ROOT.key, issuer=STRANGER, end=NOW - HOUR)
+    files = (leaf := ROOT.issue()).files | {"tls.crt": leaf.pem + cross.pem}
+
+    check_servable(read_pair(files | {"ca.crt": ROOT.pem}), NOW)
+    assert refusal(files | {"ca.crt": new_ca("root").pem}).reason == "expired"
+
 
 def damaged_rsa_key():
     """One CRT value is wrong, which OpenSSL would sign past and Go would refuse."""
@@ -207,7 +228,13 @@ REFUSALS = [
     ({"tls.key": LEAF.key_as(Encoding.DER, PrivateFormat.PKCS8, b"x")}, "encrypted", "tls.key"),
     ({"tls.key": LEAF.key_as(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, b"x")}, "encrypted", "tls.key"),
     ({"tls.key": STRANGER.key_pem}, "key_mismatch", "does not match"),
+    ({"tls.key": MIDDLE.key_pem}, "key_mismatch", "the key of the CA 'middle'"),
+    ({"tls.key": ROOT.key_pem}, "key_mismatch", "the key of the CA 'root'"),
+    (chains.ROOT.leaf(**chains.pss_only()).files, "unsupported_key", "RSA-PSS only"),
+    (chains.ROOT.leaf(forge.usages()).files, "malformed", "RFC"),
     ({"tls.crt": b"/etc/ssl/tls.crt"}, "malformed", "neither PEM nor DER"),
+    ({"tls.crt": LEAF.pem + MIDDLE.pem.decode().encode("utf-16")}, "malformed", "mixes UTF-16"),
+    ({"tls.crt": LEAF.pem.decode().encode("utf-16") + MIDDLE.pem}, "malformed", "mixes UTF-16"),
     ({"ca.crt": b"<no value>"}, "malformed", "ca.crt"),
     ({"tls.key": ed25519_key_labelled_ed448()}, "malformed", "damaged key"),
     (damaged_rsa_key(), "malformed", "tls.key is damaged"),
