@@ -21,18 +21,18 @@ def check_servable(pair: Pair, now: datetime, hostnames: Iterable[str] = ()) -> 
     _check_encoding(chain)
     _check_algorithms(chain)
     _check_usage(chain[0])
-    if missing := [host for host in hostnames if not covers(pair.leaf, host)]:
+    if missing := [host for host in hostnames if not covers(chain[0], host)]:
         raise CertificateError(
             Reason.WRONG_NAMES,
             f"{CERT} does not cover {', '.join(missing)}, only {', '.join(pair.info.names[:10]) or 'no name'}"
             "; issue it again with these subject alternative names",
         )
     # Last, so that `not_yet_valid` means that waiting is enough.
-    check_dates(pair, now)
+    _check_dates(chain, pair, now)
 
 
-def check_dates(pair: Pair, now: datetime) -> None:
-    leaf, *issuers = map(parse, pair.chain)
+def _check_dates(chain: list[Parsed], pair: Pair, now: datetime) -> None:
+    leaf, *issuers = chain
     expiries = {CERT: leaf.not_after}
     signers = [each for each in issuers if each.subject == leaf.issuer]
     if any(not each.is_self_issued and now > each.not_after for each in signers):

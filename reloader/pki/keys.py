@@ -74,7 +74,10 @@ def works_with(key: PrivateKey, public: PublicKey) -> bool:
                 return False
             public.verify(key.sign(message, padding.PKCS1v15(), digest), message, padding.PKCS1v15(), digest)
         elif isinstance(key, ec.EllipticCurvePrivateKey) and isinstance(public, ec.EllipticCurvePublicKey):
-            public.verify(key.sign(message, ec.ECDSA(digest)), message, ec.ECDSA(digest))
+            # A key file carries its own copy of the public point. Deriving that is quicker than signing.
+            return (
+                ec.derive_private_key(key.private_numbers().private_value, key.curve).public_key() == public
+            )
         elif isinstance(key, ed25519.Ed25519PrivateKey) and isinstance(public, ed25519.Ed25519PublicKey):
             public.verify(key.sign(message), message)
         else:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 
 from cryptography import x509
@@ -75,7 +75,8 @@ def read_pair(values: Mapping[str, bytes], *, cert: str = CERT, key: str = KEY, 
         )
     if not works_with(private, check_strength(leaf.key.key, cert)):
         raise CertificateError(Reason.MALFORMED, f"{key} is damaged and cannot sign; copy it again")
-    return Pair(_loaded(_chain(leaf, certificates, cert), cert), private, _read_ca(values.get(CA, b"")))
+    chain = _chain(leaf, certificates, cert) if len(certificates) > 1 else [leaf]
+    return Pair(_loaded(chain, cert), private, _read_ca(values.get(CA, b"")))
 
 
 def issued_by(certificate: AnyCertificate, issuer: AnyCertificate) -> bool:
@@ -116,6 +117,7 @@ def _loaded(chain: Sequence[Parsed], name: str) -> tuple[x509.Certificate, ...]:
     return tuple(loaded)
 
 
+@lru_cache(maxsize=2)  # It seldom changes from one pair to the next, and may hold hundreds of roots.
 def _read_ca(data: bytes) -> tuple[Parsed, ...]:
     try:
         return pem.read_cas(data, CA) if data else ()

@@ -26,8 +26,6 @@ _COMMENT = re.compile(r"^[ \t\ufeff]*#[^\r\n]*", re.MULTILINE)
 _JSON_ESCAPE = re.compile(r"\\u00([0-7][0-9a-fA-F])")
 # White space, also as JSON escapes it, and YAML's line continuations.
 _FILLER = re.compile(r"\\[nrt]|[\s\\]")
-# A marker's dashes in UTF-16 when read as UTF-8, and the other way round.
-_MISREAD_DASHES = ("-\0-\0-\0-\0", "\u2d2d\u2d2d", "\u2d00\u2d00")
 _CERTIFICATE_LABELS = {"CERTIFICATE", "X509 CERTIFICATE", "TRUSTED CERTIFICATE"}
 _PKCS12_VERSION = b"\x02\x01\x03\x30"
 
@@ -43,7 +41,8 @@ def read(data: bytes, name: str, *, keys: bool = True) -> Contents:
     if len(data) > MAX_BYTES:
         raise CertificateError(Reason.TOO_LARGE, f"{name} is larger than 1 MiB; keep only the PEM blocks")
     text, found = _text(data), Contents()
-    if any(dashes in text for dashes in _MISREAD_DASHES):
+    # Or else the blocks in one of the two would pass for text, as after PowerShell's `>>`.
+    if b"-\0B\0E\0G\0I\0N" in data and b"-BEGIN" in data:
         raise CertificateError(
             Reason.MALFORMED, f"{name} mixes UTF-16 with another encoding; save all of it as UTF-8"
         )

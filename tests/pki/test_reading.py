@@ -185,6 +185,12 @@ def damaged_rsa_key():
     return Cert(RSA_LEAF.certificate, numbers.private_key(unsafe_skip_rsa_key_validation=True)).files
 
 
+def ec_key_with_another_secret():
+    """Its copy of the public point still matches the leaf."""
+    ours, other = (each.key.private_numbers().private_value.to_bytes(32) for each in (LEAF, STRANGER))
+    return LEAF.key_as(Encoding.DER, PrivateFormat.PKCS8).replace(ours, other)
+
+
 def ed25519_key_labelled_ed448():
     """cryptography raises InternalError for it, not ValueError."""
     return (
@@ -237,6 +243,7 @@ REFUSALS = [
     ({"tls.crt": LEAF.pem.decode().encode("utf-16") + MIDDLE.pem}, "malformed", "mixes UTF-16"),
     ({"ca.crt": b"<no value>"}, "malformed", "ca.crt"),
     ({"tls.key": ed25519_key_labelled_ed448()}, "malformed", "damaged key"),
+    ({"tls.key": ec_key_with_another_secret()}, "malformed", "damaged"),
     (damaged_rsa_key(), "malformed", "tls.key is damaged"),
     ({"tls.crt": LEAF.pem.ljust(2**20 + 1)}, "too_large", "1 MiB"),
     ({"tls.key": b"".join(new_ca().key_pem for _ in range(17))}, "too_large", "16 keys"),

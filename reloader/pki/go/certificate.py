@@ -119,12 +119,12 @@ def _parse(data: bytes) -> Parsed:
     outer = whole.enter()
     signed, algorithm = outer.element(der.SEQUENCE), outer.element(der.SEQUENCE)
     fields = Reader(signed).enter()
-    version = fields.enter(NESTED).int64() + 1 if fields.has(NESTED) else 1
-    serial = fields.integer()
+    wrapper = fields.enter(NESTED) if fields.has(NESTED) else None
+    version, serial = 1 if wrapper is None else wrapper.int64() + 1, fields.integer()
     if fields.element() != algorithm:
         raise Malformed("two signature algorithms that differ")
-    if whole:
-        raise Malformed("bytes after its end")
+    if whole or wrapper:
+        raise Malformed("bytes after its version or its end")
     issuer, validity = fields.element(der.SEQUENCE), fields.enter()
     return Parsed(
         der=data,

@@ -48,9 +48,10 @@ class Reader:
     def read(self, tag: int | None = None) -> bytes:
         """The contents of the next element, which must have `tag` if one is given."""
         data, start = self._data, self._at + 2
-        if start > len(data):
-            raise CutShort("a missing field")
-        found, length = data[start - 2], data[start - 1]
+        try:
+            found, length = data[start - 2], data[start - 1]
+        except IndexError:
+            raise CutShort("a missing field") from None
         if found != tag and (tag is not None or found & 0x1F == 0x1F):
             raise Malformed("a field of the wrong type")
         if length & 0x80:

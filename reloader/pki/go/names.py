@@ -17,10 +17,8 @@ _HOST = re.compile(r"\w[\w-]*(?:\.\w[\w-]*)*", re.ASCII)
 _ATOM = r"[\w!#$%&'*+/=?^`{|}~-]+"
 _PLAIN_MAILBOX = re.compile(rf"{_ATOM}(?:\.{_ATOM})*@{_DOMAIN.pattern}", re.ASCII)
 _URI_TEXT = r"(?:[ -$&-~]|%[0-9A-Fa-f]{2})*"
-_PLAIN_URI = re.compile(
-    rf"[A-Za-z][A-Za-z0-9+.-]*:(?://(?P<host>[\w.*~-]*)(?P<port>:\d+)?(?=[/?#]|\Z)|(?!//)){_URI_TEXT}|[\w.-]*",
-    re.ASCII,
-)
+_AUTHORITY = r"//(?:(?P<host>[\w.*~-]+)(?P<port>:\d+)?)?(?=[/?#]|\Z)"
+_PLAIN_URI = re.compile(rf"[A-Za-z][A-Za-z0-9+.-]*:(?:{_AUTHORITY}|(?!//)){_URI_TEXT}|[\w.-]*", re.ASCII)
 
 
 class Name(NamedTuple):

@@ -75,7 +75,9 @@ class _Search:
         child = route[-1]
         for pool, is_anchor in self._pools:
             named = [each for each in pool if each.subject == child.issuer and not each.fault]
-            for parent in sorted(named, key=lambda each: _key_id_distance(child, each)):
+            if len(named) > 1:
+                named.sort(key=lambda each: _key_id_distance(child, each))
+            for parent in named:
                 if any(_is_same_entity(parent, each) for each in route):
                     continue
                 self._checks += 1
