@@ -119,7 +119,7 @@ class Examination:
             message = str(error) if error.reason is Reason.DISK_ERROR else f"{cause}; {fix}"
             return Finding.broken(Link.FILES, error.reason, f"{directory.path}: {message}")
         has, newest = f"{directory.path} has {pair.info}", self._newest.get(name, chain)
-        if (newest.certificates, newest.ca_file) == (chain.certificates, chain.ca_file):
+        if (newest.certificates, newest.ca) == (chain.certificates, chain.ca):
             return Finding(Link.FILES, State.OK, has)
         if await self._is_held(name):
             return Finding(Link.FILES, State.OK, f"{has} while the trust gate holds {newest.info}")

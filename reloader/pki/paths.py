@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
+from reloader.errors import Fault, Reason
 from reloader.pki.go import names
 from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
 from reloader.pki.go.der import Malformed
@@ -15,15 +16,28 @@ from reloader.pki.info import rfc3339
 from reloader.pki.pair import Pair
 
 
+@dataclass(frozen=True, order=True)
+class Validity:
+    """One certificate's dates. The greatest ends last."""
+
+    not_after: datetime
+    not_before: datetime
+
+
 @dataclass(frozen=True)
 class Path:
     #: The CA that it ends at, as `cas_in` gives it.
     ca: bytes
-    #: When every certificate on it, the CA included, is in date.
+    #: From when every certificate on it, the CA included, has begun.
     not_before: datetime
-    not_after: datetime
+    #: The dates of the one that ends first.
+    first_to_end: Validity
     #: False if it passes through something that we cannot judge. The API server may take it, or not.
     is_certain: bool = True
+
+    @property
+    def not_after(self) -> datetime:
+        return self.first_to_end.not_after
 
 
 @dataclass(frozen=True)
@@ -31,6 +45,10 @@ class Paths:
     found: tuple[Path, ...]
     #: With none found: why, if that is more than "no CA there signed it".
     obstacle: str | None = None
+
+    @property
+    def longest_lived(self) -> Validity | None:
+        return max((each.first_to_end for each in self.found if each.is_certain), default=None)
 
     def vouch_at(self, now: datetime) -> list[Path]:
         """Those that are certain and in date."""
@@ -64,28 +82,29 @@ def find_paths(
     for route, is_certain in outcome.routes:
         start, first_to_end = max(each.not_before for each in route), _first_to_end(route)
         if start <= first_to_end.not_after:
-            found.append(Path(route[-1].der, start, first_to_end.not_after, is_certain))
+            found.append(Path(route[-1].der, start, _validity(route), is_certain))
         else:
             obstacles.append(f"the certificate {first_to_end} expired at {rfc3339(first_to_end.not_after)}")
     obstacle = None if found else next(iter(obstacles + outcome.obstacles), None)
     return Paths(tuple(dict.fromkeys(found)), obstacle)
 
 
-def refused_anywhere(chain: Sequence[AnyCertificate]) -> str | None:
-    """Why Go refuses this leaf whatever the host and the CAs of the caBundle, as "cause; remedy"."""
+def refused_anywhere(chain: Sequence[AnyCertificate]) -> Fault | None:
+    """Why Go refuses this leaf whatever the host and the CAs of the caBundle."""
     try:
         leaf, *issuers = map(parse, chain)
     except Malformed as error:
-        return f"a certificate in the chain has {error}, which Go cannot parse; issue it again"
-    if cause := refused_outright([leaf, *issuers], SERVER_AUTH):
-        return f"{cause}; issue it again without that"
+        cause = f"a certificate in the chain has {error}, which Go cannot parse"
+        return Fault(Reason.UNTRUSTED, cause, "issue it again")
+    if outright := refused_outright([leaf, *issuers], SERVER_AUTH):
+        return Fault(Reason.UNTRUSTED, outright, "issue it again without that")
     if not any(name.kind in (names.DNS, names.IP) for name in leaf.extensions.names):
-        return (
-            "the leaf has no subject alternative name, and Go ignores its CN; issue it with the host as one"
-        )
+        cause = "the leaf has no subject alternative name, and Go ignores its CN"
+        return Fault(Reason.WRONG_NAMES, cause, "issue it with the host as one")
     # A leaf that signed itself is put in the caBundle, and there nobody checks its signature.
     if not leaf.is_self_issued and (kind := refused_signature(leaf.algorithm)):
-        return f"the leaf is signed with {kind}; sign it with SHA-256, and for PSS `rsa_pss_saltlen:digest`"
+        remedy = "sign it with SHA-256, and for PSS `rsa_pss_saltlen:digest`"
+        return Fault(Reason.UNTRUSTED, f"the leaf is signed with {kind}", remedy)
     return None
 
 
@@ -102,15 +121,20 @@ def same_signer(one: Pair, other: Pair, cas: Sequence[bytes]) -> bool:
     return first.extensions.authority_key_id == second.extensions.authority_key_id != b""
 
 
-def own_chain_end(pair: Pair) -> datetime:
-    """When the longest-lived path ends, going by the pair's own `ca.crt`, or else by its chain."""
-    chain = [parse(each) for each in pair.chain]
-    subjects = {each.subject for each in chain}
-    tops = [each for each in chain if each.is_self_issued or each.issuer not in subjects]
-    for cas in ([parse(each) for each in pair.ca], tops):
-        if routes := verify(chain, cas, SERVER_AUTH).routes:
-            return max(_first_to_end(route).not_after for route, _ in routes)
-    return _first_to_end(tuple(chain)).not_after
+def own_validity(chain: Sequence[AnyCertificate], ca: Sequence[AnyCertificate]) -> Validity:
+    """What ends the longest-lived path, going by a pair's own `ca.crt`, or else by its chain."""
+    parsed = [parse(each) for each in chain]
+    subjects = {each.subject for each in parsed}
+    tops = [each for each in parsed if each.is_self_issued or each.issuer not in subjects]
+    for cas in ([parse(each) for each in ca], tops):
+        if routes := verify(parsed, cas, SERVER_AUTH).routes:
+            return max(_validity(route) for route, _ in routes)
+    return _validity(tuple(parsed))
+
+
+def _validity(route: Route) -> Validity:
+    first_to_end = _first_to_end(route)
+    return Validity(first_to_end.not_after, first_to_end.not_before)
 
 
 def _first_to_end(route: Route) -> Parsed:

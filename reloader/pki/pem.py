@@ -14,7 +14,6 @@ from cryptography.hazmat.primitives import serialization
 from reloader.errors import CertificateError, Reason
 from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
 from reloader.pki.go.der import SEQUENCE, CutShort, Malformed, Reader
-from reloader.pki.go.pool import certificates_in
 from reloader.pki.keys import PrivateKey, supported
 from reloader.pki.loading import UNPARSABLE, load
 
@@ -69,15 +68,6 @@ def read_cas(data: bytes, name: str) -> tuple[Parsed, ...]:
 def read_certificates(data: bytes, name: str) -> list[x509.Certificate]:
     """The same, for a caller that needs cryptography to read each."""
     return [load(each, name) for each in read_cas(data, name)]
-
-
-def read_ca_bundle(data: bytes) -> list[x509.Certificate]:
-    """Those of a caBundle's CAs that cryptography can read. `paths.cas_in` gives them all."""
-    certificates = []
-    for each in certificates_in(data):
-        with suppress(CertificateError):
-            certificates.append(load(each, "caBundle"))
-    return certificates
 
 
 def write_certificates(certificates: Iterable[AnyCertificate]) -> bytes:

@@ -107,7 +107,7 @@ def _renews(new: Candidate, old: Candidate, facts: Facts) -> bool:
 
 def _share_a_ca(one: Candidate, other: Candidate, facts: Facts) -> bool:
     cas = tuple(dict.fromkeys(ca for bundle in facts.bundles for ca in bundle.cas))
-    return one.pair.leaf == other.pair.leaf or same_signer(one.pair, other.pair, cas)
+    return same_signer(one.pair, other.pair, cas)
 
 
 def _why_held(newest: Assessment, facts: Facts) -> Fault:

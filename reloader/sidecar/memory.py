@@ -11,7 +11,7 @@ from typing import Self
 
 from reloader.errors import Fault, Reason
 from reloader.kube.cabundles import Entry
-from reloader.pki.paths import cas_in
+from reloader.pki.paths import cas_in, skipped_in
 from reloader.trust.bundle import Bundle, covered_by
 from reloader.trust.chain import Chain
 
@@ -39,14 +39,15 @@ class Memory:
 
     def saw(self, entries: Sequence[Entry], now: datetime, new_cas_settle_at: datetime) -> Self:
         """The object exists, and has these entries."""
-        cas = {value: cas_in(value) for value in {entry.ca_bundle for entry in entries}}
+        read = {value: (cas_in(value), skipped_in(value)) for value in {each.ca_bundle for each in entries}}
         bundles, missing = {}, {}
         for entry in entries:
             key = entry.name, entry.host
-            if found := cas[entry.ca_bundle]:
+            found, skipped = read[entry.ca_bundle]
+            if found:
                 known = self._settled_at(key)
                 settled_at = {ca: min(known.get(ca, new_cas_settle_at), new_cas_settle_at) for ca in found}
-                bundles[key] = Bundle(self.where, entry.host, settled_at)
+                bundles[key] = Bundle(self.where, entry.host, settled_at, skipped=skipped)
             elif self._is_in_grace(key, now):
                 bundles[key], missing[key] = self.bundles[key], self.missing_since.get(key, now)
             else:
@@ -93,7 +94,7 @@ class Memory:
 
     def _why_empty(self, key: _Key, entry: Entry) -> Fault | None:
         if entry.ca_bundle:
-            cause = f"the caBundle of {self.where} holds no certificate that the API server can read"
+            cause = f"the caBundle of {self.where} holds no CA ({skipped_in(entry.ca_bundle)})"
             return Fault(Reason.BUNDLE_EMPTY, cause, "put the CA's PEM there, base64-encoded once")
         if (before := self.bundles.get(key)) and (before.cas or before.fault):
             remedy = "put the CA back, or restart the pod if a public CA signs now"

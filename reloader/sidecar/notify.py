@@ -21,7 +21,7 @@ from reloader.backoff import Backoff
 from reloader.errors import Reason
 from reloader.pki.info import rfc3339
 from reloader.runtime.loop import SyncLoop
-from reloader.sidecar.controller import Controller as Publisher
+from reloader.sidecar.controller import Controller
 from reloader.sidecar.metrics import Metrics
 from reloader.sidecar.settings import Settings
 from reloader.tasks import ExitStatusError, run_program
@@ -42,7 +42,7 @@ class ServerAbsentError(OSError):
     """A failure that is to be expected of a server that has yet to start."""
 
 
-def notifiers(settings: Settings, publishers: Sequence[Publisher], metrics: Metrics) -> list["Notifier"]:
+def notifiers(settings: Settings, controllers: Sequence[Controller], metrics: Metrics) -> list["Notifier"]:
     ways: dict[str, Send] = {}
     if settings.notify_url:
         ways["url"] = partial(_post, settings.notify_url)
@@ -50,7 +50,7 @@ def notifiers(settings: Settings, publishers: Sequence[Publisher], metrics: Metr
         ways["command"] = partial(_run, settings.notify_command)
     if settings.notify_pid_file:
         ways["pid_file"] = partial(_signal, settings.notify_pid_file, settings.notify_signal)
-    return [Notifier(way, send, publishers, settings.sync_period, metrics) for way, send in ways.items()]
+    return [Notifier(way, send, controllers, settings.sync_period, metrics) for way, send in ways.items()]
 
 
 class Notifier:
@@ -63,14 +63,14 @@ class Notifier:
     """
 
     def __init__(
-        self, way: str, send: Send, publishers: Sequence[Publisher], period: timedelta, metrics: Metrics
+        self, way: str, send: Send, controllers: Sequence[Controller], period: timedelta, metrics: Metrics
     ) -> None:
         self.loop = SyncLoop(self.deliver, period)
         self.way = way
         #: Why the server has not heard the latest news, if it has not. At a start, that may be no failure.
         self.fault: str | None = None
         self._send = send
-        self._publishers = publishers
+        self._controllers = controllers
         self._backoff = Backoff(period)
         self._results = {
             ok: metrics.notifications.labels("success" if ok else "error") for ok in (True, False)
@@ -81,9 +81,9 @@ class Notifier:
 
     async def deliver(self, now: datetime) -> datetime | None:
         failure = absence = None
-        for publisher in self._publishers:
+        for controller in self._controllers:
             try:
-                await self._deliver(publisher)
+                await self._deliver(controller)
             except OSError as error:
                 if isinstance(error, ServerAbsentError) and self._may_be_starting():
                     absence = f"waiting for the server to start: {error}"
@@ -104,9 +104,9 @@ class Notifier:
         since = self._first_pair_at
         return not self._has_answered and since is not None and time.monotonic() - since < START_SECONDS
 
-    async def _deliver(self, publisher: Publisher) -> None:
-        name, pair, folder = publisher.name, publisher.current, publisher.directory.path
-        if pair is None or not publisher.is_ready():
+    async def _deliver(self, controller: Controller) -> None:
+        name, pair, folder = controller.name, controller.current, controller.directory.path
+        if pair is None or not controller.is_ready():
             return
         self._first_pair_at = self._first_pair_at or time.monotonic()
         digest = (

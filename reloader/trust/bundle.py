@@ -37,6 +37,8 @@ class Bundle:
     settled_at: Mapping[bytes, datetime]
     #: Why it holds no CA, if it should.
     fault: Fault | None = None
+    #: What the API server passes over in it.
+    skipped: str | None = None
 
     @cached_property
     def cas(self) -> tuple[bytes, ...]:
@@ -48,13 +50,14 @@ class Bundle:
             cause = f"the leaf does not cover {self.host}, which {self.where} calls"
             return Ruling(fault=Fault(Reason.WRONG_NAMES, cause, "issue it with that name"))
         paths = chain.paths_to(self.cas)
-        in_date = [path for path in paths.found if path.not_before <= now <= path.not_after]
-        if certain := tuple(path for path in in_date if path.is_certain):
-            return Ruling(certain)
-        if in_date:
+        if vouching := paths.vouch_at(now):
+            return Ruling(tuple(vouching))
+        if any(path.not_before <= now <= path.not_after for path in paths.found):
             cause = f"we cannot tell whether the caBundle of {self.where} trusts the leaf"
-            return Ruling(fault=Fault(Reason.UNVERIFIABLE, cause, "see what the manual says we cannot judge"))
-        why, remedy = _obstacle(chain, paths, now)
+            return Ruling(
+                fault=Fault(Reason.UNVERIFIABLE, cause, "see docs/verdict.md for what we cannot judge")
+            )
+        why, remedy = _obstacle(chain, paths, self.skipped, now)
         return Ruling(
             fault=Fault(
                 Reason.UNTRUSTED, f"the caBundle of {self.where} does not trust the leaf{why}", remedy
@@ -72,7 +75,7 @@ def covered_by(chain: Chain | None, bundles: Iterable[Bundle]) -> list[Bundle]:
     return [bundle for bundle in bundles if chain and chain.covers(bundle.host)]
 
 
-def _obstacle(chain: Chain, paths: Paths, now: datetime) -> tuple[str, str]:
+def _obstacle(chain: Chain, paths: Paths, skipped: str | None, now: datetime) -> tuple[str, str]:
     if starts := [path.not_before for path in paths.found if now < path.not_before]:
         return f" until {rfc3339(min(starts))}, when its chain begins", "check the clocks"
     if paths.found:
@@ -81,4 +84,4 @@ def _obstacle(chain: Chain, paths: Paths, now: datetime) -> tuple[str, str]:
         return f": {which} expired at {rfc3339(ended)}", "renew that certificate"
     if paths.obstacle:
         return f": {paths.obstacle}", "issue it again, or correct the caBundle"
-    return "", f"add its CA, {chain.info.issuer}"
+    return f" ({skipped})" if skipped else "", f"add its CA, {chain.info.issuer}"

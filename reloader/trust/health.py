@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from reloader.errors import Fault
+from reloader.pki.paths import Validity
 from reloader.trust.bundle import Bundle, covered_by
-from reloader.trust.chain import Chain, Validity
+from reloader.trust.chain import Chain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,12 +32,11 @@ def check_health(served: Chain, published: Chain, bundles: Sequence[Bundle], now
     refusals = [ruling.fault for ruling in rulings if ruling.refuses]
     faults = refusals + [bundle.fault for bundle in ours if bundle.fault]
     doubts = [ruling.fault for ruling in rulings if ruling.fault]
-    ends = [Validity.of_longest(served.paths_to(bundle.cas).found) for bundle in judges]
+    ends = [served.paths_to(bundle.cas).longest_lived for bundle in judges]
     return Health(
         trusted=False if faults else True if judges and not doubts else None,
         fault=next(iter(faults + doubts), None),
         is_useless=bool(judges) and len(refusals) == len(judges),
-        validity=min(filter(None, ends), key=lambda each: each.not_after, default=None)
-        or served.own_validity,
+        validity=min(filter(None, ends), default=None) or served.own_validity,
         dates=frozenset(date for bundle in judges for date in bundle.dates(served)),
     )

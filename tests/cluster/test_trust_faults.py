@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.harness import forge
 from tests.harness.certs import make, new_ca
 from tests.harness.cluster import VALIDATING, unique
 from tests.harness.command import with_clock_ahead
@@ -201,6 +202,17 @@ def test_a_rollback_of_the_ca_bundle_brings_back_a_pair_that_no_secret_holds(gat
 
     running.publishes(gated.leaf).logged("from memory")
     gated.registration.wait_in_force()
+
+
+def test_a_ca_that_cryptography_cannot_parse_still_judges(namespace, sidecar, stack):
+    odd = forge.root(critical=forge.FALSE)
+    gated = Gated(namespace, sidecar, stack, odd, odd.leaf())
+    running = gated.serve()
+
+    gated.hold_a_stranger()
+
+    assert (running.metric("reloader_trusted"), gated.registration.admit()) == (1, None)
+    running.publishes(gated.write(odd.leaf()))
 
 
 def test_with_no_gate_a_leaf_with_no_san_does_not_replace_one_that_has(gated):

@@ -76,8 +76,8 @@ def our_objection(case):
         check_servable(pair, datetime.now(UTC))
     except CertificateError as error:
         return str(error)
-    if cause := refused_anywhere(pair.chain):
-        return cause
+    if fault := refused_anywhere(pair.chain):
+        return str(fault)
     paths = find_paths(pair.chain, cas_in(case.ca_bundle))
     if paths.vouch_at(datetime.now(UTC)) and covers(pair.leaf, case.host):
         return None

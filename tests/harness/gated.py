@@ -30,11 +30,11 @@ def holds(running, reason):
 class Gated:
     """One Secret, which is overwritten in place, so that a pair which leaves the disk is in no Secret."""
 
-    def __init__(self, namespace, sidecar, stack, ca=None):
+    def __init__(self, namespace, sidecar, stack, ca=None, leaf=None):
         self.namespace, self._sidecar, self._stack = namespace, sidecar, stack
         self.ca, self.port = ca or new_ca(), free_port()
         self.registration = Registration(namespace, self.port, ca_bundle=self.ca.pem)
-        self.leaf = self.write(self.ca.issue())
+        self.leaf = self.write(leaf or self.ca.issue())
 
     def write(self, leaf):
         self.namespace.put_secret("webhook", leaf.files)

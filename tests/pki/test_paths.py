@@ -8,7 +8,15 @@ from hypothesis import strategies as st
 
 from reloader.pki.go.certificate import Parsed, parse
 from reloader.pki.pair import read_pair
-from reloader.pki.paths import cas_in, find_paths, own_chain_end, refused_anywhere, same_signer, skipped_in
+from reloader.pki.paths import (
+    Validity,
+    cas_in,
+    find_paths,
+    own_validity,
+    refused_anywhere,
+    same_signer,
+    skipped_in,
+)
 from tests.harness import chains
 from tests.harness import forge as f
 from tests.harness.certs import HOUR
@@ -78,7 +86,9 @@ def test_what_go_skips_in_a_ca_bundle_is_named(ca_bundle, words):
     ],
 )
 def test_a_pairs_own_chain_ends_with_its_longest_lived_path(issuers, ca, ends_with):
-    assert own_chain_end(pair(LEAF, *issuers, ca=ca)) == parse(ends_with.der).not_after
+    read, last = pair(LEAF, *issuers, ca=ca), parse(ends_with.der)
+
+    assert own_validity(read.chain, read.ca) == Validity(last.not_after, last.not_before)
 
 
 def test_the_same_signer_is_a_matter_of_the_key():
@@ -113,5 +123,5 @@ def test_damage_gives_a_verdict_and_a_damaged_leaf_is_never_trusted(in_ca, at, b
 
     paths = find_paths(ders[:1], cas_in(f.block(ders[1])))
 
-    assert "; " in (refused_anywhere(ders[:1]) or "; ")
+    assert (fault := refused_anywhere(ders[:1])) is None or fault.remedy
     assert not paths.found or ders[0] == CONSTRAINED.chain[0].der

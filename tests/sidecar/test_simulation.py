@@ -97,6 +97,7 @@ class Sidecars(RuleBasedStateMachine):
         if secrets_first and replica.on_disk:  # The objects are slow to answer.
             replica.list_secrets()
             self.reconcile(replica)
+            replica.trail.clear()  # To the replica, their first answer is a change in the cluster.
         self.refresh(replica)
 
     @rule(skew=skews)
