@@ -3,6 +3,26 @@
 groups:
   - name: webhook-cert-reloader
     rules:
+      - alert: ReloaderTrustLost
+        expr: reloader_trusted{namespace!=""} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The API server does not trust the certificate that a webhook serves.
+          description: >-
+            A caBundle refuses the leaf {{ $labels.name }} of {{ $labels.namespace }}/{{ $labels.pod }}.
+            `kubectl describe pod` names the object.
+          runbook_url: docs/runbook.md#reloadertrustlost
+
+      - alert: ReloaderGateBlind
+        expr: reloader_gate_blind{namespace!=""} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The trust gate has no caBundle to go by, so a CA change may fail admissions.
+          description: "{{ $labels.namespace }}/{{ $labels.pod }} cannot check leaves against {{ $labels.object }}."
+          runbook_url: docs/runbook.md#reloadergateblind
+
       # No fixed threshold suits both a day and a decade. Issuers renew by 80% of a leaf's life.
       - alert: ReloaderLeafNearExpiry
         expr: |
@@ -34,6 +54,54 @@ groups:
           description: >-
             The leaf of {{ $labels.namespace }}/{{ $labels.pod }} has {{ $value | humanizeDuration }} left.
           runbook_url: docs/runbook.md#reloaderleafexpiring
+
+      # These two scale to the life of the certificate that ends the chain first. If that is the published
+      # leaf, `unless` leaves it to the two alerts above.
+      - alert: ReloaderChainNearExpiry
+        expr: |
+          min by (namespace, name) (
+            reloader_chain_expiration_timestamp_seconds{namespace!=""} - time()
+            < 0.15 * (
+              reloader_chain_expiration_timestamp_seconds{namespace!=""}
+              - reloader_chain_not_before_timestamp_seconds{namespace!=""}
+            )
+            unless (
+              reloader_chain_expiration_timestamp_seconds{namespace!=""}
+              == reloader_certificate_expiration_timestamp_seconds{namespace!=""}
+              and reloader_chain_not_before_timestamp_seconds{namespace!=""}
+              == reloader_certificate_not_before_timestamp_seconds{namespace!=""}
+            )
+          ) < 30 * 24 * 60 * 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The CA of a webhook's certificate is overdue for rotation.
+          description: >-
+            The chain of {{ $labels.name }} in {{ $labels.namespace }} ends in {{ $value | humanizeDuration }}.
+          runbook_url: docs/runbook.md#reloaderchainnearexpiry
+
+      - alert: ReloaderChainExpiring
+        expr: |
+          min by (namespace, name) (
+            reloader_chain_expiration_timestamp_seconds{namespace!=""} - time()
+            < 0.1 * (
+              reloader_chain_expiration_timestamp_seconds{namespace!=""}
+              - reloader_chain_not_before_timestamp_seconds{namespace!=""}
+            )
+            unless (
+              reloader_chain_expiration_timestamp_seconds{namespace!=""}
+              == reloader_certificate_expiration_timestamp_seconds{namespace!=""}
+              and reloader_chain_not_before_timestamp_seconds{namespace!=""}
+              == reloader_certificate_not_before_timestamp_seconds{namespace!=""}
+            )
+          ) < 60 * 60
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The CA of a webhook's certificate expires within the hour, or has expired.
+          description: >-
+            The chain of {{ $labels.name }} in {{ $labels.namespace }} has {{ $value | humanizeDuration }} left.
+          runbook_url: docs/runbook.md#reloaderchainexpiring
 
       - alert: ReloaderServedDiffers
         expr: reloader_served_matches{namespace!=""} == 0
@@ -81,3 +149,16 @@ groups:
             The issuer {{ $labels.namespace }}/{{ $labels.pod }}
             {{ with $labels.signer }}keeps failing on {{ . }}{{ else }}refuses its config file{{ end }}.
           runbook_url: docs/runbook.md#reloaderrotationfailing
+
+      # Not every namespace needs an issuer, so this misses one only where one ran lately. Every issuer exports
+      # this metric. A release that has an issuer adds `or absent(...)` for it, which needs no history.
+      - alert: ReloaderIssuerAbsent
+        expr: |
+          group by (namespace) (last_over_time(reloader_issuer_config_rejected{namespace!=""}[3d]))
+          unless group by (namespace) (reloader_issuer_config_rejected{namespace!=""})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The issuer does not run, or is not scraped.
+          description: The issuer in {{ $labels.namespace }} is missing, so its certificates may not be renewed.
+          runbook_url: docs/runbook.md#reloaderissuerabsent

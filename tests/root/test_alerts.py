@@ -11,7 +11,12 @@ YEAR = 365 * DAY
 PUBLISHED = "reloader_certificate_expiration_timestamp_seconds"
 START = "reloader_certificate_not_before_timestamp_seconds"
 SERVED = "reloader_served_expiration_timestamp_seconds"
+CHAIN_END = "reloader_chain_expiration_timestamp_seconds"
+CHAIN_START = "reloader_chain_not_before_timestamp_seconds"
+ISSUER = "reloader_issuer_config_rejected"
 NEAR, EXPIRING = "ReloaderLeafNearExpiry", "ReloaderLeafExpiring"
+CHAIN_NEAR, CHAIN_EXPIRING = "ReloaderChainNearExpiry", "ReloaderChainExpiring"
+ABSENT = "ReloaderIssuerAbsent"
 
 
 def series(metric, values, pod="webhook-a", namespace="policy"):
@@ -23,12 +28,19 @@ def renewed(first, refresh, step, times):
     return " ".join(f"{first + n * refresh}x{refresh // step - 1}" for n in range(times))
 
 
+def dates(leaf, chain, samples):
+    """The start and end of a leaf, and of whatever ends its chain first. Neither is renewed."""
+    values = zip((START, PUBLISHED, CHAIN_START, CHAIN_END), (*leaf, *chain), strict=True)
+    return [series(metric, f"{value}x{samples}") for metric, value in values]
+
+
 @pytest.fixture(scope="module")
-def promtool(tmp_path_factory):
-    """Runs one case. `firing` maps a time to all the alerts that fire then."""
+def promtool(tmp_path_factory, request):
+    """Runs one case. `firing` maps a time to all the alerts that fire then. A parameter adds chart values."""
     folder = tmp_path_factory.mktemp("rules")
     program = debian.program("promtool", "prometheus", "promtool")
-    rules = render({"monitoring": {"prometheusRule": {"enabled": True}}}).one("PrometheusRule")["spec"]
+    values = {"monitoring": {"prometheusRule": {"enabled": True}}} | getattr(request, "param", {})
+    rules = render(values).one("PrometheusRule")["spec"]
     (folder / "rules.yml").write_text(yaml.safe_dump(rules))
     debian.run(program, "check", "rules", folder / "rules.yml")
 
@@ -52,6 +64,8 @@ def promtool(tmp_path_factory):
 @pytest.mark.parametrize(
     ("alert", "metric", "good", "bad", "minutes"),
     [
+        ("ReloaderTrustLost", "reloader_trusted", 1, 0, 1),
+        ("ReloaderGateBlind", "reloader_gate_blind", 0, 1, 10),
         ("ReloaderServedDiffers", "reloader_served_matches", 1, 0, 5),
         ("ReloaderLeafHeld", "reloader_held", 0, 1, 15),
         ("ReloaderSecretRejected", "reloader_rejected", 0, 1, 5),
@@ -119,3 +133,76 @@ def test_a_server_that_clings_to_an_old_leaf_pages_with_its_name_and_the_time_le
 
     alert = {"alertname": EXPIRING, "eval_time": "30m", "exp_alerts": [expected]}
     promtool(inputs, {30 * MINUTE: [EXPIRING]}, alert_rule_test=[alert])
+
+
+@pytest.mark.parametrize(
+    ("lifetime", "percent"),
+    [
+        pytest.param(30 * DAY, 67, id="30 days rotated on day 20, as by Gardener and our issuer"),
+        pytest.param(10 * MINUTE, 80, id="10m"),
+        pytest.param(DAY, 80, id="24h"),
+        pytest.param(10 * YEAR, 99, id="10y rotated five weeks before its end"),
+    ],
+)
+def test_a_ca_that_is_rotated_in_time_is_never_even_pending(promtool, lifetime, percent):
+    step = lifetime // 100
+    inputs = [
+        series(metric, renewed(first, percent * step, step, 3))
+        for metric, first in ((CHAIN_END, lifetime), (CHAIN_START, 0), (PUBLISHED, 20 * YEAR), (START, 0))
+    ]
+    end = f"{(3 * percent - 1) * step}s"
+    nothing = {"expr": "count_over_time(ALERTS[40y])", "eval_time": end, "exp_samples": []}
+
+    promtool(inputs, {}, step, promql_expr_test=[nothing])
+
+
+def test_a_30_day_ca_above_a_ten_year_leaf_warns_and_then_pages(promtool):
+    both = [CHAIN_NEAR, CHAIN_EXPIRING]
+    firing = {25 * DAY: [], 26 * DAY: [CHAIN_NEAR], 30 * DAY - HOUR: [CHAIN_NEAR]}
+    inputs = dates(leaf=(0, 10 * YEAR), chain=(0, 30 * DAY), samples=3000)
+
+    promtool(inputs, firing | {30 * DAY - HALF_HOUR: both, 31 * DAY: both}, 15 * MINUTE)
+
+
+def test_a_ten_year_ca_warns_in_its_last_30_days(promtool):
+    inputs = dates(leaf=(0, YEAR), chain=(-10 * YEAR, 31 * DAY), samples=48)
+
+    promtool(inputs, {23 * HOUR: [], 26 * HOUR: [CHAIN_NEAR]}, HOUR)
+
+
+def test_a_new_leaf_that_is_cut_short_to_its_cas_end_does_not_hide_that_end(promtool):
+    inputs = dates(leaf=(0, DAY), chain=(-29 * DAY, DAY), samples=10)
+
+    promtool(inputs, {6 * MINUTE: [CHAIN_NEAR]})
+
+
+def test_a_leaf_that_ends_its_own_chain_is_reported_once(promtool):
+    inputs = dates(leaf=(-DAY, HALF_HOUR), chain=(-DAY, HALF_HOUR), samples=10)
+
+    promtool(inputs, {6 * MINUTE: [NEAR, EXPIRING]})
+
+
+def test_an_issuer_that_goes_is_missed_and_one_that_is_replaced_is_not(promtool):
+    inputs = [
+        series(ISSUER, "0x9 stale", pod="issuer-a"),
+        series(ISSUER, "_x20 0x19 stale", pod="issuer-b"),
+        series(ISSUER, "_x70 0x9", pod="issuer-c"),
+        series(ISSUER, "0x9 stale", namespace="elsewhere"),
+    ]
+    firing = {19: [], 30: [], 54: [], 55: [ABSENT], 71: []}
+
+    promtool(inputs, {minute * MINUTE: alerts for minute, alerts in firing.items()})
+
+
+def test_a_namespace_that_never_had_an_issuer_misses_none(promtool):
+    promtool([series("reloader_trusted", "1x60")], {HOUR: []})
+
+
+@pytest.mark.parametrize("promtool", [{"example": {"enabled": True}}], ids=["example"], indirect=True)
+def test_a_release_misses_its_own_issuer_even_if_that_never_ran(promtool):
+    inputs = [
+        series(ISSUER, "0x60", pod="other-webhook-cert-reloader-issuer-5d8f-x2k4q"),
+        series(ISSUER, "_x30 0x30", pod="demo-webhook-cert-reloader-issuer-7c9b-m6n8p"),
+    ]
+
+    promtool(inputs, {14 * MINUTE: [], 16 * MINUTE: [ABSENT], 31 * MINUTE: []})
