@@ -41,6 +41,8 @@ kind: Deployment
 metadata: {name: webhook, namespace: policy}
 spec:
   replicas: 2
+  # An old pod may hold the only trusted pair, so none goes until a new one is Ready.
+  strategy: {rollingUpdate: {maxUnavailable: 0}}
   selector: {matchLabels: {app: webhook}}
   template:
     metadata: {labels: {app: webhook}}
@@ -67,6 +69,9 @@ spec:
             - {name: cert-metrics, containerPort: 9444}
           # The webhook starts only once a pair is on disk.
           startupProbe: {httpGet: {path: /readyz, port: 9444}, periodSeconds: 1, failureThreshold: 150}
+          # The pod is in its Service only while the caBundle trusts what it serves.
+          # Remove this if whatever writes your caBundle waits for Ready pods.
+          readinessProbe: {httpGet: {path: /trustz, port: 9444}, periodSeconds: 2, failureThreshold: 3, timeoutSeconds: 5}
           livenessProbe: {httpGet: {path: /healthz, port: 9444}, timeoutSeconds: 5}
           resources: {requests: {cpu: 5m, memory: 64Mi}}
           securityContext: &restricted

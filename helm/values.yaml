@@ -29,6 +29,10 @@ sidecar:
   trust: []
   # Where your server listens, such as 127.0.0.1:9443. The sidecar then checks what it really serves.
   probeAddress: ""
+  # A pod is Ready only while the caBundles trust its leaf, so a bad rollout stalls and a stuck replica leaves
+  # its Service. Turn it off if whatever writes your caBundle waits for Ready pods.
+  readinessProbe:
+    enabled: true
 
   # Where tls.crt and tls.key appear. The default is controller-runtime's.
   certDir: /tmp/k8s-webhook-server/serving-certs

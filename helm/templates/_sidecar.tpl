@@ -35,6 +35,11 @@ All the chart's other named templates are private.
     - {name: cert-metrics, containerPort: {{ $port }}}
   {{- /* It passes once a pair is on disk, and outlasts the startup timeout, whose error names the fault. */}}
   startupProbe: {httpGet: {path: /readyz, port: {{ $port }}}, periodSeconds: 1, failureThreshold: 600}
+  {{- /* `helm upgrade --reuse-values` can leave the value out. */}}
+  {{- if dig "readinessProbe" "enabled" true .Values.sidecar }}
+  {{- /* Three failures take 4 to 6 s, which outlasts a caBundle that its injector mends at once. */}}
+  readinessProbe: {httpGet: {path: /trustz, port: {{ $port }}}, periodSeconds: 2, failureThreshold: 3, timeoutSeconds: 5}
+  {{- end }}
   livenessProbe: {httpGet: {path: /healthz, port: {{ $port }}}, timeoutSeconds: 5}
 {{- end }}
 

@@ -6,7 +6,16 @@ import shutil
 import pytest
 import yaml
 
-from tests.harness.helm import CHART, HelmError, containers, documented_files, helm, render, variables
+from tests.harness.helm import (
+    CHART,
+    HelmError,
+    Manifests,
+    containers,
+    documented_files,
+    helm,
+    render,
+    variables,
+)
 
 ON = {"enabled": True}
 SIGNER = ON | {"signerName": "example.com/agents", "caSecret": "agents-ca"}
@@ -95,6 +104,30 @@ def test_an_older_cluster_gets_an_init_container(users_chart):
         render({}, "--kube-version=1.28.0", chart=users_chart)
 
 
+@pytest.mark.parametrize("version", ["1.28.0", "1.34.0"])
+@pytest.mark.parametrize(
+    ("probe", "path"),
+    [({}, "/trustz"), ({"enabled": False}, None), (None, "/trustz")],
+    ids=["by default", "turned off", "left out by --reuse-values"],
+)
+def test_readiness_follows_trust_and_the_start_never_does(version, probe, path):
+    values = {"example": ON, "sidecar": {"metricsPort": 9555, "readinessProbe": probe}}
+
+    pod = render(values, f"--kube-version={version}").pod("example")
+
+    sidecar = containers(pod)["cert-reloader"]
+    assert sidecar.get("readinessProbe", {}).get("httpGet") == (path and {"path": path, "port": 9555})
+    assert sidecar["startupProbe"]["httpGet"]["path"] == "/readyz"
+
+
+def test_the_plain_yaml_probes_as_the_chart_does():
+    plain = Manifests.parse((CHART.parent / "examples/sidecar.yaml").read_text()).pod()
+    charted = render({"example": ON}).pod("example")
+
+    first, second = (containers(pod)["cert-reloader"]["readinessProbe"] for pod in (plain, charted))
+    assert first == second
+
+
 def test_a_users_text_stays_text(users_chart):
     text = 'a: "b" #c\n{{ .Release.Name }} $(HOME) $$'
     sidecar = {
@@ -148,6 +181,7 @@ def test_two_aliases_give_two_webhooks_their_own_sidecar_and_rbac(users_chart, t
         ({"sidecar": {"serviceAccount": ""}}, "sidecar.serviceAccount is empty"),
         ({"sidecar": {"trust": ["webhook/policy"]}}, '"webhook/policy" is not KIND/NAME'),
         ({"sidecar": {"env": {"RELOADER_SECRET": "other"}}}, "sidecar.env.RELOADER_SECRET would contradict"),
+        ({"sidecar": {"readinessProbe": False}}, "/sidecar/readinessProbe"),
         ({"sidecar": {"service": ""}}, "the issuer has nothing to issue"),
         ({"issuer": {"leaf": {"lifetime": "1 year"}}}, "/issuer/leaf/lifetime"),
         ({"issuer": {"certificates": [{"signer": {"secret": "a/b/c"}}]}}, '"a/b/c" is not NAMESPACE/NAME'),

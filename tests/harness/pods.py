@@ -1,5 +1,7 @@
 """Look at, and into, the pods of a namespace on a real node."""
 
+import re
+
 from tests.harness import images
 from tests.harness.cluster import Refused
 from tests.harness.helm import CHART
@@ -58,6 +60,19 @@ class Pods:
             for status in pod["status"].get(key, [])
         )
 
+    def all_logged(self, deployment, text):
+        """Whether it has pods, and each one's sidecar has logged this."""
+        found = names(self.of(deployment))
+        logs = (self.kubectl("logs", name, "-c", "cert-reloader", check=False).stdout for name in found)
+        return found and all(text in log for log in logs)
+
+    def event(self, pod, kind, reason):
+        """Wait for an Event in `kubectl describe pod`, and return its line."""
+        line = re.compile(rf"^ +{kind} +{reason} .*", re.MULTILINE)
+        return self.until(
+            lambda: line.search(self.kubectl("describe", "pod", pod).stdout), f"{reason} on {pod}"
+        )[0]
+
     def admit(self, **labels):
         """A dry run through the example webhook. None if it passed, else the API server's words."""
         metadata = {"name": "trial", "labels": {"webhook-cert-reloader/example": "true"} | labels}
@@ -85,6 +100,10 @@ class Pods:
 
 def owner(pod):
     return next((each["name"] for each in pod["metadata"].get("ownerReferences", [])), "")
+
+
+def names(pods):
+    return {pod["metadata"]["name"] for pod in pods}
 
 
 def address(pod):

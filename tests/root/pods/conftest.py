@@ -7,6 +7,7 @@ import pytest
 from tests.harness import images
 from tests.harness.helm import Release
 from tests.harness.node import single_node
+from tests.harness.plain import PlainWebhook
 from tests.harness.pods import IMAGE, Pods
 
 
@@ -32,6 +33,11 @@ def pods(namespace):
     pods = Pods(namespace)
     yield pods
     pods.close()
+
+
+@pytest.fixture
+def plain(pods):
+    return PlainWebhook(pods)
 
 
 @pytest.fixture

@@ -1,17 +1,14 @@
 """The two documented ways to put the sidecar beside a user's server."""
 
 import json
-import ssl
 
 import pytest
 
-from tests.harness.cluster import ROOT, Refused
-from tests.harness.helm import Manifests, Release, containers, documented_chart, restrict
-from tests.harness.pods import IMAGE, OWN_SERVER, address
+from tests.harness.cluster import Refused
+from tests.harness.helm import Release, documented_chart
+from tests.harness.pods import IMAGE, OWN_SERVER
 
 pytestmark = pytest.mark.timeout(600)
-
-ANOTHER_USER = {"runAsUser": 1000, "runAsGroup": 1000}
 
 
 def test_a_users_chart_installs_past_its_own_fail_closed_webhook(namespace, pods, tmp_path):
@@ -40,39 +37,23 @@ def test_a_users_chart_installs_past_its_own_fail_closed_webhook(namespace, pods
     pods.until(lambda: elsewhere() == "allowed", "the webhook to be out of the next test's way")
 
 
-def test_the_plain_yaml_holds_the_server_back_until_there_is_a_pair_and_then_follows(namespace, pods, ca):
-    text = (ROOT / "examples/sidecar.yaml").read_text()
-    manifests = Manifests.parse(text.replace("namespace: policy", f"namespace: {namespace.name}"))
-    sidecar, server = containers(manifests.pod()).values()
-    sidecar["image"] = OWN_SERVER["image"]
-    server |= OWN_SERVER | {"securityContext": server["securityContext"] | ANOTHER_USER}
-    restrict(namespace)
-    manifests.apply(pods.cluster)
+def test_the_plain_yaml_holds_the_server_back_until_there_is_a_pair_and_then_follows(pods, plain, ca):
+    plain.deploy()
 
-    def rotate(files):
-        namespace.rotate(files, "webhook-server", **{"manager-identity": "reloader"})
-
-    def each_logged(text):
-        names = [pod["metadata"]["name"] for pod in pods.of("webhook")]
-        logs = (pods.kubectl("logs", name, "-c", "cert-reloader", check=False).stdout for name in names)
-        return len(names) == 2 and all(text in log for log in logs)
-
-    def served():
-        return {ssl.get_server_certificate((address(pod), 9443)).encode() for pod in pods.of("webhook")}
-
-    pods.until(lambda: each_logged("no_match"), "the sidecars to find no Secret")
+    pods.until(lambda: len(pods.of("webhook")) == 2, "both pods")
+    pods.until(lambda: pods.all_logged("webhook", "no_match"), "the sidecars to find no Secret")
     assert all("waiting" in pod["status"]["containerStatuses"][0]["state"] for pod in pods.of("webhook"))
 
-    rotate((first := ca.issue()).files)
+    plain.rotate((first := ca.issue()).files)
     pods.rolled_out("webhook")
-    assert served() == {first.pem}
+    assert plain.served() == {first.pem}
 
-    rotate(ca.issue().files | {"tls.key": first.key_pem})
-    pods.until(lambda: each_logged("key_mismatch"), "the sidecars to reject the Secret")
-    assert served() == {first.pem}
+    plain.rotate(ca.issue().files | {"tls.key": first.key_pem})
+    pods.until(lambda: pods.all_logged("webhook", "key_mismatch"), "the sidecars to reject the Secret")
+    assert plain.served() == {first.pem}
 
-    rotate((second := ca.issue()).files)
-    pods.until(lambda: served() == {second.pem}, "both replicas to serve the new leaf")
+    plain.rotate((second := ca.issue()).files)
+    pods.until(lambda: plain.served() == {second.pem}, "both replicas to serve the new leaf")
     doctor = pods.kubectl(
         "exec", "deploy/webhook", "-c", "cert-reloader", "--", "reloader", "doctor", "--json", check=False
     )
