@@ -71,7 +71,8 @@ def test_it_installs_with_one_switch_and_passes_helm_test_and_the_doctor(release
     (command,) = (line for line in installed.notes.splitlines() if line.endswith("reloader doctor"))
     links = json.loads(pods.cluster.kubectl(*shlex.split(command)[1:], "--json").stdout)["links"]
     states = {(each["link"], each["state"]) for each in links}
-    assert states == {(link, "ok") for link in ("rbac", "secret", "files", "served", "cabundle")}
+    whole = {(link, "ok") for link in ("rbac", "secret", "files", "served", "cabundle")}
+    assert states == whole | {("service", "skipped")}  # The chart grants no reading of Services.
     assert len(pods.of(installed.named("example"))) == 2
     assert pods.restarts() == 0
 
