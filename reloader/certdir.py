@@ -79,7 +79,7 @@ class CertDir:
                 except OSError as error:
                     raise CertificateError(
                         Reason.DISK_ERROR,
-                        f"{name} cannot be read by user {os.geteuid()}: {error.strerror}; "
+                        f"{name} cannot be read by user {os.geteuid()}: {error.strerror}",
                         "give the containers one group, with the pod's fsGroup",
                     ) from error
             # If `..data` moved, the generation may have been pruned under us.
@@ -119,7 +119,9 @@ class CertDir:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise ReloaderError(
-                    Reason.LOCKED, f"another reloader is writing to {self.path}; give each its own directory"
+                    Reason.LOCKED,
+                    f"another reloader is writing to {self.path}",
+                    "give each its own directory",
                 ) from None
             yield
         finally:
@@ -224,7 +226,7 @@ class CertDir:
         except OSError as error:
             raise ReloaderError(
                 Reason.DISK_ERROR,
-                f"cannot write to {self.path} as user {os.geteuid()}: {error.strerror}; "
+                f"cannot write to {self.path} as user {os.geteuid()}: {error.strerror}",
                 "mount a writable emptyDir with free space there",
             ) from error
 

@@ -1,10 +1,11 @@
 """The reasons that logs, metrics, `/status` and `doctor` share, and the errors that carry them.
 
-A message names the object, the fault and the remedy. It never quotes a key or a token.
+A cause names the object and the fault, and a remedy says what to do. Neither quotes a key or a token.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
+from typing import Self
 
 
 class Reason(StrEnum):
@@ -75,6 +76,9 @@ class Fault:
     cause: str
     remedy: str = ""
 
+    def about(self, subject: str) -> Self:
+        return replace(self, cause=f"{subject}: {self.cause}")
+
     def __str__(self) -> str:
         return f"{self.cause}; {self.remedy}" if self.remedy else self.cause
 
@@ -85,9 +89,14 @@ class ReloaderError(Exception):
     #: Seconds that the other side asked us to stay away.
     retry_after: float = 0
 
-    def __init__(self, reason: Reason, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
+    def __init__(self, reason: Reason, message: str, remedy: str = "") -> None:
+        """`message` is the cause. The error's text is the cause and then the remedy."""
+        self.reason, self.cause, self.remedy = reason, message, remedy
+        super().__init__(str(self.fault))
+
+    @property
+    def fault(self) -> Fault:
+        return Fault(self.reason, self.cause, self.remedy)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Exception.__new__, (type(self), *self.args), self.__dict__ | {"args": self.args}
@@ -100,10 +109,5 @@ class CertificateError(ReloaderError):
 class ConfigError(ReloaderError):
     """A setting is wrong, and trying again will not help. Commands exit 2."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__(Reason.BAD_CONFIG, message)
-
-
-def without_remedy(error: CertificateError) -> str:
-    """What is wrong, for a caller that has a remedy of its own."""
-    return str(error).partition(";")[0]
+    def __init__(self, message: str, remedy: str = "") -> None:
+        super().__init__(Reason.BAD_CONFIG, message, remedy)

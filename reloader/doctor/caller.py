@@ -37,9 +37,7 @@ def trust(chains: dict[str, Chain], published: Chain, bundles: Sequence[Bundle],
         if fault:
             is_unsure = health.trusted is None and fault.reason is not Reason.WRONG_NAMES
             state = State.WARNING if is_unsure else State.BROKEN
-            return Finding(
-                Link.CABUNDLE, state, f"{label}, {chain.info}: {fault.cause}", fault.reason, fault.remedy
-            )
+            return Finding.of(Link.CABUNDLE, fault.about(f"{label}, {chain.info}"), state)
     label, chain = next(iter(chains.items()))
     return Finding(Link.CABUNDLE, State.OK, f"{where} trusts {label}, {chain.info}")
 
@@ -63,7 +61,7 @@ async def service(client: Client, called: ServicePort, server: Address | None) -
     except ReloaderError as error:
         return Finding(Link.SERVICE, State.SKIPPED, str(error))
     if isinstance(found, Fault):
-        return Finding(Link.SERVICE, State.BROKEN, found.cause, found.reason, found.remedy)
+        return Finding.of(Link.SERVICE, found)
     ports = {each.port for each in found}
     if server and server.port not in ports:
         cause = f"{called} leads to port {min(ports)}, but the server that is probed has port {server.port}"

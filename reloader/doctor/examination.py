@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import aiohttp
@@ -10,7 +11,7 @@ import aiohttp
 from reloader.doctor import caller
 from reloader.doctor.findings import Finding, Link, State
 from reloader.doctor.near_misses import near_misses
-from reloader.errors import CertificateError, Reason, ReloaderError
+from reloader.errors import CertificateError, Fault, Reason, ReloaderError
 from reloader.kube.cabundles import Entry
 from reloader.kube.client import Client
 from reloader.kube.credentials import in_pod
@@ -20,6 +21,7 @@ from reloader.runtime.settings import Address
 from reloader.sidecar.candidates import Candidate
 from reloader.sidecar.decide import decide
 from reloader.sidecar.facts import Facts
+from reloader.sidecar.gate import not_found
 from reloader.sidecar.memory import Memory
 from reloader.sidecar.probe import look
 from reloader.sidecar.settings import Settings
@@ -56,10 +58,10 @@ class Examination:
     async def _rbac(self) -> list[Finding]:
         queries = {self._settings.query(self._source.namespace): self._source}
         queries |= {reference.query: self._home for reference in self._settings.trust}
-        faults = await asyncio.gather(*(self._try(client, query) for query, client in queries.items()))
+        errors = await asyncio.gather(*(self._try(client, query) for query, client in queries.items()))
         who = "the pod's credentials" if in_pod() else "your credentials"
         verbs = "list and watch" if self._settings.watch else "list"
-        broken = [Finding.broken(Link.RBAC, fault.reason, str(fault)) for fault in faults if fault]
+        broken = [Finding.of(Link.RBAC, error.fault) for error in errors if error]
         return broken or [
             Finding(Link.RBAC, State.OK, f"{who} may {verbs} {', and '.join(map(str, queries))}")
         ]
@@ -90,8 +92,8 @@ class Examination:
         if decision.newest is None:
             return await self._no_match(settings.query(self._source.namespace, name))
         secret = decision.newest.secret
-        if decision.rejected or decision.newest.chain.flaw:
-            return Finding.broken(Link.SECRET, decision.reason, f"Secret {secret}: {decision.message}")
+        if fault := decision.fault if decision.rejected else decision.newest.chain.flaw:
+            return Finding.of(Link.SECRET, fault.about(f"Secret {secret}"))
         chain = self._newest[name] = decision.newest.chain
         return Finding(Link.SECRET, State.OK, f"{secret} holds {chain.info}")
 
@@ -101,7 +103,7 @@ class Examination:
             everything = await self._source.list(Query(SECRETS, query.namespace), metadata_only=True)
             near = near_misses(query, everything.items)
         cause = f"there are no {query}" + (f". These nearly match: {', '.join(near)}" if near else "")
-        return Finding.broken(Link.SECRET, Reason.NO_MATCH, f"{cause}; correct the labels, name or namespace")
+        return Finding.of(Link.SECRET, Fault(Reason.NO_MATCH, cause, "correct the labels, name or namespace"))
 
     async def _files(self, name: str) -> Finding:
         directory = self._settings.directory(name)
@@ -114,19 +116,17 @@ class Examination:
             chain = self._on_disk[name] = Chain.of(pair)
             check_servable(pair, self._now, self._settings.hostnames)
         except CertificateError as error:
-            cause = str(error).rpartition("; ")[0]
             fix = "mend any link above, then see the sidecar's log and that it mounts this directory"
-            message = str(error) if error.reason is Reason.DISK_ERROR else f"{cause}; {fix}"
-            return Finding.broken(Link.FILES, error.reason, f"{directory.path}: {message}")
+            fault = error.fault if error.reason is Reason.DISK_ERROR else replace(error.fault, remedy=fix)
+            return Finding.of(Link.FILES, fault.about(str(directory.path)))
         has, newest = f"{directory.path} has {pair.info}", self._newest.get(name, chain)
         if (newest.certificates, newest.ca) == (chain.certificates, chain.ca):
             return Finding(Link.FILES, State.OK, has)
         if await self._is_held(name):
             return Finding(Link.FILES, State.OK, f"{has} while the trust gate holds {newest.info}")
-        return Finding.broken(
-            Link.FILES,
-            Reason.OUT_OF_DATE,
-            f"{has}, not the Secret's {newest.info}; check that the sidecar runs, and see its log",
+        cause = f"{has}, not the Secret's {newest.info}"
+        return Finding.of(
+            Link.FILES, Fault(Reason.OUT_OF_DATE, cause, "check that the sidecar runs, and see its log")
         )
 
     async def _is_held(self, name: str) -> bool:
@@ -151,7 +151,7 @@ class Examination:
             message = f"{address} serves {seen.chain.info}, but there is no pair to compare it with"
             return Finding(Link.SERVED, State.SKIPPED, message)
         if seen.reason is not Reason.UP_TO_DATE:
-            return Finding.broken(Link.SERVED, seen.reason, seen.message)
+            return Finding.of(Link.SERVED, seen.fault)
         return Finding(Link.SERVED, State.OK, seen.message)
 
     def _read_objects(self) -> Iterator[Finding]:
@@ -163,8 +163,7 @@ class Examination:
             if items is None:
                 yield Finding(Link.CABUNDLE, State.SKIPPED, f"{reference} cannot be read")
             elif not items:
-                message = f"{reference} does not exist; create it, or correct RELOADER_TRUST"
-                yield Finding.broken(Link.CABUNDLE, Reason.NOT_FOUND, message)
+                yield Finding.of(Link.CABUNDLE, not_found(reference))
             elif not (entries := reference.entries(items[0])):
                 yield Finding(Link.CABUNDLE, State.SKIPPED, f"{reference} verifies no server")
             else:

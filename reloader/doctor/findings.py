@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import Self
 
-from reloader.errors import Reason
+from reloader.errors import Fault, Reason
 
 
 class Link(StrEnum):
@@ -33,9 +33,6 @@ class Finding:
     fix: str | None = None
 
     @classmethod
-    def broken(cls, link: Link, reason: Reason, message: str) -> Self:
-        """Our messages end with their remedy, after a semicolon."""
-        cause, separator, fix = message.rpartition("; ")
-        if not separator:
-            cause, fix = message, "try again, and check the API server if this lasts"
-        return cls(link, State.BROKEN, cause, reason, fix)
+    def of(cls, link: Link, fault: Fault, state: State = State.BROKEN) -> Self:
+        fix = fault.remedy or "try again, and check the API server if this lasts"
+        return cls(link, state, fault.cause, fault.reason, fix)

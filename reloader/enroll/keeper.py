@@ -102,7 +102,7 @@ class Keeper:
                 self._cluster, sources={path: identity(path) for path in self._cluster.sources}
             )
         if not self._cluster.server.startswith("https:"):
-            raise ConfigError(f"{self._cluster.server} takes no client certificate; use an https address")
+            raise ConfigError(f"{self._cluster.server} takes no client certificate", "use an https address")
         return replace(self._cluster, pair=self.pair, authorization=None, plugin=None, expires=None)
 
     async def _use(self, pair: Pair, received: datetime | None = None) -> None:
@@ -132,7 +132,7 @@ class Keeper:
             pair = await self._obtain(request)
             if pair.info.not_after <= datetime.now(UTC):
                 raise RequestEnded(
-                    Reason.EXPIRED, f"the certificate {pair.info} came too late; check the clocks"
+                    Reason.EXPIRED, f"the certificate {pair.info} came too late", "check the clocks"
                 )
         except RequestEnded:
             await in_thread(request.forget)()
@@ -198,9 +198,9 @@ class Keeper:
             f"no valid client certificate in {self._directory.path} for {format_duration(self._exit_after)}"
         )
         if self._wanted is None and await self._server_answers():
-            raise NoCertificateError(Reason.MISSING, f"{lacking}; check whatever rotates that directory")
+            raise NoCertificateError(Reason.MISSING, f"{lacking}", "check whatever rotates that directory")
         if self.fault and not _is_outage(self.fault):
-            raise NoCertificateError(self.fault.reason, f"{lacking}: {self.fault}")
+            raise NoCertificateError(self.fault.reason, f"{lacking}: {self.fault.cause}", self.fault.remedy)
         if not self._warned:
             self._warned = True
             cause = (

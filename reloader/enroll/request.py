@@ -100,17 +100,19 @@ class Request:
     def _outcome(self, csr: Object | None) -> Pair | None:
         which = f"CertificateSigningRequest {self.name}"
         if csr is None:
-            raise RequestEnded(Reason.NOT_FOUND, f"{which} was deleted; approve the next one")
+            raise RequestEnded(Reason.NOT_FOUND, f"{which} was deleted", "approve the next one")
         state = state_of(csr)
         if state is State.ISSUED:
             try:
                 return read_pair({CERT: certificate_of(csr), KEY: pem.write_key(self._key)})
             except CertificateError as error:
-                raise RequestEnded(error.reason, f"{which} got an unusable certificate: {error}") from error
+                raise RequestEnded(
+                    error.reason, f"{which} got an unusable certificate: {error.cause}", error.remedy
+                ) from error
         if refusal := condition(csr, state) if state.is_final else None:
             why = refusal.get("message") or refusal.get("reason") or "no reason given"
             raise RequestEnded(
-                Reason.FORBIDDEN, f"{which} is {state} ({why}); check the subject and the signer"
+                Reason.FORBIDDEN, f"{which} is {state} ({why})", "check the subject and the signer"
             )
         return None
 
@@ -141,8 +143,8 @@ class Request:
         try:
             write_new_file(self._path, pem.write_key(key), 0o600)
         except OSError as error:
-            message = f"cannot write to {self._path.parent}: {error.strerror}; mount a writable volume there"
-            raise ReloaderError(Reason.DISK_ERROR, message) from error
+            cause = f"cannot write to {self._path.parent}: {error.strerror}"
+            raise ReloaderError(Reason.DISK_ERROR, cause, "mount a writable volume there") from error
         return key
 
 

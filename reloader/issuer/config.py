@@ -41,7 +41,7 @@ def read_file(path: Path) -> bytes:
         with path.open("rb") as file:
             return file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}; check RELOADER_CONFIG") from error
+        raise ConfigError(f"cannot read {path}: {error.strerror}", "check RELOADER_CONFIG") from error
 
 
 def parse_config(text: bytes, namespace: str, settle: timedelta) -> tuple[Definition, ...]:
@@ -67,26 +67,26 @@ class _Loader(yaml.SafeLoader):
         for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
             if key.value in seen:
                 line = key.start_mark.line + 1
-                raise ConfigError(f"line {line}: the key {key.value[:80]!r} is there twice; remove one")
+                raise ConfigError(f"line {line}: the key {key.value[:80]!r} is there twice", "remove one")
             seen.add(key.value)
         return node
 
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
         super().flatten_mapping(node)
         if len(node.value) > MAX_NAMES:  # Merges of merges grow exponentially.
-            raise ConfigError(f"line {node.start_mark.line + 1}: over {MAX_NAMES} keys; remove the extra")
+            raise ConfigError(f"line {node.start_mark.line + 1}: over {MAX_NAMES} keys", "remove the extra")
 
 
 def _load(text: bytes) -> object:
     if len(text) > MAX_BYTES:
-        raise ConfigError("the file is larger than 1 MiB; split it between several issuers")
+        raise ConfigError("the file is larger than 1 MiB", "split it between several issuers")
     try:
         return yaml.load(text, _Loader)
     except (yaml.YAMLError, RecursionError, ValueError, KeyError) as error:
         # Its text quotes the line, and the wrong file may hold a key.
         mark = getattr(error, "problem_mark", None)
         where = f"line {mark.line + 1}, column {mark.column + 1}" if mark else "the file"
-        raise ConfigError(f"{where} is not valid YAML; write one document, in UTF-8") from None
+        raise ConfigError(f"{where} is not valid YAML", "write one document, in UTF-8") from None
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class _Node:
         prefix = f"{self.path}." if self.path else ""
         for key in (str(key)[:80] for key in self.value if key not in keys):
             nearest = difflib.get_close_matches(key, keys, n=1, cutoff=0)[0]
-            raise ConfigError(f"{prefix}{key}: is not a setting; the nearest is {nearest}")
+            raise ConfigError(f"{prefix}{key}: is not a setting", f"the nearest is {nearest}")
         return {key: _Node(self.value.get(key), prefix + key) for key in keys}
 
     def items(self, limit: int) -> list["_Node"]:

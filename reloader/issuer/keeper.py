@@ -209,8 +209,8 @@ class Keeper(ABC, Generic[_Facts, _Verdict]):
         self.verdict = verdict
         goal = self._goal(facts, verdict)
         if (allowed_at := self._repairs.allowed_at(goal, now)) > now:
-            message = f"another writer keeps changing {self.tracked}, so repairs are slowed; stop it there"
-            self._hold(ReloaderError(Reason.CONFLICT, message))
+            cause = f"another writer keeps changing {self.tracked}, so repairs are slowed"
+            self._hold(ReloaderError(Reason.CONFLICT, cause, "stop it there"))
             return allowed_at
         kind, verb = self.tracked.resource.kind, "Update" if self.tracked.item else "Create"
         try:
@@ -274,4 +274,4 @@ def _with_remedy(error: ReloaderError) -> ReloaderError:
         remedy = "name another object in the config, since this one is never deleted"
     else:
         return error
-    return ReloaderError(error.reason, f"{error}; {remedy}")
+    return ReloaderError(error.reason, str(error), remedy)

@@ -51,7 +51,7 @@ class ConfigFile:
         try:
             return await asyncio.to_thread(parse_config, self._text, self._namespace, self._settle)
         except ConfigError as error:
-            raise ConfigError(f"{self._path}: {error}") from None
+            raise ConfigError(f"{self._path}: {error.cause}", error.remedy) from None
 
     async def edited(self) -> None:
         """Wait for new contents that two reads agree on, so that half a write is not taken for an edit."""
@@ -114,7 +114,9 @@ class Issuer:
         if failed := [keeper for keeper in keepers if keeper.faults]:
             first = next(iter(failed[0].faults.values()))
             raise ReloaderError(
-                first.reason, f"{len(failed)} of {len(keepers)} definitions are not complete: {first}"
+                first.reason,
+                f"{len(failed)} of {len(keepers)} definitions are not complete: {first.cause}",
+                first.remedy,
             )
         log.info("every certificate is up to date")
 

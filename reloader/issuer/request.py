@@ -36,7 +36,7 @@ async def rotate(
         except TimeoutError:
             raise ReloaderError(
                 Reason.WAITING,
-                f"no new CA signs after {format_duration(wait)}, and the request stands; "
+                f"no new CA signs after {format_duration(wait)}, and the request stands",
                 f"check that `reloader issue` runs, and the Events of Secret {name}",
             ) from None
         say(f"The CA {after.foremost.pair.info} signs now.")
@@ -50,7 +50,7 @@ async def _ask(client: Client, name: Name, request: Request) -> tuple[Signer, Re
         if secret is None or not isinstance(signer, Signer):
             raise ReloaderError(
                 Reason.NOT_FOUND,
-                f"Secret {name} {'is not a signer of `reloader issue`' if secret else 'does not exist'}; "
+                f"Secret {name} {'is not a signer of `reloader issue`' if secret else 'does not exist'}",
                 "give the `signer.secret` of a definition that the issuer has run",
             )
         if signer.request is Request.DISTRUST:  # The graver request is never withdrawn.
@@ -66,7 +66,7 @@ async def _ask(client: Client, name: Name, request: Request) -> tuple[Signer, Re
                 raise
         else:
             return signer, request
-    raise ReloaderError(Reason.CONFLICT, f"Secret {name} keeps changing; try again")
+    raise ReloaderError(Reason.CONFLICT, f"Secret {name} keeps changing", "try again")
 
 
 async def _successor(client: Client, name: Name, before: Signer) -> Signer:

@@ -12,7 +12,7 @@ from typing import Any
 
 from cryptography import x509
 
-from reloader.errors import CertificateError, Reason, ReloaderError, without_remedy
+from reloader.errors import CertificateError, Reason, ReloaderError
 from reloader.issuer import marks
 from reloader.issuer.definitions import Name
 from reloader.kube.resources import Object, key_of, secret_data
@@ -130,12 +130,12 @@ def read_signer(secret: Object | None) -> Signer | Remains:
     try:
         pair = read_pair({name: data[name] for name in (CERT, KEY) if name in data}, as_ca=True)
     except CertificateError as error:
-        fault = without_remedy(error)
+        fault = error.cause
         return Remains(reason=error.reason, message=fault, distrusted=distrusted, request=request)
     if not signs_certificates(pair.leaf):
         raise ReloaderError(
             Reason.MALFORMED,
-            f"Secret {key_of(secret)} holds a certificate that is not a CA, and is left as it is; "
+            f"Secret {key_of(secret)} holds a certificate that is not a CA, and is left as it is",
             "name another Secret as the signer",
         )
     with suppress(CertificateError, LookupError, TypeError, ValueError, AttributeError):
@@ -193,7 +193,7 @@ def _read_state(text: bytes, secret: Object) -> Any:
     if isinstance(version, int) and version > VERSION:
         raise ReloaderError(
             Reason.MALFORMED,
-            f"Secret {key_of(secret)} has format {version}, and this release reads {VERSION}; "
+            f"Secret {key_of(secret)} has format {version}, and this release reads {VERSION}",
             "upgrade the issuer",
         )
     return state

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from cryptography import x509
 
 from reloader.durations import format_duration
-from reloader.errors import CertificateError, Reason, without_remedy
+from reloader.errors import CertificateError, Reason
 from reloader.issuer import marks, schedule
 from reloader.issuer.definitions import Target
 from reloader.issuer.signer import Remains, Signer
@@ -49,7 +49,7 @@ def decide(facts: Facts, now: datetime) -> Step:
     if isinstance(signer, Remains) or not signer.current or now >= signer.current.pair.info.not_after:
         return Step(Reason.WAITING, "it stays as it is until a CA may sign", pair=pair)
     if isinstance(stored, CertificateError):
-        return issue(stored.reason, without_remedy(stored))
+        return issue(stored.reason, stored.cause)
     leaf, ca = stored.leaf, signer.current.certificate
     is_current = issued_by(leaf, ca) and leaf != ca
     if not is_current and not any(issued_by(leaf, each) for each in signer.retired):

@@ -213,5 +213,6 @@ def _event(action: Action, query: Query, event: Object | None) -> WatchEvent:
 def _not_kubernetes(action: Action) -> ApiError:
     return ApiError(
         Reason.API_ERROR,
-        f"cannot {action}: the reply is not from Kubernetes; check the address and any proxy",
+        f"cannot {action}: the reply is not from Kubernetes",
+        "check the address and any proxy",
     )

@@ -62,7 +62,7 @@ class Sources(dict[str, Identity]):
         except OSError as error:
             raise ConfigError(f"cannot read {path}: {error.strerror}") from error
         if len(content) > MAX_BYTES:
-            raise ConfigError(f"{path} is larger than 1 MiB; keep only what this cluster needs")
+            raise ConfigError(f"{path} is larger than 1 MiB", "keep only what this cluster needs")
         return content
 
 
@@ -86,8 +86,8 @@ async def load_pod_credentials() -> Credentials:
         authorities = read_cas(sources.read(ca), str(ca))
     except (ConfigException, CertificateError, OSError) as error:
         raise ConfigError(
-            f"cannot use the pod's ServiceAccount in {SERVICE_ACCOUNT}: {str(error).rstrip('.')}; "
-            "set automountServiceAccountToken: true, or set KUBECONFIG"
+            f"cannot use the pod's ServiceAccount in {SERVICE_ACCOUNT}: {str(error).rstrip('.')}",
+            "set automountServiceAccountToken: true, or set KUBECONFIG",
         ) from error
     return Credentials(
         server=str(configuration.host),

@@ -58,7 +58,7 @@ async def run(plugin: Plugin, credentials: Credentials) -> Credentials:
     except (AttributeError, KeyError, TypeError, ValueError):
         fault = "it printed no ExecCredential with a token or a client certificate"
     raise ApiError(
-        Reason.UNAUTHORIZED, f"the credential plugin {plugin.arguments[0]} failed: {fault}; run it by hand"
+        Reason.UNAUTHORIZED, f"the credential plugin {plugin.arguments[0]} failed: {fault}", "run it by hand"
     )
 
 

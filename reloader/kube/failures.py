@@ -23,8 +23,10 @@ _LONGEST_MESSAGE = 600
 
 
 class ApiError(ReloaderError):
-    def __init__(self, reason: Reason, message: str, status: int = 0, retry_after: float = 0) -> None:
-        super().__init__(reason, message)
+    def __init__(
+        self, reason: Reason, message: str, remedy: str = "", *, status: int = 0, retry_after: float = 0
+    ) -> None:
+        super().__init__(reason, message, remedy)
         #: The HTTP status, or 0 if there was no answer.
         self.status = status
         self.retry_after = retry_after
@@ -57,13 +59,18 @@ def refusal(action: Action, code: int, status: object, retry_after: str = "") ->
     fields = status if isinstance(status, dict) and status.get("kind") == "Status" else {}
     said = str(fields.get("message", ""))[:_LONGEST_MESSAGE]
     message = f"cannot {action}: the API server answered {code}" + (f" ({said})" if said else "")
+    remedy = ""
     if code == 401:
-        message += "; it does not accept these credentials, so renew the token or client certificate"
+        remedy = "it does not accept these credentials, so renew the token or client certificate"
     elif code == 403 and (not said or "cannot " + action.verb in said):  # Admission also says 403.
-        message += f"; {action.grant}"
+        remedy = action.grant
     wait = retry_after or str((fields.get("details") or {}).get("retryAfterSeconds", ""))
     return ApiError(
-        _REASONS.get(code, Reason.API_ERROR), message, code, float(wait) if wait.isdecimal() else 0
+        _REASONS.get(code, Reason.API_ERROR),
+        message,
+        remedy,
+        status=code,
+        retry_after=float(wait) if wait.isdecimal() else 0,
     )
 
 
@@ -82,4 +89,4 @@ def unreachable(action: Action | str, server: str, error: BaseException) -> ApiE
         cause = error.strerror or str(error) or type(error).__name__
     else:
         cause = f"the connection broke ({type(error).__name__})"
-    return ApiError(Reason.UNREACHABLE, f"cannot {action} at {server}: {cause}; {remedy}")
+    return ApiError(Reason.UNREACHABLE, f"cannot {action} at {server}: {cause}", remedy)

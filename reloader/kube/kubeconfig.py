@@ -36,9 +36,11 @@ def kubeconfig_loader(paths: str, variable: str) -> Loader:
         try:
             return _load(paths)
         except (ConfigError, CertificateError) as error:
-            raise ConfigError(f"{variable}: {error}") from error
+            raise ConfigError(f"{variable}: {error.cause}", error.remedy) from error
         except (AttributeError, KeyError, TypeError, ValueError):
-            raise ConfigError(f"{variable}: {paths} is not a kubeconfig; try `kubectl config view`") from None
+            raise ConfigError(
+                f"{variable}: {paths} is not a kubeconfig", "try `kubectl config view`"
+            ) from None
 
     return load
 
@@ -61,7 +63,7 @@ class _Entry:
         try:
             return base64.b64decode("".join(inline.split()), validate=True)
         except binascii.Error:
-            raise ConfigError(f"{field}-data is not base64; encode it with `base64 -w0`") from None
+            raise ConfigError(f"{field}-data is not base64", "encode it with `base64 -w0`") from None
 
 
 def _load(paths: str) -> Credentials:
@@ -73,11 +75,11 @@ def _load(paths: str) -> Credentials:
             for item in document.get(f"{kind}s") or []:
                 if item["name"] == name:
                     return _Entry(item.get(kind) or {}, folder, sources)
-        raise ConfigError(f"{paths} has no {kind} named {name!r}; add it, or choose another context")
+        raise ConfigError(f"{paths} has no {kind} named {name!r}", "add it, or choose another context")
 
     current = next((name for _, document in documents if (name := document.get("current-context"))), None)
     if current is None:
-        raise ConfigError(f"{paths} has no current-context; set one with `kubectl config use-context`")
+        raise ConfigError(f"{paths} has no current-context", "set one with `kubectl config use-context`")
     context = entry("context", current).fields
     cluster = entry("cluster", context.get("cluster"))
     server = _server(cluster)
@@ -85,7 +87,7 @@ def _load(paths: str) -> Credentials:
     secure = context.get("user") and server.startswith("https:")
     user = entry("user", context["user"]) if secure else _Entry({}, Path(), sources)
     if any(user.fields.get(field) for field in ("as", "as-uid", "as-groups", "as-user-extra")):
-        raise ConfigError("impersonation (`as`) is not supported; give that user's own credentials")
+        raise ConfigError("impersonation (`as`) is not supported", "give that user's own credentials")
 
     ca = cluster.data_or_file("certificate-authority")
     authorization, pair = _authorization(user), _client_pair(user)
@@ -121,12 +123,12 @@ def _read_documents(paths: str, sources: Sources) -> list[tuple[Path, dict[str, 
 
 def _server(cluster: _Entry) -> str:
     if cluster.fields.get("insecure-skip-tls-verify"):
-        raise ConfigError("insecure-skip-tls-verify is refused; give the cluster's certificate-authority")
+        raise ConfigError("insecure-skip-tls-verify is refused", "give the cluster's certificate-authority")
     server = str(cluster.fields.get("server") or "").strip().rstrip("/")
     server = server if "://" in server else f"https://{server}"
     url = urlsplit(server)
     if url.scheme not in ("http", "https") or not url.hostname or url.username or url.port == 0:
-        raise ConfigError("the cluster's server is not a plain URL; write it like https://host:6443")
+        raise ConfigError("the cluster's server is not a plain URL", "write it like https://host:6443")
     return url.geturl()
 
 
@@ -149,5 +151,5 @@ def _authorization(user: _Entry) -> str | None:
         return login and f"Basic {base64.b64encode(login.encode()).decode()}"
     token = str(token).strip()
     if not (token and token.isascii() and token.isprintable()):
-        raise ConfigError("the user's token is empty, or is not one line of text; write it again")
+        raise ConfigError("the user's token is empty, or is not one line of text", "write it again")
     return f"Bearer {token}"

@@ -35,7 +35,7 @@ def _parse(text: str, setting: str) -> URL:
         if url.scheme in SCHEMES and url.host:
             return url
     # The value is not quoted, since it may hold a password.
-    raise ConfigError(f"{setting} is not an http, https or socks5 URL; write it like http://proxy:3128")
+    raise ConfigError(f"{setting} is not an http, https or socks5 URL", "write it like http://proxy:3128")
 
 
 def _is_exempt(server: URL, no_proxy: str) -> bool:

@@ -22,10 +22,11 @@ def check_servable(pair: Pair, now: datetime, hostnames: Iterable[str] = ()) -> 
     _check_algorithms(chain)
     _check_usage(chain[0])
     if missing := [host for host in hostnames if not covers(chain[0], host)]:
+        covered = ", ".join(pair.info.names[:10]) or "no name"
         raise CertificateError(
             Reason.WRONG_NAMES,
-            f"{CERT} does not cover {', '.join(missing)}, only {', '.join(pair.info.names[:10]) or 'no name'}"
-            "; issue it again with these subject alternative names",
+            f"{CERT} does not cover {', '.join(missing)}, only {covered}",
+            "issue it again with these subject alternative names",
         )
     # Last, so that `not_yet_valid` means that waiting is enough.
     _check_dates(chain, pair, now)
@@ -41,11 +42,11 @@ def _check_dates(chain: list[Parsed], pair: Pair, now: datetime) -> None:
         expiries[f"the intermediate in {CERT}"] = max(each.not_after for each in signers)
     for what, expiry in expiries.items():
         if now > expiry:
-            raise CertificateError(Reason.EXPIRED, f"{what} expired at {rfc3339(expiry)}; renew it")
+            raise CertificateError(Reason.EXPIRED, f"{what} expired at {rfc3339(expiry)}", "renew it")
     if now < leaf.not_before:
         raise CertificateError(
             Reason.NOT_YET_VALID,
-            f"{CERT} is not valid until {rfc3339(leaf.not_before)}; "
+            f"{CERT} is not valid until {rfc3339(leaf.not_before)}",
             "it will be used then, so check the clocks if that is a surprise",
         )
 
@@ -59,12 +60,13 @@ def _check_encoding(chain: list[Parsed]) -> None:
             if "explicit EC" in each.fault:
                 remedy = "convert its key with `openssl ec -param_enc named_curve`, and issue it again"
             raise CertificateError(
-                Reason.MALFORMED, f"{which} has {each.fault}, which Go cannot parse; {remedy}"
+                Reason.MALFORMED, f"{which} has {each.fault}, which Go cannot parse", f"{remedy}"
             )
     if not chain[0].key.is_usable:
         raise CertificateError(
             Reason.UNSUPPORTED_KEY,
-            f"{CERT} has a key that Go does not use, such as one for RSA-PSS only; use plain RSA, or ECDSA",
+            f"{CERT} has a key that Go does not use, such as one for RSA-PSS only",
+            "use plain RSA, or ECDSA",
         )
 
 
@@ -77,11 +79,12 @@ def _check_algorithms(chain: list[Parsed]) -> None:
         kind = refused_signature(each.algorithm)
         if scheme and scheme.digest.name in _WEAK_DIGESTS:
             raise CertificateError(
-                Reason.TOO_WEAK, f"{CERT} is signed with {kind}, which is too weak; sign it with SHA-256"
+                Reason.TOO_WEAK, f"{CERT} is signed with {kind}, which is too weak", "sign it with SHA-256"
             )
         raise CertificateError(
             Reason.UNSUPPORTED_KEY,
-            f"{CERT} has a kind of signature that Go cannot verify; sign it with SHA-256",
+            f"{CERT} has a kind of signature that Go cannot verify",
+            "sign it with SHA-256",
         )
     for issuer in chain[1:]:
         check_strength(issuer.key.key, f"an issuer in {CERT}")
@@ -92,5 +95,6 @@ def _check_usage(leaf: Parsed) -> None:
     if not (handshakes and leaf.extensions.allows(SERVER_AUTH)):
         raise CertificateError(
             Reason.NOT_FOR_SERVERS,
-            f"{CERT} is not for server use; issue it with the usages `digital signature` and `server auth`",
+            f"{CERT} is not for server use",
+            "issue it with the usages `digital signature` and `server auth`",
         )

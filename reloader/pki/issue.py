@@ -63,7 +63,7 @@ def sign_leaf(
     """A certificate that is never a CA, and never outlives its own."""
     ca_expiry = ca.leaf.not_valid_after_utc
     if now >= ca_expiry:
-        raise CertificateError(Reason.EXPIRED, f"the CA expired at {rfc3339(ca_expiry)}; renew it")
+        raise CertificateError(Reason.EXPIRED, f"the CA expired at {rfc3339(ca_expiry)}", "renew it")
     ca_id = parse(ca.leaf).extensions.key_id
     builder = (
         _builder(subject, public_key, now - backdate(lifetime), min(now + lifetime, ca_expiry))

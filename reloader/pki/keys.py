@@ -45,7 +45,9 @@ def key_type(key: object) -> str:
 
 def supported(key: object, name: str) -> PrivateKey:
     if not isinstance(key, PrivateKey):
-        raise CertificateError(Reason.UNSUPPORTED_KEY, f"{name} holds an unsupported kind of key; {_REMEDY}")
+        raise CertificateError(
+            Reason.UNSUPPORTED_KEY, f"{name} holds an unsupported kind of key", f"{_REMEDY}"
+        )
     return key
 
 
@@ -57,11 +59,13 @@ def check_strength(key: object, name: str) -> PublicKey:
         is_rsa = isinstance(key, rsa.RSAPublicKey)
         if key.key_size < (MIN_RSA_BITS if is_rsa else 256):
             kind = f"{key.key_size}-bit {'RSA' if is_rsa else 'ECDSA'}"
-            raise CertificateError(Reason.TOO_WEAK, f"{name} has a {kind} key, which is too weak; {_REMEDY}")
+            raise CertificateError(
+                Reason.TOO_WEAK, f"{name} has a {kind} key, which is too weak", f"{_REMEDY}"
+            )
         if key.key_size <= MAX_RSA_BITS if is_rsa else key_type(key) in _CURVES.values():
             return key
     raise CertificateError(
-        Reason.UNSUPPORTED_KEY, f"{name} has an unsupported {key_type(key)} key; {_REMEDY}"
+        Reason.UNSUPPORTED_KEY, f"{name} has an unsupported {key_type(key)} key", f"{_REMEDY}"
     )
 
 

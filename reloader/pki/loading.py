@@ -64,5 +64,5 @@ def _not_standard(certificate: Parsed, name: str, error: Exception) -> Certifica
     else:
         fault, remedy = "a version, date or extension that RFC 5280 rules out", "with a current tool"
     return CertificateError(
-        Reason.MALFORMED, f"the certificate {certificate} in {name} has {fault}; issue it again {remedy}"
+        Reason.MALFORMED, f"the certificate {certificate} in {name} has {fault}", f"issue it again {remedy}"
     )

@@ -71,10 +71,12 @@ def read_pair(values: Mapping[str, bytes], *, cert: str = CERT, key: str = KEY, 
     leaf, private = max(matches, key=lambda m: (not is_ca(m[0]), m[0].not_after, m[0].signature))
     if not as_ca and _is_above_a_leaf(leaf, certificates, cert):
         raise CertificateError(
-            Reason.KEY_MISMATCH, f"{key} is the key of the CA {leaf} in {cert}; store the leaf's key instead"
+            Reason.KEY_MISMATCH,
+            f"{key} is the key of the CA {leaf} in {cert}",
+            "store the leaf's key instead",
         )
     if not works_with(private, check_strength(leaf.key.key, cert)):
-        raise CertificateError(Reason.MALFORMED, f"{key} is damaged and cannot sign; copy it again")
+        raise CertificateError(Reason.MALFORMED, f"{key} is damaged and cannot sign", "copy it again")
     chain = _chain(leaf, certificates, cert) if len(certificates) > 1 else [leaf]
     return Pair(_loaded(chain, cert), private, _read_ca(values.get(CA, b"")))
 
@@ -92,9 +94,11 @@ def _is_for(certificate: Parsed, key: PrivateKey) -> bool:
 
 def _mismatch(certificates: Sequence[Parsed], cert: str, key: str) -> CertificateError:
     if (first := certificates[0].key).key is None and first.fault:
-        return CertificateError(Reason.MALFORMED, f"{cert} has {first.fault}; issue it again with a new key")
+        return CertificateError(
+            Reason.MALFORMED, f"{cert} has {first.fault}", "issue it again with a new key"
+        )
     return CertificateError(
-        Reason.KEY_MISMATCH, f"{key} does not match {cert}; store the two from the same issuance"
+        Reason.KEY_MISMATCH, f"{key} does not match {cert}", "store the two from the same issuance"
     )
 
 
@@ -141,6 +145,7 @@ def _chain(leaf: Parsed, pool: Iterable[Parsed], name: str) -> list[Parsed]:
         if len(chain) > MAX_CHAIN or checks > MAX_SIGNATURE_CHECKS:
             raise CertificateError(
                 Reason.CHAIN_TOO_LONG,
-                f"{name} has a chain of over {MAX_CHAIN} certificates; keep the leaf and its intermediates",
+                f"{name} has a chain of over {MAX_CHAIN} certificates",
+                "keep the leaf and its intermediates",
             )
     return chain

@@ -38,12 +38,12 @@ class Contents:
 def read(data: bytes, name: str, *, keys: bool = True) -> Contents:
     """Every certificate and private key in a value, without duplicates. Errors call the value `name`."""
     if len(data) > MAX_BYTES:
-        raise CertificateError(Reason.TOO_LARGE, f"{name} is larger than 1 MiB; keep only the PEM blocks")
+        raise CertificateError(Reason.TOO_LARGE, f"{name} is larger than 1 MiB", "keep only the PEM blocks")
     text, found = _text(data), Contents()
     # Or else the blocks in one of the two would pass for text, as after PowerShell's `>>`.
     if b"-\0B\0E\0G\0I\0N" in data and b"-BEGIN" in data:
         raise CertificateError(
-            Reason.MALFORMED, f"{name} mixes UTF-16 with another encoding; save all of it as UTF-8"
+            Reason.MALFORMED, f"{name} mixes UTF-16 with another encoding", "save all of it as UTF-8"
         )
     if _MARKER.search(text):
         for label, body in dict.fromkeys(_blocks(_COMMENT.sub("", text) if "#" in text else text, name)):
@@ -89,10 +89,10 @@ def absent(data: bytes | None, name: str, what: str) -> CertificateError:
     """The error for a value that should hold a `what` and does not."""
     remedy = f"put the {what} there, as PEM"
     if data is None:
-        return CertificateError(Reason.MISSING, f"{name} is missing; {remedy}")
+        return CertificateError(Reason.MISSING, f"{name} is missing", f"{remedy}")
     if not _text(data).strip():
-        return CertificateError(Reason.EMPTY, f"{name} is empty; {remedy}")
-    return CertificateError(Reason.MISSING, f"{name} holds no {what}; {remedy}")
+        return CertificateError(Reason.EMPTY, f"{name} is empty", f"{remedy}")
+    return CertificateError(Reason.MISSING, f"{name} holds no {what}", f"{remedy}")
 
 
 def _text(data: bytes) -> str:
@@ -126,7 +126,7 @@ def _read_block(label: str, body: str, name: str, found: Contents) -> None:
             raise _damaged(name, "PKCS#7 bundle")
         found.certificates += listed
     elif label.startswith("OPENSSH"):
-        raise CertificateError(Reason.UNSUPPORTED_KEY, f"{name} is an SSH key; use the TLS key")
+        raise CertificateError(Reason.UNSUPPORTED_KEY, f"{name} is an SSH key", "use the TLS key")
     elif label.endswith("PRIVATE KEY"):
         if label.startswith("ENCRYPTED") or "Proc-Type:" in body:
             raise _encrypted(name)
@@ -136,7 +136,7 @@ def _read_block(label: str, body: str, name: str, found: Contents) -> None:
 def _read_der(data: bytes, name: str, found: Contents) -> None:
     if _PKCS12_VERSION in data[2:10]:
         raise CertificateError(
-            Reason.MALFORMED, f"{name} is a PKCS#12 archive; unpack it with `openssl pkcs12 -nodes`"
+            Reason.MALFORMED, f"{name} is a PKCS#12 archive", "unpack it with `openssl pkcs12 -nodes`"
         )
     while data.strip():
         der = _first_element(data, name)
@@ -184,7 +184,7 @@ def _load_pkcs7(der: bytes) -> list[Parsed]:
 
 def _add_key(der: bytes, name: str, found: Contents) -> None:
     if len(found.keys) == MAX_KEYS:
-        raise CertificateError(Reason.TOO_LARGE, f"{name} holds over {MAX_KEYS} keys; keep only the leaf's")
+        raise CertificateError(Reason.TOO_LARGE, f"{name} holds over {MAX_KEYS} keys", "keep only the leaf's")
     try:
         # OpenSSL's check of an RSA key tests its primes, which takes 100 times longer than all the rest
         # of a rotation. `keys.works_with` checks the key's arithmetic and a signature instead.
@@ -207,18 +207,23 @@ def _explain(text: str, name: str) -> CertificateError:
         if "-----BEGIN" in _text(decoded) or decoded.startswith((b"\x30\x81", b"\x30\x82", b"LS0t")):
             return CertificateError(
                 Reason.DOUBLE_BASE64,
-                f"{name} is base64-encoded twice; encode it once under `data`, or not at all in `stringData`",
+                f"{name} is base64-encoded twice",
+                "encode it once under `data`, or not at all in `stringData`",
             )
-    return CertificateError(Reason.MALFORMED, f"{name} is neither PEM nor DER; store the file's contents")
+    return CertificateError(Reason.MALFORMED, f"{name} is neither PEM nor DER", "store the file's contents")
 
 
 def _cut_short(name: str) -> CertificateError:
-    return CertificateError(Reason.TRUNCATED, f"{name} is cut short; copy it again, from BEGIN to END")
+    return CertificateError(Reason.TRUNCATED, f"{name} is cut short", "copy it again, from BEGIN to END")
 
 
 def _damaged(name: str, what: str) -> CertificateError:
-    return CertificateError(Reason.MALFORMED, f"{name} holds a damaged {what}; copy it again from its source")
+    return CertificateError(
+        Reason.MALFORMED, f"{name} holds a damaged {what}", "copy it again from its source"
+    )
 
 
 def _encrypted(name: str) -> CertificateError:
-    return CertificateError(Reason.ENCRYPTED, f"{name} is encrypted; remove the password with `openssl pkey`")
+    return CertificateError(
+        Reason.ENCRYPTED, f"{name} is encrypted", "remove the password with `openssl pkey`"
+    )

@@ -34,8 +34,8 @@ class Balancer:
         name, selector = self._settings.service, self._settings.pod_selector
         if not selector:
             raise ConfigError(
-                f"{self._title} needs the labels of the proxy's pods; "
-                "set RELOADER_POD_SELECTOR, or an endpoint in the ConfigMap"
+                f"{self._title} needs the labels of the proxy's pods",
+                "set RELOADER_POD_SELECTOR, or an endpoint in the ConfigMap",
             )
         wanted = service.load_balancer(self._objects.namespace, name, selector, port)
         await self._apply(service.plan(self._objects.get(SERVICES, name), wanted))
@@ -49,7 +49,7 @@ class Balancer:
         if plan.change is Change.NAME_TAKEN:
             raise ReloaderError(
                 Reason.CONFLICT,
-                f"{self._title} was not made by the proxy, and is left alone; "
+                f"{self._title} was not made by the proxy, and is left alone",
                 "delete it, or set its address as the endpoint",
             )
         self._check_pace()
@@ -67,6 +67,6 @@ class Balancer:
         if len(self._writes) == WRITES_A_MINUTE and time.monotonic() - self._writes[0] < 60:
             raise ReloaderError(
                 Reason.CONFLICT,
-                f"{self._title} keeps being changed back; "
+                f"{self._title} keeps being changed back",
                 "give all replicas the same settings, and a mode other than auto",
             )

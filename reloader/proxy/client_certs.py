@@ -51,10 +51,10 @@ class ClientCa:
             return read_cas(certdir.read_file(self._path), self._path)
         except OSError as error:
             raise ConfigError(
-                f"RELOADER_CLIENT_CA_FILE: cannot read {self._path}: {error.strerror}; put the CAs there"
+                f"RELOADER_CLIENT_CA_FILE: cannot read {self._path}: {error.strerror}", "put the CAs there"
             ) from error
         except CertificateError as error:
-            raise ConfigError(f"RELOADER_CLIENT_CA_FILE: {error}") from error
+            raise ConfigError(f"RELOADER_CLIENT_CA_FILE: {error.cause}", error.remedy) from error
 
 
 @dataclass(frozen=True)

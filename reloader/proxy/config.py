@@ -42,18 +42,18 @@ def read_config(config_map: Object | None) -> Config:
         return Config()
     text = (config_map.get("data") or {}).get(KEY)
     if text is None:
-        raise ConfigError(f"it has no {KEY}; add that key under data")
+        raise ConfigError(f"it has no {KEY}", "add that key under data")
     if len(text.encode()) > MAX_BYTES:
-        raise ConfigError(f"{KEY} is larger than {MAX_BYTES // 1024} KiB; keep only mode, endpoint and tls")
+        raise ConfigError(f"{KEY} is larger than {MAX_BYTES // 1024} KiB", "keep only mode, endpoint and tls")
 
     fields = _mapping(_compose(text), KEY, ("mode", "endpoint", "tls"))
     tls = _mapping(fields.get("tls"), "tls", _TLS_FIELDS)
     tls_secret, trust_secret = (_secret_name(tls.get(name), f"tls.{name}") for name in _TLS_FIELDS)
     if trust_secret and not tls_secret:
-        raise ConfigError("tls names a CA but no pair to serve; add tls.tlsSecretName, or remove tls")
+        raise ConfigError("tls names a CA but no pair to serve", "add tls.tlsSecretName, or remove tls")
     mode = _text(fields.get("mode"), "mode") or Mode.AUTO
     if mode not in list(Mode):
-        raise ConfigError(f"mode is {mode[:40]!r}; write auto, enabled or disabled")
+        raise ConfigError(f"mode is {mode[:40]!r}", "write auto, enabled or disabled")
     endpoint = _text(fields.get("endpoint"), "endpoint")
     return Config(Mode(mode), _host_of(endpoint) if endpoint else None, tls_secret, trust_secret)
 
@@ -77,8 +77,8 @@ def _host_of(endpoint: str) -> str:
         host = canonical_host(found["ipv6"] or found["host"])
     if not host:  # It is not quoted, since a URL may hold a password.
         raise ConfigError(
-            "endpoint is not a host, host:port or https URL without a path; "
-            "write it like proxy.example.com:8443"
+            "endpoint is not a host, host:port or https URL without a path",
+            "write it like proxy.example.com:8443",
         )
     return host
 
@@ -90,7 +90,7 @@ def _compose(text: str) -> yaml.Node | None:
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         mark = error.problem_mark if isinstance(error, yaml.MarkedYAMLError) else None
         where = f" at line {mark.line + 1}" if mark else ""
-        raise ConfigError(f"{KEY} is not one YAML document; correct its syntax{where}") from None
+        raise ConfigError(f"{KEY} is not one YAML document", f"correct its syntax{where}") from None
     return node
 
 
@@ -98,14 +98,14 @@ def _mapping(node: yaml.Node | None, name: str, known: tuple[str, ...]) -> dict[
     if node is None or _is_null(node):
         return {}
     if not isinstance(node, yaml.MappingNode):
-        raise ConfigError(f"{name} is not a mapping; give it the fields {', '.join(known)}")
+        raise ConfigError(f"{name} is not a mapping", f"give it the fields {', '.join(known)}")
     fields: dict[str, yaml.Node] = {}
     for key, value in node.value:
         field = _text(key, f"a field's name in {name}")
         if field not in known:
-            raise ConfigError(f"{name} has the unknown field {field[:40]!r}; use {', '.join(known)}")
+            raise ConfigError(f"{name} has the unknown field {field[:40]!r}", f"use {', '.join(known)}")
         if field in fields:
-            raise ConfigError(f"{name} has {field} twice; keep one")
+            raise ConfigError(f"{name} has {field} twice", "keep one")
         fields[field] = value
     return fields
 
@@ -114,14 +114,14 @@ def _text(node: yaml.Node | None, name: str) -> str:
     if node is None or _is_null(node):
         return ""
     if not isinstance(node, yaml.ScalarNode):
-        raise ConfigError(f"{name} is a list or a mapping; write it as a string, in quotes")
+        raise ConfigError(f"{name} is a list or a mapping", "write it as a string, in quotes")
     return str(node.value).strip()
 
 
 def _secret_name(node: yaml.Node | None, name: str) -> str | None:
     text = _text(node, name)
     if text and not is_object_name(text):
-        raise ConfigError(f"{name} is not a Secret's name; name one in the proxy's own namespace")
+        raise ConfigError(f"{name} is not a Secret's name", "name one in the proxy's own namespace")
     return text or None
 
 

@@ -160,7 +160,7 @@ class Controller:
         if secret := self._objects.get(SECRETS, name):
             return secret
         raise CertificateError(
-            Reason.MISSING, f"Secret {self._namespace}/{name} does not exist; create it, or change tls"
+            Reason.MISSING, f"Secret {self._namespace}/{name} does not exist", "create it, or change tls"
         )
 
     async def _shared_ca(self, now: datetime) -> Pair:

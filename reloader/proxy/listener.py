@@ -51,7 +51,7 @@ class Listener:
         except OSError as error:
             raise ReloaderError(
                 Reason.PORT_BUSY,
-                f"cannot listen on {self._wanted}: {error.strerror}; "
+                f"cannot listen on {self._wanted}: {error.strerror}",
                 "free the port, or change RELOADER_LISTEN_ADDRESS",
             ) from error
         self._running = server, callers

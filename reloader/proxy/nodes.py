@@ -12,7 +12,8 @@ def shows_control_plane(nodes: Sequence[Object]) -> bool:
     if not nodes:  # A cluster that is still coming up could be of either kind.
         raise ReloaderError(
             Reason.NO_MATCH,
-            "mode is auto, but the cluster has no nodes to judge by; set mode to enabled or disabled",
+            "mode is auto, but the cluster has no nodes to judge by",
+            "set mode to enabled or disabled",
         )
     return any(_is_control_plane(node["metadata"].get("labels") or {}) for node in nodes)
 

@@ -38,9 +38,9 @@ def read_ca(secret: Object, now: datetime) -> Pair:
     with _about(secret, ", or delete the Secret to get a new CA"):
         ca = read_pair(secret_data(secret), cert=CA, key=CA_KEY, as_ca=True)
         if not is_ca(ca.leaf):
-            raise CertificateError(Reason.MALFORMED, f"{CA} is not a CA; put one there")
+            raise CertificateError(Reason.MALFORMED, f"{CA} is not a CA", "put one there")
         if now >= ca.info.not_after:
-            raise CertificateError(Reason.EXPIRED, f"{CA} has expired; renew it")
+            raise CertificateError(Reason.EXPIRED, f"{CA} has expired", "renew it")
         return ca
 
 
@@ -74,9 +74,11 @@ def users_pair(secret: Object, trust: Object | None, now: datetime) -> Pair:
             roots = read_cas(secret_data(trust).get(CA, b""), CA)
             paths = find_paths(pair.chain, roots)
             if not paths.vouch_at(now):
-                advice = f": {paths.obstacle}; issue it again" if paths.obstacle else "; add its CA"
+                why, remedy = (
+                    (f": {paths.obstacle}", "issue it again") if paths.obstacle else ("", "add its CA")
+                )
                 raise CertificateError(
-                    Reason.UNTRUSTED, f"{CA} does not verify {CERT} of {key_of(secret)}{advice}"
+                    Reason.UNTRUSTED, f"{CA} does not verify {CERT} of {key_of(secret)}{why}", remedy
                 )
     return pair
 
@@ -86,4 +88,6 @@ def _about(secret: Object, other_remedy: str = "") -> Iterator[None]:
     try:
         yield
     except CertificateError as error:
-        raise CertificateError(error.reason, f"Secret {key_of(secret)}: {error}{other_remedy}") from error
+        raise CertificateError(
+            error.reason, f"Secret {key_of(secret)}: {error.cause}", error.remedy + other_remedy
+        ) from error

@@ -61,7 +61,8 @@ async def serve_endpoints(
         except OSError as error:
             raise ReloaderError(
                 Reason.PORT_BUSY,
-                f"cannot listen on {address}: {error.strerror}; change RELOADER_METRICS_ADDRESS",
+                f"cannot listen on {address}: {error.strerror}",
+                "change RELOADER_METRICS_ADDRESS",
             ) from error
         log.info("serving metrics and health on %s", Address(address.host, runner.addresses[0][1]))
         yield

@@ -28,8 +28,8 @@ class Candidate:
         content: Pair | CertificateError
         try:
             content = read_pair(secret_data(secret))
-        except CertificateError as error:
-            content = CertificateError(error.reason, str(error))  # A traceback would pin the Secret's data.
+        except CertificateError as error:  # A copy, since its traceback would pin the Secret's data.
+            content = CertificateError(error.reason, error.cause, error.remedy)
         return cls(content, key_of(secret), datetime.fromisoformat(secret["metadata"]["creationTimestamp"]))
 
     @property

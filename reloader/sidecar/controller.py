@@ -105,7 +105,7 @@ class Controller:
         if self._disk_error:
             return self._disk_error.reason, str(self._disk_error)
         if decision.newest:
-            return decision.reason, f"Secret {decision.newest.secret}: {decision.message or 'published'}"
+            return decision.reason, f"Secret {decision.newest.secret}: {decision.fault or 'published'}"
         query = self._settings.query(secrets.query.namespace or "", self.name)
         if decision.reason is Reason.NO_MATCH:
             return decision.reason, f"there are no {query}; check the labels, the name and the namespace"

@@ -26,7 +26,8 @@ class Decision:
     newest: Candidate | None = None
     #: How the newest Secret fared.
     reason: Reason
-    message: str = ""
+    #: Why it is not published, or may not work.
+    fault: Fault | None = None
     rejected: bool = False
     held: bool = False
     #: The latest pairs that were published and vouched for, each from another CA.
@@ -49,7 +50,7 @@ def decide(facts: Facts, now: datetime) -> Decision:
     if newest is None:
         outcome = Fault(Reason.WAITING if facts.secrets is None else Reason.NO_MATCH, "")
     elif newest in refused:
-        outcome = Fault(refused[newest].reason, str(refused[newest]))
+        outcome = refused[newest].fault
     else:
         held = contenders[0] is not winner
         outcome = _why_held(contenders[0], facts) if held else _warning(contenders[0])
@@ -57,7 +58,7 @@ def decide(facts: Facts, now: datetime) -> Decision:
         chosen=winner.candidate if winner else None,
         newest=newest,
         reason=outcome.reason,
-        message=str(outcome),
+        fault=outcome if outcome.cause else None,
         rejected=newest in refused,
         held=held,
         vouched=_remember(winner, [each for each in facts.vouched if each not in refused], facts),

@@ -73,15 +73,12 @@ class Gate:
     def _update(self, reference: Reference, _key: str | None) -> None:
         view, before, now = self.views[reference], self._memories[reference], datetime.now(UTC)
         if view.error:
-            why = Fault(view.error.reason, f"{reference} cannot be read: {view.error}")
+            why = view.error.fault.about(f"{reference} cannot be read")
             after = (before.missed if why.reason in _ANSWERS else before.out_of_reach)(why, now)
         elif view.only:
             after = before.saw(reference.entries(view.only), now, now + self._left_to_settle(view.only))
         else:
-            why = Fault(
-                Reason.NOT_FOUND, f"{reference} does not exist", "create it, or correct RELOADER_TRUST"
-            )
-            after = before.missed(why, now)
+            after = before.missed(not_found(reference), now)
         if after != before:
             self._memories[reference] = after
             self._on_change()
@@ -107,3 +104,7 @@ class Gate:
         return next_date(
             (each.outage[0] + LONG_OUTAGE for each in self._memories.values() if each.outage), now
         )
+
+
+def not_found(reference: Reference) -> Fault:
+    return Fault(Reason.NOT_FOUND, f"{reference} does not exist", "create it, or correct RELOADER_TRUST")

@@ -10,7 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from reloader.backoff import Backoff
-from reloader.errors import Reason, ReloaderError
+from reloader.errors import Fault, Reason, ReloaderError
 from reloader.kube.resources import is_object_name
 from reloader.pki.info import describe, dns_names
 from reloader.runtime.loop import SyncLoop
@@ -30,6 +30,11 @@ class ProbeResult:
     reason: Reason
     message: str
     chain: Chain | None = None
+    remedy: str = ""
+
+    @property
+    def fault(self) -> Fault:
+        return Fault(self.reason, self.message, self.remedy)
 
 
 async def look(address: Address, published: Sequence[Chain]) -> ProbeResult:
@@ -39,16 +44,16 @@ async def look(address: Address, published: Sequence[Chain]) -> ProbeResult:
     try:
         sent = await asyncio.to_thread(served_chain, address.host or "127.0.0.1", address.port, *names[:1])
     except ReloaderError as error:
-        return ProbeResult(error.reason, str(error))
+        return ProbeResult(error.reason, error.cause, remedy=error.remedy)
     chain = next((each for each in published if each.certificates == sent), None) or Chain(sent)
     message = f"{address} serves {chain.info}"
     if chain.leaf in [each.leaf for each in published]:
         return ProbeResult(Reason.UP_TO_DATE, message, chain)
     return ProbeResult(
         Reason.SERVES_OTHER,
-        f"{message}, not {' or '.join(str(each.info) for each in published)}; "
-        "have it follow the directory with CertWatcher or a RELOADER_NOTIFY_* setting",
+        f"{message}, not {' or '.join(str(each.info) for each in published)}",
         chain,
+        "have it follow the directory with CertWatcher or a RELOADER_NOTIFY_* setting",
     )
 
 
@@ -88,7 +93,7 @@ class Probe(Collector):
 
     def status(self) -> dict[str, object]:
         certificate = describe(self._latest.chain.info) if self._latest.chain else None
-        return {"reason": self._latest.reason, "message": self._latest.message, "certificate": certificate}
+        return {"reason": self._latest.reason, "message": str(self._latest.fault), "certificate": certificate}
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         """A server that is not up is no fault, so it has no sample."""
@@ -118,6 +123,6 @@ class Probe(Collector):
         else:
             self._wrong_since = self._wrong_since or now
             if not self._warned and now - self._wrong_since >= GRACE:
-                log.warning("%s", seen.message, extra={"reason": seen.reason})
+                log.warning("%s", seen.fault, extra={"reason": seen.reason})
                 self._warned = True
         return None if seen.reason is Reason.UP_TO_DATE else now + timedelta(seconds=self._backoff.next())

@@ -37,11 +37,14 @@ class Authority:
     def date_fault(self, now: datetime) -> CertificateError | None:
         info = self.pair.info
         if now >= info.not_after:
-            return CertificateError(Reason.EXPIRED, f"the CA expired at {rfc3339(info.not_after)}; renew it")
+            return CertificateError(
+                Reason.EXPIRED, f"the CA expired at {rfc3339(info.not_after)}", "renew it"
+            )
         if now < info.not_before:
             return CertificateError(
                 Reason.NOT_YET_VALID,
-                f"the CA is not valid until {rfc3339(info.not_before)}; wait, or check the clocks",
+                f"the CA is not valid until {rfc3339(info.not_before)}",
+                "wait, or check the clocks",
             )
         return None
 
@@ -72,7 +75,9 @@ class AuthorityFiles:
         try:
             self.in_use = self._read()
         except CertificateError as error:
-            raise ConfigError(f"RELOADER_CA_CERT_FILE and RELOADER_CA_KEY_FILE hold no CA: {error}") from None
+            raise ConfigError(
+                f"RELOADER_CA_CERT_FILE and RELOADER_CA_KEY_FILE hold no CA: {error.cause}", error.remedy
+            ) from None
         self._on_disk: Authority | CertificateError = self.in_use
         #: Why the files cannot be used, if they cannot.
         self.fault: CertificateError | None = None
@@ -121,16 +126,18 @@ class AuthorityFiles:
         except OSError as error:
             raise CertificateError(
                 Reason.DISK_ERROR,
-                f"{error.filename} cannot be read: {error.strerror}; check the mount and its permissions",
+                f"{error.filename} cannot be read: {error.strerror}",
+                "check the mount and its permissions",
             ) from error
         pair = read_pair(files, cert=cert, key=key, as_ca=True)
         if not signs_certificates(pair.leaf):
             raise CertificateError(
-                Reason.BAD_CONFIG, f"{cert} may not sign certificates; it needs CA:TRUE and keyCertSign"
+                Reason.BAD_CONFIG, f"{cert} may not sign certificates", "it needs CA:TRUE and keyCertSign"
             )
         if not all(allows(each, self._purpose) for each in pair.chain):
             raise CertificateError(
                 Reason.BAD_CONFIG,
-                f"the extended key usage of {cert} rules out what RELOADER_POLICY issues; use another CA",
+                f"the extended key usage of {cert} rules out what RELOADER_POLICY issues",
+                "use another CA",
             )
         return Authority(pair, self._purpose)

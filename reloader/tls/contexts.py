@@ -43,7 +43,7 @@ def _context(protocol: int, pair: Pair | None, ca: Sequence[AnyCertificate]) -> 
                 context.load_cert_chain(path)
     except ssl.SSLError as error:
         raise CertificateError(
-            Reason.MALFORMED, f"OpenSSL refuses the certificate ({error.reason}); issue it again"
+            Reason.MALFORMED, f"OpenSSL refuses the certificate ({error.reason})", "issue it again"
         ) from error
     return context
 

@@ -21,7 +21,7 @@ def served_chain(host: str, port: int, server_name: str | None = None) -> tuple[
     except OSError as error:
         raise ReloaderError(
             Reason.NOT_LISTENING,
-            f"nothing answers on {host}:{port} ({error.strerror or error}); "
+            f"nothing answers on {host}:{port} ({error.strerror or error})",
             "start the server, or correct RELOADER_PROBE_ADDRESS",
         ) from error
     cause, chain = "no certificate", []
@@ -42,6 +42,7 @@ def served_chain(host: str, port: int, server_name: str | None = None) -> tuple[
     if not chain:
         raise ReloaderError(
             Reason.HANDSHAKE_FAILED,
-            f"the handshake with {host}:{port} failed ({cause}); check that this port serves TLS",
+            f"the handshake with {host}:{port} failed ({cause})",
+            "check that this port serves TLS",
         )
     return tuple(pem.read_certificates(b"".join(chain), "the served chain"))

@@ -131,8 +131,9 @@ class CertWatcher:
             self._reload()
 
     def _unusable(self) -> CertificateError:
-        reason = self._fault.reason if self._fault else Reason.MISSING
-        return CertificateError(reason, f"no usable pair in {self._directory.path}: {self._fault}")
+        fault = self._fault or CertificateError(Reason.MISSING, "nothing has been read")
+        cause = f"no usable pair in {self._directory.path}: {fault.cause}"
+        return CertificateError(fault.reason, cause, fault.remedy)
 
     def _start_polling(self) -> None:
         """An idle server shakes no hands, and `on_reload` and the counters should still move."""
@@ -181,7 +182,9 @@ class CertWatcher:
                 content = read_file(path)
             except OSError as error:
                 raise CertificateError(
-                    Reason.MISSING, f"the client CA {path} cannot be read: {error.strerror}; mount it there"
+                    Reason.MISSING,
+                    f"the client CA {path} cannot be read: {error.strerror}",
+                    "mount it there",
                 ) from error
             if content != self._client_ca_file:
                 self._client_ca, self._client_ca_file = read_cas(content, path), content
