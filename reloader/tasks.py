@@ -56,8 +56,8 @@ async def run_program(arguments: Sequence[str], environment: Mapping[str, str], 
 
     Nothing that it prints is quoted or passed on, since that may be a credential.
     """
-    try:
-        child = await asyncio.create_subprocess_exec(
+    starting = asyncio.create_task(
+        asyncio.create_subprocess_exec(
             *arguments,
             env={**os.environ, **environment},
             stdin=DEVNULL,
@@ -65,18 +65,30 @@ async def run_program(arguments: Sequence[str], environment: Mapping[str, str], 
             stderr=DEVNULL,
             start_new_session=True,
         )
+    )
+    try:
+        # Cancelled in the middle of a start, asyncio would kill the program and leave its children.
+        child = await asyncio.shield(starting)
     except OSError as error:
         raise ChildProcessError(f"it cannot be started ({error.strerror})") from error
+    except asyncio.CancelledError:
+        with suppress(OSError):
+            await _kill_with_children(await starting)
+        raise
     try:
         async with asyncio.timeout(timeout):
             output, _ = await child.communicate()
     except BaseException as error:
-        with suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
-        await child.wait()
+        await _kill_with_children(child)
         if isinstance(error, TimeoutError):
             raise ChildProcessError(f"it did not finish in {timeout:g} s") from None
         raise
     if child.returncode:
         raise ExitStatusError(f"it exited with status {child.returncode}")
     return output
+
+
+async def _kill_with_children(child: asyncio.subprocess.Process) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(child.pid, signal.SIGKILL)
+    await child.wait()

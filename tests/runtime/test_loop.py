@@ -9,7 +9,7 @@ from reloader.errors import Reason, ReloaderError
 from reloader.runtime import loop
 from reloader.runtime.loop import SyncLoop
 from reloader.tasks import background, forever, run_program
-from tests.harness.waiting import PATIENCE, eventually
+from tests.harness.waiting import PATIENCE, eventually, until
 
 DAY = timedelta(days=1)
 
@@ -90,11 +90,17 @@ async def test_a_program_that_hangs_is_given_up():
         await asyncio.wait_for(run_program(["sleep", "100"], {}, timeout=0.1), PATIENCE)
 
 
-async def test_a_program_that_is_given_up_is_ended_with_its_children(tmp_path):
+@pytest.mark.parametrize("when", ["while it starts", "later"])
+async def test_a_program_that_is_given_up_is_ended_with_its_children(tmp_path, when):
     pids = tmp_path / "pids"
     script = 'sleep 100 & echo $$ $! > "$PIDS"; wait'
     running = asyncio.create_task(run_program(["sh", "-c", script], {"PIDS": str(pids)}, timeout=100))
-    shell, child = (await eventually(lambda: pids.exists() and pids.read_text())).split()
+    while when == "while it starts" and not pids.exists() and not running.done():
+        await asyncio.sleep(0)
+        time.sleep(0.1)  # Holds the event loop, so that the program gets ahead of asyncio's setting it up.
+    if when == "later":
+        await eventually(pids.exists)
+    shell, child = until(pids.read_text).split()
     assert is_running(shell) and is_running(child)
 
     running.cancel()
