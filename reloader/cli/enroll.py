@@ -15,13 +15,13 @@ from reloader.kube.csrs import parse_signer_name
 
 
 def _subject(text: str) -> x509.Name:
-    from reloader.enroll.request import parse_subject
+    from reloader.enroll.csr import parse_subject
 
     return parse_subject(text)
 
 
 def _lifetime(text: str) -> timedelta:
-    from reloader.enroll.request import check_lifetime
+    from reloader.enroll.csr import check_lifetime
 
     return check_lifetime(parse_duration(text))
 
@@ -45,16 +45,18 @@ def _lifetime(text: str) -> timedelta:
 @role_options
 def command(once: bool, log_level: str, log_format: str | None, **values: Any) -> None:
     """Keep a client certificate valid by CertificateSigningRequests. KUBECONFIG bootstraps it."""
-    from reloader.enroll.keeper import Keeper
+    from reloader.enroll.controller import Controller
+    from reloader.enroll.csr import Wanted
     from reloader.enroll.main import run
-    from reloader.enroll.request import Wanted
     from reloader.kube.kubeconfig import default_loader
 
-    keeper = Keeper(
+    controller = Controller(
         CertDir(values["cert_dir"], values["file_mode"]),
         Wanted(values["subject"], values["signer_name"], values["lifetime"]),
         default_loader(),
         exit_after=values["exit_after"],
         period=values["sync_period"],
     )
-    launch(partial(run, keeper, values["metrics_address"], once=once), log_level, log_format, daemon=not once)
+    launch(
+        partial(run, controller, values["metrics_address"], once=once), log_level, log_format, daemon=not once
+    )

@@ -32,9 +32,9 @@ def command(
     log_format: str | None,
 ) -> None:
     """Ask the issuer for a new CA in this signer Secret."""
-    from reloader.issuer.definitions import Name
-    from reloader.issuer.request import rotate
-    from reloader.issuer.signer import Request
+    from reloader.issuer.config.definitions import Name
+    from reloader.issuer.rotate import rotate
+    from reloader.issuer.stored.ca_state import Request
 
     try:
         Name.parse(secret, "default")

@@ -13,8 +13,8 @@ from kubernetes_asyncio.client.api_client import ApiClient
 from kubernetes_asyncio.client.configuration import Configuration
 
 from reloader.certdir import CertDir
-from reloader.enroll.keeper import Keeper
-from reloader.enroll.request import Wanted
+from reloader.enroll.controller import Controller
+from reloader.enroll.csr import Wanted
 from reloader.errors import CertificateError, ConfigError
 from reloader.kube.client import MAX_EVENT_BYTES
 from reloader.kube.credentials import Credentials, Loader, Sources
@@ -61,7 +61,7 @@ class RotatingClient:
                 "give both subject and signer_name to enroll, or neither to follow the directory"
             )
         self._configuration = configuration
-        self._keeper = Keeper(
+        self._controller = Controller(
             CertDir(Path(cert_dir).absolute(), mode=0o600),
             wanted,
             _loader(configuration) if configuration else default_loader(),
@@ -71,7 +71,7 @@ class RotatingClient:
     @property
     def current(self) -> CertInfo | None:
         """The certificate in use."""
-        return self._keeper.pair.info if self._keeper.pair else None
+        return self._controller.pair.info if self._controller.pair else None
 
     async def close_all(self) -> None:
         """Drop every connection now. A reader gets an error, and the next request connects again."""
@@ -79,8 +79,8 @@ class RotatingClient:
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
-            self._transport = (await stack.enter_async_context(self._keeper.running())).transport
-            await self._keeper.until(self._keeper.is_ready)
+            self._transport = (await stack.enter_async_context(self._controller.running())).transport
+            await self._controller.until(self._controller.is_ready)
             self.api = await stack.enter_async_context(await self._api_client())
             self._stack = stack.pop_all()
         return self

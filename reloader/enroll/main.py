@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from reloader.enroll.keeper import Keeper
+from reloader.enroll.controller import Controller
 from reloader.pki.info import describe, rfc3339
 from reloader.runtime.endpoints import serve_endpoints
 from reloader.runtime.metrics import new_registry
@@ -13,43 +13,47 @@ from reloader.runtime.settings import Address
 from reloader.tasks import forever
 
 
-async def run(keeper: Keeper, metrics_address: Address | None, *, once: bool) -> None:
+async def run(controller: Controller, metrics_address: Address | None, *, once: bool) -> None:
     registry = new_registry()
-    registry.register(report := Report(keeper))
-    async with serve_endpoints(None if once else metrics_address, registry, report), keeper.running():
-        await (keeper.until(keeper.is_fresh) if once else forever())
+    registry.register(report := Report(controller))
+    async with serve_endpoints(None if once else metrics_address, registry, report), controller.running():
+        await (controller.until(controller.is_fresh) if once else forever())
 
 
 class Report(Collector):
-    def __init__(self, keeper: Keeper) -> None:
-        self._keeper = keeper
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
 
     def is_ready(self) -> bool:
-        return self._keeper.is_ready()
+        return self._controller.is_ready()
 
     def status(self) -> dict[str, object]:
-        keeper = self._keeper
+        controller = self._controller
         return {
-            "certificate": describe(keeper.pair.info) if keeper.pair else None,
-            "renew_at": rfc3339(keeper.renew_at) if keeper.renew_at else None,
-            "pending": keeper.pending,
-            "error": str(keeper.fault) if keeper.fault else None,
+            "certificate": describe(controller.pair.info) if controller.pair else None,
+            "renew_at": rfc3339(controller.renew_at) if controller.renew_at else None,
+            "pending": controller.pending,
+            "error": str(controller.fault) if controller.fault else None,
         }
 
     def collect(self) -> Iterator[Metric]:
-        keeper = self._keeper
+        controller = self._controller
         yield GaugeMetricFamily(
             "reloader_enroll_expiration_timestamp_seconds",
             "When the client certificate expires.",
-            keeper.pair.info.not_after.timestamp() if keeper.pair else None,
+            controller.pair.info.not_after.timestamp() if controller.pair else None,
         )
         yield GaugeMetricFamily(
             "reloader_enroll_next_renewal_timestamp_seconds",
             "When it is to be renewed.",
-            keeper.renew_at.timestamp() if keeper.renew_at else None,
+            controller.renew_at.timestamp() if controller.renew_at else None,
         )
         yield GaugeMetricFamily(
-            "reloader_enroll_pending", "1 while a request is pending.", int(bool(keeper.pending))
+            "reloader_enroll_pending", "1 while a request is pending.", int(bool(controller.pending))
         )
-        yield CounterMetricFamily("reloader_enroll_renewals_total", "Certificates obtained.", keeper.renewals)
-        yield CounterMetricFamily("reloader_enroll_errors_total", "Attempts that failed.", keeper.failures)
+        yield CounterMetricFamily(
+            "reloader_enroll_renewals_total", "Certificates obtained.", controller.renewals
+        )
+        yield CounterMetricFamily(
+            "reloader_enroll_errors_total", "Attempts that failed.", controller.failures
+        )

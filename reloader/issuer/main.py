@@ -8,12 +8,12 @@ from contextlib import suppress
 from prometheus_client import CollectorRegistry
 
 from reloader.errors import ConfigError, ReloaderError
-from reloader.issuer.config import parse_config, read_file
-from reloader.issuer.definitions import Definition, Name, Settings
-from reloader.issuer.keeper import Context
-from reloader.issuer.keepers import SignerKeeper
+from reloader.issuer.config.definitions import Definition, Name, Settings
+from reloader.issuer.config.parse import parse_config, read_file
 from reloader.issuer.metrics import Metrics
-from reloader.issuer.outbox import Outbox
+from reloader.issuer.reconcile.controller import Context
+from reloader.issuer.reconcile.keepers import SignerKeeper
+from reloader.issuer.reconcile.outbox import Outbox
 from reloader.kube.client import Client, connect
 from reloader.kube.events import Recorder
 from reloader.runtime.endpoints import serve_endpoints

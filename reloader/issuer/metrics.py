@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
-from reloader.issuer.definitions import Definition
+from reloader.issuer.config.definitions import Definition
 
 
 class Metrics:

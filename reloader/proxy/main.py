@@ -3,14 +3,14 @@
 import logging
 
 from reloader.kube.client import connect
-from reloader.proxy import audit
-from reloader.proxy.client_certs import ClientCa
-from reloader.proxy.connection import Backend
-from reloader.proxy.controller import Controller
-from reloader.proxy.listener import Listener
+from reloader.proxy.auth.client_certs import ClientCa
+from reloader.proxy.auth.tokens import Tokens
+from reloader.proxy.control.controller import Controller
 from reloader.proxy.metrics import Metrics
 from reloader.proxy.settings import Settings
-from reloader.proxy.tokens import Tokens
+from reloader.proxy.traffic import audit
+from reloader.proxy.traffic.connection import Backend
+from reloader.proxy.traffic.listener import Listener
 from reloader.runtime.endpoints import serve_endpoints
 from reloader.runtime.metrics import new_registry
 

@@ -48,7 +48,7 @@ async def run(settings: Settings, *, once: bool = False) -> None:
                 settings.metrics_address, registry, sidecar, trustz=sidecar.is_trustworthy
             )
             await stack.enter_async_context(endpoints)
-        async with background(sidecar.publish, *([] if once else [sidecar.tend_server])):
+        async with background(sidecar.publish, *([] if once else [sidecar.notify_and_probe])):
             await sidecar.wait_for_pairs(need_list=once)
             if not once:
                 await forever()
@@ -145,7 +145,7 @@ class Sidecar:
                 self._check_selector()
                 await forever()
 
-    async def tend_server(self) -> None:
+    async def notify_and_probe(self) -> None:
         """Notify the server and probe it."""
         probing = [self._probe.loop.run] if self._probe else []
         async with background(*probing, *(notifier.loop.run for notifier in self._notifiers)):

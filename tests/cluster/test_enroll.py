@@ -12,8 +12,8 @@ from kubernetes_asyncio import client as k8s
 from kubernetes_asyncio import watch
 
 from reloader.certdir import CertDir
-from reloader.enroll import NoCertificateError, RotatingClient, keeper
-from reloader.enroll.request import Request
+from reloader.enroll import NoCertificateError, RotatingClient, controller
+from reloader.enroll.csr import Request
 from reloader.enroll.schedule import renewal_time
 from reloader.kube import connector
 from reloader.pki.pair import read_pair
@@ -124,7 +124,7 @@ async def test_the_identity_holds_through_five_rotations_and_each_closes_the_wat
         return await obtain(*arguments)
 
     monkeypatch.setattr(Request, "obtain", obtain_in_turn)
-    monkeypatch.setattr(keeper, "renewal_time", lambda *_: datetime.now(UTC) + timedelta(seconds=0.1))
+    monkeypatch.setattr(controller, "renewal_time", lambda *_: datetime.now(UTC) + timedelta(seconds=0.1))
     agent.start_signer()
     keys = set()
     async with agent.client() as client:

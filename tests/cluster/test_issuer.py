@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from reloader.issuer.contention import REPAIR_BURST
+from reloader.issuer.reconcile.contention import REPAIR_BURST
 from tests.harness.certs import b64, served
 from tests.harness.cluster import API_SERVICES, CRDS, MUTATING, VALIDATING, rule
 from tests.harness.waiting import free_port, until

@@ -6,8 +6,8 @@ from datetime import timedelta
 
 import pytest
 
-from reloader.issuer.config import parse_config
-from reloader.issuer.definitions import Settings
+from reloader.issuer.config.definitions import Settings
+from reloader.issuer.config.parse import parse_config
 from reloader.issuer.main import Issuer
 from reloader.kube.client import connect
 from reloader.kube.kubeconfig import kubeconfig_loader

@@ -4,8 +4,8 @@ from datetime import timedelta
 import pytest
 
 from reloader.errors import ConfigError
-from reloader.issuer.config import parse_config
-from reloader.issuer.definitions import Name, Profile
+from reloader.issuer.config.definitions import Name, Profile
+from reloader.issuer.config.parse import parse_config
 from reloader.pki.keys import KeyType
 from tests.harness.cluster import ROOT
 from tests.issuer.world import DAY, HOUR

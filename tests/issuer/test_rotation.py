@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from reloader.errors import Reason
-from reloader.issuer.bundles import Bundle
-from reloader.issuer.definitions import Profile
-from reloader.issuer.signer import REQUEST
-from reloader.issuer.verdict import Cause
+from reloader.issuer.config.definitions import Profile
+from reloader.issuer.decide.bundles import Bundle
+from reloader.issuer.decide.decision import Cause
+from reloader.issuer.stored.ca_state import REQUEST
 from reloader.pki.keys import KeyType
 from tests.harness import certs
 from tests.issuer.site import is_signed

@@ -6,8 +6,8 @@ from functools import partial
 
 import pytest
 
-from reloader.issuer.definitions import Profile
-from reloader.issuer.signer import REQUEST
+from reloader.issuer.config.definitions import Profile
+from reloader.issuer.stored.ca_state import REQUEST
 from tests.harness import certs
 from tests.issuer.site import is_signed
 from tests.issuer.world import DAY, HOOK, HOUR, MAP, SECOND, SERVER, SETTLE, World, secret

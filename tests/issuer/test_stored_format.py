@@ -6,9 +6,9 @@ import pytest
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 
 from reloader.errors import Reason, ReloaderError
-from reloader.issuer.definitions import Profile
-from reloader.issuer.signer import fingerprint, read_signer, write_signer
-from reloader.issuer.verdict import Cause
+from reloader.issuer.config.definitions import Profile
+from reloader.issuer.decide.decision import Cause
+from reloader.issuer.stored.ca_state import fingerprint, read_signer, write_signer
 from tests.harness import certs
 from tests.issuer.site import certificates, is_signed
 from tests.issuer.world import DAY, HOOK, HOUR, MAP, SETTLE, World, files, secret

@@ -5,9 +5,15 @@ from dataclasses import replace
 import pytest
 
 from reloader.errors import Reason
-from reloader.issuer.contention import FIRST_TRUCE, REPAIR_BURST, REPAIR_INTERVAL, RepairLimit, Truce
-from reloader.issuer.definitions import Profile
-from reloader.issuer.verdict import Cause
+from reloader.issuer.config.definitions import Profile
+from reloader.issuer.decide.decision import Cause
+from reloader.issuer.reconcile.contention import (
+    FIRST_TRUCE,
+    REPAIR_BURST,
+    REPAIR_INTERVAL,
+    RepairLimit,
+    Truce,
+)
 from reloader.pki.keys import KeyType
 from tests.harness import certs
 from tests.issuer.world import DAY, HOUR, SECOND, SERVER, SETTLE, World, files, secret

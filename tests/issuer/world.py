@@ -3,10 +3,10 @@
 import base64
 from datetime import UTC, datetime, timedelta
 
-from reloader.issuer import bundles, rotation, targets
-from reloader.issuer.bundles import Bundle
-from reloader.issuer.definitions import Definition, Name, Profile, Target
-from reloader.issuer.signer import Signer, read_signer, write_signer
+from reloader.issuer.config.definitions import Definition, Name, Profile, Target
+from reloader.issuer.decide import bundles, rotation, targets
+from reloader.issuer.decide.bundles import Bundle
+from reloader.issuer.stored.ca_state import Signer, read_signer, write_signer
 from reloader.kube.cabundles import Reference
 from reloader.pki.keys import generate_key
 from tests.harness.certs import b64

@@ -8,7 +8,7 @@ from reloader import CertWatcher
 from reloader.pki.issue import SERVER_AUTH
 from reloader.pki.pair import read_pair
 from reloader.pki.pem import read_cas
-from reloader.proxy.client_certs import ClientCa, PeerCertificate
+from reloader.proxy.auth.client_certs import ClientCa, PeerCertificate
 from reloader.signer.authority import AuthorityFiles
 from reloader.tls.contexts import client_context
 from tests.harness import forge as f

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from reloader.cli.proxy import command
 from reloader.errors import ConfigError, ReloaderError
-from reloader.proxy.config import Config, Mode, read_config
-from reloader.proxy.nodes import shows_control_plane
+from reloader.proxy.control.config import Config, Mode, read_config
+from reloader.proxy.control.nodes import shows_control_plane
 
 
 def read(text):

@@ -6,11 +6,11 @@ import pytest
 from cryptography import x509
 
 from reloader.errors import CertificateError
-from reloader.proxy import serving
-from reloader.proxy.client_certs import PeerCertificate
-from reloader.proxy.identity import Identity
+from reloader.proxy.auth.client_certs import PeerCertificate
+from reloader.proxy.auth.identity import Identity
+from reloader.proxy.auth.tokens import BriefCache
+from reloader.proxy.control import certificate
 from reloader.proxy.refusals import Refusal
-from reloader.proxy.tokens import BriefCache
 from tests.harness import certs
 from tests.harness.certs import HOUR
 from tests.proxy.rig import client_cert
@@ -19,7 +19,7 @@ NOW = datetime.now(UTC).replace(microsecond=0)
 
 
 def own_ca():
-    return serving.read_ca(serving.new_ca_secret("proxy", "ca", NOW), NOW)
+    return certificate.read_ca(certificate.new_ca_secret("proxy", "ca", NOW), NOW)
 
 
 @pytest.mark.parametrize(
@@ -34,25 +34,25 @@ def own_ca():
 )
 def test_when_the_leaf_is_replaced(later, hosts, is_kept):
     ca = own_ca()
-    first = serving.own_leaf(None, ca, ["a.example", "192.0.2.1"], NOW)
+    first = certificate.own_leaf(None, ca, ["a.example", "192.0.2.1"], NOW)
 
-    second = serving.own_leaf(first, ca, hosts, NOW + later)
+    second = certificate.own_leaf(first, ca, hosts, NOW + later)
 
     assert (second is first) is is_kept
     assert set(second.info.names) == {"impersonation-proxy", *hosts}
-    assert (first.info.not_after, serving.renewal(first, ca)) == (NOW + 24 * HOUR, NOW + 16 * HOUR)
+    assert (first.info.not_after, certificate.renewal(first, ca)) == (NOW + 24 * HOUR, NOW + 16 * HOUR)
 
 
 def test_a_leaf_that_ends_with_its_ca_is_not_renewed_over_and_over():
     ca = own_ca()
-    last = serving.own_leaf(None, ca, [], ca.info.not_after - HOUR)
+    last = certificate.own_leaf(None, ca, [], ca.info.not_after - HOUR)
 
-    assert serving.renewal(last, ca) == ca.info.not_after
+    assert certificate.renewal(last, ca) == ca.info.not_after
 
 
 def test_an_expired_ca_is_reported_with_the_remedy():
     with pytest.raises(CertificateError, match=r"Secret proxy/ca: .*expired.*delete the Secret"):
-        serving.read_ca(serving.new_ca_secret("proxy", "ca", NOW), NOW + timedelta(days=4000))
+        certificate.read_ca(certificate.new_ca_secret("proxy", "ca", NOW), NOW + timedelta(days=4000))
 
 
 @pytest.mark.parametrize("first_to_end", ["leaf", "intermediate", "root"])

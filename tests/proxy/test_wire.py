@@ -13,11 +13,11 @@ from reloader.kube.client import Client
 from reloader.kube.credentials import Credentials
 from reloader.kube.transport import Transport
 from reloader.pki.pair import read_pair
-from reloader.proxy import connection, forwarding
-from reloader.proxy.client_certs import ClientCa
-from reloader.proxy.listener import Listener
+from reloader.proxy.auth.client_certs import ClientCa
+from reloader.proxy.auth.tokens import Tokens
 from reloader.proxy.metrics import Metrics
-from reloader.proxy.tokens import Tokens
+from reloader.proxy.traffic import connection, forwarding
+from reloader.proxy.traffic.listener import Listener
 from reloader.runtime.settings import Address
 from tests.harness import certs
 from tests.harness.relay import InThread

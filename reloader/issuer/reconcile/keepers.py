@@ -8,12 +8,12 @@ from functools import cached_property
 from typing import Any
 
 from reloader.errors import Reason, ReloaderError
-from reloader.issuer import bundles, rotation, schedule, targets
-from reloader.issuer.bundles import Bundle
-from reloader.issuer.definitions import Definition, Name, Place, Profile, Target
-from reloader.issuer.keeper import Context, Health, Keeper
-from reloader.issuer.signer import Remains, Signer, read_signer, write_signer
-from reloader.issuer.verdict import Cause, Verdict
+from reloader.issuer.config.definitions import Definition, Name, Place, Profile, Target
+from reloader.issuer.decide import bundles, rotation, schedule, targets
+from reloader.issuer.decide.bundles import Bundle
+from reloader.issuer.decide.decision import Cause, Verdict
+from reloader.issuer.reconcile.controller import Context, Health, Keeper
+from reloader.issuer.stored.ca_state import Remains, Signer, read_signer, write_signer
 from reloader.kube.resources import CONFIG_MAPS, SECRETS, Object, same_version
 from reloader.pki.keys import PrivateKey, generate_key
 from reloader.tasks import background, forever

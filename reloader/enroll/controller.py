@@ -14,7 +14,7 @@ from aiofiles.base import wrap as in_thread
 
 from reloader.certdir import CertDir, identity
 from reloader.durations import format_duration
-from reloader.enroll.request import Request, RequestEnded, Wanted
+from reloader.enroll.csr import Request, RequestEnded, Wanted
 from reloader.enroll.schedule import RENEWAL_WINDOW, renewal_time
 from reloader.errors import CertificateError, ConfigError, Reason, ReloaderError
 from reloader.kube.client import Client, connect
@@ -34,7 +34,7 @@ class NoCertificateError(ReloaderError):
     """There has been no valid certificate for `exit_after`, although the API server answers."""
 
 
-class Keeper:
+class Controller:
     """With nothing `wanted`, it only follows a directory that something else rotates."""
 
     def __init__(
@@ -166,7 +166,7 @@ class Keeper:
             elif (
                 self._exit_after and time.monotonic() - self._valid_until >= self._exit_after.total_seconds()
             ):
-                await self._give_up_if_hopeless()
+                await self._exit_if_refused()
 
     async def _read_directory(self) -> None:
         """Take a usable pair that appears there. If we own the directory, put ours back over any other."""
@@ -192,7 +192,7 @@ class Keeper:
             return None
         return self._parsed[1]
 
-    async def _give_up_if_hopeless(self) -> None:
+    async def _exit_if_refused(self) -> None:
         """A restart may help when the server refuses us. It cannot when it is down, or has yet to decide."""
         lacking = (
             f"no valid client certificate in {self._directory.path} for {format_duration(self._exit_after)}"

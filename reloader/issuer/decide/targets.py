@@ -7,10 +7,11 @@ from cryptography import x509
 
 from reloader.durations import format_duration
 from reloader.errors import CertificateError, Reason
-from reloader.issuer import marks, schedule
-from reloader.issuer.definitions import Target
-from reloader.issuer.signer import Remains, Signer
-from reloader.issuer.verdict import Cause, Verdict
+from reloader.issuer.config.definitions import Target
+from reloader.issuer.decide import schedule
+from reloader.issuer.decide.decision import Cause, Verdict
+from reloader.issuer.stored import annotations
+from reloader.issuer.stored.ca_state import Remains, Signer
 from reloader.kube.resources import Object, secret_data
 from reloader.pki.info import allows, covers
 from reloader.pki.issue import CLIENT_AUTH, SERVER_AUTH, serving_pair, sign_leaf, subject_name
@@ -109,16 +110,16 @@ def _difference(facts: Facts, pair: Pair) -> str | None:
     target, leaf = facts.target, pair.leaf
     groups = {each.value for each in leaf.subject.get_attributes_for_oid(x509.NameOID.ORGANIZATION_NAME)}
     labels = facts.secret["metadata"].get("labels") or {}
-    recorded = marks.annotation(facts.secret, marks.CERT_CONFIG)
+    recorded = annotations.annotation(facts.secret, annotations.CERT_CONFIG)
     validity = leaf.not_valid_after_utc - leaf.not_valid_before_utc
     agreement = {
         "usage": allows(leaf, SERVER_AUTH if target.hostnames else CLIENT_AUTH),
         "set of names": set(pair.info.names) == set(target.hostnames)
         and all(covers(leaf, host) for host in target.hostnames),
         "subject": bool(target.hostnames)
-        or (marks.common_name(leaf.subject), groups) == (target.user, set(target.groups)),
+        or (annotations.common_name(leaf.subject), groups) == (target.user, set(target.groups)),
         "key type": pair.info.key_type == target.profile.key,
-        "lifetime or refresh": recorded in (None, marks.cert_config(target.profile))
+        "lifetime or refresh": recorded in (None, annotations.cert_config(target.profile))
         and validity <= target.profile.lifetime + 2 * CLOCK_SKEW,
         "identity": labels.get(IDENTITY_LABEL, facts.identity) == facts.identity,
     }
@@ -131,18 +132,18 @@ def _secret(facts: Facts, signer: Signer, leaf: x509.Certificate, files: dict[st
         "name": target.secret.name,
         "managed-by": "secrets-manager",
         IDENTITY_LABEL: facts.identity,
-        marks.TYPE_LABEL: "target",
+        annotations.TYPE_LABEL: "target",
     }
-    annotations = {
-        **marks.certificate_annotations(leaf),
-        marks.HOSTNAMES: ",".join(target.hostnames) or None,
-        marks.CERT_CONFIG: marks.cert_config(target.profile),
-        marks.REFRESH_PERIOD: format_duration(target.profile.refresh),
+    noted = {
+        **annotations.certificate_annotations(leaf),
+        annotations.HOSTNAMES: ",".join(target.hostnames) or None,
+        annotations.CERT_CONFIG: annotations.cert_config(target.profile),
+        annotations.REFRESH_PERIOD: format_duration(target.profile.refresh),
     }
-    return marks.amended_secret(
+    return annotations.amended_secret(
         facts.secret,
         target.secret,
         labels=labels,
-        annotations=annotations,
+        annotations=noted,
         files=files | {CA: signer.own_bundle},
     )

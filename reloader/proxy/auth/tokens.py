@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 from reloader.errors import ReloaderError
 from reloader.kube.client import Client
 from reloader.kube.resources import Object, Resource
-from reloader.proxy.identity import Identity
+from reloader.proxy.auth.identity import Identity
 from reloader.proxy.metrics import Metrics
 from reloader.proxy.refusals import Cause, Refusal
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
-from reloader.issuer.tracked import Tracked
+from reloader.issuer.reconcile.tracked import Tracked
 from reloader.kube.events import Recorder
 
 log = logging.getLogger(__name__)

@@ -15,12 +15,12 @@ from typing import ClassVar, Generic, TypeVar
 
 from reloader.backoff import Backoff
 from reloader.errors import Reason, ReloaderError
-from reloader.issuer.contention import RepairLimit, Truce
-from reloader.issuer.definitions import Name, Settings
+from reloader.issuer.config.definitions import Name, Settings
+from reloader.issuer.decide.decision import Cause, Verdict
 from reloader.issuer.metrics import Metrics
-from reloader.issuer.outbox import Outbox
-from reloader.issuer.tracked import Tracked
-from reloader.issuer.verdict import Cause, Verdict
+from reloader.issuer.reconcile.contention import RepairLimit, Truce
+from reloader.issuer.reconcile.outbox import Outbox
+from reloader.issuer.reconcile.tracked import Tracked
 from reloader.kube.client import Client
 from reloader.kube.resources import Resource
 from reloader.kube.view import Observer

@@ -16,7 +16,7 @@ class NotSeenYet(Exception):
 
 
 @contextmanager
-def unless_outrun(*reasons: Reason) -> Iterator[None]:
+def ignoring_lost_race(*reasons: Reason) -> Iterator[None]:
     """For a write that fails with these if another replica was quicker. The watch will show what it did."""
     try:
         yield

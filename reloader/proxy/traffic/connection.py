@@ -12,14 +12,14 @@ from typing import Any, cast
 from aiohttp import web
 
 from reloader.kube.transport import Transport
-from reloader.proxy import audit
-from reloader.proxy.client_certs import ClientCa, PeerCertificate, peer_certificate
-from reloader.proxy.forwarding import BUFFER_BYTES, forward
-from reloader.proxy.identity import Identity
+from reloader.proxy.auth.client_certs import ClientCa, PeerCertificate, peer_certificate
+from reloader.proxy.auth.identity import Identity
+from reloader.proxy.auth.tokens import Tokens, bearer_token
 from reloader.proxy.metrics import Metrics
 from reloader.proxy.refusals import Cause, Refusal
-from reloader.proxy.screening import screen
-from reloader.proxy.tokens import Tokens, bearer_token
+from reloader.proxy.traffic import audit
+from reloader.proxy.traffic.forwarding import BUFFER_BYTES, forward
+from reloader.proxy.traffic.headers import screen
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,12 @@ from datetime import datetime, timedelta
 from cryptography import x509
 
 from reloader.errors import CertificateError, Reason
-from reloader.issuer import marks, schedule
-from reloader.issuer.bundles import Bundle
-from reloader.issuer.definitions import Definition, Name
-from reloader.issuer.signer import (
+from reloader.issuer.config.definitions import Definition, Name
+from reloader.issuer.decide import schedule
+from reloader.issuer.decide.bundles import Bundle
+from reloader.issuer.decide.decision import Cause, Verdict
+from reloader.issuer.stored import annotations
+from reloader.issuer.stored.ca_state import (
     Authority,
     Certificates,
     ForeignCas,
@@ -22,7 +24,6 @@ from reloader.issuer.signer import (
     fingerprint,
     write_signer,
 )
-from reloader.issuer.verdict import Cause, Verdict
 from reloader.kube.resources import Object
 from reloader.pki.go.certificate import parse
 from reloader.pki.info import rfc3339
@@ -77,7 +78,7 @@ def carry_out(step: Step, definition: Definition, key: PrivateKey | None, now: d
         return step.signer
     profile, stamp = definition.profile, f"@{int(now.timestamp())}"
     subject = subject_name(_ca_prefix(definition.signer)[: MAX_COMMON_NAME - len(stamp)] + stamp)
-    ca = Authority(new_ca(subject, key, profile.lifetime, now), marks.cert_config(profile), profile.key)
+    ca = Authority(new_ca(subject, key, profile.lifetime, now), annotations.cert_config(profile), profile.key)
     staged = replace(step.signer, staged=ca, sightings={})
     return _promoted(staged, definition, now) if step.at_once else staged
 
@@ -102,7 +103,7 @@ def _begin(facts: Facts, remains: Remains, now: datetime) -> Step:
 
     retired = tuple(ca for ca in _predecessors(facts, found) if ca != pair.leaf)
     adopted = Authority(
-        pair, remains.cert_config or marks.cert_config(definition.profile), definition.profile.key
+        pair, remains.cert_config or annotations.cert_config(definition.profile), definition.profile.key
     )
     signer = replace(
         signer, staged=adopted, retired=retired, inherited=_without(found, (pair.leaf, *retired))
@@ -154,7 +155,7 @@ def _renew(facts: Facts, signer: Signer, now: datetime) -> Step:
     due = schedule.ca_renewal(current.certificate, profile, facts.settle)
     if now >= due:
         return stage(Cause.DUE, f"the CA {current.pair.info} is due for renewal")
-    if (current.cert_config, current.key_type) == (marks.cert_config(profile), profile.key):
+    if (current.cert_config, current.key_type) == (annotations.cert_config(profile), profile.key):
         return Step(Reason.UP_TO_DATE, differs=False, look_again=due)
     why = "its lifetime, refresh or key type is not the config's"
     if facts.tolerant:

@@ -13,8 +13,8 @@ from typing import Any
 from cryptography import x509
 
 from reloader.errors import CertificateError, Reason, ReloaderError
-from reloader.issuer import marks
-from reloader.issuer.definitions import Name
+from reloader.issuer.config.definitions import Name
+from reloader.issuer.stored import annotations
 from reloader.kube.resources import Object, key_of, secret_data
 from reloader.pki import pem
 from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
@@ -124,8 +124,8 @@ def read_signer(secret: Object | None) -> Signer | Remains:
     if secret is None:
         return Remains(reason=Reason.MISSING, message="it does not exist")
     data = secret_data(secret)
-    distrusted = frozenset(filter(None, (marks.annotation(secret, DISTRUSTED) or "").split(",")))
-    request = next((each for each in Request if each == marks.annotation(secret, REQUEST)), None)
+    distrusted = frozenset(filter(None, (annotations.annotation(secret, DISTRUSTED) or "").split(",")))
+    request = next((each for each in Request if each == annotations.annotation(secret, REQUEST)), None)
     state = _read_state(data.get(STATE, b""), secret)
     try:
         pair = read_pair({name: data[name] for name in (CERT, KEY) if name in data}, as_ca=True)
@@ -144,7 +144,7 @@ def read_signer(secret: Object | None) -> Signer | Remains:
         reason=Reason.MALFORMED,
         message=f"{STATE} does not describe it",
         pair=pair,
-        cert_config=marks.annotation(secret, marks.CERT_CONFIG),
+        cert_config=annotations.annotation(secret, annotations.CERT_CONFIG),
         distrusted=distrusted,
         request=request,
     )
@@ -173,15 +173,15 @@ def write_signer(signer: Signer, name: Name, secret: Object | None) -> Object:
         INHERITED: _bundle(signer.foreign),
         STATE: json.dumps(state, sort_keys=True).encode(),
     }
-    annotations = {
-        **marks.certificate_annotations(first.certificate),
-        marks.CERT_CONFIG: first.cert_config,
-        marks.REFRESH_PERIOD: _refresh_in(first.cert_config),
+    noted = {
+        **annotations.certificate_annotations(first.certificate),
+        annotations.CERT_CONFIG: first.cert_config,
+        annotations.REFRESH_PERIOD: _refresh_in(first.cert_config),
         DISTRUSTED: ",".join(sorted(signer.distrusted)) or None,
         REQUEST: signer.request,
     }
-    labels = {marks.TYPE_LABEL: "signer"}
-    return marks.amended_secret(secret, name, labels=labels, annotations=annotations, files=files)
+    labels = {annotations.TYPE_LABEL: "signer"}
+    return annotations.amended_secret(secret, name, labels=labels, annotations=noted, files=files)
 
 
 def _read_state(text: bytes, secret: Object) -> Any:

@@ -14,7 +14,7 @@ import yaml
 
 from reloader.durations import format_duration, parse_duration
 from reloader.errors import ConfigError
-from reloader.issuer.definitions import Definition, Name, Place, Profile, Target
+from reloader.issuer.config.definitions import Definition, Name, Place, Profile, Target
 from reloader.kube.cabundles import Reference
 from reloader.kube.resources import is_label_value, is_namespace, is_object_name
 from reloader.pki.issue import MAX_COMMON_NAME

@@ -6,8 +6,8 @@ import ssl
 
 from reloader.errors import CertificateError, Reason, ReloaderError
 from reloader.pki.pair import Pair
-from reloader.proxy.client_certs import Roots
-from reloader.proxy.connection import Backend, Callers
+from reloader.proxy.auth.client_certs import Roots
+from reloader.proxy.traffic.connection import Backend, Callers
 from reloader.runtime.settings import Address
 from reloader.tls.swapping import SwappingContext
 

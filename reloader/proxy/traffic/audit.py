@@ -5,7 +5,7 @@ import time
 
 from reloader.proxy.metrics import Metrics
 from reloader.proxy.refusals import Refusal
-from reloader.proxy.screening import METHODS
+from reloader.proxy.traffic.headers import METHODS
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from cryptography import x509
 
 from reloader.durations import format_duration
-from reloader.issuer.definitions import Name, Profile
+from reloader.issuer.config.definitions import Name, Profile
 from reloader.kube.resources import Object
 from reloader.pki.info import rfc3339
 

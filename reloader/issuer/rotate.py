@@ -6,8 +6,8 @@ from datetime import timedelta
 
 from reloader.durations import format_duration
 from reloader.errors import Reason, ReloaderError
-from reloader.issuer.definitions import Name
-from reloader.issuer.signer import REQUEST, Request, Signer, read_signer
+from reloader.issuer.config.definitions import Name
+from reloader.issuer.stored.ca_state import REQUEST, Request, Signer, read_signer
 from reloader.kube.client import Client, connect
 from reloader.kube.resources import SECRETS
 

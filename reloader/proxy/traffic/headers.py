@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from multidict import CIMultiDict, MultiMapping
 
-from reloader.proxy.identity import Identity
+from reloader.proxy.auth.identity import Identity
 from reloader.proxy.refusals import SERVER, Cause, Refusal
 
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 
 from reloader.kube.resources import Object
-from reloader.proxy.config import canonical_host
+from reloader.proxy.control.config import canonical_host
 
 PORT = 443
 #: What the proxy puts on the objects that it makes. A Service without them is somebody else's.

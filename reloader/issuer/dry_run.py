@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from reloader.errors import Reason, ReloaderError
-from reloader.issuer import bundles, rotation, targets
-from reloader.issuer.bundles import Bundle
-from reloader.issuer.definitions import Definition, Name, Place, Settings
+from reloader.issuer.config.definitions import Definition, Name, Place, Settings
+from reloader.issuer.decide import bundles, rotation, targets
+from reloader.issuer.decide.bundles import Bundle
+from reloader.issuer.decide.decision import Verdict
 from reloader.issuer.main import ConfigFile
-from reloader.issuer.signer import Signer, read_signer, write_signer
-from reloader.issuer.verdict import Verdict
+from reloader.issuer.stored.ca_state import Signer, read_signer, write_signer
 from reloader.kube.client import Client, connect
 from reloader.kube.resources import CONFIG_MAPS, SECRETS, Object
 from reloader.pki.keys import generate_key

@@ -9,17 +9,17 @@ from datetime import UTC, datetime
 from reloader.errors import CertificateError, ConfigError, Reason, ReloaderError
 from reloader.kube.client import Client
 from reloader.kube.events import Recorder
+from reloader.kube.named import NamedObjects, NotSeenYet, ignoring_lost_race
 from reloader.kube.resources import CONFIG_MAPS, NODES, SECRETS, Object, Query
 from reloader.pki.info import describe, in_date
 from reloader.pki.pair import Pair
-from reloader.proxy import serving
-from reloader.proxy.balancer import Balancer
-from reloader.proxy.config import Config, Mode, read_config
-from reloader.proxy.listener import Listener
+from reloader.proxy.control import certificate
+from reloader.proxy.control.config import Config, Mode, read_config
+from reloader.proxy.control.nodes import shows_control_plane
+from reloader.proxy.control.service import Balancer
 from reloader.proxy.metrics import Metrics
-from reloader.proxy.named import NamedObjects, NotSeenYet, unless_outrun
-from reloader.proxy.nodes import shows_control_plane
 from reloader.proxy.settings import Settings
+from reloader.proxy.traffic.listener import Listener
 from reloader.runtime.loop import SyncLoop
 
 log = logging.getLogger(__name__)
@@ -137,7 +137,7 @@ class Controller:
         if config.tls_secret:
             self._objects.keep_only(SECRETS, (config.tls_secret, config.trust_secret))
             trust = self._secret(config.trust_secret) if config.trust_secret else None
-            pair = serving.users_pair(self._secret(config.tls_secret), trust, now)
+            pair = certificate.users_pair(self._secret(config.tls_secret), trust, now)
             self._listener.serve(pair)
             return pair.info.not_after
 
@@ -152,9 +152,9 @@ class Controller:
 
     def _serve_own_leaf(self, config: Config, ca: Pair, now: datetime) -> datetime:
         hosts = [config.host] if config.host else self._balancer.addresses()
-        leaf = serving.own_leaf(self._listener.pair, ca, hosts, now)
+        leaf = certificate.own_leaf(self._listener.pair, ca, hosts, now)
         self._listener.serve(leaf)
-        return serving.renewal(leaf, ca)
+        return certificate.renewal(leaf, ca)
 
     def _secret(self, name: str) -> Object:
         if secret := self._objects.get(SECRETS, name):
@@ -167,10 +167,12 @@ class Controller:
         name = self._settings.ca_secret
         secret = self._objects.get(SECRETS, name)
         if secret is None:
-            with unless_outrun(Reason.CONFLICT):
-                secret = await self._client.create(SECRETS, serving.new_ca_secret(self._namespace, name, now))
+            with ignoring_lost_race(Reason.CONFLICT):
+                secret = await self._client.create(
+                    SECRETS, certificate.new_ca_secret(self._namespace, name, now)
+                )
             log.info("made a CA; callers should trust ca.crt of Secret %s/%s", self._namespace, name)
-        return serving.read_ca(secret, now)
+        return certificate.read_ca(secret, now)
 
     async def _record(self, config_map: Object | None, faults: list[ReloaderError]) -> None:
         about = config_map or {"metadata": {"namespace": self._namespace, "name": self._settings.config_map}}

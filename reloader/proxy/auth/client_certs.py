@@ -14,7 +14,7 @@ from reloader.pki.go.verify import CLIENT_AUTH
 from reloader.pki.loading import load
 from reloader.pki.paths import find_paths
 from reloader.pki.pem import read_cas
-from reloader.proxy.identity import Identity
+from reloader.proxy.auth.identity import Identity
 from reloader.proxy.refusals import Cause, Refusal
 from reloader.tls.contexts import sent_chain
 

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from cryptography import x509
 
-from reloader.issuer.definitions import Profile
+from reloader.issuer.config.definitions import Profile
 from reloader.pki.issue import backdate
 
 LATEST_RENEWAL = 0.8

@@ -6,10 +6,10 @@ from collections import deque
 
 from reloader.errors import ConfigError, Reason, ReloaderError
 from reloader.kube.client import Client
+from reloader.kube.named import NamedObjects, ignoring_lost_race
 from reloader.kube.resources import SERVICES
-from reloader.proxy import service
-from reloader.proxy.named import NamedObjects, unless_outrun
-from reloader.proxy.service import Change
+from reloader.proxy.control import decide
+from reloader.proxy.control.decide import Change
 from reloader.proxy.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ class Balancer:
 
     def addresses(self) -> list[str]:
         """Empty while the Service cannot be read: the leaf does not wait for it."""
-        return service.addresses(self._objects.peek(SERVICES, self._settings.service))
+        return decide.addresses(self._objects.peek(SERVICES, self._settings.service))
 
     async def keep(self, port: int) -> None:
         name, selector = self._settings.service, self._settings.pod_selector
@@ -37,13 +37,13 @@ class Balancer:
                 f"{self._title} needs the labels of the proxy's pods",
                 "set RELOADER_POD_SELECTOR, or an endpoint in the ConfigMap",
             )
-        wanted = service.load_balancer(self._objects.namespace, name, selector, port)
-        await self._apply(service.plan(self._objects.get(SERVICES, name), wanted))
+        wanted = decide.load_balancer(self._objects.namespace, name, selector, port)
+        await self._apply(decide.plan(self._objects.get(SERVICES, name), wanted))
 
     async def remove(self) -> None:
-        await self._apply(service.plan(self._objects.get(SERVICES, self._settings.service), None))
+        await self._apply(decide.plan(self._objects.get(SERVICES, self._settings.service), None))
 
-    async def _apply(self, plan: service.Plan) -> None:
+    async def _apply(self, plan: decide.Plan) -> None:
         if plan.change is Change.NONE:
             return
         if plan.change is Change.NAME_TAKEN:
@@ -54,11 +54,11 @@ class Balancer:
             )
         self._check_pace()
         if plan.change is Change.CREATE:
-            with unless_outrun(Reason.CONFLICT):
+            with ignoring_lost_race(Reason.CONFLICT):
                 await self._client.create(SERVICES, plan.service)
         else:
             write = self._client.update if plan.change is Change.REPAIR else self._client.delete
-            with unless_outrun(Reason.CONFLICT, Reason.NOT_FOUND):
+            with ignoring_lost_race(Reason.CONFLICT, Reason.NOT_FOUND):
                 await write(SERVICES, plan.service)
         self._writes.append(time.monotonic())
         log.info("%s %s", plan.change, self._title)

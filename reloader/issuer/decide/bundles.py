@@ -8,10 +8,10 @@ from functools import cached_property
 from cryptography import x509
 
 from reloader.errors import Reason
-from reloader.issuer import marks
-from reloader.issuer.definitions import Name, Place
-from reloader.issuer.signer import ForeignCas, Remains, Signer
-from reloader.issuer.verdict import Cause, Verdict
+from reloader.issuer.config.definitions import Name, Place
+from reloader.issuer.decide.decision import Cause, Verdict
+from reloader.issuer.stored import annotations
+from reloader.issuer.stored.ca_state import ForeignCas, Remains, Signer
 from reloader.kube.cabundles import Reference
 from reloader.kube.resources import Object
 from reloader.pki.go.certificate import parse
@@ -77,8 +77,8 @@ def decide(bundle: Bundle, signer: Signer | Remains) -> Verdict:
 
 
 def config_map(name: Name, item: Object | None, wanted: bytes) -> Object:
-    labels = {marks.TYPE_LABEL: "ca-bundle"}
-    return marks.amended(item or marks.blank(name), labels, {}, {BUNDLE_KEY: wanted.decode()})
+    labels = {annotations.TYPE_LABEL: "ca-bundle"}
+    return annotations.amended(item or annotations.blank(name), labels, {}, {BUNDLE_KEY: wanted.decode()})
 
 
 def injection(reference: Reference, item: Object, wanted: bytes) -> list[Object]:

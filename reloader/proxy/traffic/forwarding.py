@@ -13,9 +13,9 @@ from aiohttp.http import HttpProcessingError
 from reloader.errors import ReloaderError
 from reloader.kube.failures import WIRE_ERRORS, unreachable
 from reloader.kube.transport import Transport
-from reloader.proxy import audit, tunnel
 from reloader.proxy.refusals import Cause, Refusal
-from reloader.proxy.screening import Outgoing, relayed
+from reloader.proxy.traffic import audit, tunnel
+from reloader.proxy.traffic.headers import Outgoing, relayed
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""The config file, and the definitions that it holds."""

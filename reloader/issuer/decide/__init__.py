@@ -1,0 +1,1 @@
+"""What each object should hold next. Pure."""

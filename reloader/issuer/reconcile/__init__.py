@@ -1,0 +1,1 @@
+"""Gather the facts for each object, and write what was decided."""

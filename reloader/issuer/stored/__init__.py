@@ -1,0 +1,1 @@
+"""What the issuer keeps in the cluster. docs/issuer.md gives the format."""

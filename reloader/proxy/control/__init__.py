@@ -1,0 +1,1 @@
+"""Whether the proxy runs, and its certificate and Service."""

@@ -1,0 +1,1 @@
+"""A request's way from the listener to the API server and back."""
