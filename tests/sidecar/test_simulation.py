@@ -2,9 +2,10 @@
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from tests.sidecar.world import (
+    BLANK,
     CAS,
     FORBIDDEN,
     GONE,
@@ -22,7 +23,7 @@ MINUTE = 60 * SECOND
 
 cas = st.integers(0, len(CAS) - 1)
 objects = st.sampled_from([OBJECTS, OBJECTS, OBJECTS, OBJECTS[:1], OBJECTS[1:]])
-skews = st.sampled_from([0, 0, 3, -3]).map(lambda seconds: seconds * SECOND)
+skews = st.sampled_from([3, 0, -3]).map(lambda seconds: seconds * SECOND)
 pauses = st.sampled_from([0.2, 1, 4, 7, 20, 45, 300]).map(lambda seconds: seconds * SECOND)
 
 
@@ -44,6 +45,17 @@ class Sidecars(RuleBasedStateMachine):
     def write_a_leaf(self, in_place, **leaf):
         self.world.write_secret(self.world.issue(**leaf), in_place)
         self.tell_of_change()
+
+    @rule(begins=st.sampled_from([0, 2, 5]), in_place=st.booleans(), pause=pauses)
+    def renew(self, begins, in_place, pause):
+        self.write_a_leaf(in_place, ca=self.world.trusted_ca(), begins=begins)
+        self.wait(pause)
+
+    @rule(ca=cas, restart=st.booleans())
+    def overwrite_the_secret_from_another_ca(self, ca, restart):
+        self.write_a_leaf(True, ca=ca)
+        if restart:
+            self.restart(secrets_first=False)
 
     @rule(in_place=st.booleans())
     def write_a_broken_secret(self, in_place):
@@ -68,13 +80,11 @@ class Sidecars(RuleBasedStateMachine):
             if step == "leaf":
                 self.write_a_leaf(in_place, ca=ca)
             for name in OBJECTS if step != "leaf" else ():
-                held = state if isinstance(state := self.world.state(name), frozenset) else frozenset()
+                held = state if isinstance(state := self.world.state(name), frozenset) else BLANK
                 self.write_ca_bundles([name], held | {ca} if step == "add" else held & {ca})
             self.wait(pause)
 
-    @rule(
-        names=objects, state=st.sampled_from([frozenset(), GONE, FORBIDDEN]), pause=pauses, mend=st.booleans()
-    )
+    @rule(names=objects, state=st.sampled_from([BLANK, GONE, FORBIDDEN]), pause=pauses, mend=st.booleans())
     def lose_the_ca_bundles(self, names, state, pause, mend):
         before = {name: self.world.state(name) for name in names}
         self.write_ca_bundles(names, state)
@@ -116,7 +126,9 @@ class Sidecars(RuleBasedStateMachine):
                     self.refresh(replica)
         self.world.now = end
         for replica in self.replicas:
-            self.refresh(replica) if replica.next_wake == end else None
+            if replica.next_wake == end:
+                self.refresh(replica)
+            self.no_date_is_slept_through(replica)
 
     def tell_of_change(self):
         for replica in self.replicas:
@@ -145,12 +157,9 @@ class Sidecars(RuleBasedStateMachine):
 
     def it_never_leaves_a_pair_that_works_for_one_that_fails(self, replica, old, new):
         world = self.world
-        has_seen = all(
-            any(each.cas for each in replica.memories[name].bundles.values() if each.host == HOST)
-            for name in OBJECTS
-        )
         bundles = [world.cas_to_go_by(name) for name in OBJECTS]
-        if not (world.is_up and has_seen and all(bundles)) or replica.now >= old.end - SECOND:
+        can_see = all(bundles) and bundles == list(replica.shown.values())
+        if not (world.is_up and can_see) or replica.now >= old.end - SECOND:
             return
         # A leaf that has not begun on its node's clock is of no use to it, whatever the API server thinks.
         if not all(old.passes(each, now) for each in bundles for now in (world.now, replica.now)):
@@ -169,12 +178,10 @@ class Sidecars(RuleBasedStateMachine):
         assert pair not in replica.trail
         replica.trail.append(replica.on_disk.pair)
 
-    @invariant()
-    def no_date_is_slept_through(self):
-        for replica in self.replicas:
-            chosen = replica.decide().chosen
-            is_due = replica.look_again and replica.look_again - replica.now <= SECOND / 1000
-            assert chosen is None or chosen.is_like(replica.on_disk) or is_due
+    def no_date_is_slept_through(self, replica):
+        chosen = replica.decide().chosen
+        is_due = replica.look_again and replica.look_again - replica.now <= SECOND / 1000
+        assert chosen is None or chosen.is_like(replica.on_disk) or is_due
 
     @rule()
     def once_things_are_quiet_a_pair_that_works_is_served(self):

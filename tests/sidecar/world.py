@@ -24,8 +24,8 @@ CAS = [
     new_ca(name, start=START - YEAR, end=START + life)
     for name, life in [("first", YEAR), ("second", YEAR), ("first", YEAR), ("brief", 600 * SECOND)]
 ]
-#: What an object can be instead of a set of indexes into `CAS`. A blank caBundle is the empty set.
-GONE, FORBIDDEN = "gone", "forbidden"
+#: An object is one of these, or a set of indexes into `CAS`.
+GONE, FORBIDDEN, BLANK = "gone", "forbidden", frozenset()
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,9 @@ class World:
         if state != self.state(name):
             self.history[name].append((self.now, state))
 
+    def trusted_ca(self):
+        return min(self.cas_to_go_by(OBJECTS[0]) or [0])
+
     def cas_to_go_by(self, name):
         """The CAs that an object has, or had until a moment ago. None if it has had none for longer."""
         ended = self.now
@@ -110,6 +113,8 @@ class Replica:
     def restart(self):
         self.on_disk = self.on_disk and Candidate(self.on_disk.pair)
         self.memories = {name: Memory(name) for name in OBJECTS}
+        #: The CAs that it has been shown, for as long as it should go by them.
+        self.shown = dict.fromkeys(OBJECTS)
         self.secrets, self.vouched, self.look_again, self.recheck = None, (), None, None
 
     def list_secrets(self):
@@ -118,6 +123,8 @@ class Replica:
 
     def list_object(self, name):
         world, memory, state = self.world, self.memories[name], self.world.state(name)
+        if world.is_up and (state not in (GONE, FORBIDDEN, BLANK) or not world.cas_to_go_by(name)):
+            self.shown[name] = world.cas_to_go_by(name)
         if not world.is_up:
             self.memories[name] = memory.out_of_reach(Fault(Reason.UNREACHABLE, "down"), self.now)
         elif state in (GONE, FORBIDDEN):
