@@ -2,28 +2,38 @@
 
 from contextlib import suppress
 
-from prometheus_client import CollectorRegistry, Counter, Gauge
+from prometheus_client import CollectorRegistry
 
 from reloader.issuer.config.definitions import Definition
+from reloader.runtime.metrics import Factory
 
 
 class Metrics:
     def __init__(self, registry: CollectorRegistry) -> None:
-        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
-            return Gauge(f"reloader_issuer_{name}", meaning, labels, registry=registry)
-
-        def counter(name: str, meaning: str, *labels: str) -> Counter:
-            return Counter(f"reloader_issuer_{name}", meaning, labels, registry=registry)
-
+        new = Factory(registry)
         each = ("kind", "secret")
-        self.expiration = gauge("certificate_expiration_timestamp_seconds", "When it expires.", *each)
-        self.renewal = gauge("next_renewal_timestamp_seconds", "When it is due for renewal.", *each)
-        self.rotations = counter("rotations_total", "CAs put to use, and leaves issued.", *each)
-        self.errors = counter("errors_total", "Attempts that failed, or were held back.", "signer")
-        self.conflicts = counter("conflicts_total", "Times that another writer made us wait.", "signer")
-        self.failing = gauge("failing", "1 while a definition cannot be completed.", "signer")
-        self.staged = gauge("staged", "1 while a new CA waits to sign.", "signer")
-        self.config_rejected = gauge("config_rejected", "1 while the config file is not the one in use.")
+        self.expiration = new.gauge(
+            "reloader_issuer_certificate_expiration_timestamp_seconds", "When it expires.", *each
+        )
+        self.renewal = new.gauge(
+            "reloader_issuer_next_renewal_timestamp_seconds", "When it is due for renewal.", *each
+        )
+        self.rotations = new.counter(
+            "reloader_issuer_rotations_total", "CAs put to use, and leaves issued.", *each
+        )
+        self.errors = new.counter(
+            "reloader_issuer_errors_total", "Attempts that failed, or were held back.", "signer"
+        )
+        self.conflicts = new.counter(
+            "reloader_issuer_conflicts_total", "Times that another writer made us wait.", "signer"
+        )
+        self.failing = new.gauge(
+            "reloader_issuer_failing", "1 while a definition cannot be completed.", "signer"
+        )
+        self.staged = new.gauge("reloader_issuer_staged", "1 while a new CA waits to sign.", "signer")
+        self.config_rejected = new.gauge(
+            "reloader_issuer_config_rejected", "1 while the config file is not the one in use."
+        )
 
     def add(self, definition: Definition) -> None:
         """Start at zero, so that `increase()` sees the first event."""

@@ -1,6 +1,6 @@
 """The registry of a role process, and the metrics that every role exports about its source."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from reloader.errors import ReloaderError
 from reloader.kube.view import Observer
@@ -12,17 +12,32 @@ def new_registry() -> CollectorRegistry:
     return registry
 
 
+class Factory:
+    """Makes metrics in one registry. Names are spelled in full, so that a search finds them."""
+
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self._registry = registry
+
+    def gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(name, meaning, labels, registry=self._registry)
+
+    def counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(name, meaning, labels, registry=self._registry)
+
+    def histogram(self, name: str, meaning: str) -> Histogram:
+        return Histogram(name, meaning, registry=self._registry)
+
+
 class SyncMetrics(Observer):
     """Give this to the views that a role follows."""
 
     def __init__(self, registry: CollectorRegistry) -> None:
-        syncs = Counter("reloader_syncs_total", "Full lists, by result.", ["result"], registry=registry)
+        new = Factory(registry)
+        syncs = new.counter("reloader_syncs_total", "Full lists, by result.", "result")
         self._successes, self._errors = syncs.labels("success"), syncs.labels("error")
-        self._last = Gauge(
-            "reloader_last_sync_timestamp_seconds", "When a full list last succeeded.", registry=registry
-        )
-        self._restarts = Counter(
-            "reloader_watch_restarts_total", "Watches that failed, by reason.", ["reason"], registry=registry
+        self._last = new.gauge("reloader_last_sync_timestamp_seconds", "When a full list last succeeded.")
+        self._restarts = new.counter(
+            "reloader_watch_restarts_total", "Watches that failed, by reason.", "reason"
         )
 
     def listed(self, error: ReloaderError | None) -> None:

@@ -1,8 +1,9 @@
 """The sidecar's own metrics."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge
+from prometheus_client import CollectorRegistry
 
 from reloader.errors import Reason
+from reloader.runtime.metrics import Factory
 
 # These start at zero, so that `increase()` sees the first rejection.
 _REASONS = list(Reason)
@@ -11,36 +12,43 @@ _REJECTIONS = _REASONS[_REASONS.index(Reason.MISSING) : _REASONS.index(Reason.WR
 
 class Metrics:
     def __init__(self, registry: CollectorRegistry, names: tuple[str, ...]) -> None:
-        def gauge(name: str, meaning: str, label: str = "name") -> Gauge:
-            return Gauge(name, meaning, [label], registry=registry)
-
-        def counter(name: str, meaning: str, label: str = "name") -> Counter:
-            return Counter(name, meaning, [label], registry=registry)
-
-        self.expiration = gauge(
-            "reloader_certificate_expiration_timestamp_seconds", "When the published leaf expires."
+        new = Factory(registry)
+        self.expiration = new.gauge(
+            "reloader_certificate_expiration_timestamp_seconds", "When the published leaf expires.", "name"
         )
-        self.not_before = gauge(
-            "reloader_certificate_not_before_timestamp_seconds", "When the published leaf became valid."
+        self.not_before = new.gauge(
+            "reloader_certificate_not_before_timestamp_seconds",
+            "When the published leaf became valid.",
+            "name",
         )
-        self.chain_expiration = gauge(
-            "reloader_chain_expiration_timestamp_seconds", "When the chain in service ends, its CA included."
+        self.chain_expiration = new.gauge(
+            "reloader_chain_expiration_timestamp_seconds",
+            "When the chain in service ends, its CA included.",
+            "name",
         )
-        self.chain_not_before = gauge(
-            "reloader_chain_not_before_timestamp_seconds", "When the certificate that ends it became valid."
+        self.chain_not_before = new.gauge(
+            "reloader_chain_not_before_timestamp_seconds",
+            "When the certificate that ends it became valid.",
+            "name",
         )
-        self._trusted = gauge(
-            "reloader_trusted", "0 if a caBundle refuses the leaf in service, or has gone blank."
+        self._trusted = new.gauge(
+            "reloader_trusted", "0 if a caBundle refuses the leaf in service, or has gone blank.", "name"
         )
-        self.gate_blind = gauge(
+        self.gate_blind = new.gauge(
             "reloader_gate_blind", "1 while the object judges nothing, or is out of reach.", "object"
         )
-        self.held = gauge("reloader_held", "1 while the trust gate holds the newest leaf back.")
-        self.rejected = gauge("reloader_rejected", "1 while the newest Secret is unusable, or none matches.")
-        self.publishes = counter("reloader_publishes_total", "Pairs written to the directory.")
-        self.publish_errors = counter("reloader_publish_errors_total", "Writes that the disk refused.")
-        self.rejections = counter("reloader_rejections_total", "Secrets refused, by reason.", "reason")
-        self.notifications = counter("reloader_notifications_total", "Notifications, by result.", "result")
+        self.held = new.gauge("reloader_held", "1 while the trust gate holds the newest leaf back.", "name")
+        self.rejected = new.gauge(
+            "reloader_rejected", "1 while the newest Secret is unusable, or none matches.", "name"
+        )
+        self.publishes = new.counter("reloader_publishes_total", "Pairs written to the directory.", "name")
+        self.publish_errors = new.counter(
+            "reloader_publish_errors_total", "Writes that the disk refused.", "name"
+        )
+        self.rejections = new.counter("reloader_rejections_total", "Secrets refused, by reason.", "reason")
+        self.notifications = new.counter(
+            "reloader_notifications_total", "Notifications, by result.", "result"
+        )
         for name in names:
             for metric in (self.held, self.rejected, self.publishes, self.publish_errors):
                 metric.labels(name)
