@@ -22,8 +22,8 @@ from enum import StrEnum, auto
 from pathlib import Path
 
 from reloader.errors import CertificateError, Reason, ReloaderError
+from reloader.files import read_file, write_new_file
 from reloader.pki.pair import CERT, FILE_NAMES, KEY, Pair, read_pair
-from reloader.pki.pem import MAX_BYTES
 
 DEFAULT_PATH = Path("/tmp/k8s-webhook-server/serving-certs")
 
@@ -31,29 +31,11 @@ _DATA = "..data"
 _STAGED_LINK = "..data_tmp"
 _GENERATION = re.compile(r"\.\.\d{4}(_\d\d){5}\.\w+")
 
-Identity = tuple[int, int, int, int] | None
-
 
 class Layout(StrEnum):
     SYMLINK = auto()
     #: Plain files, for servers that resolve links once. Each file is atomic, but the pair is not.
     FILES = auto()
-
-
-def identity(path: str) -> Identity:
-    """A value that changes when the file behind `path` does. Cheap enough for every handshake."""
-    try:
-        found = os.stat(path)  # noqa: PTH116
-    except OSError:
-        return None
-    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
-
-
-def read_file(path: str | Path) -> bytes:
-    """At most one byte more than the PEM reader takes. A pipe in the file's place does not block."""
-    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-        size = os.fstat(file.fileno()).st_size
-        return file.read(min(size, MAX_BYTES) + 1) or b""
 
 
 @dataclass(frozen=True)
@@ -242,18 +224,6 @@ def _make_one_directory(path: Path) -> None:
     path.mkdir(exist_ok=True)
     # The inherited set-group-ID bit is what gives new files the pod's fsGroup.
     path.chmod(0o755 | (path.stat().st_mode & stat.S_ISGID))
-
-
-def write_new_file(path: str | Path, content: bytes, mode: int) -> None:
-    """It is closed to others until it is complete, and has `mode` whatever the umask."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    try:
-        while content:
-            content = content[os.write(descriptor, content) :]
-        os.fchmod(descriptor, mode)
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _sync_directory(path: Path) -> None:

@@ -11,7 +11,7 @@ from reloader.cli.options import launch, list_option, one_of, option, role_optio
 from reloader.durations import parse_duration
 from reloader.kube.csrs import parse_signer_name
 from reloader.signer.names import parse_group, parse_name
-from reloader.signer.policy import Profile
+from reloader.signer.policy import PolicyName
 from reloader.signer.settings import Settings
 
 
@@ -26,7 +26,7 @@ def _lifetime(text: str) -> timedelta:
 def _read_settings(values: dict[str, Any]) -> Settings:
     """Check what no single option can."""
     settings = Settings(**values)
-    if settings.policy is not Profile.NODE_CLIENT:
+    if settings.policy is not PolicyName.NODE_CLIENT:
         if not settings.allowed_names:
             raise click.UsageError(
                 f"the policy {settings.policy} issues only the names in RELOADER_ALLOWED_NAMES; set it"
@@ -51,7 +51,7 @@ def _read_settings(values: dict[str, Any]) -> Settings:
 @option(
     "--ca-key-file", "The CA's key. Both files are read again when they change.", Path, "FILE", required=True
 )
-@option("--policy", "node-client, client or serving.", one_of(*Profile), "POLICY", default="node-client")
+@option("--policy", "node-client, client or serving.", one_of(*PolicyName), "POLICY", default="node-client")
 @option(
     "--approve-group",
     "Approve this group's requests, and renewals, if they fit the policy. Unset: approve nothing.",

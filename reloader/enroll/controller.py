@@ -12,11 +12,12 @@ from datetime import UTC, datetime, timedelta
 import aiohttp
 from aiofiles.base import wrap as in_thread
 
-from reloader.certdir import CertDir, identity
+from reloader.certdir import CertDir
 from reloader.durations import format_duration
-from reloader.enroll.csr import Request, RequestEnded, Wanted
-from reloader.enroll.schedule import RENEWAL_WINDOW, renewal_time
+from reloader.enroll.csr import CsrEnded, PendingCsr, Wanted
+from reloader.enroll.decide import RENEWAL_WINDOW, renewal_time
 from reloader.errors import CertificateError, ConfigError, Reason, ReloaderError
+from reloader.files import stamp
 from reloader.kube.client import Client, connect
 from reloader.kube.credentials import Credentials, Loader
 from reloader.kube.failures import WIRE_ERRORS, ApiError
@@ -58,7 +59,7 @@ class Controller:
         self._bootstrap = bootstrap
         self._exit_after = exit_after
         self._period = period
-        self._renewals = SyncLoop(self._renew_if_due, period)
+        self._renewals = SyncLoop(self.reconcile, period)
         self._cluster: Credentials | None = None
         self._parsed: tuple[dict[str, bytes], Pair] | None = None
         self._storing = asyncio.Lock()
@@ -99,7 +100,7 @@ class Controller:
             if self._cluster is None:
                 raise
             self._cluster = replace(
-                self._cluster, sources={path: identity(path) for path in self._cluster.sources}
+                self._cluster, sources={path: stamp(path) for path in self._cluster.sources}
             )
         if not self._cluster.server.startswith("https:"):
             raise ConfigError(f"{self._cluster.server} takes no client certificate", "use an https address")
@@ -113,7 +114,7 @@ class Controller:
         log.info("using the client certificate %s", pair.info)
         self._changed.set()
 
-    async def _renew_if_due(self, now: datetime) -> datetime | None:
+    async def reconcile(self, now: datetime) -> datetime | None:
         if self._wanted and not self.is_fresh():
             try:
                 await self._renew(self._wanted)
@@ -127,14 +128,14 @@ class Controller:
         return self.renew_at
 
     async def _renew(self, wanted: Wanted) -> None:
-        request: Request = await in_thread(Request)(wanted, self._directory.path, self.pair)
+        request: PendingCsr = await in_thread(PendingCsr)(wanted, self._directory.path, self.pair)
         try:
             pair = await self._obtain(request)
             if pair.info.not_after <= datetime.now(UTC):
-                raise RequestEnded(
+                raise CsrEnded(
                     Reason.EXPIRED, f"the certificate {pair.info} came too late", "check the clocks"
                 )
-        except RequestEnded:
+        except CsrEnded:
             await in_thread(request.forget)()
             raise
         async with self._storing:
@@ -143,7 +144,7 @@ class Controller:
             self.renewals += 1
             await self._use(pair, datetime.now(UTC))
 
-    async def _obtain(self, request: Request) -> Pair:
+    async def _obtain(self, request: PendingCsr) -> Pair:
         def on_pending() -> None:
             self.pending, self.fault = request.name, None
 

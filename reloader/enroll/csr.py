@@ -15,10 +15,10 @@ from typing import Self
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from reloader.certdir import read_file, write_new_file
 from reloader.errors import CertificateError, Reason, ReloaderError
+from reloader.files import read_file, write_new_file
 from reloader.kube.client import Client
-from reloader.kube.csrs import CSRS, State, certificate_of, condition, parse_signer_name, state_of
+from reloader.kube.csrs import CSRS, CsrState, certificate_of, condition, parse_signer_name, state_of
 from reloader.kube.failures import ApiError
 from reloader.kube.resources import Object, Query
 from reloader.kube.view import View
@@ -51,13 +51,13 @@ class Wanted:
         return set(self.subject) <= set(pair.leaf.subject)
 
 
-class RequestEnded(ReloaderError):
+class CsrEnded(ReloaderError):
     """The request will yield nothing, and the next one needs a fresh key."""
 
     retry_after = 2
 
 
-class Request:
+class PendingCsr:
     """Its name follows from its key, and the key is on disk. So a retry or a restart finds it again."""
 
     def __init__(self, wanted: Wanted, folder: Path, current: Pair | None) -> None:
@@ -100,18 +100,18 @@ class Request:
     def _outcome(self, csr: Object | None) -> Pair | None:
         which = f"CertificateSigningRequest {self.name}"
         if csr is None:
-            raise RequestEnded(Reason.NOT_FOUND, f"{which} was deleted", "approve the next one")
+            raise CsrEnded(Reason.NOT_FOUND, f"{which} was deleted", "approve the next one")
         state = state_of(csr)
-        if state is State.ISSUED:
+        if state is CsrState.ISSUED:
             try:
                 return read_pair({CERT: certificate_of(csr), KEY: pem.write_key(self._key)})
             except CertificateError as error:
-                raise RequestEnded(
+                raise CsrEnded(
                     error.reason, f"{which} got an unusable certificate: {error.cause}", error.remedy
                 ) from error
         if refusal := condition(csr, state) if state.is_final else None:
             why = refusal.get("message") or refusal.get("reason") or "no reason given"
-            raise RequestEnded(
+            raise CsrEnded(
                 Reason.FORBIDDEN, f"{which} is {state} ({why})", "check the subject and the signer"
             )
         return None

@@ -10,7 +10,7 @@ from reloader.pki.info import rfc3339
 CSRS = Resource("certificates.k8s.io", "certificatesigningrequests", "CertificateSigningRequest")
 
 
-class State(StrEnum):
+class CsrState(StrEnum):
     """How far a request has come. `Approved`, `Denied` and `Failed` are also the types of its conditions."""
 
     PENDING = "Pending"
@@ -21,21 +21,21 @@ class State(StrEnum):
 
     @property
     def is_final(self) -> bool:
-        return self not in (State.PENDING, State.APPROVED)
+        return self not in (CsrState.PENDING, CsrState.APPROVED)
 
 
-def state_of(csr: Object) -> State:
+def state_of(csr: Object) -> CsrState:
     """A refusal outranks all else: a Failed request is mostly Approved as well."""
     in_force = {each["type"] for each in _conditions(csr) if each["status"] == "True"}
-    for refusal in (State.DENIED, State.FAILED):
+    for refusal in (CsrState.DENIED, CsrState.FAILED):
         if refusal in in_force:
             return refusal
-    if State.APPROVED not in in_force:
-        return State.PENDING
-    return State.ISSUED if _status(csr).get("certificate") else State.APPROVED
+    if CsrState.APPROVED not in in_force:
+        return CsrState.PENDING
+    return CsrState.ISSUED if _status(csr).get("certificate") else CsrState.APPROVED
 
 
-def condition(csr: Object, kind: State) -> Object | None:
+def condition(csr: Object, kind: CsrState) -> Object | None:
     """The condition of that type, if it is in force. Its `reason` and `message` may be absent."""
     return next(
         (each for each in _conditions(csr) if each["type"] == kind and each["status"] == "True"), None
@@ -47,7 +47,7 @@ def certificate_of(csr: Object) -> bytes:
     return base64.b64decode(_status(csr).get("certificate") or "")
 
 
-def with_condition(csr: Object, kind: State, reason: str, message: str, now: datetime) -> Object:
+def with_condition(csr: Object, kind: CsrState, reason: str, message: str, now: datetime) -> Object:
     added = {
         "type": kind.value,
         "status": "True",

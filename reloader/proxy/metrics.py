@@ -2,7 +2,7 @@
 
 from prometheus_client import CollectorRegistry
 
-from reloader.proxy.refusals import Cause
+from reloader.proxy.refusals import RefusalReason
 from reloader.runtime.metrics import Factory, SyncMetrics
 
 
@@ -35,5 +35,5 @@ class Metrics:
         self.latency = new.histogram(
             "reloader_proxy_response_seconds", "Time until a reply's status is known."
         )
-        for cause in Cause:  # From zero, so that `increase()` sees the first.
-            self.refusals.labels(cause)
+        for reason in RefusalReason:  # From zero, so that `increase()` sees the first.
+            self.refusals.labels(reason)

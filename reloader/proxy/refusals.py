@@ -7,7 +7,7 @@ from aiohttp import web
 SERVER = "reloader-proxy"
 
 
-class Cause(StrEnum):
+class RefusalReason(StrEnum):
     NO_CREDENTIAL = auto()
     BAD_TOKEN = auto()
     BAD_CERTIFICATE = auto()
@@ -21,26 +21,26 @@ class Cause(StrEnum):
 
 
 _STATUSES = {
-    Cause.NO_CREDENTIAL: (401, "Unauthorized"),
-    Cause.BAD_TOKEN: (401, "Unauthorized"),
-    Cause.BAD_CERTIFICATE: (401, "Unauthorized"),
-    Cause.BAD_IDENTITY: (401, "Unauthorized"),
-    Cause.IMPERSONATION: (403, "Forbidden"),
-    Cause.MALFORMED: (400, "BadRequest"),
-    Cause.BAD_METHOD: (405, "MethodNotAllowed"),
-    Cause.REVIEW_FAILED: (503, "ServiceUnavailable"),
-    Cause.UPSTREAM_FAILED: (502, "InternalError"),
-    Cause.INTERNAL_ERROR: (500, "InternalError"),
+    RefusalReason.NO_CREDENTIAL: (401, "Unauthorized"),
+    RefusalReason.BAD_TOKEN: (401, "Unauthorized"),
+    RefusalReason.BAD_CERTIFICATE: (401, "Unauthorized"),
+    RefusalReason.BAD_IDENTITY: (401, "Unauthorized"),
+    RefusalReason.IMPERSONATION: (403, "Forbidden"),
+    RefusalReason.MALFORMED: (400, "BadRequest"),
+    RefusalReason.BAD_METHOD: (405, "MethodNotAllowed"),
+    RefusalReason.REVIEW_FAILED: (503, "ServiceUnavailable"),
+    RefusalReason.UPSTREAM_FAILED: (502, "InternalError"),
+    RefusalReason.INTERNAL_ERROR: (500, "InternalError"),
 }
 
 
 class Refusal(Exception):
     """The message goes to the caller and to the log, so it never quotes the request."""
 
-    def __init__(self, cause: Cause, message: str) -> None:
+    def __init__(self, reason: RefusalReason, message: str) -> None:
         super().__init__(message)
-        self.cause = cause
-        self.code, self._reason = _STATUSES[cause]
+        self.reason = reason
+        self.code, self._status_reason = _STATUSES[reason]
 
     def response(self) -> web.Response:
         status = {
@@ -49,7 +49,7 @@ class Refusal(Exception):
             "metadata": {},
             "status": "Failure",
             "message": str(self),
-            "reason": self._reason,
+            "reason": self._status_reason,
             "code": self.code,
         }
         response = web.json_response(status, status=self.code, headers={"Server": SERVER})

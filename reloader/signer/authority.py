@@ -9,21 +9,21 @@ from pathlib import Path
 
 from cryptography import x509
 
-from reloader.certdir import Identity, identity, read_file
 from reloader.errors import CertificateError, ConfigError, Reason
+from reloader.files import FileStamp, read_file, stamp
 from reloader.pki.info import allows, rfc3339, signs_certificates
 from reloader.pki.issue import sign_leaf
 from reloader.pki.loading import UNPARSABLE
 from reloader.pki.pair import Pair, read_pair
 from reloader.pki.pem import write_certificates
 from reloader.signer.reasons import Breach, Objection
-from reloader.signer.request import Request
+from reloader.signer.request import SigningRequest
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Authority:
+class SigningCa:
     """A CA that may sign leaves for one purpose."""
 
     pair: Pair
@@ -48,7 +48,7 @@ class Authority:
             )
         return None
 
-    def sign(self, request: Request, max_lifetime: timedelta, now: datetime) -> x509.Certificate:
+    def sign(self, request: SigningRequest, max_lifetime: timedelta, now: datetime) -> x509.Certificate:
         try:
             return sign_leaf(
                 self.pair,
@@ -63,7 +63,7 @@ class Authority:
             raise Breach(Objection.MALFORMED, "its subject cannot be encoded; use UTF8String") from None
 
 
-class AuthorityFiles:
+class CaFiles:
     """Files that cannot be used, such as half of an update, leave the last good CA in use."""
 
     def __init__(self, cert_file: Path, key_file: Path, purpose: x509.ObjectIdentifier) -> None:
@@ -71,18 +71,18 @@ class AuthorityFiles:
         self._paths = str(cert_file), str(key_file)
         self._purpose = purpose
         self._reading = asyncio.Lock()
-        self._seen = self._identities()
+        self._seen = self._stamps()
         try:
             self.in_use = self._read()
         except CertificateError as error:
             raise ConfigError(
                 f"RELOADER_CA_CERT_FILE and RELOADER_CA_KEY_FILE hold no CA: {error.cause}", error.remedy
             ) from None
-        self._on_disk: Authority | CertificateError = self.in_use
+        self._on_disk: SigningCa | CertificateError = self.in_use
         #: Why the files cannot be used, if they cannot.
         self.fault: CertificateError | None = None
 
-    async def current(self, now: datetime) -> Authority:
+    async def current(self, now: datetime) -> SigningCa:
         """The CA to sign with, by the files as they are now. Raises CertificateError if none is in date."""
         await self.refresh(now)
         if fault := self.in_use.date_fault(now):
@@ -92,17 +92,17 @@ class AuthorityFiles:
     async def refresh(self, now: datetime) -> None:
         async with self._reading:
             # Taken before the read, so that a change during it causes another.
-            identities = self._identities()
-            if identities != self._seen or (self.fault and self.fault.reason is Reason.DISK_ERROR):
+            stamps = self._stamps()
+            if stamps != self._seen or (self.fault and self.fault.reason is Reason.DISK_ERROR):
                 try:
                     self._on_disk = await asyncio.to_thread(self._read)
                 except CertificateError as error:
                     self._on_disk = error
-                self._seen = identities
+                self._seen = stamps
         self._adopt(self._on_disk, now)
 
-    def _adopt(self, found: Authority | CertificateError, now: datetime) -> None:
-        fault = found.date_fault(now) if isinstance(found, Authority) else found
+    def _adopt(self, found: SigningCa | CertificateError, now: datetime) -> None:
+        fault = found.date_fault(now) if isinstance(found, SigningCa) else found
         if fault and str(fault) != str(self.fault):
             log.error(
                 "cannot use the CA files: %s; keeping the CA %s",
@@ -111,15 +111,15 @@ class AuthorityFiles:
                 extra={"reason": fault.reason},
             )
         self.fault = fault
-        if isinstance(found, Authority) and not fault and found is not self.in_use:
+        if isinstance(found, SigningCa) and not fault and found is not self.in_use:
             if found != self.in_use:
                 log.info("the CA files changed; signing with the CA %s", found.pair.info)
             self.in_use = found
 
-    def _identities(self) -> list[Identity]:
-        return [identity(path) for path in self._paths]
+    def _stamps(self) -> list[FileStamp]:
+        return [stamp(path) for path in self._paths]
 
-    def _read(self) -> Authority:
+    def _read(self) -> SigningCa:
         cert, key = self._paths
         try:
             files = {path: read_file(path) for path in self._paths}
@@ -140,4 +140,4 @@ class AuthorityFiles:
                 f"the extended key usage of {cert} rules out what RELOADER_POLICY issues",
                 "use another CA",
             )
-        return Authority(pair, self._purpose)
+        return SigningCa(pair, self._purpose)

@@ -9,13 +9,13 @@ from datetime import datetime
 
 from reloader.errors import ReloaderError
 from reloader.kube.client import Client
-from reloader.kube.csrs import CSRS, State, state_of, with_certificate, with_condition
+from reloader.kube.csrs import CSRS, CsrState, state_of, with_certificate, with_condition
 from reloader.kube.events import Recorder
 from reloader.kube.resources import NODES, Object, key_of
 from reloader.pki.info import rfc3339
 from reloader.pki.pem import write_certificates
-from reloader.signer import approval
-from reloader.signer.authority import AuthorityFiles
+from reloader.signer.authority import CaFiles
+from reloader.signer.decide import claimed_node, decide
 from reloader.signer.metrics import Metrics
 from reloader.signer.reasons import Breach, Objection
 from reloader.signer.settings import Settings
@@ -28,7 +28,7 @@ _VALIDATION_FAILURE = "SignerValidationFailure"
 
 
 class Controller:
-    def __init__(self, settings: Settings, client: Client, ca: AuthorityFiles, metrics: Metrics) -> None:
+    def __init__(self, settings: Settings, client: Client, ca: CaFiles, metrics: Metrics) -> None:
         #: Why each pending request was not approved, by its name.
         self.pending: dict[str, Objection] = {}
         self._settings = settings
@@ -38,12 +38,12 @@ class Controller:
         self._metrics = metrics
         self._events = Recorder(client, "reloader-signer")
 
-    async def step(self, csr: Object, now: datetime) -> None:
+    async def reconcile(self, csr: Object, now: datetime) -> None:
         """Raises ReloaderError if it is worth another try."""
         state = state_of(csr)
-        if state is State.PENDING:
+        if state is CsrState.PENDING:
             await self._review(csr, now)
-        elif state is State.APPROVED:
+        elif state is CsrState.APPROVED:
             self.forget(key_of(csr))
             await self._sign(csr, now)
 
@@ -64,19 +64,19 @@ class Controller:
             await self._hold(csr, breach.reason, f"{breach}. {advice}", warning=True)
             return
         # Asked afresh: a cache that lags would let a new Node's name be taken.
-        node = approval.claimed_node(request, group)
+        node = claimed_node(request, group)
         node_exists = node is not None and await self._client.get(NODES, node) is not None
-        verdict = approval.decide(request, group, node_exists=node_exists)
-        if verdict.objection:
+        approval = decide(request, group, node_exists=node_exists)
+        if approval.objection:
             advice = f"If the request is genuine, run `kubectl certificate approve {name}`"
-            warning = verdict.objection is not Objection.APPROVAL_OFF
-            await self._hold(csr, verdict.objection, f"{verdict.message}. {advice}", warning=warning)
+            warning = approval.objection is not Objection.APPROVAL_OFF
+            await self._hold(csr, approval.objection, f"{approval.message}. {advice}", warning=warning)
             return
-        approved = with_condition(csr, State.APPROVED, _AUTO_APPROVED, verdict.message, now)
+        approved = with_condition(csr, CsrState.APPROVED, _AUTO_APPROVED, approval.message, now)
         await self._client.update(CSRS, approved, "approval")
         self._metrics.approved.inc()
-        log.info("approved %s: %s", name, verdict.message, extra={"csr": name})
-        await self._events.record(CSRS, csr, _AUTO_APPROVED, verdict.message)
+        log.info("approved %s: %s", name, approval.message, extra={"csr": name})
+        await self._events.record(CSRS, csr, _AUTO_APPROVED, approval.message)
 
     async def _hold(self, csr: Object, objection: Objection, message: str, *, warning: bool) -> None:
         name = key_of(csr)
@@ -109,7 +109,7 @@ class Controller:
         )
 
     async def _fail(self, csr: Object, breach: Breach, now: datetime) -> None:
-        failed = with_condition(csr, State.FAILED, _VALIDATION_FAILURE, str(breach), now)
+        failed = with_condition(csr, CsrState.FAILED, _VALIDATION_FAILURE, str(breach), now)
         await self._client.update(CSRS, failed, "status")
         self._metrics.failed.labels(breach.reason).inc()
         name = key_of(csr)

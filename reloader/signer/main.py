@@ -16,7 +16,7 @@ from reloader.pki.info import describe
 from reloader.runtime.endpoints import serve_endpoints
 from reloader.runtime.loop import SyncLoop
 from reloader.runtime.metrics import SyncMetrics, new_registry
-from reloader.signer.authority import AuthorityFiles
+from reloader.signer.authority import CaFiles
 from reloader.signer.controller import Controller
 from reloader.signer.metrics import Metrics
 from reloader.signer.queue import WorkQueue
@@ -36,7 +36,7 @@ _NO_EVENT = (Reason.UNREACHABLE, Reason.UNAUTHORIZED, Reason.THROTTLED)
 
 async def run(settings: Settings) -> None:
     purpose = settings.full_policy().purpose
-    ca = await asyncio.to_thread(AuthorityFiles, settings.ca_cert_file, settings.ca_key_file, purpose)
+    ca = await asyncio.to_thread(CaFiles, settings.ca_cert_file, settings.ca_key_file, purpose)
     registry = new_registry()
     async with connect() as client:
         signer = Signer(settings, client, ca, registry)
@@ -45,9 +45,7 @@ async def run(settings: Settings) -> None:
 
 
 class Signer:
-    def __init__(
-        self, settings: Settings, client: Client, ca: AuthorityFiles, registry: CollectorRegistry
-    ) -> None:
+    def __init__(self, settings: Settings, client: Client, ca: CaFiles, registry: CollectorRegistry) -> None:
         self._settings = settings
         self._ca = ca
         self._metrics = Metrics(registry)
@@ -109,7 +107,7 @@ class Signer:
 
     async def _attempt(self, name: str, csr: Object) -> None:
         try:
-            await self._controller.step(csr, datetime.now(UTC))
+            await self._controller.reconcile(csr, datetime.now(UTC))
         except ReloaderError as error:
             if error.reason not in _OVERTAKEN:
                 await self._retry(name, csr, error)

@@ -9,7 +9,7 @@ from reloader.kube.resources import Object, is_object_name
 from reloader.pki.issue import CLIENT_AUTH, SERVER_AUTH
 from reloader.signer.names import AllowedNames, is_system
 from reloader.signer.reasons import Breach, Objection, quoted
-from reloader.signer.request import Request, read_request
+from reloader.signer.request import SigningRequest, read_request
 
 NODE_PREFIX = "system:node:"
 NODE_GROUP = "system:nodes"
@@ -17,7 +17,7 @@ NODE_GROUP = "system:nodes"
 _KEY_USAGES = {"digital signature", "key encipherment"}
 
 
-class Profile(StrEnum):
+class PolicyName(StrEnum):
     NODE_CLIENT = "node-client"
     CLIENT = "client"
     SERVING = "serving"
@@ -25,28 +25,28 @@ class Profile(StrEnum):
 
 @dataclass(frozen=True)
 class Policy:
-    profile: Profile
+    name: PolicyName
     names: AllowedNames
     groups: frozenset[str]
 
     @property
     def purpose(self) -> x509.ObjectIdentifier:
         """The one extended key usage of what is issued."""
-        return SERVER_AUTH if self.profile is Profile.SERVING else CLIENT_AUTH
+        return SERVER_AUTH if self.name is PolicyName.SERVING else CLIENT_AUTH
 
-    def admit(self, csr: Object) -> Request:
+    def admit(self, csr: Object) -> SigningRequest:
         """The request, if it fits. Raises Breach."""
         request = read_request(csr)
         self._check_usages(request)
-        if self.profile is Profile.NODE_CLIENT:
+        if self.name is PolicyName.NODE_CLIENT:
             _check_node(request)
         else:
             self._check_subject(request)
             self._check_names(request)
         return request
 
-    def _check_usages(self, request: Request) -> None:
-        needed = "server auth" if self.profile is Profile.SERVING else "client auth"
+    def _check_usages(self, request: SigningRequest) -> None:
+        needed = "server auth" if self.name is PolicyName.SERVING else "client auth"
         if request.usages - _KEY_USAGES != {needed}:
             raise Breach(
                 Objection.WRONG_USAGES,
@@ -54,14 +54,14 @@ class Policy:
                 "and besides only 'digital signature' and 'key encipherment'",
             )
 
-    def _check_subject(self, request: Request) -> None:
+    def _check_subject(self, request: SigningRequest) -> None:
         for name in (request.user, *request.groups):
             if is_system(name):
                 raise Breach(
                     Objection.SYSTEM_IDENTITY,
-                    f"{quoted(name)} is a system: identity, which the policy {self.profile} never issues",
+                    f"{quoted(name)} is a system: identity, which the policy {self.name} never issues",
                 )
-        if self.profile is Profile.SERVING:
+        if self.name is PolicyName.SERVING:
             is_allowed = not request.user or self.names.has_host(request.user)
         else:
             is_allowed = self.names.has_user(request.user)
@@ -76,8 +76,8 @@ class Policy:
                     Objection.WRONG_GROUPS, f"its group {quoted(group)} is not in RELOADER_ALLOWED_GROUPS"
                 )
 
-    def _check_names(self, request: Request) -> None:
-        if self.profile is Profile.SERVING and not request.names:
+    def _check_names(self, request: SigningRequest) -> None:
+        if self.name is PolicyName.SERVING and not request.names:
             raise Breach(
                 Objection.WRONG_NAMES, "it has no subject alternative name; add the server's DNS name or IP"
             )
@@ -104,7 +104,7 @@ def node_named(user: str) -> str | None:
     return name if name != user and is_object_name(name) else None
 
 
-def _check_node(request: Request) -> None:
+def _check_node(request: SigningRequest) -> None:
     if node_named(request.user) is None:
         raise Breach(
             Objection.WRONG_SUBJECT,

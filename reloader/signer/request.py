@@ -16,7 +16,7 @@ MAX_BYTES = 64 * 1024
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class SigningRequest:
     """Nothing else of a request can reach a certificate: its other extensions are not kept."""
 
     #: Who sent it, by the API server's word.
@@ -33,7 +33,7 @@ class Request:
     lifetime: timedelta | None
 
 
-def read_request(csr: Object) -> Request:
+def read_request(csr: Object) -> SigningRequest:
     """Raises Breach."""
     spec = csr["spec"]
     try:
@@ -48,7 +48,7 @@ def read_request(csr: Object) -> Request:
         raise Breach(Objection.ASKS_FOR_CA, "it asks to be a CA; leave out CA:TRUE and keyCertSign")
     user, groups = _identity(subject)
     seconds = spec.get("expirationSeconds")
-    return Request(
+    return SigningRequest(
         requester=spec.get("username", ""),
         requester_groups=frozenset(spec.get("groups") or ()),
         subject=subject,

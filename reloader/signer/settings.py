@@ -8,7 +8,7 @@ from reloader.kube.csrs import CSRS
 from reloader.kube.resources import Query, field_equals
 from reloader.runtime.settings import RoleSettings
 from reloader.signer.names import AllowedNames, Network
-from reloader.signer.policy import Policy, Profile
+from reloader.signer.policy import Policy, PolicyName
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +18,7 @@ class Settings(RoleSettings):
     signer_name: str
     ca_cert_file: Path
     ca_key_file: Path
-    policy: Profile
+    policy: PolicyName
     approve_group: str | None
     allowed_names: tuple[str | Network, ...]
     allowed_groups: tuple[str, ...]

@@ -13,8 +13,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from reloader.certdir import CertDir, Identity, identity, read_file
+from reloader.certdir import CertDir
 from reloader.errors import CertificateError, Reason
+from reloader.files import FileStamp, read_file, stamp
 from reloader.pki.checks import check_servable
 from reloader.pki.go.certificate import Parsed
 from reloader.pki.info import CertInfo
@@ -61,7 +62,7 @@ class CertWatcher:
         self._wait = wait
         self._context = SwappingContext(configure, self._reload_if_changed)
 
-        self._identities: list[Identity] = []
+        self._stamps: list[FileStamp] = []
         self._pair: Pair | None = None
         self._pair_files: dict[str, bytes] = {}
         self._client_ca: Sequence[Parsed] = ()
@@ -147,13 +148,13 @@ class CertWatcher:
         threading.Thread(target=poll, name="CertWatcher", daemon=True).start()
 
     def _reload_if_changed(self) -> None:
-        if [identity(path) for path in self._paths] != self._identities:
+        if [stamp(path) for path in self._paths] != self._stamps:
             self._reload()
 
     def _reload(self) -> None:
         with self._context.lock:
             # Taken before the read and stored after the swap, so that no handshake misses a change.
-            identities = [identity(path) for path in self._paths]
+            stamps = [stamp(path) for path in self._paths]
             before = self._served
             faults = []
             # Each part keeps its own last good value: a bad client CA does not hold back a new pair.
@@ -163,7 +164,7 @@ class CertWatcher:
                 except CertificateError as error:
                     faults.append(error)
             self._record(faults[0] if faults else None)
-            self._identities = identities
+            self._stamps = stamps
             after = self._served
         if before and after and after is not before:
             self._announce(after[0].info)

@@ -13,8 +13,8 @@ from kubernetes_asyncio import watch
 
 from reloader.certdir import CertDir
 from reloader.enroll import NoCertificateError, RotatingClient, controller
-from reloader.enroll.csr import Request
-from reloader.enroll.schedule import renewal_time
+from reloader.enroll.csr import PendingCsr
+from reloader.enroll.decide import renewal_time
 from reloader.kube import connector
 from reloader.pki.pair import read_pair
 from tests.harness.certs import CLIENT, HOUR
@@ -117,13 +117,13 @@ async def test_the_identity_holds_through_five_rotations_and_each_closes_the_wat
     agent, namespace, monkeypatch
 ):
     # Each certificate is soon due but far from its end, and its renewal waits its turn. Nothing races.
-    turns, obtain = asyncio.Semaphore(1), Request.obtain
+    turns, obtain = asyncio.Semaphore(1), PendingCsr.obtain
 
     async def obtain_in_turn(*arguments):
         await turns.acquire()
         return await obtain(*arguments)
 
-    monkeypatch.setattr(Request, "obtain", obtain_in_turn)
+    monkeypatch.setattr(PendingCsr, "obtain", obtain_in_turn)
     monkeypatch.setattr(controller, "renewal_time", lambda *_: datetime.now(UTC) + timedelta(seconds=0.1))
     agent.start_signer()
     keys = set()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reloader.signer.approval import claimed_node, decide
+from reloader.signer.decide import claimed_node, decide
 from reloader.signer.request import read_request
 from tests.signer.csrs import Ask
 

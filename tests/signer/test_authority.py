@@ -6,7 +6,7 @@ import pytest
 from cryptography import x509
 
 from reloader.errors import CertificateError, ConfigError
-from reloader.signer.authority import AuthorityFiles
+from reloader.signer.authority import CaFiles
 from tests.harness import certs
 from tests.harness.certs import CLIENT, HOUR, SERVER
 
@@ -16,7 +16,7 @@ _NO_CERT_SIGN = x509.KeyUsage(True, *[False] * 8)
 
 @pytest.fixture
 def files(ca, tmp_path):
-    return AuthorityFiles(*ca.write(tmp_path), CLIENT)
+    return CaFiles(*ca.write(tmp_path), CLIENT)
 
 
 async def in_use(files, now=NOW):
@@ -59,7 +59,7 @@ async def test_one_file_may_hold_the_key_and_a_chain_whose_root_is_not_passed_on
     intermediate = certs.new_ca("intermediate", issuer=ca)
     (both := tmp_path / "ca.pem").write_bytes(ca.pem + intermediate.key_pem + intermediate.pem)
 
-    assert (await AuthorityFiles(both, both, CLIENT).current(NOW)).intermediates == intermediate.pem
+    assert (await CaFiles(both, both, CLIENT).current(NOW)).intermediates == intermediate.pem
 
 
 @pytest.mark.parametrize(
@@ -73,4 +73,4 @@ async def test_one_file_may_hold_the_key_and_a_chain_whose_root_is_not_passed_on
 )
 def test_a_start_with_an_unfit_ca_is_refused(tmp_path, unfit, words):
     with pytest.raises(ConfigError, match=words):
-        AuthorityFiles(*unfit.write(tmp_path), CLIENT)
+        CaFiles(*unfit.write(tmp_path), CLIENT)

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reloader.pki.pair import read_pair
-from reloader.signer.authority import Authority
+from reloader.signer.authority import SigningCa
 from reloader.signer.names import AllowedNames, parse_name
-from reloader.signer.policy import Policy, Profile
+from reloader.signer.policy import Policy, PolicyName
 from reloader.signer.reasons import Breach
 from tests.harness import certs
 from tests.signer.csrs import ALLOWED, CLIENT, OFF_POLICY, SERVER, Ask, dns, ip
@@ -25,12 +25,12 @@ def policy(profile="node-client"):
         ALLOWED[profile].get(each, "").split(",") for each in ("allowed_names", "allowed_groups")
     )
     allowed = AllowedNames(tuple(parse_name(each) for each in names if each))
-    return Policy(Profile(profile), allowed, frozenset(filter(None, groups)))
+    return Policy(PolicyName(profile), allowed, frozenset(filter(None, groups)))
 
 
 def sign(csr, profile="node-client", longest=timedelta(days=1)):
     rules = policy(profile)
-    return Authority(read_pair(CA.files), rules.purpose).sign(rules.admit(csr), longest, NOW)
+    return SigningCa(read_pair(CA.files), rules.purpose).sign(rules.admit(csr), longest, NOW)
 
 
 def breach(csr, profile="node-client"):

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from reloader import certdir
 from reloader.errors import CertificateError, ConfigError
+from reloader.files import read_file, stamp
 from reloader.pki.go.certificate import Parsed, parse
 from reloader.pki.go.der import Malformed
 from reloader.pki.go.verify import CLIENT_AUTH
@@ -15,7 +15,7 @@ from reloader.pki.loading import load
 from reloader.pki.paths import find_paths
 from reloader.pki.pem import read_cas
 from reloader.proxy.auth.identity import Identity
-from reloader.proxy.refusals import Cause, Refusal
+from reloader.proxy.refusals import Refusal, RefusalReason
 from reloader.tls.contexts import sent_chain
 
 log = logging.getLogger(__name__)
@@ -31,12 +31,12 @@ class ClientCa:
 
     def __init__(self, path: Path | None) -> None:
         self._path = str(path or "")
-        self._seen = certdir.identity(self._path)
+        self._seen = stamp(self._path)
         self._roots = self._read() if path else ()
 
     def roots(self) -> Roots:
         """The same tuple until the file changes. A file that turns bad trusts nobody."""
-        if self._path and (seen := certdir.identity(self._path)) != self._seen:
+        if self._path and (seen := stamp(self._path)) != self._seen:
             self._seen = seen
             try:
                 self._roots = self._read()
@@ -48,7 +48,7 @@ class ClientCa:
 
     def _read(self) -> Roots:
         try:
-            return read_cas(certdir.read_file(self._path), self._path)
+            return read_cas(read_file(self._path), self._path)
         except OSError as error:
             raise ConfigError(
                 f"RELOADER_CLIENT_CA_FILE: cannot read {self._path}: {error.strerror}", "put the CAs there"
@@ -58,7 +58,7 @@ class ClientCa:
 
 
 @dataclass(frozen=True)
-class _Verdict:
+class _Verified:
     identity: Identity
     roots: Roots
     since: datetime
@@ -70,29 +70,31 @@ class PeerCertificate:
 
     def __init__(self, chain: list[bytes]) -> None:
         self._chain = chain
-        self._verdict: _Verdict | None = None
+        self._verified: _Verified | None = None
 
     def identify(self, roots: Roots, now: datetime) -> Identity:
         """Signatures are checked again only when the roots change or some certificate expires."""
-        verdict = self._verdict
-        if not (verdict and verdict.roots is roots and verdict.since <= now <= verdict.until):
-            verdict = self._verdict = self._verify(roots, now)
-        return verdict.identity
+        verified = self._verified
+        if not (verified and verified.roots is roots and verified.since <= now <= verified.until):
+            verified = self._verified = self._verify(roots, now)
+        return verified.identity
 
-    def _verify(self, roots: Roots, now: datetime) -> _Verdict:
+    def _verify(self, roots: Roots, now: datetime) -> _Verified:
         if len(self._chain) > MAX_CHAIN:
-            raise Refusal(Cause.BAD_CERTIFICATE, f"the chain is too long; send {MAX_CHAIN} at most")
+            raise Refusal(RefusalReason.BAD_CERTIFICATE, f"the chain is too long; send {MAX_CHAIN} at most")
         try:
             subject = load(parse(self._chain[0]), "the chain").subject
         except (Malformed, CertificateError):
-            raise Refusal(Cause.BAD_CERTIFICATE, "the certificate is malformed; get a new one") from None
+            raise Refusal(
+                RefusalReason.BAD_CERTIFICATE, "the certificate is malformed; get a new one"
+            ) from None
         paths = find_paths(self._chain, roots, CLIENT_AUTH).vouch_at(now)
         if not paths:
             raise Refusal(
-                Cause.BAD_CERTIFICATE,
+                RefusalReason.BAD_CERTIFICATE,
                 "the certificate has expired, is not valid yet, or is not from a CA in force; get a new one",
             )
-        return _Verdict(Identity.of_subject(subject), roots, now, max(path.not_after for path in paths))
+        return _Verified(Identity.of_subject(subject), roots, now, max(path.not_after for path in paths))
 
 
 def peer_certificate(tls: ssl.SSLObject) -> PeerCertificate | None:

@@ -9,7 +9,7 @@ from typing import Self
 from cryptography import x509
 
 from reloader.kube.resources import Object
-from reloader.proxy.refusals import Cause, Refusal
+from reloader.proxy.refusals import Refusal, RefusalReason
 
 RESERVED_PREFIX = "system:"
 
@@ -30,7 +30,7 @@ class Identity:
         values = (self.uid, *(value for each in self.extra.values() for value in each))
         if not all(names) or not all(each.isprintable() and each == each.strip() for each in names + values):
             raise Refusal(
-                Cause.BAD_IDENTITY,
+                RefusalReason.BAD_IDENTITY,
                 "the credential has a name that is empty, has a control character, or starts or ends "
                 "with a space; have it issued with plain names",
             )
@@ -42,10 +42,10 @@ class Identity:
             for oid in (x509.NameOID.COMMON_NAME, x509.NameOID.ORGANIZATION_NAME)
         )
         if len(users) != 1:
-            raise Refusal(Cause.BAD_IDENTITY, "the certificate must have one common name, the user's")
+            raise Refusal(RefusalReason.BAD_IDENTITY, "the certificate must have one common name, the user's")
         if any(name.lower().startswith(RESERVED_PREFIX) for name in users + groups):
             raise Refusal(
-                Cause.BAD_IDENTITY,
+                RefusalReason.BAD_IDENTITY,
                 f"a certificate cannot name a {RESERVED_PREFIX} user or group; have it issued for others",
             )
         return cls(users[0], groups)

@@ -14,7 +14,7 @@ from reloader.kube.client import Client
 from reloader.kube.resources import Object, Resource
 from reloader.proxy.auth.identity import Identity
 from reloader.proxy.metrics import Metrics
-from reloader.proxy.refusals import Cause, Refusal
+from reloader.proxy.refusals import Refusal, RefusalReason
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +31,10 @@ _Value = TypeVar("_Value")
 def bearer_token(authorizations: Sequence[str]) -> str:
     """The token in a request's Authorization headers."""
     if not authorizations:
-        raise Refusal(Cause.NO_CREDENTIAL, "show a client certificate or a bearer token")
+        raise Refusal(RefusalReason.NO_CREDENTIAL, "show a client certificate or a bearer token")
     found = _BEARER.fullmatch(authorizations[0])
     if not found or len(authorizations) > 1:
-        raise Refusal(Cause.BAD_TOKEN, "send one Authorization header, as `Bearer TOKEN`")
+        raise Refusal(RefusalReason.BAD_TOKEN, "send one Authorization header, as `Bearer TOKEN`")
     return found[1]
 
 
@@ -102,10 +102,10 @@ class Tokens:
             # The error quotes the reply, and a reply may quote what it was sent.
             log.warning("%s", str(error).replace(token, "[token]"), extra={"reason": error.reason})
             raise Refusal(
-                Cause.REVIEW_FAILED, "the proxy cannot check tokens now; try again, or see its log"
+                RefusalReason.REVIEW_FAILED, "the proxy cannot check tokens now; try again, or see its log"
             ) from None
         return review.get("status") or {}
 
 
 def _rejection() -> Refusal:
-    return Refusal(Cause.BAD_TOKEN, "the API server does not accept this token; get a new one")
+    return Refusal(RefusalReason.BAD_TOKEN, "the API server does not accept this token; get a new one")

@@ -16,7 +16,7 @@ from reloader.pki.pair import Pair
 from reloader.proxy.control import certificate
 from reloader.proxy.control.config import Config, Mode, read_config
 from reloader.proxy.control.nodes import shows_control_plane
-from reloader.proxy.control.service import Balancer
+from reloader.proxy.control.service import ServiceWriter
 from reloader.proxy.metrics import Metrics
 from reloader.proxy.settings import Settings
 from reloader.proxy.traffic.listener import Listener
@@ -33,12 +33,12 @@ class Controller:
         self._metrics = metrics
         self._namespace = settings.namespace or client.namespace
         self._recorder = Recorder(client, "reloader-proxy")
-        self._loop = SyncLoop(self._sync, settings.sync_period)
+        self._loop = SyncLoop(self.reconcile, settings.sync_period)
         self._tasks = asyncio.TaskGroup()
         self._objects = NamedObjects(
             client, self._namespace, settings.sync_period, self._loop.wake, metrics.syncs, self._tasks
         )
-        self._balancer = Balancer(settings, client, self._objects)
+        self._service = ServiceWriter(settings, client, self._objects)
         #: The latest valid config. It stays in force while the ConfigMap is invalid.
         self._config: Config | None = None
         self._config_fault: str | None = None
@@ -72,7 +72,7 @@ class Controller:
         finally:
             self._listener.stop()
 
-    async def _sync(self, now: datetime) -> datetime | None:
+    async def reconcile(self, now: datetime) -> datetime | None:
         faults: list[ReloaderError] = []
         look_again = None
         with _noting(faults):
@@ -117,9 +117,9 @@ class Controller:
             self._objects.keep_only(SECRETS, ())
         with _noting(faults):
             if config.host or not self._should_run:
-                await self._balancer.remove()
+                await self._service.remove()
             elif self._listener.address:  # If we cannot listen, other replicas may, so it stays as it is.
-                await self._balancer.keep(self._listener.address.port)
+                await self._service.keep(self._listener.address.port)
         return look_again
 
     async def _decide(self, mode: Mode) -> bool:
@@ -151,7 +151,7 @@ class Controller:
         return self._serve_own_leaf(config, self._ca, now)
 
     def _serve_own_leaf(self, config: Config, ca: Pair, now: datetime) -> datetime:
-        hosts = [config.host] if config.host else self._balancer.addresses()
+        hosts = [config.host] if config.host else self._service.addresses()
         leaf = certificate.own_leaf(self._listener.pair, ca, hosts, now)
         self._listener.serve(leaf)
         return certificate.renewal(leaf, ca)

@@ -15,7 +15,7 @@ LABELS = {
 }
 
 
-class Change(StrEnum):
+class ServiceChange(StrEnum):
     NONE = auto()
     CREATE = "created"
     REPAIR = "repaired"
@@ -25,8 +25,8 @@ class Change(StrEnum):
 
 
 @dataclass(frozen=True)
-class Plan:
-    change: Change
+class ServiceDecision:
+    change: ServiceChange
     service: Object
 
 
@@ -38,20 +38,26 @@ def load_balancer(namespace: str, name: str, selector: Mapping[str, str], target
     }
 
 
-def plan(found: Object | None, wanted: Object | None) -> Plan:
+def decide_service(found: Object | None, wanted: Object | None) -> ServiceDecision:
     if found is None:
-        return Plan(Change.CREATE, wanted) if wanted else Plan(Change.NONE, {})
+        return (
+            ServiceDecision(ServiceChange.CREATE, wanted)
+            if wanted
+            else ServiceDecision(ServiceChange.NONE, {})
+        )
     if not _is_ours(found):
-        return Plan(Change.NAME_TAKEN if wanted else Change.NONE, found)
+        return ServiceDecision(ServiceChange.NAME_TAKEN if wanted else ServiceChange.NONE, found)
     if found["metadata"].get("deletionTimestamp"):  # The cloud is still taking its balancer down.
-        return Plan(Change.NONE, found)
+        return ServiceDecision(ServiceChange.NONE, found)
     if wanted is None:
-        return Plan(Change.DELETE, found)
+        return ServiceDecision(ServiceChange.DELETE, found)
     # What others add stays: annotations, source ranges, and the node port that the balancer points at.
     (port,) = wanted["spec"]["ports"]
     same: Object = next((each for each in found["spec"].get("ports", []) if each["port"] == PORT), {})
     spec = found["spec"] | wanted["spec"] | {"ports": [same | port]}
-    return Plan(Change.NONE if spec == found["spec"] else Change.REPAIR, found | {"spec": spec})
+    return ServiceDecision(
+        ServiceChange.NONE if spec == found["spec"] else ServiceChange.REPAIR, found | {"spec": spec}
+    )
 
 
 def addresses(service: Object | None) -> list[str]:

@@ -1,4 +1,4 @@
-"""Carry out the plan for the LoadBalancer Service."""
+"""Carry out the decision for the LoadBalancer Service."""
 
 import logging
 import time
@@ -9,7 +9,7 @@ from reloader.kube.client import Client
 from reloader.kube.named import NamedObjects, ignoring_lost_race
 from reloader.kube.resources import SERVICES
 from reloader.proxy.control import decide
-from reloader.proxy.control.decide import Change
+from reloader.proxy.control.decide import ServiceChange
 from reloader.proxy.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 WRITES_A_MINUTE = 10
 
 
-class Balancer:
+class ServiceWriter:
     def __init__(self, settings: Settings, client: Client, objects: NamedObjects) -> None:
         self._settings = settings
         self._client = client
@@ -38,30 +38,30 @@ class Balancer:
                 "set RELOADER_POD_SELECTOR, or an endpoint in the ConfigMap",
             )
         wanted = decide.load_balancer(self._objects.namespace, name, selector, port)
-        await self._apply(decide.plan(self._objects.get(SERVICES, name), wanted))
+        await self._apply(decide.decide_service(self._objects.get(SERVICES, name), wanted))
 
     async def remove(self) -> None:
-        await self._apply(decide.plan(self._objects.get(SERVICES, self._settings.service), None))
+        await self._apply(decide.decide_service(self._objects.get(SERVICES, self._settings.service), None))
 
-    async def _apply(self, plan: decide.Plan) -> None:
-        if plan.change is Change.NONE:
+    async def _apply(self, decision: decide.ServiceDecision) -> None:
+        if decision.change is ServiceChange.NONE:
             return
-        if plan.change is Change.NAME_TAKEN:
+        if decision.change is ServiceChange.NAME_TAKEN:
             raise ReloaderError(
                 Reason.CONFLICT,
                 f"{self._title} was not made by the proxy, and is left alone",
                 "delete it, or set its address as the endpoint",
             )
         self._check_pace()
-        if plan.change is Change.CREATE:
+        if decision.change is ServiceChange.CREATE:
             with ignoring_lost_race(Reason.CONFLICT):
-                await self._client.create(SERVICES, plan.service)
+                await self._client.create(SERVICES, decision.service)
         else:
-            write = self._client.update if plan.change is Change.REPAIR else self._client.delete
+            write = self._client.update if decision.change is ServiceChange.REPAIR else self._client.delete
             with ignoring_lost_race(Reason.CONFLICT, Reason.NOT_FOUND):
-                await write(SERVICES, plan.service)
+                await write(SERVICES, decision.service)
         self._writes.append(time.monotonic())
-        log.info("%s %s", plan.change, self._title)
+        log.info("%s %s", decision.change, self._title)
 
     def _check_pace(self) -> None:
         if len(self._writes) == WRITES_A_MINUTE and time.monotonic() - self._writes[0] < 60:

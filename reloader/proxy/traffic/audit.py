@@ -14,7 +14,7 @@ CALLER_LEFT = 499
 _LONGEST_PATH = 1024
 
 
-class Entry:
+class Record:
     """Written as soon as the status is known, so that a shell is on record while it is still open."""
 
     def __init__(self, metrics: Metrics, peer: str, method: str = "", target: str = "") -> None:
@@ -36,8 +36,8 @@ class Entry:
         fields = {"user": self.user, "verb": self._method, "path": path, "status": status, "peer": self._peer}
         why = ""
         if refusal:
-            fields["reason"], why = refusal.cause, f" ({refusal})"
-            self._metrics.refusals.labels(refusal.cause).inc()
+            fields["reason"], why = refusal.reason, f" ({refusal})"
+            self._metrics.refusals.labels(refusal.reason).inc()
         log.info("audit: %r %s %s %d%s", self.user, self._method, path, status, why, extra=fields)
         self._metrics.requests.labels(self._method if self._method in METHODS else "other", status).inc()
         self._metrics.latency.observe(time.monotonic() - self._started)

@@ -16,7 +16,7 @@ from reloader.proxy.auth.client_certs import ClientCa, PeerCertificate, peer_cer
 from reloader.proxy.auth.identity import Identity
 from reloader.proxy.auth.tokens import Tokens, bearer_token
 from reloader.proxy.metrics import Metrics
-from reloader.proxy.refusals import Cause, Refusal
+from reloader.proxy.refusals import Refusal, RefusalReason
 from reloader.proxy.traffic import audit
 from reloader.proxy.traffic.forwarding import BUFFER_BYTES, forward
 from reloader.proxy.traffic.headers import screen
@@ -100,24 +100,24 @@ class _Connection(web.RequestHandler):
 
     async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
         metrics = self._backend.metrics
-        entry = audit.Entry(metrics, request.remote or "", request.method, request.raw_path)
+        record = audit.Record(metrics, request.remote or "", request.method, request.raw_path)
         metrics.in_flight.inc()
         try:
             identity = await self._identify(request)
-            entry.user = identity.user
+            record.user = identity.user
             outgoing = screen(request.method, request.raw_path, request.headers, identity)
-            return await forward(self._backend.upstream, request, outgoing, entry)
+            return await forward(self._backend.upstream, request, outgoing, record)
         except Refusal as refusal:
-            return _refuse(entry, refusal)
+            return _refuse(record, refusal)
         except ConnectionError:
             raise asyncio.CancelledError from None  # How aiohttp, too, ends the request of one who left.
         except Exception:  # What one caller provokes must not end the others' sessions.
             self.log_exception()
             if request.writer.output_size:
                 raise asyncio.CancelledError from None
-            return _refuse(entry, Refusal(Cause.INTERNAL_ERROR, "the proxy failed; see its log"))
+            return _refuse(record, Refusal(RefusalReason.INTERNAL_ERROR, "the proxy failed; see its log"))
         finally:
-            entry.write(audit.CALLER_LEFT)
+            record.write(audit.CALLER_LEFT)
             metrics.in_flight.dec()
 
     async def _identify(self, request: web.BaseRequest) -> Identity:
@@ -134,11 +134,11 @@ class _Connection(web.RequestHandler):
     ) -> web.StreamResponse:
         """For a request that does not parse. aiohttp would log and echo the bad line, token and all."""
         refusal = Refusal(
-            Cause.MALFORMED,
+            RefusalReason.MALFORMED,
             f"the request is not valid HTTP/1.1, has over {MAX_HEADERS} headers, "
             f"or has a line of over {MAX_LINE_BYTES // 1024} KiB",
         )
-        return _refuse(audit.Entry(self._backend.metrics, request.remote or ""), refusal)
+        return _refuse(audit.Record(self._backend.metrics, request.remote or ""), refusal)
 
     def log_exception(self, *_args: Any, **_kwargs: Any) -> None:
         """The kind and the place, but not the text, which may quote the request."""
@@ -147,6 +147,6 @@ class _Connection(web.RequestHandler):
         log.error("a request failed with %s", type(error).__name__, extra={"traceback": frames})
 
 
-def _refuse(entry: audit.Entry, refusal: Refusal) -> web.Response:
-    entry.write(refusal.code, refusal)
+def _refuse(record: audit.Record, refusal: Refusal) -> web.Response:
+    record.write(refusal.code, refusal)
     return refusal.response()

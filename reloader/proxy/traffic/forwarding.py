@@ -13,7 +13,7 @@ from aiohttp.http import HttpProcessingError
 from reloader.errors import ReloaderError
 from reloader.kube.failures import WIRE_ERRORS, unreachable
 from reloader.kube.transport import Transport
-from reloader.proxy.refusals import Cause, Refusal
+from reloader.proxy.refusals import Refusal, RefusalReason
 from reloader.proxy.traffic import audit, tunnel
 from reloader.proxy.traffic.headers import Outgoing, relayed
 
@@ -32,14 +32,14 @@ _OPTIONS = {
 
 
 async def forward(
-    transport: Transport, request: web.BaseRequest, outgoing: Outgoing, entry: audit.Entry
+    transport: Transport, request: web.BaseRequest, outgoing: Outgoing, record: audit.Record
 ) -> web.StreamResponse:
     """Raises Refusal, but only before any of the reply is sent."""
     reply = await _send(transport, request, outgoing)
     try:
         if reply.status == 101:
-            return await _switch(request, outgoing, reply, entry)
-        entry.write(reply.status)
+            return await _switch(request, outgoing, reply, record)
+        record.write(reply.status)
         return await _relay(request, reply, close=outgoing.is_upgrade)
     except BaseException:
         _abort(reply)
@@ -70,7 +70,8 @@ async def _send(transport: Transport, request: web.BaseRequest, outgoing: Outgoi
         fault = error if isinstance(error, ReloaderError) else unreachable("forward a request", server, error)
         log.warning("%s", fault, extra={"reason": fault.reason})
         raise Refusal(
-            Cause.UPSTREAM_FAILED, "the proxy got no answer from the API server; try again, or see its log"
+            RefusalReason.UPSTREAM_FAILED,
+            "the proxy got no answer from the API server; try again, or see its log",
         ) from None
 
 
@@ -99,14 +100,16 @@ async def _relay(request: web.BaseRequest, reply: aiohttp.ClientResponse, close:
 
 
 async def _switch(
-    request: web.BaseRequest, outgoing: Outgoing, reply: aiohttp.ClientResponse, entry: audit.Entry
+    request: web.BaseRequest, outgoing: Outgoing, reply: aiohttp.ClientResponse, record: audit.Record
 ) -> web.StreamResponse:
     upstream = reply.connection.protocol if reply.connection else None
     protocol = reply.headers.get("Upgrade", "")
     was_asked_for = outgoing.is_upgrade and protocol.lower() == outgoing.headers["Upgrade"].lower()
     if upstream is None or not was_asked_for:
-        raise Refusal(Cause.UPSTREAM_FAILED, "the API server switched to a protocol that was not asked for")
-    entry.write(101)
+        raise Refusal(
+            RefusalReason.UPSTREAM_FAILED, "the API server switched to a protocol that was not asked for"
+        )
+    record.write(101)
     response = web.StreamResponse(status=101, headers=relayed(reply.headers))
     response.headers.extend(Connection="Upgrade", Upgrade=protocol)
     response.force_close()
@@ -143,7 +146,7 @@ class _Upload:
                     piece = await request.content.readany()
             except (web.RequestPayloadError, HttpProcessingError, OSError):
                 self.refusal = Refusal(
-                    Cause.MALFORMED, f"the body is malformed, or paused for {BODY_IDLE_SECONDS:g} s"
+                    RefusalReason.MALFORMED, f"the body is malformed, or paused for {BODY_IDLE_SECONDS:g} s"
                 )
                 raise self.refusal from None
             if not piece:

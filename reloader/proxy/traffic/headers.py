@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from multidict import CIMultiDict, MultiMapping
 
 from reloader.proxy.auth.identity import Identity
-from reloader.proxy.refusals import SERVER, Cause, Refusal
+from reloader.proxy.refusals import SERVER, Refusal, RefusalReason
 
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 # Not h2c: after that switch, the caller would write requests to the API server itself.
@@ -65,10 +65,10 @@ class Outgoing:
 def screen(method: str, target: str, headers: MultiMapping[str], identity: Identity) -> Outgoing:
     """The request to make as `identity`. Raises Refusal."""
     if method not in METHODS:
-        raise Refusal(Cause.BAD_METHOD, f"the method must be one of {', '.join(METHODS)}")
+        raise Refusal(RefusalReason.BAD_METHOD, f"the method must be one of {', '.join(METHODS)}")
     _check_target(target)
     if _items(headers, "Transfer-Encoding") not in ([], ["chunked"]):
-        raise Refusal(Cause.MALFORMED, "the only Transfer-Encoding is chunked")
+        raise Refusal(RefusalReason.MALFORMED, "the only Transfer-Encoding is chunked")
     for_this_hop = _items(headers, "Connection")
     upgrade = _upgrade(headers) if "upgrade" in for_this_hop else None
     allowed = _FORWARDED_IN_UPGRADES if upgrade else _FORWARDED
@@ -77,11 +77,13 @@ def screen(method: str, target: str, headers: MultiMapping[str], identity: Ident
     for name, value in headers.items():
         lower = name.lower()
         if lower.startswith("impersonate"):
-            raise Refusal(Cause.IMPERSONATION, "the proxy does not pass impersonation on; leave out --as")
+            raise Refusal(
+                RefusalReason.IMPERSONATION, "the proxy does not pass impersonation on; leave out --as"
+            )
         if lower not in allowed or lower in for_this_hop:
             continue
         if not value.replace("\t", " ").isprintable():
-            raise Refusal(Cause.MALFORMED, f"the {lower} header is not text; send printable UTF-8")
+            raise Refusal(RefusalReason.MALFORMED, f"the {lower} header is not text; send printable UTF-8")
         if lower == "sec-websocket-protocol":
             value = ", ".join(
                 each.strip() for each in value.split(",") if _TOKEN_PROTOCOL not in each.lower()
@@ -106,18 +108,20 @@ def relayed(headers: MultiMapping[str]) -> CIMultiDict[str]:
 
 def _check_target(target: str) -> None:
     if not _TARGET.fullmatch(target):
-        raise Refusal(Cause.MALFORMED, "the target must be a percent-encoded path, with no host or fragment")
+        raise Refusal(
+            RefusalReason.MALFORMED, "the target must be a percent-encoded path, with no host or fragment"
+        )
     # Where the API server is a path on a gateway, `..` would lead out of it.
     if ".." in re.split(r"[/\\;]", unquote(target.partition("?")[0])):
-        raise Refusal(Cause.MALFORMED, "the path has a `..` segment; send it resolved")
+        raise Refusal(RefusalReason.MALFORMED, "the path has a `..` segment; send it resolved")
 
 
 def _upgrade(headers: MultiMapping[str]) -> str:
     protocol = ",".join(headers.getall("Upgrade", ())).strip()
     if not protocol.isascii() or protocol.lower() not in UPGRADES:
-        raise Refusal(Cause.MALFORMED, "Upgrade must be websocket or SPDY/3.1")
+        raise Refusal(RefusalReason.MALFORMED, "Upgrade must be websocket or SPDY/3.1")
     if "Transfer-Encoding" in headers or headers.get("Content-Length", "0") != "0":
-        raise Refusal(Cause.MALFORMED, "an upgrade cannot have a body; send that after the switch")
+        raise Refusal(RefusalReason.MALFORMED, "an upgrade cannot have a body; send that after the switch")
     return protocol
 
 
