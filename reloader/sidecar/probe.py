@@ -43,9 +43,9 @@ async def look(address: Address, published: Sequence[Chain]) -> ProbeResult:
     names = [name for each in published for name in dns_names(each.leaf) if _can_be_asked_for(name)]
     try:
         sent = await asyncio.to_thread(served_chain, address.host or "127.0.0.1", address.port, *names[:1])
+        chain = next((each for each in published if each.certificates == sent), None) or Chain(sent)
     except ReloaderError as error:
         return ProbeResult(error.reason, error.cause, remedy=error.remedy)
-    chain = next((each for each in published if each.certificates == sent), None) or Chain(sent)
     message = f"{address} serves {chain.info}"
     if chain.leaf in [each.leaf for each in published]:
         return ProbeResult(Reason.UP_TO_DATE, message, chain)

@@ -3,16 +3,15 @@
 import socket
 import ssl
 
-from cryptography import x509
-
 from reloader.errors import Reason, ReloaderError
 from reloader.pki import pem
+from reloader.pki.go.certificate import Parsed
 from reloader.tls.contexts import sent_chain
 
 TIMEOUT_SECONDS = 5.0
 
 
-def served_chain(host: str, port: int, server_name: str | None = None) -> tuple[x509.Certificate, ...]:
+def served_chain(host: str, port: int, server_name: str | None = None) -> tuple[Parsed, ...]:
     """Blocks. Nothing is sent after the handshake and nothing is trusted, so nothing is verified."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
@@ -45,4 +44,4 @@ def served_chain(host: str, port: int, server_name: str | None = None) -> tuple[
             f"the handshake with {host}:{port} failed ({cause})",
             "check that this port serves TLS",
         )
-    return tuple(pem.read_certificates(b"".join(chain), "the served chain"))
+    return pem.read_cas(pem.write_certificates(chain), "the served chain")

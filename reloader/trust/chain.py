@@ -7,8 +7,9 @@ from typing import Self
 from cryptography import x509
 
 from reloader.errors import Fault
-from reloader.pki.go.certificate import AnyCertificate
+from reloader.pki.go.certificate import AnyCertificate, parse
 from reloader.pki.info import CertInfo, covers
+from reloader.pki.loading import load
 from reloader.pki.pair import Pair
 from reloader.pki.paths import Validity, find_paths, own_validity, refused_anywhere
 
@@ -18,12 +19,13 @@ _REMEMBERED_BUNDLES = 32
 class Chain:
     """Signatures are slow to check, so it remembers how it fared against each set of CAs."""
 
-    def __init__(self, certificates: Sequence[x509.Certificate], ca: Sequence[AnyCertificate] = ()) -> None:
-        """`ca` is what the `ca.crt` beside it holds."""
-        self.certificates, self.ca = tuple(certificates), tuple(ca)
-        self.leaf = self.certificates[0]
+    def __init__(self, certificates: Sequence[AnyCertificate], ca: Sequence[AnyCertificate] = ()) -> None:
+        """`ca` is what the `ca.crt` beside it holds. Raises CertificateError if the leaf cannot be read."""
+        self.certificates, self.ca = tuple(map(parse, certificates)), tuple(ca)
+        leaf = certificates[0]
+        self.leaf = leaf if isinstance(leaf, x509.Certificate) else load(parse(leaf), "the served chain")
         self.paths_to = lru_cache(_REMEMBERED_BUNDLES)(partial(find_paths, self.certificates))
-        self.covers = cache(partial(covers, self.leaf))
+        self.covers = cache(partial(covers, self.certificates[0]))
 
     @classmethod
     def of(cls, pair: Pair) -> Self:

@@ -1,11 +1,13 @@
 """Lost trust is never silent: `/trustz`, the metrics, `/status` and the pod's Events."""
 
+import ssl
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from reloader.pki.pair import read_pair
 from reloader.tls.contexts import server_context
+from tests.harness import forge
 from tests.harness.certs import HOUR, make, new_ca
 from tests.harness.cluster import rule
 from tests.harness.gated import Gated, state
@@ -143,6 +145,22 @@ def test_a_server_that_is_stuck_on_a_dropped_ca_fails_trustz(gated):
         assert running.metric("reloader_trusted") == 0
     with Webhook(running.directory, gated.port):
         gated.answers(200)
+
+
+def test_the_probe_judges_a_server_that_sends_a_root_which_cryptography_cannot_parse(
+    namespace, sidecar, stack, tmp_path
+):
+    odd = forge.root(critical=forge.FALSE)
+    gated = Gated(namespace, sidecar, stack, odd, leaf := odd.leaf())
+    (tmp_path / "chain.pem").write_bytes(leaf.pem + odd.pem + leaf.key_pem)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "chain.pem")
+    stack.enter_context(TlsServer(context, gated.port))
+
+    running = gated.start(probe_address=f"127.0.0.1:{gated.port}")
+
+    gated.shows("reloader_served_matches", 1)
+    assert running.metric("reloader_trusted") == 1
 
 
 def test_the_probe_survives_a_name_that_dns_would_not_allow(gated):
