@@ -70,7 +70,7 @@ class Report:
         metrics.set_trusted(self._name, health.trusted)
         if health.trusted is False and health.fault:
             message = f"admissions may fail with the leaf in service, {served.info}: {health.fault}"
-            self._distrust.sound(health.fault.reason, message, now, about=served.leaf, level=logging.ERROR)
+            self._distrust.sound(health.fault.reason, message, now, about=health.fault, level=logging.ERROR)
         elif health.trusted:
             self._distrust.clear(f"the leaf in service, {served.info}, is trusted again")
 
