@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 import aiohttp
+from kubernetes_asyncio.client.configuration import Configuration
 from kubernetes_asyncio.client.rest import RESTClientObject
 
 from reloader.errors import Reason
@@ -15,7 +16,9 @@ from reloader.kube.failures import WIRE_ERRORS, Action, ApiError, refusal, unrea
 from reloader.kube.kubeconfig import default_loader
 from reloader.kube.resources import Object, Query, Resource
 from reloader.kube.transport import Transport
+from reloader.pki.pem import write_certificates
 from reloader.tasks import background
+from reloader.tls.contexts import as_file
 
 PAGE_SIZE = 100
 MAX_EVENT_BYTES = 16 * 1024 * 1024  # etcd stores 1.5 MiB an object, and JSON escapes can multiply that.
@@ -41,19 +44,11 @@ class WatchEvent:
     item: Object
 
 
-class _Rest(RESTClientObject):
-    """kubernetes-asyncio's REST client, on our transport. Its own would load the system's CAs."""
-
-    def __init__(self, transport: Transport) -> None:
-        self.pool_manager = transport  # type: ignore[assignment]
-        self.server_hostname = self.proxy = self.proxy_headers = None  # type: ignore[assignment]
-
-
 class Client:
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, rest: RESTClientObject) -> None:
         self.transport = transport
         self.clock = ServerClock()
-        self._rest = _Rest(transport)
+        self._rest = rest
 
     @property
     def namespace(self) -> str:
@@ -173,9 +168,20 @@ async def connect(load: Loader | None = None) -> AsyncIterator[Client]:
     transport = Transport(load, await load())
     try:
         async with background(transport.follow):
-            yield Client(transport)
+            yield await client_on(transport)
     finally:
         await transport.close()
+
+
+async def client_on(transport: Transport) -> Client:
+    """Puts the transport in place of the aiohttp session in kubernetes-asyncio's REST client."""
+    # That session is never used, but its constructor loads all the system's CAs unless it is given a file.
+    ca = transport.credentials.ca[:1]
+    with as_file(write_certificates(ca)) as path:
+        rest = RESTClientObject(Configuration(ssl_ca_cert=path if ca else None))
+    await rest.close()
+    rest.pool_manager = transport  # type: ignore[assignment]
+    return Client(transport, rest)
 
 
 def _selectors(query: Query) -> dict[str, str]:

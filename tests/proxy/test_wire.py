@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 from prometheus_client import CollectorRegistry
 
-from reloader.kube.client import Client
+from reloader.kube.client import client_on
 from reloader.kube.credentials import Credentials
 from reloader.kube.transport import Transport
 from reloader.pki.pair import read_pair
@@ -50,7 +50,7 @@ class Wire(InThread):
         self._transport, metrics = Transport(load, credentials), Metrics(self.registry)
         client_ca = ClientCa(self._ca.write(self._folder, "ca")[0])
         backend = connection.Backend(
-            self._transport, Tokens(Client(self._transport), metrics), client_ca, metrics
+            self._transport, Tokens(await client_on(self._transport), metrics), client_ca, metrics
         )
         self._listener = Listener(Address("127.0.0.1", 0), backend)
         self._listener.serve(read_pair(self._ca.issue("impersonation-proxy").files))
