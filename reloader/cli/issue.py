@@ -39,9 +39,9 @@ def _count(text: str) -> int:
 @role_options
 def command(once: bool, dry_run: bool, log_level: str, log_format: str | None, **values: Any) -> None:
     """Issue and rotate CAs, their bundles and their leaves, and inject caBundles."""
-    from reloader.issuer.config.definitions import Settings
     from reloader.issuer.dry_run import print_plan
     from reloader.issuer.main import run
+    from reloader.issuer.settings import Settings
 
     settings = Settings(**values)
     if dry_run:

@@ -34,11 +34,11 @@ def command(
     """Ask the issuer for a new CA in this signer Secret."""
     from reloader.issuer.config.definitions import Name
     from reloader.issuer.rotate import rotate
-    from reloader.issuer.stored.ca_state import Request
+    from reloader.issuer.stored.ca_state import RotationRequest
 
     try:
         Name.parse(secret, "default")
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    request = Request.DISTRUST if distrust else Request.ORDERLY
+    request = RotationRequest.DISTRUST if distrust else RotationRequest.ORDERLY
     launch(partial(rotate, secret, namespace, request, wait, click.echo), log_level, log_format)

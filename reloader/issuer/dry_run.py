@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from reloader.errors import Reason, ReloaderError
-from reloader.issuer.config.definitions import Definition, Name, Place, Settings
+from reloader.issuer.config.definitions import Definition, Name, Place
+from reloader.issuer.config.file import ConfigFile
 from reloader.issuer.decide import bundles, rotation, targets
-from reloader.issuer.decide.bundles import Bundle
-from reloader.issuer.decide.decision import Verdict
-from reloader.issuer.main import ConfigFile
-from reloader.issuer.stored.ca_state import Signer, read_signer, write_signer
+from reloader.issuer.decide.bundles import BundleObject
+from reloader.issuer.decide.decision import Decision
+from reloader.issuer.settings import Settings
+from reloader.issuer.stored.ca_state import CaState, read_signer, write_signer
 from reloader.kube.client import Client, connect
 from reloader.kube.resources import CONFIG_MAPS, SECRETS, Object
 from reloader.pki.keys import generate_key
@@ -21,7 +22,7 @@ from reloader.pki.keys import generate_key
 @dataclass(frozen=True)
 class _Found:
     signer: Object | None
-    bundles: Sequence[Bundle]
+    bundles: Sequence[BundleObject]
     targets: Sequence[Object | None]
 
 
@@ -29,7 +30,7 @@ async def print_plan(settings: Settings, say: Callable[[str], object]) -> int:
     """Returns 1 if there is a definition that cannot be planned."""
     status = 0
     async with connect() as client:
-        for definition in await ConfigFile(settings, client).load():
+        for definition in await ConfigFile(settings, client.namespace).load():
             say(f"signer {definition.signer}")
             try:
                 found = await _gather(client, definition)
@@ -45,10 +46,10 @@ async def _gather(client: Client, definition: Definition) -> _Found:
     async def secret(name: Name) -> Object | None:
         return await client.get(SECRETS, name.name, name.namespace)
 
-    async def bundle(place: Place) -> Bundle:
+    async def bundle(place: Place) -> BundleObject:
         if isinstance(place, Name):
-            return Bundle(place, await client.get(CONFIG_MAPS, place.name, place.namespace))
-        return Bundle(place, await client.get(place.resource, place.name))
+            return BundleObject(place, await client.get(CONFIG_MAPS, place.name, place.namespace))
+        return BundleObject(place, await client.get(place.resource, place.name))
 
     return _Found(
         bundles=[await bundle(place) for place in definition.places],
@@ -65,26 +66,26 @@ def _plan(definition: Definition, found: _Found, settings: Settings, now: dateti
         facts = rotation.Facts(
             definition=definition, settle=settings.settle, secret=secret, stored=stored, bundles=held
         )
-        step = rotation.decide(facts, now)
-        if step.writes and not (has_waited and step.issues):  # The next rotation is another plan's.
-            yield _line(f"secret/{definition.signer}", secret, step)
+        decision = rotation.decide(facts, now)
+        if decision.writes and not (has_waited and decision.issues):  # The next rotation is another plan's.
+            yield _line(f"secret/{definition.signer}", secret, decision)
             # The key is thrown away, so the quickest kind will do.
-            after = rotation.carry_out(step, definition, generate_key() if step.issues else None, now)
+            after = rotation.carry_out(decision, definition, generate_key() if decision.issues else None, now)
             secret = write_signer(after, definition.signer, secret)
             continue
-        assert isinstance(stored, Signer)
+        assert isinstance(stored, CaState)
         for index, bundle in enumerate(held):
-            if (verdict := bundles.decide(bundle, stored)).writes:
-                yield _line(str(bundle), bundle.item, verdict)
+            if (update := bundles.decide(bundle, stored)).writes:
+                yield _line(str(bundle), bundle.item, update)
                 held[index] = _filled(bundle, stored.bundle_for(str(bundle)))
-        if step.reason is Reason.SETTLING and step.look_again:
-            yield f"wait    {step.message}"
-            now, has_waited = step.look_again, True
-        elif step.reason is not Reason.WAITING:
+        if decision.reason is Reason.SETTLING and decision.look_again:
+            yield f"wait    {decision.message}"
+            now, has_waited = decision.look_again, True
+        elif decision.reason is not Reason.WAITING:
             break
 
     if secret is found.signer:
-        yield _line(f"secret/{definition.signer}", secret, step)
+        yield _line(f"secret/{definition.signer}", secret, decision)
     for before, bundle in zip(found.bundles, held, strict=True):
         if bundle is before:
             yield _line(str(bundle), bundle.item, bundles.decide(bundle, stored))
@@ -93,7 +94,7 @@ def _plan(definition: Definition, found: _Found, settings: Settings, now: dateti
         yield _line(f"secret/{target.secret}", item, targets.decide(about, now))
 
 
-def _filled(bundle: Bundle, wanted: bytes) -> Bundle:
+def _filled(bundle: BundleObject, wanted: bytes) -> BundleObject:
     """The bundle as it would be read after a write."""
     if isinstance(bundle.place, Name):
         return replace(bundle, item=bundles.config_map(bundle.place, bundle.item, wanted))
@@ -106,6 +107,6 @@ def _filled(bundle: Bundle, wanted: bytes) -> Bundle:
     return replace(bundle, item=item)
 
 
-def _line(what: str, item: Object | None, verdict: Verdict) -> str:
-    action = ("update" if item else "create") if verdict.writes else "keep"
-    return f"{action:<7} {what}: {verdict.message or 'it is up to date'}"
+def _line(what: str, item: Object | None, decision: Decision) -> str:
+    action = ("update" if item else "create") if decision.writes else "keep"
+    return f"{action:<7} {what}: {decision.message or 'it is up to date'}"

@@ -1,19 +1,19 @@
-"""The issuer process: follow the config file, and run the keepers of each definition."""
+"""The issuer process: follow the config file, and run the controllers of each definition."""
 
 import asyncio
 import logging
 from collections import defaultdict
-from contextlib import suppress
 
 from prometheus_client import CollectorRegistry
 
 from reloader.errors import ConfigError, ReloaderError
-from reloader.issuer.config.definitions import Definition, Name, Settings
-from reloader.issuer.config.parse import parse_config, read_file
+from reloader.issuer.config.definitions import Definition, Name
+from reloader.issuer.config.file import ConfigFile
 from reloader.issuer.metrics import Metrics
 from reloader.issuer.reconcile.controller import Context
-from reloader.issuer.reconcile.keepers import SignerKeeper
 from reloader.issuer.reconcile.outbox import Outbox
+from reloader.issuer.reconcile.signer import SignerController
+from reloader.issuer.settings import Settings
 from reloader.kube.client import Client, connect
 from reloader.kube.events import Recorder
 from reloader.runtime.endpoints import serve_endpoints
@@ -22,13 +22,11 @@ from reloader.tasks import background
 
 log = logging.getLogger(__name__)
 
-CONFIG_POLL_SECONDS = 1.0
-
 
 async def run(settings: Settings, *, once: bool = False) -> None:
     registry = new_registry()
     async with connect() as client:
-        config = ConfigFile(settings, client)
+        config = ConfigFile(settings, client.namespace)
         definitions = await config.load()
         issuer = Issuer(settings, client, registry)
         if once:
@@ -38,53 +36,28 @@ async def run(settings: Settings, *, once: bool = False) -> None:
                 await issuer.run(definitions, config)
 
 
-class ConfigFile:
-    def __init__(self, settings: Settings, client: Client) -> None:
-        self._path, self._settle = settings.config, settings.settle
-        self._namespace = settings.namespace or client.namespace
-        self._text: bytes | None = None
-
-    async def load(self) -> tuple[Definition, ...]:
-        """Raises ConfigError."""
-        self._text = None
-        self._text = await asyncio.to_thread(read_file, self._path)
-        try:
-            return await asyncio.to_thread(parse_config, self._text, self._namespace, self._settle)
-        except ConfigError as error:
-            raise ConfigError(f"{self._path}: {error.cause}", error.remedy) from None
-
-    async def edited(self) -> None:
-        """Wait for new contents that two reads agree on, so that half a write is not taken for an edit."""
-        before = text = self._text
-        while text == self._text or text != before:
-            await asyncio.sleep(CONFIG_POLL_SECONDS if text == self._text else CONFIG_POLL_SECONDS / 5)
-            before, text = text, None
-            with suppress(ConfigError):
-                text = await asyncio.to_thread(read_file, self._path)
-
-
 class Issuer:
     def __init__(self, settings: Settings, client: Client, registry: CollectorRegistry) -> None:
         outbox = Outbox(Recorder(client, "reloader-issuer"))
         self._context = Context(client, settings, Metrics(registry), SyncMetrics(registry), outbox)
-        self._keepers: dict[Name, SignerKeeper] = {}
+        self._controllers: dict[Name, SignerController] = {}
         self._tasks: dict[Name, asyncio.Task[None]] = {}
         self._distrusted: dict[Name, set[str]] = defaultdict(set)
         self._config_fault: ConfigError | None = None
 
     def is_ready(self) -> bool:
         """A failing definition is for the alerts. It must not stall the rollout that would mend it."""
-        return all(keeper.tracked.view.tried.is_set() for keeper in self._keepers.values())
+        return all(controller.tracked.view.tried.is_set() for controller in self._controllers.values())
 
     def status(self) -> dict[str, object]:
         return {
             "config": {"error": str(self._config_fault) if self._config_fault else None},
             "certificates": {
                 str(name): {
-                    "failing": bool(keeper.faults),
-                    "objects": {str(each.tracked): each.status() for each in keeper.members},
+                    "failing": bool(controller.faults),
+                    "objects": {str(each.tracked): each.status() for each in controller.members},
                 }
-                for name, keeper in self._keepers.items()
+                for name, controller in self._controllers.items()
             },
         }
 
@@ -105,17 +78,17 @@ class Issuer:
 
     async def run_once(self, definitions: tuple[Definition, ...]) -> None:
         """Take each definition as far as it goes, through the settle time if need be."""
-        keepers = [self._keeper(definition, watches=0) for definition in definitions]
+        controllers = [self._controller(definition, watches=0) for definition in definitions]
         async with background(self._context.outbox.run):
-            async with background(*(keeper.run_all for keeper in keepers)):
-                for keeper in keepers:
-                    await keeper.finish_all()
+            async with background(*(controller.run_all for controller in controllers)):
+                for controller in controllers:
+                    await controller.finish_all()
             await self._context.outbox.flush()
-        if failed := [keeper for keeper in keepers if keeper.faults]:
+        if failed := [controller for controller in controllers if controller.faults]:
             first = next(iter(failed[0].faults.values()))
             raise ReloaderError(
                 first.reason,
-                f"{len(failed)} of {len(keepers)} definitions are not complete: {first.cause}",
+                f"{len(failed)} of {len(controllers)} definitions are not complete: {first.cause}",
                 first.remedy,
             )
         log.info("every certificate is up to date")
@@ -123,22 +96,22 @@ class Issuer:
     async def _follow(self, definitions: tuple[Definition, ...], group: asyncio.TaskGroup) -> None:
         """Definitions that have not changed run on undisturbed."""
         wanted = {definition.signer: definition for definition in definitions}
-        for name, keeper in list(self._keepers.items()):
-            if keeper.definition != wanted.get(name):
+        for name, controller in list(self._controllers.items()):
+            if controller.definition != wanted.get(name):
                 task = self._tasks.pop(name)
                 task.cancel()
                 await asyncio.wait([task])
-                self._context.metrics.remove(self._keepers.pop(name).definition, wanted.get(name))
+                self._context.metrics.remove(self._controllers.pop(name).definition, wanted.get(name))
         watches = self._context.settings.watched_targets
         for name, definition in wanted.items():
-            if name not in self._keepers:
-                self._keepers[name] = self._keeper(definition, watches)
-                self._tasks[name] = group.create_task(self._keepers[name].run_all())
+            if name not in self._controllers:
+                self._controllers[name] = self._controller(definition, watches)
+                self._tasks[name] = group.create_task(self._controllers[name].run_all())
             watches -= len(definition.targets)
         log.info("following %s, with %d definitions", self._context.settings.config, len(wanted))
         if watches < 0:
             log.info("%d targets are past RELOADER_WATCHED_TARGETS, and are read each sync period", -watches)
 
-    def _keeper(self, definition: Definition, watches: int) -> SignerKeeper:
+    def _controller(self, definition: Definition, watches: int) -> SignerController:
         self._context.metrics.add(definition)
-        return SignerKeeper(self._context, definition, watches, self._distrusted[definition.signer])
+        return SignerController(self._context, definition, watches, self._distrusted[definition.signer])

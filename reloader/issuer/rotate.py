@@ -7,7 +7,7 @@ from datetime import timedelta
 from reloader.durations import format_duration
 from reloader.errors import Reason, ReloaderError
 from reloader.issuer.config.definitions import Name
-from reloader.issuer.stored.ca_state import REQUEST, Request, Signer, read_signer
+from reloader.issuer.stored.ca_state import REQUEST, CaState, RotationRequest, read_signer
 from reloader.kube.client import Client, connect
 from reloader.kube.resources import SECRETS
 
@@ -15,14 +15,19 @@ POLL_SECONDS = 0.25
 ATTEMPTS = 5
 
 _PROMISES = {
-    Request.ORDERLY: "The issuer stages it, adds it to every bundle, and signs with it once it has settled.",
-    Request.DISTRUST: "The issuer removes every earlier CA from every bundle, at once and for good. "
+    RotationRequest.ORDERLY: "The issuer stages it, adds it to every bundle, "
+    "and signs with it once it has settled.",
+    RotationRequest.DISTRUST: "The issuer removes every earlier CA from every bundle, at once and for good. "
     "Admissions may fail briefly, until the servers have their new leaves.",
 }
 
 
 async def rotate(
-    secret: str, namespace: str | None, request: Request, wait: timedelta, say: Callable[[str], object]
+    secret: str,
+    namespace: str | None,
+    request: RotationRequest,
+    wait: timedelta,
+    say: Callable[[str], object],
 ) -> None:
     async with connect() as client:
         name = Name.parse(secret, namespace or client.namespace)
@@ -39,21 +44,21 @@ async def rotate(
                 f"no new CA signs after {format_duration(wait)}, and the request stands",
                 f"check that `reloader issue` runs, and the Events of Secret {name}",
             ) from None
-        say(f"The CA {after.foremost.pair.info} signs now.")
+        say(f"The CA {after.stored_ca.pair.info} signs now.")
 
 
-async def _ask(client: Client, name: Name, request: Request) -> tuple[Signer, Request]:
+async def _ask(client: Client, name: Name, request: RotationRequest) -> tuple[CaState, RotationRequest]:
     """Returns the signer as it was, and the request that now stands."""
     for _ in range(ATTEMPTS):
         secret = await client.get(SECRETS, name.name, name.namespace)
         signer = read_signer(secret)
-        if secret is None or not isinstance(signer, Signer):
+        if secret is None or not isinstance(signer, CaState):
             raise ReloaderError(
                 Reason.NOT_FOUND,
                 f"Secret {name} {'is not a signer of `reloader issue`' if secret else 'does not exist'}",
                 "give the `signer.secret` of a definition that the issuer has run",
             )
-        if signer.request is Request.DISTRUST:  # The graver request is never withdrawn.
+        if signer.request is RotationRequest.DISTRUST:  # An orderly request must not cancel it.
             return signer, signer.request
         metadata = {
             "resourceVersion": secret["metadata"]["resourceVersion"],
@@ -69,9 +74,13 @@ async def _ask(client: Client, name: Name, request: Request) -> tuple[Signer, Re
     raise ReloaderError(Reason.CONFLICT, f"Secret {name} keeps changing", "try again")
 
 
-async def _successor(client: Client, name: Name, before: Signer) -> Signer:
+async def _successor(client: Client, name: Name, before: CaState) -> CaState:
     while True:
         signer = read_signer(await client.get(SECRETS, name.name, name.namespace))
-        if isinstance(signer, Signer) and not signer.request and signer.current not in (None, before.current):
+        if (
+            isinstance(signer, CaState)
+            and not signer.request
+            and signer.current not in (None, before.current)
+        ):
             return signer
         await asyncio.sleep(POLL_SECONDS)

@@ -6,9 +6,9 @@ from datetime import timedelta
 
 import pytest
 
-from reloader.issuer.config.definitions import Settings
 from reloader.issuer.config.parse import parse_config
 from reloader.issuer.main import Issuer
+from reloader.issuer.settings import Settings
 from reloader.kube.client import connect
 from reloader.kube.kubeconfig import kubeconfig_loader
 from reloader.kube.resources import EVENTS

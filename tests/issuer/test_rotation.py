@@ -6,8 +6,8 @@ import pytest
 
 from reloader.errors import Reason
 from reloader.issuer.config.definitions import Profile
-from reloader.issuer.decide.bundles import Bundle
-from reloader.issuer.decide.decision import Cause
+from reloader.issuer.decide.bundles import BundleObject
+from reloader.issuer.decide.decision import IssuerReason
 from reloader.issuer.stored.ca_state import REQUEST
 from reloader.pki.keys import KeyType
 from tests.harness import certs
@@ -43,14 +43,14 @@ def test_a_ca_is_staged_when_it_is_due(refresh, due):
 )
 def test_a_change_of_config_stages_a_ca_unless_there_is_a_truce(world, profile):
     world.definition = replace(world.definition, profile=profile)
-    assert world.decide_signer().reason is Cause.CONFIG_CHANGED
-    assert not world.decide_signer(tolerant=True).writes
+    assert world.decide_signer().reason is IssuerReason.CONFIG_CHANGED
+    assert not world.decide_signer(tolerate_other_config=True).writes
 
 
 def test_a_staged_ca_signs_only_after_every_bundle_has_held_it_without_a_break(world):
     old = world.signer.current
     world.unwritable = {HOOK}
-    assert world.after(20 * DAY).reason is Cause.BLOCKED
+    assert world.after(20 * DAY).reason is IssuerReason.BLOCKED
     world.unwritable = set()
     assert world.after(HOUR).reason is Reason.SETTLING
 
@@ -72,14 +72,14 @@ def test_a_staged_ca_signs_only_after_every_bundle_has_held_it_without_a_break(w
 def test_a_blocked_ca_is_promoted_an_hour_before_the_old_one_expires(world):
     old = world.signer.current
     world.unwritable = {MAP}
-    step = world.after(20 * DAY)
-    assert step.look_again == old.certificate.not_valid_after_utc - HOUR
+    decision = world.after(20 * DAY)
+    assert decision.look_again == old.certificate.not_valid_after_utc - HOUR
 
-    world.after(step.look_again - world.now - SECOND)
+    world.after(decision.look_again - world.now - SECOND)
     assert world.leaf.not_valid_after_utc == old.certificate.not_valid_after_utc
     assert is_signed(world.leaf, [old.certificate])
     world.now += SECOND
-    assert world.write_signer().reason is Cause.FORCED
+    assert world.write_signer().reason is IssuerReason.FORCED
 
 
 def test_an_issuer_that_returns_in_the_last_hour_still_keeps_the_order(world):
@@ -141,7 +141,7 @@ def test_a_takeover_that_cannot_write_a_cabundle_never_replaces_the_served_leaf(
     world.target_secret = before = secret(world.target.secret, theirs.issue().files)
     world.unwritable = {HOOK}
     for _ in range(5):
-        assert world.after(20 * DAY).reason is Cause.BLOCKED
+        assert world.after(20 * DAY).reason is IssuerReason.BLOCKED
     assert world.target_secret is before
 
 
@@ -155,8 +155,8 @@ def test_a_first_leaf_does_not_wait_for_a_config_map_that_its_own_webhook_refuse
 
 
 def test_no_signer_is_made_while_a_bundle_cannot_be_read():
-    step = World().decide_signer(bundles=[Bundle(HOOK, unreadable="forbidden")])
-    assert (step.reason, step.writes) == (Cause.BLOCKED, False)
+    decision = World().decide_signer(bundles=[BundleObject(HOOK, unreadable="forbidden")])
+    assert (decision.reason, decision.writes) == (IssuerReason.BLOCKED, False)
 
 
 @pytest.mark.parametrize(

@@ -53,18 +53,21 @@ class Simulation:
             *(partial(world.write_bundle, p) for p in self.since),
         ]
         while True:
-            steps = []
+            decisions = []
             for loop in self.chance.sample(loops, len(loops)):
-                steps.append(step := loop())
-                if step and step.writes:
+                decisions.append(decision := loop())
+                if decision and decision.writes:
                     self.check()
                     if self.chance.random() < 0.05:
                         return None
-            if not any(step and step.writes for step in steps):
+            if not any(decision and decision.writes for decision in decisions):
                 assert world.now < world.leaf.not_valid_after_utc
                 # Someone answers the alert within three days.
                 mended = [world.now + 3 * DAY] if world.unwritable else []
-                return min([step.look_again for step in steps if step and step.look_again] + mended)
+                return min(
+                    [decision.look_again for decision in decisions if decision and decision.look_again]
+                    + mended
+                )
 
     def outage(self, duration):
         world = self.world

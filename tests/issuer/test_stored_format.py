@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 
 from reloader.errors import Reason, ReloaderError
 from reloader.issuer.config.definitions import Profile
-from reloader.issuer.decide.decision import Cause
+from reloader.issuer.decide.decision import IssuerReason
 from reloader.issuer.stored.ca_state import fingerprint, read_signer, write_signer
 from tests.harness import certs
 from tests.issuer.site import certificates, is_signed
@@ -110,7 +110,10 @@ def test_a_signer_and_bundle_are_adopted_with_no_rotation(annotations):
 def test_an_adopted_signer_with_another_cert_config_is_rotated():
     world, _, _ = from_library_go(CDI)
     world.definition = type(world.definition)(world.definition.signer, Profile(72 * HOUR, 24 * HOUR), (MAP,))
-    assert [world.write_signer().reason for _ in range(2)] == [Cause.ADOPTED, Cause.CONFIG_CHANGED]
+    assert [world.write_signer().reason for _ in range(2)] == [
+        IssuerReason.ADOPTED,
+        IssuerReason.CONFIG_CHANGED,
+    ]
 
 
 def test_an_adopted_ca_that_a_cabundle_lacks_settles_before_it_signs():

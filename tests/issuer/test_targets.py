@@ -6,13 +6,13 @@ import pytest
 
 from reloader.errors import Reason
 from reloader.issuer.config.definitions import Profile
-from reloader.issuer.decide.decision import Cause
+from reloader.issuer.decide.decision import IssuerReason
 from reloader.issuer.reconcile.contention import (
-    FIRST_TRUCE,
+    FIRST_CONFIG_BACKOFF,
     REPAIR_BURST,
     REPAIR_INTERVAL,
+    ConfigBackoff,
     RepairLimit,
-    Truce,
 )
 from reloader.pki.keys import KeyType
 from tests.harness import certs
@@ -44,7 +44,7 @@ def test_a_leaf_is_renewed_when_it_is_due(profile, due):
     world.now += due - SECOND
     assert not world.decide_target().writes
     world.now += SECOND
-    assert world.decide_target().reason is Cause.DUE
+    assert world.decide_target().reason is IssuerReason.DUE
 
 
 @pytest.mark.parametrize(
@@ -64,8 +64,8 @@ def test_a_leaf_is_renewed_when_it_is_due(profile, due):
 def test_a_change_of_config_issues_a_leaf_at_once(before, after):
     world = installed(before)
     world.target = after
-    step = world.write_target()
-    assert (step.reason, step.issues) == (Cause.CONFIG_CHANGED, True)
+    decision = world.write_target()
+    assert (decision.reason, decision.issues) == (IssuerReason.CONFIG_CHANGED, True)
     assert world.decide_target().reason is Reason.UP_TO_DATE
 
 
@@ -81,8 +81,8 @@ def test_a_change_of_config_issues_a_leaf_at_once(before, after):
 def test_the_pem_decides_though_the_annotations_are_in_order(damage, reason):
     world = installed()
     world.target_secret["data"] = secret(SERVER.secret, files(world.target_secret) | damage())["data"]
-    step = world.write_target()
-    assert (step.reason, step.issues) == (reason, True)
+    decision = world.write_target()
+    assert (decision.reason, decision.issues) == (reason, True)
 
 
 def test_all_but_the_pair_is_mended_without_a_new_leaf_and_what_is_not_ours_stays():
@@ -96,25 +96,25 @@ def test_all_but_the_pair_is_mended_without_a_new_leaf_and_what_is_not_ours_stay
 
 def test_during_a_truce_renewals_are_left_to_the_other_replica_until_they_are_overdue():
     world = installed(replace(SERVER, profile=Profile(30 * DAY, 24 * DAY)))
-    ours = {"target": SERVER, "tolerant": True}
+    ours = {"target": SERVER, "tolerate_other_config": True}
     world.after(20 * DAY)
     world.now += SETTLE
-    assert world.write_signer().reason is Cause.SETTLED
-    assert world.decide_target(**ours).reason is Cause.CONTESTED
+    assert world.write_signer().reason is IssuerReason.SETTLED
+    assert world.decide_target(**ours).reason is IssuerReason.CONTESTED
     world.now += 7 * DAY
     assert world.decide_target(**ours).issues
 
 
 def test_a_config_that_was_replaced_waits_twice_as_long_each_time():
-    truce, now = Truce(), World().now
-    assert not truce.holds(now)
-    for length in (FIRST_TRUCE, 2 * FIRST_TRUCE):
-        truce.in_force()
-        truce.replaced(now)
-        truce.replaced(now + SECOND)
-        assert truce.holds(now + length - SECOND)
+    backoff, now = ConfigBackoff(), World().now
+    assert not backoff.holds(now)
+    for length in (FIRST_CONFIG_BACKOFF, 2 * FIRST_CONFIG_BACKOFF):
+        backoff.in_force()
+        backoff.replaced(now)
+        backoff.replaced(now + SECOND)
+        assert backoff.holds(now + length - SECOND)
         now += length
-        assert not truce.holds(now)
+        assert not backoff.holds(now)
 
 
 def test_repairs_are_limited_and_progress_is_not():

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 from reloader.issuer.config.definitions import Definition, Name, Profile, Target
 from reloader.issuer.decide import bundles, rotation, targets
-from reloader.issuer.decide.bundles import Bundle
-from reloader.issuer.stored.ca_state import Signer, read_signer, write_signer
+from reloader.issuer.decide.bundles import BundleObject
+from reloader.issuer.stored.ca_state import CaState, read_signer, write_signer
 from reloader.kube.cabundles import Reference
 from reloader.pki.keys import generate_key
 from tests.harness.certs import b64
@@ -35,7 +35,7 @@ class World:
         self.definition = Definition(Name("certs", "ca"), Profile(lifetime, refresh), (MAP, HOOK))
         self.target = target
         self.signer_secret = self.target_secret = None
-        self.items, self.unwritable, self._version = {}, set(), 0
+        self.items, self.unwritable, self._parsed = {}, set(), 0
         self.put(HOOK, b"")
 
     @property
@@ -51,17 +51,17 @@ class World:
         return certificates(files(self.target_secret)["tls.crt"])[0]
 
     def put(self, place, pem):
-        self._version += 1
+        self._parsed += 1
         if place == HOOK:
             config = {"url": "https://127.0.0.1", "caBundle": b64(pem)}
             item = {"metadata": {}, "webhooks": [{"clientConfig": config}]}
         else:
             item = bundles.config_map(place, None, pem)
-        item["metadata"]["resourceVersion"] = str(self._version)
+        item["metadata"]["resourceVersion"] = str(self._parsed)
         self.items[place] = item
 
     def bundle(self, place):
-        return Bundle(place, self.items.get(place), unwritable="refused" * (place in self.unwritable))
+        return BundleObject(place, self.items.get(place), unwritable="refused" * (place in self.unwritable))
 
     def trusted(self, place):
         return set(certificates(self.bundle(place).values[0]))
@@ -84,35 +84,35 @@ class World:
         return targets.decide(self.target_facts(**facts), self.now)
 
     def write_signer(self):
-        step = self.decide_signer()
-        if step.writes:
+        decision = self.decide_signer()
+        if decision.writes:
             after = rotation.carry_out(
-                step, self.definition, generate_key() if step.issues else None, self.now
+                decision, self.definition, generate_key() if decision.issues else None, self.now
             )
             self.signer_secret = write_signer(after, self.definition.signer, self.signer_secret)
-        return step
+        return decision
 
     def write_bundle(self, place):
-        verdict = bundles.decide(self.bundle(place), self.signer)
-        if not verdict.writes or place in self.unwritable:
+        decision = bundles.decide(self.bundle(place), self.signer)
+        if not decision.writes or place in self.unwritable:
             return None
-        assert isinstance(self.signer, Signer)
+        assert isinstance(self.signer, CaState)
         self.put(place, self.signer.bundle_for(str(self.bundle(place))))
-        return verdict
+        return decision
 
     def write_target(self):
-        step = self.decide_target()
-        if step.writes:
-            key = generate_key(self.target.profile.key) if step.issues else None
-            self.target_secret = targets.carry_out(step, self.target_facts(), key, self.now)
-        return step
+        decision = self.decide_target()
+        if decision.writes:
+            key = generate_key(self.target.profile.key) if decision.issues else None
+            self.target_secret = targets.carry_out(decision, self.target_facts(), key, self.now)
+        return decision
 
     def converge(self):
-        """Write until nothing differs, while the clock stands still. Returns the signer's last step."""
+        """Write until nothing differs, while the clock stands still. Returns the signer's last decision."""
         for _ in range(10):
-            steps = [self.write_signer(), *map(self.write_bundle, (MAP, HOOK)), self.write_target()]
-            if not any(step and step.writes for step in steps):
-                return steps[0]
+            decisions = [self.write_signer(), *map(self.write_bundle, (MAP, HOOK)), self.write_target()]
+            if not any(decision and decision.writes for decision in decisions):
+                return decisions[0]
         raise AssertionError("the writes never end")
 
     def after(self, duration):

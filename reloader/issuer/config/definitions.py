@@ -1,24 +1,12 @@
-"""What the config file asks for, and the settings of the process."""
+"""What the config file asks for."""
 
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
 from typing import Self
 
 from reloader.kube.cabundles import Reference
 from reloader.kube.resources import is_namespace, is_object_name
 from reloader.pki.keys import KeyType
-from reloader.runtime.settings import RoleSettings
-
-
-@dataclass(frozen=True, kw_only=True)
-class Settings(RoleSettings):
-    """One field for each option of `reloader issue`."""
-
-    config: Path
-    identity: str
-    settle: timedelta
-    watched_targets: int
 
 
 @dataclass(frozen=True)

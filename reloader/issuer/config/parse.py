@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import yaml
@@ -34,14 +33,6 @@ TARGET_LIFETIME = timedelta(days=7)
 _PROFILE_KEYS = ("lifetime", "refresh", "renewBefore", "key")
 _HOSTNAME = re.compile(r"(\*\.)?(?!-)[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 _T = TypeVar("_T")
-
-
-def read_file(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}", "check RELOADER_CONFIG") from error
 
 
 def parse_config(text: bytes, namespace: str, settle: timedelta) -> tuple[Definition, ...]:

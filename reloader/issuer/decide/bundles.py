@@ -9,9 +9,9 @@ from cryptography import x509
 
 from reloader.errors import Reason
 from reloader.issuer.config.definitions import Name, Place
-from reloader.issuer.decide.decision import Cause, Verdict
+from reloader.issuer.decide.decision import Decision, IssuerReason
 from reloader.issuer.stored import annotations
-from reloader.issuer.stored.ca_state import ForeignCas, Remains, Signer
+from reloader.issuer.stored.ca_state import CaState, ForeignCas, UnmanagedSecret
 from reloader.kube.cabundles import Reference
 from reloader.kube.resources import Object
 from reloader.pki.go.certificate import parse
@@ -21,8 +21,8 @@ BUNDLE_KEY = "ca-bundle.crt"
 
 
 @dataclass(frozen=True)
-class Bundle:
-    """One place, as it was last read."""
+class BundleObject:
+    """A bundle ConfigMap, or an object with caBundles, as it was last read."""
 
     place: Place
     item: Object | None = None
@@ -59,21 +59,21 @@ class Bundle:
         return str(self.place) if isinstance(self.place, Reference) else f"configmap/{self.place}"
 
 
-def decide(bundle: Bundle, signer: Signer | Remains) -> Verdict:
-    if isinstance(signer, Remains):
-        return Verdict(Reason.WAITING, "it stays as it is until there is a signer")
+def decide(bundle: BundleObject, signer: CaState | UnmanagedSecret) -> Decision:
+    if isinstance(signer, UnmanagedSecret):
+        return Decision(Reason.WAITING, "it stays as it is until there is a signer")
     if not bundle.values:
         fault = "it has no place for a caBundle" if bundle.item else "it does not exist"
-        return Verdict(Reason.NOT_FOUND, f"{fault}; the CAs are injected when that changes")
+        return Decision(Reason.NOT_FOUND, f"{fault}; the CAs are injected when that changes")
     wanted = signer.bundle_for(str(bundle))
     if not any(bundle.values):
         reason = Reason.EMPTY if bundle.item else Reason.MISSING
-        return Verdict(reason, "it holds no CA; writing the signer's", writes=True)
+        return Decision(reason, "it holds no CA; writing the signer's", writes=True)
     if any(value != wanted for value in bundle.values):
-        return Verdict(Cause.OUT_OF_DATE, "its CAs differ; writing the signer's", writes=True)
+        return Decision(IssuerReason.OUT_OF_DATE, "its CAs differ; writing the signer's", writes=True)
     if isinstance(bundle.place, Name) and config_map(bundle.place, bundle.item, wanted) != bundle.item:
-        return Verdict(Cause.OUT_OF_DATE, "it lacks its label; adding it", writes=True)
-    return Verdict(Reason.UP_TO_DATE)
+        return Decision(IssuerReason.OUT_OF_DATE, "it lacks its label; adding it", writes=True)
+    return Decision(Reason.UP_TO_DATE)
 
 
 def config_map(name: Name, item: Object | None, wanted: bytes) -> Object:

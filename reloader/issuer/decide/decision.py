@@ -7,7 +7,7 @@ from enum import StrEnum, auto
 from reloader.errors import Reason
 
 
-class Cause(StrEnum):
+class IssuerReason(StrEnum):
     """The reasons that only the issuer gives."""
 
     ADOPTED = auto()
@@ -25,8 +25,8 @@ class Cause(StrEnum):
 
 
 @dataclass(frozen=True)
-class Verdict:
-    reason: Reason | Cause
+class Decision:
+    reason: Reason | IssuerReason
     message: str = ""
     #: Whether the object is to be written.
     writes: bool = False

@@ -10,17 +10,17 @@ from cryptography import x509
 from reloader.errors import CertificateError, Reason
 from reloader.issuer.config.definitions import Definition, Name
 from reloader.issuer.decide import schedule
-from reloader.issuer.decide.bundles import Bundle
-from reloader.issuer.decide.decision import Cause, Verdict
+from reloader.issuer.decide.bundles import BundleObject
+from reloader.issuer.decide.decision import Decision, IssuerReason
 from reloader.issuer.stored import annotations
 from reloader.issuer.stored.ca_state import (
-    Authority,
+    BundleSighting,
+    CaState,
     Certificates,
     ForeignCas,
-    Remains,
-    Request,
-    Sighting,
-    Signer,
+    ManagedCa,
+    RotationRequest,
+    UnmanagedSecret,
     fingerprint,
     write_signer,
 )
@@ -38,79 +38,85 @@ class Facts:
     settle: timedelta
     secret: Object | None
     #: What `read_signer` makes of the Secret.
-    stored: Signer | Remains
-    bundles: Sequence[Bundle]
+    stored: CaState | UnmanagedSecret
+    bundles: Sequence[BundleObject]
     #: What this process has seen distrusted. It outlasts a Secret that is deleted or restored.
     distrusted: frozenset[str] = frozenset()
     #: Whether to put up with a CA that was made under another config.
-    tolerant: bool = False
+    tolerate_other_config: bool = False
 
 
 @dataclass(frozen=True)
-class Step(Verdict):
-    #: The state to store, but for the CA that is to be issued.
-    signer: Signer | None = None
+class SignerDecision(Decision):
+    #: The state to store. If the decision issues, `carry_out` adds the new CA to it.
+    signer: CaState | None = None
     #: Whether that CA signs at once, instead of being staged.
     at_once: bool = False
 
 
-def decide(facts: Facts, now: datetime) -> Step:
-    if isinstance(facts.stored, Remains):
+def decide(facts: Facts, now: datetime) -> SignerDecision:
+    if isinstance(facts.stored, UnmanagedSecret):
         return _begin(facts, facts.stored, now)
     signer = _pruned(replace(facts.stored, distrusted=facts.stored.distrusted | facts.distrusted), now)
-    step = _emergency(facts, signer, now) or (
+    decision = _replace_at_once(facts, signer, now) or (
         _advance(facts, signer, signer.staged, now) if signer.staged else _renew(facts, signer, now)
     )
-    if step.writes:
-        return step
+    if decision.writes:
+        return decision
     if write_signer(signer, facts.definition.signer, facts.secret) != facts.secret:
         message = "a CA has lapsed, or its annotations are out of date; updating it"
-        return Step(Cause.OUT_OF_DATE, message, writes=True, signer=signer)
+        return SignerDecision(IssuerReason.OUT_OF_DATE, message, writes=True, signer=signer)
     dates = [ca.not_valid_after_utc for ca in signer.own] + [ca.not_after for ca in signer.foreign]
-    dates += filter(None, (signer.inherited_until, step.look_again))
-    return replace(step, look_again=min(dates))
+    dates += filter(None, (signer.inherited_until, decision.look_again))
+    return replace(decision, look_again=min(dates))
 
 
-def carry_out(step: Step, definition: Definition, key: PrivateKey | None, now: datetime) -> Signer:
-    """The state after a step that writes. One that issues needs a key."""
-    assert step.signer is not None
+def carry_out(
+    decision: SignerDecision, definition: Definition, key: PrivateKey | None, now: datetime
+) -> CaState:
+    """The state after a decision that writes. One that issues needs a key."""
+    assert decision.signer is not None
     if key is None:
-        return step.signer
+        return decision.signer
     profile, stamp = definition.profile, f"@{int(now.timestamp())}"
     subject = subject_name(_ca_prefix(definition.signer)[: MAX_COMMON_NAME - len(stamp)] + stamp)
-    ca = Authority(new_ca(subject, key, profile.lifetime, now), annotations.cert_config(profile), profile.key)
-    staged = replace(step.signer, staged=ca, sightings={})
-    return _promoted(staged, definition, now) if step.at_once else staged
+    ca = ManagedCa(new_ca(subject, key, profile.lifetime, now), annotations.cert_config(profile), profile.key)
+    staged = replace(decision.signer, staged=ca, sightings={})
+    return _promoted(staged, definition, now) if decision.at_once else staged
 
 
-def _begin(facts: Facts, remains: Remains, now: datetime) -> Step:
+def _begin(facts: Facts, unmanaged: UnmanagedSecret, now: datetime) -> SignerDecision:
     """Make or adopt a first CA, and note what each bundle trusts already."""
     if blind := [bundle for bundle in facts.bundles if bundle.unreadable]:
-        return Step(Cause.BLOCKED, f"the CAs to keep in {blind[0]} are not known: {blind[0].unreadable}")
-    definition, distrusted = facts.definition, remains.distrusted | facts.distrusted
+        return SignerDecision(
+            IssuerReason.BLOCKED, f"the CAs to keep in {blind[0]} are not known: {blind[0].unreadable}"
+        )
+    definition, distrusted = facts.definition, unmanaged.distrusted | facts.distrusted
     found = {
         str(bundle): tuple(ca for ca in bundle.unexpired(now) if fingerprint(ca) not in distrusted)
         for bundle in facts.bundles
     }
-    signer = Signer(inherited=_without(found, ()), distrusted=distrusted, request=remains.request)
-    pair = remains.pair
+    signer = CaState(inherited=_without(found, ()), distrusted=distrusted, request=unmanaged.request)
+    pair = unmanaged.pair
     if pair is None or now >= pair.leaf.not_valid_after_utc or fingerprint(pair.leaf) in distrusted:
-        fault = remains.message if pair is None else "its CA has expired or is distrusted"
-        reason = remains.reason if pair is None else Reason.EXPIRED
+        fault = unmanaged.message if pair is None else "its CA has expired or is distrusted"
+        reason = unmanaged.reason if pair is None else Reason.EXPIRED
         at_once = not signer.inherited
         plan = "making a CA" if at_once else "staging a CA beside those that the bundles trust"
-        return Step(reason, f"{fault}; {plan}", writes=True, issues=True, signer=signer, at_once=at_once)
+        return SignerDecision(
+            reason, f"{fault}; {plan}", writes=True, issues=True, signer=signer, at_once=at_once
+        )
 
     retired = tuple(ca for ca in _predecessors(facts, found) if ca != pair.leaf)
-    adopted = Authority(
-        pair, remains.cert_config or annotations.cert_config(definition.profile), definition.profile.key
+    adopted = ManagedCa(
+        pair, unmanaged.cert_config or annotations.cert_config(definition.profile), definition.profile.key
     )
     signer = replace(
         signer, staged=adopted, retired=retired, inherited=_without(found, (pair.leaf, *retired))
     )
     if all(bundle.holds(pair.leaf) for bundle in facts.bundles if found[str(bundle)]):
         signer = _promoted(signer, definition, now)
-    return Step(Cause.ADOPTED, f"adopting the CA {pair.info}", writes=True, signer=signer)
+    return SignerDecision(IssuerReason.ADOPTED, f"adopting the CA {pair.info}", writes=True, signer=signer)
 
 
 def _predecessors(facts: Facts, found: dict[str, ForeignCas]) -> Iterator[x509.Certificate]:
@@ -123,98 +129,113 @@ def _predecessors(facts: Facts, found: dict[str, ForeignCas]) -> Iterator[x509.C
                     yield load(ca, str(bundle))
 
 
-def _emergency(facts: Facts, signer: Signer, now: datetime) -> Step | None:
-    """The cases in which no leaf is worth protecting, so that nothing waits."""
-    if signer.request is Request.DISTRUST or signer.fingerprints & signer.distrusted:
-        return Step(
-            Cause.DISTRUSTED,
+def _replace_at_once(facts: Facts, signer: CaState, now: datetime) -> SignerDecision | None:
+    """After a distrust or an expiry the served leaves are useless, so a new CA need not settle."""
+    if signer.request is RotationRequest.DISTRUST or signer.fingerprints & signer.distrusted:
+        return SignerDecision(
+            IssuerReason.DISTRUSTED,
             "replacing every CA at once; admissions may fail until the new leaves are served",
             writes=True,
             issues=True,
-            signer=Signer(distrusted=signer.distrusted | signer.fingerprints),
+            signer=CaState(distrusted=signer.distrusted | signer.fingerprints),
             at_once=True,
         )
     if signer.current and now >= signer.current.certificate.not_valid_after_utc:
         message = f"the CA {signer.current.pair.info} has expired; its successor signs at once"
         if signer.staged:
-            return Step(Reason.EXPIRED, message, writes=True, signer=_promoted(signer, facts.definition, now))
-        return Step(Reason.EXPIRED, message, writes=True, issues=True, signer=signer, at_once=True)
+            return SignerDecision(
+                Reason.EXPIRED, message, writes=True, signer=_promoted(signer, facts.definition, now)
+            )
+        return SignerDecision(Reason.EXPIRED, message, writes=True, issues=True, signer=signer, at_once=True)
     return None
 
 
-def _renew(facts: Facts, signer: Signer, now: datetime) -> Step:
-    def stage(reason: Reason | Cause, why: str, differs: bool | None = None) -> Step:
+def _renew(facts: Facts, signer: CaState, now: datetime) -> SignerDecision:
+    def stage(reason: Reason | IssuerReason, why: str, differs: bool | None = None) -> SignerDecision:
         after = replace(signer, request=None)
-        return Step(reason, f"{why}; staging a CA", writes=True, issues=True, differs=differs, signer=after)
+        return SignerDecision(
+            reason, f"{why}; staging a CA", writes=True, issues=True, differs=differs, signer=after
+        )
 
     current, profile = signer.current, facts.definition.profile
     if current is None:
         return stage(Reason.EXPIRED, "the staged CA expired before it could sign")
     if signer.request:
-        return stage(Cause.REQUESTED, "a rotation was requested")
+        return stage(IssuerReason.REQUESTED, "a rotation was requested")
     due = schedule.ca_renewal(current.certificate, profile, facts.settle)
     if now >= due:
-        return stage(Cause.DUE, f"the CA {current.pair.info} is due for renewal")
+        return stage(IssuerReason.DUE, f"the CA {current.pair.info} is due for renewal")
     if (current.cert_config, current.key_type) == (annotations.cert_config(profile), profile.key):
-        return Step(Reason.UP_TO_DATE, differs=False, look_again=due)
+        return SignerDecision(Reason.UP_TO_DATE, differs=False, look_again=due)
     why = "its lifetime, refresh or key type is not the config's"
-    if facts.tolerant:
-        return Step(Cause.CONTESTED, why, differs=True, look_again=due)
-    return stage(Cause.CONFIG_CHANGED, why, differs=True)
+    if facts.tolerate_other_config:
+        return SignerDecision(IssuerReason.CONTESTED, why, differs=True, look_again=due)
+    return stage(IssuerReason.CONFIG_CHANGED, why, differs=True)
 
 
-def _advance(facts: Facts, signer: Signer, staged: Authority, now: datetime) -> Step:
-    def promote(reason: Cause, why: str) -> Step:
+def _advance(facts: Facts, signer: CaState, staged: ManagedCa, now: datetime) -> SignerDecision:
+    def promote(reason: IssuerReason, why: str) -> SignerDecision:
         after = _promoted(replace(signer, request=None), facts.definition, now)
-        return Step(reason, f"{why}; promoting the CA {staged.pair.info}", writes=True, signer=after)
+        return SignerDecision(
+            reason, f"{why}; promoting the CA {staged.pair.info}", writes=True, signer=after
+        )
 
     awaited = [each for each in facts.bundles if _is_awaited(each, signer, staged.certificate, now)]
     lagging = [each for each in awaited if not each.holds(staged.certificate)]
     # A bundle that has changed since its sighting may have been without the CA for a while.
     sightings = {
-        str(each): Sighting(each.version, now)
+        str(each): BundleSighting(each.version, now)
         for each in awaited
         if str(each) not in signer.sightings or signer.sightings[str(each)].version != each.version
     }
-    # A replica whose config names more bundles has recorded those too.
+    # Count every sighting: another replica's config may name bundles that ours does not.
     settled_at = max((each.since + facts.settle for each in signer.sightings.values()), default=now)
     if not lagging and not sightings and now >= settled_at:
-        return promote(Cause.SETTLED, "every bundle has held it for the settle time")
+        return promote(IssuerReason.SETTLED, "every bundle has held it for the settle time")
 
     faults = [f"{each}: {fault}" for each in lagging if (fault := each.unreadable or each.unwritable)]
     deadline = None
     if signer.current:
-        # Where the bundles can be written, as after an outage of ours, they get all the time there is.
+        # If no bundle is at fault, we were merely late, as after an outage. Then wait almost to the end.
         ca = signer.current.certificate
         deadline = ca.not_valid_after_utc - schedule.last_stretch(ca) / (1 if faults else 10)
         if now >= deadline:
-            return promote(Cause.FORCED, "the old CA is about to expire, and its successor has not settled")
+            return promote(
+                IssuerReason.FORCED, "the old CA is about to expire, and its successor has not settled"
+            )
     if faults:
         until = f"until {rfc3339(deadline)} at the latest" if deadline else "until that is mended"
-        return Step(Cause.BLOCKED, f"the staged CA waits {until}, for {faults[0]}", look_again=deadline)
+        return SignerDecision(
+            IssuerReason.BLOCKED, f"the staged CA waits {until}, for {faults[0]}", look_again=deadline
+        )
     if lagging:
-        return Step(Reason.WAITING, f"the staged CA is not yet in {lagging[0]}", look_again=deadline)
+        return SignerDecision(
+            Reason.WAITING, f"the staged CA is not yet in {lagging[0]}", look_again=deadline
+        )
     if sightings:
         after = replace(signer, sightings={**signer.sightings, **sightings})
-        return Step(
-            Cause.PUBLISHED, "every bundle holds the staged CA; letting it settle", writes=True, signer=after
+        return SignerDecision(
+            IssuerReason.PUBLISHED,
+            "every bundle holds the staged CA; letting it settle",
+            writes=True,
+            signer=after,
         )
     message = f"the staged CA signs from {rfc3339(settled_at)}"
-    return Step(Reason.SETTLING, message, look_again=min(settled_at, deadline or settled_at))
+    return SignerDecision(Reason.SETTLING, message, look_again=min(settled_at, deadline or settled_at))
 
 
-def _is_awaited(bundle: Bundle, signer: Signer, staged: x509.Certificate, now: datetime) -> bool:
+def _is_awaited(bundle: BundleObject, signer: CaState, staged: x509.Certificate, now: datetime) -> bool:
     if bundle.unreadable:
         return True
     if signer.current:
         return bool(bundle.values)
-    # A bundle that trusts nothing has nothing to lose. And a fail-closed webhook may be refusing that
-    # very ConfigMap for want of the leaf that waits here.
+    # A first CA does not wait for a bundle with no other CA, since no admission can depend on that bundle.
+    # Waiting could also deadlock: a fail-closed webhook with no leaf yet may refuse the write to it.
     earlier = (*bundle.unexpired(now), *signer.inherited.get(str(bundle), ()))
     return bool(bundle.values) and any(ca != parse(staged) for ca in earlier)
 
 
-def _promoted(signer: Signer, definition: Definition, now: datetime) -> Signer:
+def _promoted(signer: CaState, definition: Definition, now: datetime) -> CaState:
     outgoing = (signer.current.certificate,) if signer.current else ()
     until = signer.inherited_until or now + definition.profile.lifetime
     return replace(
@@ -227,8 +248,8 @@ def _promoted(signer: Signer, definition: Definition, now: datetime) -> Signer:
     )
 
 
-def _pruned(signer: Signer, now: datetime) -> Signer:
-    """Without what has lapsed, but for the current CA: that needs a successor."""
+def _pruned(signer: CaState, now: datetime) -> CaState:
+    """Drop the CAs that have lapsed. An expired current CA stays until it has a successor."""
     if signer.staged and now >= signer.staged.certificate.not_valid_after_utc:
         signer = replace(signer, staged=None, sightings={})
     is_over = signer.inherited_until is not None and now >= signer.inherited_until

@@ -41,7 +41,7 @@ def _renewal(certificate: x509.Certificate, profile: Profile) -> datetime:
 
 
 def _issued_at(certificate: x509.Certificate, profile: Profile) -> datetime:
-    """Counted from notBefore, a refresh shorter than the backdating would be due at birth."""
+    """notBefore is backdated. Counted from it, a short refresh would be due as soon as it is issued."""
     return certificate.not_valid_before_utc + backdate(profile.lifetime)
 
 

@@ -9,9 +9,9 @@ from reloader.durations import format_duration
 from reloader.errors import CertificateError, Reason
 from reloader.issuer.config.definitions import Target
 from reloader.issuer.decide import schedule
-from reloader.issuer.decide.decision import Cause, Verdict
+from reloader.issuer.decide.decision import Decision, IssuerReason
 from reloader.issuer.stored import annotations
-from reloader.issuer.stored.ca_state import Remains, Signer
+from reloader.issuer.stored.ca_state import CaState, UnmanagedSecret
 from reloader.kube.resources import Object, secret_data
 from reloader.pki.info import allows, covers
 from reloader.pki.issue import CLIENT_AUTH, SERVER_AUTH, serving_pair, sign_leaf, subject_name
@@ -28,27 +28,29 @@ class Facts:
     target: Target
     identity: str
     secret: Object | None
-    signer: Signer | Remains
+    signer: CaState | UnmanagedSecret
     #: Whether to put up with a leaf that was made under another config.
-    tolerant: bool = False
+    tolerate_other_config: bool = False
 
 
 @dataclass(frozen=True)
-class Step(Verdict):
+class TargetDecision(Decision):
     #: The stored pair, if it can be read.
     pair: Pair | None = None
 
 
-def decide(facts: Facts, now: datetime) -> Step:
+def decide(facts: Facts, now: datetime) -> TargetDecision:
     stored = _read(facts.secret)
     pair = stored if isinstance(stored, Pair) else None
 
-    def issue(reason: Reason | Cause, why: str, differs: bool | None = None) -> Step:
-        return Step(reason, f"{why}; issuing a leaf", writes=True, issues=True, differs=differs, pair=pair)
+    def issue(reason: Reason | IssuerReason, why: str, differs: bool | None = None) -> TargetDecision:
+        return TargetDecision(
+            reason, f"{why}; issuing a leaf", writes=True, issues=True, differs=differs, pair=pair
+        )
 
     signer = facts.signer
-    if isinstance(signer, Remains) or not signer.current or now >= signer.current.pair.info.not_after:
-        return Step(Reason.WAITING, "it stays as it is until a CA may sign", pair=pair)
+    if isinstance(signer, UnmanagedSecret) or not signer.current or now >= signer.current.pair.info.not_after:
+        return TargetDecision(Reason.WAITING, "it stays as it is until a CA may sign", pair=pair)
     if isinstance(stored, CertificateError):
         return issue(stored.reason, stored.cause)
     leaf, ca = stored.leaf, signer.current.certificate
@@ -59,30 +61,30 @@ def decide(facts: Facts, now: datetime) -> Step:
         return issue(Reason.NOT_YET_VALID, "it is not valid yet")
     if difference := _difference(facts, stored):
         why = f"its {difference} is not the config's"
-        # Renewals are the other replica's too, or they would bring our config back.
-        if facts.tolerant and now < (overdue := schedule.overdue(leaf)):
-            return Step(Cause.CONTESTED, why, differs=True, look_again=overdue, pair=stored)
-        return issue(Cause.CONFIG_CHANGED, why, differs=True)
+        # Leave renewals to the other replica too, until overdue: ours would put our config back.
+        if facts.tolerate_other_config and now < (overdue := schedule.overdue(leaf)):
+            return TargetDecision(IssuerReason.CONTESTED, why, differs=True, look_again=overdue, pair=stored)
+        return issue(IssuerReason.CONFIG_CHANGED, why, differs=True)
     if not is_current:
-        return issue(Cause.NEW_SIGNER, "its CA is retired")
+        return issue(IssuerReason.NEW_SIGNER, "its CA is retired")
     due = schedule.leaf_renewal(leaf, ca, facts.target.profile)
     if now >= min(due, leaf.not_valid_after_utc):
-        return issue(Cause.DUE, f"the leaf {stored.info} is due for renewal")
+        return issue(IssuerReason.DUE, f"the leaf {stored.info} is due for renewal")
 
-    resting = Step(Reason.UP_TO_DATE, differs=False, look_again=due, pair=stored)
+    resting = TargetDecision(Reason.UP_TO_DATE, differs=False, look_again=due, pair=stored)
     if _secret(facts, signer, leaf, {}) != facts.secret:
         message = f"its {CA}, labels or annotations are out of date; updating them"
-        return replace(resting, reason=Cause.OUT_OF_DATE, message=message, writes=True)
+        return replace(resting, reason=IssuerReason.OUT_OF_DATE, message=message, writes=True)
     return resting
 
 
-def carry_out(step: Step, facts: Facts, key: PrivateKey | None, now: datetime) -> Object:
-    """The Secret after a step that writes. One that issues needs a key."""
+def carry_out(decision: TargetDecision, facts: Facts, key: PrivateKey | None, now: datetime) -> Object:
+    """The Secret after a decision that writes. One that issues needs a key."""
     signer, target = facts.signer, facts.target
-    assert isinstance(signer, Signer) and signer.current is not None
+    assert isinstance(signer, CaState) and signer.current is not None
     if key is None:
-        assert step.pair is not None
-        return _secret(facts, signer, step.pair.leaf, {})
+        assert decision.pair is not None
+        return _secret(facts, signer, decision.pair.leaf, {})
     ca, lifetime = signer.current.pair, target.profile.lifetime
     if target.hostnames:
         pair = serving_pair(ca, key, target.hostnames, lifetime, now)
@@ -126,7 +128,7 @@ def _difference(facts: Facts, pair: Pair) -> str | None:
     return next((what for what, agrees in agreement.items() if not agrees), None)
 
 
-def _secret(facts: Facts, signer: Signer, leaf: x509.Certificate, files: dict[str, bytes]) -> Object:
+def _secret(facts: Facts, signer: CaState, leaf: x509.Certificate, files: dict[str, bytes]) -> Object:
     target = facts.target
     labels = {
         "name": target.secret.name,

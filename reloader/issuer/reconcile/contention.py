@@ -5,12 +5,12 @@ from datetime import datetime, timedelta
 
 REPAIR_BURST = 5
 REPAIR_INTERVAL = timedelta(seconds=10)
-FIRST_TRUCE = timedelta(minutes=5)
-LONGEST_TRUCE = timedelta(hours=6)
+FIRST_CONFIG_BACKOFF = timedelta(minutes=5)
+LONGEST_CONFIG_BACKOFF = timedelta(hours=6)
 
 
 class RepairLimit:
-    """A token bucket for writes that restore what was there before. Progress is never held up."""
+    """A token bucket for writes that restore what was there before. Other writes are not limited."""
 
     def __init__(self) -> None:
         self._reached: Hashable = None
@@ -30,17 +30,17 @@ class RepairLimit:
         self._reached = goal
 
 
-class Truce:
-    """Who gives way when two replicas hold different configs.
+class ConfigBackoff:
+    """Keeps two replicas with different configs, as in a rollout, from rewriting an object in turns.
 
-    A config that has never been in force on an object is news, and applies at once. One that was in force
-    and got replaced is most likely on its way out, so it waits, and twice as long each time.
+    A config that has never been applied to the object is new, and applies at once. One that was applied and
+    then overwritten is probably the old one, so its replica backs off, twice as long each time.
     """
 
     def __init__(self) -> None:
         self.until: datetime | None = None
         self._was_in_force = False
-        self._length = FIRST_TRUCE
+        self._length = FIRST_CONFIG_BACKOFF
 
     def holds(self, now: datetime) -> bool:
         return self._was_in_force and (self.until is None or now < self.until)
@@ -51,4 +51,4 @@ class Truce:
     def replaced(self, now: datetime) -> None:
         if self.until is None:
             self.until = now + self._length
-            self._length = min(2 * self._length, LONGEST_TRUCE)
+            self._length = min(2 * self._length, LONGEST_CONFIG_BACKOFF)

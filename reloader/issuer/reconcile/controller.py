@@ -15,16 +15,18 @@ from typing import ClassVar, Generic, TypeVar
 
 from reloader.backoff import Backoff
 from reloader.errors import Reason, ReloaderError
-from reloader.issuer.config.definitions import Name, Settings
-from reloader.issuer.decide.decision import Cause, Verdict
+from reloader.issuer.config.definitions import Name, Profile
+from reloader.issuer.decide.decision import Decision, IssuerReason
 from reloader.issuer.metrics import Metrics
-from reloader.issuer.reconcile.contention import RepairLimit, Truce
+from reloader.issuer.reconcile.contention import ConfigBackoff, RepairLimit
 from reloader.issuer.reconcile.outbox import Outbox
 from reloader.issuer.reconcile.tracked import Tracked
+from reloader.issuer.settings import Settings
 from reloader.kube.client import Client
 from reloader.kube.resources import Resource
 from reloader.kube.view import Observer
 from reloader.pki.info import rfc3339
+from reloader.pki.keys import PrivateKey, generate_key
 from reloader.runtime.loop import SyncLoop
 from reloader.tasks import background
 
@@ -32,16 +34,16 @@ log = logging.getLogger(__name__)
 
 #: Failures in a row after which an object counts as stuck.
 ATTEMPTS = 3
-#: First lists at a time. Each needs a connection.
+#: How many objects are listed at a time at the start, since each list needs a connection.
 CONCURRENT_STARTS = 16
 
 _Facts = TypeVar("_Facts")
-_Verdict = TypeVar("_Verdict", bound=Verdict)
+_Decision = TypeVar("_Decision", bound=Decision)
 
 
 @dataclass(frozen=True)
 class Context:
-    """What all keepers share."""
+    """What all controllers share."""
 
     client: Client
     settings: Settings
@@ -52,30 +54,29 @@ class Context:
 
 
 @dataclass
-class Health:
-    """What the keepers of one definition share."""
+class DefinitionFaults:
+    """The faults of one definition's objects, which its `failing` metric sums up."""
 
     signer: Name
-    #: By object.
-    faults: dict[str, ReloaderError] = field(default_factory=dict)
+    by_object: dict[str, ReloaderError] = field(default_factory=dict)
 
 
-class Keeper(ABC, Generic[_Facts, _Verdict]):
+class Controller(ABC, Generic[_Facts, _Decision]):
     #: The reason of the Event that says why the object was written.
     UPDATE_REQUIRED: ClassVar[str]
 
     def __init__(
         self,
         context: Context,
-        health: Health,
+        faults: DefinitionFaults,
         resource: Resource,
         namespace: str | None,
         name: str,
         *,
         watch: bool = True,
-        turn: AbstractAsyncContextManager[object] | None = None,
+        write_slot: AbstractAsyncContextManager[object] | None = None,
     ) -> None:
-        """`turn` is held during each write."""
+        """`write_slot` is held during each write, to limit how many run at a time."""
         period = context.settings.sync_period
         self.tracked = Tracked(
             context.client,
@@ -87,36 +88,41 @@ class Keeper(ABC, Generic[_Facts, _Verdict]):
             watch=watch,
             observer=context.observer,
         )
-        self.verdict = Verdict(Reason.WAITING, "it has not been read yet")
-        self._context, self._health = context, health
-        self._turn = turn or nullcontext()
+        self.decision = Decision(Reason.WAITING, "it has not been read yet")
+        self._context, self._faults = context, faults
+        self._write_slot = write_slot or nullcontext()
         #: The object that its Events are about.
         self._subject = self.tracked
-        self._loop = SyncLoop(self._step, period)
-        self._repairs, self._truce = RepairLimit(), Truce()
-        self._races = Backoff(period)
+        self._loop = SyncLoop(self.reconcile, period)
+        self._repairs, self._config_backoff = RepairLimit(), ConfigBackoff()
+        self._conflict_backoff = Backoff(period)
         self._failures = 0
         self._is_woken, self._is_busy = True, False
-        self._stepped = asyncio.Event()
+        self._reconciled = asyncio.Event()
 
     @abstractmethod
     async def _gather(self, now: datetime, *, live: bool) -> _Facts:
-        """From the views, or `live` from the API server. The signer is read last, so that it is at least
-        as new as the one behind any write that was read."""
+        """From the watches' copies, or `live` from the API server.
+
+        Read the signer last. Otherwise another replica's write from a newer signer would look wrong to us.
+        """
 
     @abstractmethod
-    def _decide(self, facts: _Facts, now: datetime) -> _Verdict: ...
+    def _decide(self, facts: _Facts, now: datetime) -> _Decision: ...
 
     @abstractmethod
-    async def _apply(self, facts: _Facts, verdict: _Verdict) -> None: ...
+    async def _apply(self, facts: _Facts, decision: _Decision) -> None: ...
 
     @abstractmethod
-    def _goal(self, facts: _Facts, verdict: _Verdict) -> Hashable:
-        """Equal for two writes if the second only restores the first. None for one that is never limited."""
+    def _goal(self, facts: _Facts, decision: _Decision) -> Hashable:
+        """What the write achieves. Reaching the same goal again is a repair, and repairs are rate-limited.
+
+        None exempts the write from that limit.
+        """
 
     @property
     def fault(self) -> ReloaderError | None:
-        return self._health.faults.get(str(self.tracked))
+        return self._faults.by_object.get(str(self.tracked))
 
     @property
     def is_stuck(self) -> bool:
@@ -130,8 +136,8 @@ class Keeper(ABC, Generic[_Facts, _Verdict]):
         return self.is_stuck or not (self.fault or self._is_pending())
 
     def status(self) -> dict[str, object]:
-        said = self.fault or self.verdict
-        return {"reason": said.reason, "message": str(self.fault or self.verdict.message)}
+        latest = self.fault or self.decision
+        return {"reason": latest.reason, "message": str(self.fault or self.decision.message)}
 
     def wake(self) -> None:
         self._is_woken = True
@@ -148,123 +154,129 @@ class Keeper(ABC, Generic[_Facts, _Verdict]):
 
     async def finish(self) -> None:
         while not self.is_finished:
-            self._stepped.clear()
-            await self._stepped.wait()
+            self._reconciled.clear()
+            await self._reconciled.wait()
 
-    def _is_pending(self) -> bool:
-        return self.verdict.writes
-
-    def _changed(self) -> None:
-        self.wake()
-
-    async def _step(self, now: datetime) -> datetime | None:
+    async def reconcile(self, now: datetime) -> datetime | None:
+        """Returns when to look again."""
         self._is_woken, self._is_busy = False, True
         try:
             if self.tracked.error:  # The view logs it, and tries again.
                 self._fail(self.tracked.error)
                 return None
-            return await self._reconcile(now)
+            return await self._decide_and_apply(now)
         except ReloaderError as error:
             self._fail(error)
             raise
         finally:
             self._is_busy = False
-            self._stepped.set()
+            self._reconciled.set()
 
-    async def _reconcile(self, now: datetime) -> datetime | None:
-        verdict = self._decide(await self._gather(now, live=False), now)
-        if verdict.writes or verdict.reason is Cause.CONTESTED:
-            async with self._turn:
+    def _is_pending(self) -> bool:
+        return self.decision.writes
+
+    def _changed(self) -> None:
+        self.wake()
+
+    async def _decide_and_apply(self, now: datetime) -> datetime | None:
+        decision = self._decide(await self._gather(now, live=False), now)
+        if decision.writes or decision.reason is IssuerReason.CONTESTED:
+            async with self._write_slot:
                 facts = await self._gather(now, live=True)
                 now = datetime.now(UTC)
-                verdict = self._decide(facts, now)
-                if verdict.writes:
-                    return await self._write(facts, verdict, now)
-        return self._rest(verdict, now)
+                decision = self._decide(facts, now)
+                if decision.writes:
+                    return await self._write(facts, decision, now)
+        return self._note_no_write(decision, now)
 
-    def _rest(self, verdict: Verdict, now: datetime) -> datetime | None:
-        is_news = (verdict.reason, verdict.message) != (self.verdict.reason, self.verdict.message)
-        self.verdict = verdict
-        if verdict.reason is Cause.BLOCKED:
-            self._hold(ReloaderError(Reason.WAITING, f"{self.tracked}: {verdict.message}"))
-            return verdict.look_again
+    def _note_no_write(self, decision: Decision, now: datetime) -> datetime | None:
+        has_changed = (decision.reason, decision.message) != (self.decision.reason, self.decision.message)
+        self.decision = decision
+        if decision.reason is IssuerReason.BLOCKED:
+            self._report_blocked(ReloaderError(Reason.WAITING, f"{self.tracked}: {decision.message}"))
+            return decision.look_again
         self._recover()
-        if verdict.reason is Cause.CONTESTED:
-            self._truce.replaced(now)
-            assert self._truce.until is not None
-            if is_news:
+        if decision.reason is IssuerReason.CONTESTED:
+            self._config_backoff.replaced(now)
+            assert self._config_backoff.until is not None
+            if has_changed:
                 self._report_conflict(
-                    f"{self.tracked}: {verdict.message}, since a replica with another config rewrote it; "
-                    f"leaving it until {rfc3339(self._truce.until)}"
+                    f"{self.tracked}: {decision.message}, since a replica with another config rewrote it; "
+                    f"leaving it until {rfc3339(self._config_backoff.until)}"
                 )
-            return min(self._truce.until, verdict.look_again or self._truce.until)
-        if verdict.differs is False:
-            self._truce.in_force()
-        if is_news and verdict.reason in (Reason.NOT_FOUND, Reason.SETTLING):
-            log.info("%s: %s", self.tracked, verdict.message, extra={"reason": verdict.reason})
-        return verdict.look_again
+            return min(self._config_backoff.until, decision.look_again or self._config_backoff.until)
+        if decision.differs is False:
+            self._config_backoff.in_force()
+        if has_changed and decision.reason in (Reason.NOT_FOUND, Reason.SETTLING):
+            log.info("%s: %s", self.tracked, decision.message, extra={"reason": decision.reason})
+        return decision.look_again
 
-    async def _write(self, facts: _Facts, verdict: _Verdict, now: datetime) -> datetime:
+    async def _write(self, facts: _Facts, decision: _Decision, now: datetime) -> datetime:
         """Returns when to look again."""
-        self.verdict = verdict
-        goal = self._goal(facts, verdict)
+        self.decision = decision
+        goal = self._goal(facts, decision)
         if (allowed_at := self._repairs.allowed_at(goal, now)) > now:
             cause = f"another writer keeps changing {self.tracked}, so repairs are slowed"
-            self._hold(ReloaderError(Reason.CONFLICT, cause, "stop it there"))
+            self._report_blocked(ReloaderError(Reason.CONFLICT, cause, "stop it there"))
             return allowed_at
         kind, verb = self.tracked.resource.kind, "Update" if self.tracked.item else "Create"
         try:
-            await self._apply(facts, verdict)
+            await self._apply(facts, decision)
         except ReloaderError as error:
-            if error.reason is Reason.CONFLICT:  # Another replica was first. See what it left to do.
-                return now + timedelta(seconds=self._races.next())
+            if error.reason is Reason.CONFLICT:  # Another replica wrote first, so decide again.
+                return now + timedelta(seconds=self._conflict_backoff.next())
             self._post(f"{kind}{verb}Failed", str(error), warning=True)
             raise _with_remedy(error) from error
         self._repairs.wrote(goal, now)
-        if verdict.issues:
-            self._truce.in_force()
+        if decision.issues:
+            self._config_backoff.in_force()
         self._recover()
-        message = f"{self.tracked}: {verdict.message}"
-        is_grave = verdict.reason in (Cause.FORCED, Cause.DISTRUSTED)
+        message = f"{self.tracked}: {decision.message}"
+        is_risky = decision.reason in (IssuerReason.FORCED, IssuerReason.DISTRUSTED)
         log.log(
-            logging.WARNING if is_grave else logging.INFO, "%s", message, extra={"reason": verdict.reason}
+            logging.WARNING if is_risky else logging.INFO, "%s", message, extra={"reason": decision.reason}
         )
-        self._post(self.UPDATE_REQUIRED, message, warning=is_grave)
-        self._post(f"{kind}{verb}d", f"{verb}d {self.tracked}: {verdict.message}")
+        self._post(self.UPDATE_REQUIRED, message, warning=is_risky)
+        self._post(f"{kind}{verb}d", f"{verb}d {self.tracked}: {decision.message}")
         return now
 
-    def _hold(self, error: ReloaderError) -> None:
-        """A fault that trying again sooner would not mend."""
+    def _report_blocked(self, error: ReloaderError) -> None:
+        """Report a fault once, and count the object as stuck: a quick retry would not help."""
         if str(error) != str(self.fault):
             if error.reason is Reason.CONFLICT:
-                self._context.metrics.conflicts.labels(self._health.signer).inc()
+                self._context.metrics.conflicts.labels(self._faults.signer).inc()
             log.error("%s", error, extra={"reason": error.reason})
             self._failures = ATTEMPTS
             self._fail(error)
 
     def _report_conflict(self, message: str) -> None:
         log.warning("%s", message, extra={"reason": Reason.CONFLICT})
-        self._context.metrics.conflicts.labels(self._health.signer).inc()
+        self._context.metrics.conflicts.labels(self._faults.signer).inc()
         self._post("RotationError", message, warning=True)
 
     def _fail(self, error: ReloaderError) -> None:
         self._failures += 1
-        self._health.faults[str(self.tracked)] = error
-        self._context.metrics.errors.labels(self._health.signer).inc()
+        self._faults.by_object[str(self.tracked)] = error
+        self._context.metrics.errors.labels(self._faults.signer).inc()
         self._post("RotationError", str(error), warning=True)
-        self._health_changed()
+        self._faults_changed()
 
     def _recover(self) -> None:
         self._failures = 0
-        self._races.reset()
-        if self._health.faults.pop(str(self.tracked), None):
-            self._health_changed()
+        self._conflict_backoff.reset()
+        if self._faults.by_object.pop(str(self.tracked), None):
+            self._faults_changed()
 
-    def _health_changed(self) -> None:
-        self._context.metrics.failing.labels(self._health.signer).set(bool(self._health.faults))
+    def _faults_changed(self) -> None:
+        self._context.metrics.failing.labels(self._faults.signer).set(bool(self._faults.by_object))
 
     def _post(self, reason: str, message: str, *, warning: bool = False) -> None:
         self._context.outbox.post(self._subject, reason, message, warning=warning)
+
+
+async def key_for(decision: Decision, profile: Profile) -> PrivateKey | None:
+    """A new key if the decision issues a certificate. RSA takes long enough to need a thread."""
+    return await asyncio.to_thread(generate_key, profile.key) if decision.issues else None
 
 
 def _with_remedy(error: ReloaderError) -> ReloaderError:

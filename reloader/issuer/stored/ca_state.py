@@ -34,13 +34,13 @@ Certificates = tuple[x509.Certificate, ...]
 ForeignCas = tuple[Parsed, ...]
 
 
-class Request(StrEnum):
+class RotationRequest(StrEnum):
     ORDERLY = auto()
     DISTRUST = auto()
 
 
 @dataclass(frozen=True)
-class Authority:
+class ManagedCa:
     """A CA with its key, and the config that it was made or adopted under."""
 
     pair: Pair
@@ -53,7 +53,7 @@ class Authority:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class BundleSighting:
     """Since when one version of an object has held the staged CA."""
 
     version: str
@@ -61,26 +61,26 @@ class Sighting:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Signer:
+class CaState:
     """It has a current CA, a staged one, or both. Only the current one signs."""
 
-    current: Authority | None = None
-    staged: Authority | None = None
+    current: ManagedCa | None = None
+    staged: ManagedCa | None = None
     retired: Certificates = ()
     #: The CAs that were found in each bundle, and stay in that one alone.
     inherited: Mapping[str, ForeignCas] = field(default_factory=dict)
-    #: None until a CA of ours signs: the others' leaves are served at least that long.
+    #: When the inherited CAs are dropped. None until a CA of ours signs, since their leaves are still served.
     inherited_until: datetime | None = None
-    sightings: Mapping[str, Sighting] = field(default_factory=dict)
+    sightings: Mapping[str, BundleSighting] = field(default_factory=dict)
     distrusted: frozenset[str] = frozenset()
-    request: Request | None = None
+    request: RotationRequest | None = None
 
     @property
-    def foremost(self) -> Authority:
+    def stored_ca(self) -> ManagedCa:
         """The CA in `tls.crt`."""
-        authority = self.current or self.staged
-        assert authority is not None
-        return authority
+        ca = self.current or self.staged
+        assert ca is not None
+        return ca
 
     @property
     def own(self) -> Certificates:
@@ -104,7 +104,7 @@ class Signer:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Remains:
+class UnmanagedSecret:
     """What is of use in a signer Secret that is absent, damaged, or another tool's."""
 
     reason: Reason
@@ -112,26 +112,28 @@ class Remains:
     pair: Pair | None = None
     cert_config: str | None = None
     distrusted: frozenset[str] = frozenset()
-    request: Request | None = None
+    request: RotationRequest | None = None
 
 
 def fingerprint(certificate: AnyCertificate) -> str:
     return hashlib.sha256(parse(certificate).der).hexdigest()
 
 
-def read_signer(secret: Object | None) -> Signer | Remains:
+def read_signer(secret: Object | None) -> CaState | UnmanagedSecret:
     """Raises ReloaderError for a Secret that must not be overwritten."""
     if secret is None:
-        return Remains(reason=Reason.MISSING, message="it does not exist")
+        return UnmanagedSecret(reason=Reason.MISSING, message="it does not exist")
     data = secret_data(secret)
     distrusted = frozenset(filter(None, (annotations.annotation(secret, DISTRUSTED) or "").split(",")))
-    request = next((each for each in Request if each == annotations.annotation(secret, REQUEST)), None)
+    request = next(
+        (each for each in RotationRequest if each == annotations.annotation(secret, REQUEST)), None
+    )
     state = _read_state(data.get(STATE, b""), secret)
     try:
         pair = read_pair({name: data[name] for name in (CERT, KEY) if name in data}, as_ca=True)
     except CertificateError as error:
         fault = error.cause
-        return Remains(reason=error.reason, message=fault, distrusted=distrusted, request=request)
+        return UnmanagedSecret(reason=error.reason, message=fault, distrusted=distrusted, request=request)
     if not signs_certificates(pair.leaf):
         raise ReloaderError(
             Reason.MALFORMED,
@@ -140,7 +142,7 @@ def read_signer(secret: Object | None) -> Signer | Remains:
         )
     with suppress(CertificateError, LookupError, TypeError, ValueError, AttributeError):
         return _read_intact(pair, data, state, distrusted, request)
-    return Remains(
+    return UnmanagedSecret(
         reason=Reason.MALFORMED,
         message=f"{STATE} does not describe it",
         pair=pair,
@@ -150,9 +152,9 @@ def read_signer(secret: Object | None) -> Signer | Remains:
     )
 
 
-def write_signer(signer: Signer, name: Name, secret: Object | None) -> Object:
+def write_signer(signer: CaState, name: Name, secret: Object | None) -> Object:
     """The Secret that stores `signer`, with whatever else `secret` holds."""
-    first = signer.foremost
+    first = signer.stored_ca
     second = signer.staged.pair.files if signer.current and signer.staged else {}
     state = {
         "version": VERSION,
@@ -200,27 +202,31 @@ def _read_state(text: bytes, secret: Object) -> Any:
 
 
 def _read_intact(
-    first: Pair, data: Mapping[str, bytes], state: Any, distrusted: frozenset[str], request: Request | None
-) -> Signer:
+    first: Pair,
+    data: Mapping[str, bytes],
+    state: Any,
+    distrusted: frozenset[str],
+    request: RotationRequest | None,
+) -> CaState:
     """Raises one of many errors if any part is not as `write_signer` left it."""
     current = staged = None
     if state["current"] is None:
-        staged = _authority(first, state["staged"])
+        staged = _managed_ca(first, state["staged"])
     else:
-        current = _authority(first, state["current"])
+        current = _managed_ca(first, state["current"])
         if state["staged"]:
-            staged = _authority(
+            staged = _managed_ca(
                 read_pair(data, cert=STAGED_CERT, key=STAGED_KEY, as_ca=True), state["staged"]
             )
     foreign = {fingerprint(ca): ca for ca in _certificates(data, INHERITED)}
-    return Signer(
+    return CaState(
         current=current,
         staged=staged,
         retired=tuple(load(ca, RETIRED) for ca in _certificates(data, RETIRED)),
         inherited={place: tuple(foreign[ca] for ca in cas) for place, cas in state["inherited"].items()},
         inherited_until=_time(state["inheritedUntil"]) if state["inheritedUntil"] else None,
         sightings={
-            place: Sighting(each["version"], _time(each["since"]))
+            place: BundleSighting(each["version"], _time(each["since"]))
             for place, each in state["sightings"].items()
         },
         distrusted=distrusted,
@@ -228,19 +234,19 @@ def _read_intact(
     )
 
 
-def _authority(pair: Pair, described: Any) -> Authority:
+def _managed_ca(pair: Pair, described: Any) -> ManagedCa:
     if described["fingerprint"] != fingerprint(pair.leaf):
         raise ValueError("the CA was replaced by hand")
-    return Authority(Pair(pair.chain, pair.key), str(described["certConfig"]), str(described["key"]))
+    return ManagedCa(Pair(pair.chain, pair.key), str(described["certConfig"]), str(described["key"]))
 
 
-def _describe(authority: Authority | None) -> dict[str, str] | None:
-    if authority is None:
+def _describe(ca: ManagedCa | None) -> dict[str, str] | None:
+    if ca is None:
         return None
     return {
-        "fingerprint": fingerprint(authority.certificate),
-        "certConfig": authority.cert_config,
-        "key": authority.key_type,
+        "fingerprint": fingerprint(ca.certificate),
+        "certConfig": ca.cert_config,
+        "key": ca.key_type,
     }
 
 

@@ -1,0 +1,66 @@
+"""The controller of a target Secret."""
+
+import asyncio
+from collections.abc import Hashable
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from reloader.issuer.config.definitions import Target
+from reloader.issuer.decide import targets
+from reloader.issuer.decide.decision import IssuerReason
+from reloader.issuer.reconcile.controller import Context, Controller, DefinitionFaults, key_for
+from reloader.issuer.stored.ca_state import CaState
+from reloader.kube.resources import SECRETS
+
+if TYPE_CHECKING:
+    from reloader.issuer.reconcile.signer import SignerController
+
+
+class TargetController(Controller[targets.Facts, targets.TargetDecision]):
+    UPDATE_REQUIRED = "TargetUpdateRequired"
+
+    def __init__(
+        self,
+        context: Context,
+        faults: DefinitionFaults,
+        owner: "SignerController",
+        target: Target,
+        watch: bool,
+        write_slot: asyncio.Semaphore,
+    ) -> None:
+        name = target.secret
+        super().__init__(
+            context, faults, SECRETS, name.namespace, name.name, watch=watch, write_slot=write_slot
+        )
+        self._owner, self._target = owner, target
+
+    async def _gather(self, now: datetime, *, live: bool) -> targets.Facts:
+        secret = await self.tracked.fetch() if live else self.tracked.item
+        return targets.Facts(
+            target=self._target,
+            identity=self._context.settings.identity,
+            secret=secret,
+            signer=await self._owner.signer(live=live),
+            tolerate_other_config=self._config_backoff.holds(now),
+        )
+
+    def _decide(self, facts: targets.Facts, now: datetime) -> targets.TargetDecision:
+        decision = targets.decide(facts, now)
+        metrics, labels = self._context.metrics, ("target", self._target.secret)
+        if decision.pair:
+            metrics.expiration.labels(*labels).set(decision.pair.leaf.not_valid_after_utc.timestamp())
+        if decision.look_again:
+            metrics.renewal.labels(*labels).set(decision.look_again.timestamp())
+        return decision
+
+    async def _apply(self, facts: targets.Facts, decision: targets.TargetDecision) -> None:
+        key = await key_for(decision, self._target.profile)
+        await self.tracked.store(targets.carry_out(decision, facts, key, datetime.now(UTC)))
+        if decision.issues:
+            self._context.metrics.rotations.labels("target", self._target.secret).inc()
+
+    def _goal(self, facts: targets.Facts, decision: targets.TargetDecision) -> Hashable:
+        assert isinstance(facts.signer, CaState)
+        return (
+            None if decision.reason is IssuerReason.DUE else (facts.signer.current, facts.signer.own_bundle)
+        )

@@ -1,0 +1,17 @@
+"""The issuer's settings."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from reloader.runtime.settings import RoleSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(RoleSettings):
+    """One field for each option of `reloader issue`."""
+
+    config: Path
+    identity: str
+    settle: timedelta
+    watched_targets: int
