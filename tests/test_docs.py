@@ -24,8 +24,17 @@ from tests.harness.cluster import ROOT
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
 
+def section(heading):
+    return (ROOT / "docs/configuration.md").read_text().partition(f"## {heading}\n")[2].partition("\n## ")[0]
+
+
+def options_of(name):
+    command = reloader.get_command(click.Context(reloader), name)
+    return [each for each in command.params if isinstance(each, click.Option)]
+
+
 def documented_settings(heading):
-    text = (ROOT / "docs/configuration.md").read_text().partition(f"## {heading}\n")[2].partition("\n## ")[0]
+    text = section(heading)
     return dict(re.findall(r"^\| `([A-Z_]+)` \| `?([^|`]*?)`? ?\|", text, re.MULTILINE))
 
 
@@ -39,8 +48,7 @@ def default_of(option):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_setting_is_documented_with_its_default(name):
-    command = reloader.get_command(click.Context(reloader), name)
-    options = [each for each in command.params if isinstance(each, click.Option)]
+    options = [each for each in options_of(name) if each.envvar]
     actual = {each.envvar.removeprefix("RELOADER_"): default_of(each) for each in options}
     own = documented_settings(f"reloader {name}")
     shared = documented_settings("Every role") | (
@@ -48,6 +56,18 @@ def test_every_setting_is_documented_with_its_default(name):
     )
 
     assert {key: value for key, value in shared.items() if key in actual} | own == actual
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_flag_that_is_not_a_variable_is_documented_with_its_commands(name):
+    text = section("From a laptop")
+    commands = re.findall(r"`(\w+)`", text.partition(" take these flags")[0])
+    flags = re.findall(r"^\| `(-[\w-]+)`", text, re.MULTILINE)
+    actual = [
+        flag for each in options_of(name) for flag in each.opts if not (each.envvar and flag.startswith("--"))
+    ]
+
+    assert actual == (flags if name in commands else [])
 
 
 def test_every_metric_is_documented_with_its_labels(tmp_path):

@@ -25,7 +25,7 @@ class _Commands(click.Group):
 def reloader() -> None:
     """Rotate a Kubernetes webhook's certificate with no restart and no failed admission.
 
-    Every option is also a variable: --cert-dir is RELOADER_CERT_DIR.
+    Every option but --context and --kubeconfig is also a variable: --cert-dir is RELOADER_CERT_DIR.
     """
 
 

@@ -5,13 +5,15 @@ from typing import Any
 
 import click
 
-from reloader.cli.options import launch, option
+from reloader.cli.options import kubectl_options, launch, option, process_options
 from reloader.cli.run import read_settings, sidecar_options
 
 
 @click.command("doctor")
 @option("--json", "Print the findings as JSON.", is_flag=True)
 @sidecar_options
+@kubectl_options
+@process_options
 def command(json: bool, log_level: str, log_format: str | None, **values: Any) -> None:
     """Check each link from RBAC to the caBundle, under the sidecar's settings. Writes nothing."""
     settings = read_settings(values)

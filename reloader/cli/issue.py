@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from reloader.cli.options import label_value, launch, option, role_options
+from reloader.cli.options import kubectl_options, label_value, launch, option, process_options
 from reloader.durations import parse_duration
 from reloader.runtime.logs import printable
 
@@ -36,7 +36,8 @@ def _count(text: str) -> int:
 )
 @option("--once", "Bring everything up to date and exit.", is_flag=True)
 @option("--dry-run", "Print what --once would write, and write nothing.", is_flag=True)
-@role_options
+@kubectl_options
+@process_options
 def command(once: bool, dry_run: bool, log_level: str, log_format: str | None, **values: Any) -> None:
     """Issue and rotate CAs, their bundles and their leaves, and inject caBundles."""
     from reloader.issuer.dry_run import print_plan

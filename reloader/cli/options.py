@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 import click
@@ -48,6 +49,7 @@ def option(
     help: str,
     parse: Callable[[str], object] | None = None,
     metavar: str = "TEXT",
+    aliases: tuple[str, ...] = (),
     **attributes: Any,
 ) -> Callable[[_Command], _Command]:
     """An option that is also a variable. `parse` raises ValueError, with the remedy, for a bad value."""
@@ -55,7 +57,14 @@ def option(
         attributes |= {"type": _Parsed(parse, metavar), "metavar": metavar}
     variable = PREFIX + flag.removeprefix("--").replace("-", "_").upper()
     return click.option(
-        flag, cls=_Option, envvar=variable, show_envvar=True, show_default=True, help=help, **attributes
+        *aliases,
+        flag,
+        cls=_Option,
+        envvar=variable,
+        show_envvar=True,
+        show_default=True,
+        help=help,
+        **attributes,
     )
 
 
@@ -139,9 +148,20 @@ log_options = options(
     ),
 )
 
-#: The fields of `RoleSettings`, and the log options.
-role_options = options(
-    option("--namespace", "Unset: the pod's, or the kubeconfig context's.", namespace_name, "NAME"),
+_namespace_option = partial(
+    option, "--namespace", "Unset: the pod's, or the kubeconfig context's.", namespace_name, "NAME"
+)
+
+#: kubectl's flags, for the commands that people run from a laptop. Pass the last two to `default_loader`.
+#: They have no variable: KUBECONFIG is one already, and a forgotten one would choose the wrong cluster.
+kubectl_options = options(
+    _namespace_option(aliases=("-n",)),
+    click.option("--context", metavar="NAME", help="The kubeconfig context. Unset: the current one."),
+    click.option("--kubeconfig", metavar="FILE", help="The kubeconfig, in place of KUBECONFIG or the pod."),
+)
+
+#: What `role_options` has besides the namespace, for a command that takes `kubectl_options`.
+process_options = options(
     option("--sync-period", "Time between full lists.", positive_duration, "DURATION", default="5m"),
     option(
         "--metrics-address",
@@ -152,6 +172,9 @@ role_options = options(
     ),
     log_options,
 )
+
+#: The fields of `RoleSettings` that have a variable, and the log options.
+role_options = options(_namespace_option(), process_options)
 
 
 def launch(

@@ -5,7 +5,7 @@ from functools import partial
 
 import click
 
-from reloader.cli.options import launch, log_options, namespace_name, option
+from reloader.cli.options import kubectl_options, launch, log_options, option
 from reloader.durations import parse_duration
 
 
@@ -21,24 +21,28 @@ from reloader.durations import parse_duration
     "DURATION",
     default="0",
 )
-@option("--namespace", "For a bare NAME. Unset: the pod's, or the context's.", namespace_name, "NAME")
+@kubectl_options
 @log_options
 def command(
     secret: str,
     distrust: bool,
     wait: timedelta,
     namespace: str | None,
+    context: str | None,
+    kubeconfig: str | None,
     log_level: str,
     log_format: str | None,
 ) -> None:
-    """Ask the issuer for a new CA in this signer Secret."""
+    """Ask the issuer for a new CA in this signer Secret. A bare NAME is in --namespace."""
     from reloader.issuer.config.definitions import Name
     from reloader.issuer.rotate import rotate
     from reloader.issuer.stored.ca_state import RotationRequest
+    from reloader.kube.kubeconfig import default_loader
 
     try:
         Name.parse(secret, "default")
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     request = RotationRequest.DISTRUST if distrust else RotationRequest.ORDERLY
-    launch(partial(rotate, secret, namespace, request, wait, click.echo), log_level, log_format)
+    load = default_loader(kubeconfig, context)
+    launch(partial(rotate, load, secret, namespace, request, wait, click.echo), log_level, log_format)

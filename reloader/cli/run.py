@@ -99,7 +99,6 @@ sidecar_options = options(
     option("--notify-command", "After a change, run this command, without a shell.", _command, "COMMAND"),
     option("--notify-pid-file", "After a change, signal the process named in this file.", Path, "FILE"),
     option("--notify-signal", "The signal to send it.", _signal, "SIGNAL", default="SIGHUP"),
-    role_options,
 )
 
 
@@ -123,6 +122,7 @@ def read_settings(values: dict[str, Any]) -> Settings:
 @click.command("run")
 @option("--once", "Publish the pair and exit.", is_flag=True)
 @sidecar_options
+@role_options
 def command(once: bool, log_level: str, log_format: str | None, **values: Any) -> None:
     """The sidecar: publish a Secret's pair to a directory, and keep it current."""
     settings = read_settings(values)

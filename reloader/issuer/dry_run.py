@@ -15,6 +15,7 @@ from reloader.issuer.decide.decision import Decision
 from reloader.issuer.settings import Settings
 from reloader.issuer.stored.ca_state import CaState, read_signer, write_signer
 from reloader.kube.client import Client, connect
+from reloader.kube.kubeconfig import default_loader
 from reloader.kube.resources import CONFIG_MAPS, SECRETS, Object
 from reloader.pki.keys import generate_key
 
@@ -29,7 +30,7 @@ class _Found:
 async def print_plan(settings: Settings, say: Callable[[str], object]) -> int:
     """Returns 1 if there is a definition that cannot be planned."""
     status = 0
-    async with connect() as client:
+    async with connect(default_loader(settings.kubeconfig, settings.context)) as client:
         for definition in await ConfigFile(settings, client.namespace).load():
             say(f"signer {definition.signer}")
             try:

@@ -16,6 +16,7 @@ from reloader.issuer.reconcile.signer import SignerController
 from reloader.issuer.settings import Settings
 from reloader.kube.client import Client, connect
 from reloader.kube.events import Recorder
+from reloader.kube.kubeconfig import default_loader
 from reloader.runtime.endpoints import serve_endpoints
 from reloader.runtime.metrics import SyncMetrics, new_registry
 from reloader.tasks import background
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 
 async def run(settings: Settings, *, once: bool = False) -> None:
     registry = new_registry()
-    async with connect() as client:
+    async with connect(default_loader(settings.kubeconfig, settings.context)) as client:
         config = ConfigFile(settings, client.namespace)
         definitions = await config.load()
         issuer = Issuer(settings, client, registry)

@@ -9,6 +9,7 @@ from reloader.errors import Reason, ReloaderError
 from reloader.issuer.config.definitions import Name
 from reloader.issuer.stored.ca_state import REQUEST, CaState, RotationRequest, read_signer
 from reloader.kube.client import Client, connect
+from reloader.kube.credentials import Loader
 from reloader.kube.resources import SECRETS
 
 POLL_SECONDS = 0.25
@@ -23,13 +24,14 @@ _PROMISES = {
 
 
 async def rotate(
+    load: Loader,
     secret: str,
     namespace: str | None,
     request: RotationRequest,
     wait: timedelta,
     say: Callable[[str], object],
 ) -> None:
-    async with connect() as client:
+    async with connect(load) as client:
         name = Name.parse(secret, namespace or client.namespace)
         before, request = await _ask(client, name, request)
         say(f"Asked for a new CA in Secret {name}. {_PROMISES[request]}")

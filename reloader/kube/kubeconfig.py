@@ -19,27 +19,44 @@ from reloader.kube.credentials import Credentials, Loader, Sources, in_pod, load
 from reloader.pki.pair import Pair, read_pair
 from reloader.pki.pem import read_cas
 
+DEFAULT_PATH = "~/.kube/config"
 
-def default_loader() -> Loader:
-    """`KUBECONFIG`, else the pod, else `~/.kube/config`."""
+
+def default_loader(kubeconfig: str | None = None, context: str | None = None) -> Loader:
+    """`--kubeconfig`, else `KUBECONFIG`, else the pod, else `~/.kube/config`. A pod has no contexts."""
+    if kubeconfig:
+        return _loader([kubeconfig], "--kubeconfig", context)
     if paths := os.environ.get("KUBECONFIG", "").strip():
-        return kubeconfig_loader(paths, "KUBECONFIG")
+        return kubeconfig_loader(paths, "KUBECONFIG", context)
+    if context:
+        return _loader([DEFAULT_PATH], "--context", context)
     if in_pod():
         return load_pod_credentials
-    return kubeconfig_loader("~/.kube/config", "not in a pod, and KUBECONFIG is not set")
+    return _loader([DEFAULT_PATH], "not in a pod, and KUBECONFIG is not set", None)
 
 
-def kubeconfig_loader(paths: str, variable: str) -> Loader:
-    """Errors start with `variable`, the setting that named the files."""
+def kubeconfig_loader(paths: str, variable: str, context: str | None = None) -> Loader:
+    """`paths` is a list like KUBECONFIG's. Errors start with `variable`, the setting that named the files."""
+    return _loader(paths.split(os.pathsep), variable, context)
+
+
+def _loader(paths: list[str], variable: str, context: str | None) -> Loader:
+    in_use: str | None = None
 
     async def load() -> Credentials:
+        nonlocal in_use
         try:
-            return _load(paths)
+            files = _Files(paths)
+            # `kubectl config use-context` in another terminal must not move work to another cluster.
+            kept = in_use if in_use and files.find("context", in_use) else None
+            name = context or kept or files.current_context()
+            credentials, in_use = _credentials(files, name), name
+            return credentials
         except (ConfigError, CertificateError) as error:
             raise ConfigError(f"{variable}: {error.cause}", error.remedy) from error
         except (AttributeError, KeyError, TypeError, ValueError):
             raise ConfigError(
-                f"{variable}: {paths} is not a kubeconfig", "try `kubectl config view`"
+                f"{variable}: {os.pathsep.join(paths)} is not a kubeconfig", "try `kubectl config view`"
             ) from None
 
     return load
@@ -66,26 +83,40 @@ class _Entry:
             raise ConfigError(f"{field}-data is not base64", "encode it with `base64 -w0`") from None
 
 
-def _load(paths: str) -> Credentials:
-    sources = Sources()
-    documents = _read_documents(paths, sources)
+class _Files:
+    """Kubeconfigs, merged: the first to define a name, or the current context, wins."""
 
-    def entry(kind: str, name: object) -> _Entry:
-        for folder, document in documents:  # The first file to define a name wins.
+    def __init__(self, paths: list[str]) -> None:
+        self.sources = Sources()
+        self._name = os.pathsep.join(paths)
+        self._documents = _read_documents(paths, self.sources)
+
+    def current_context(self) -> str:
+        for _, document in self._documents:
+            if name := document.get("current-context"):
+                return str(name)
+        raise ConfigError(f"{self._name} has no current-context", "set one with `kubectl config use-context`")
+
+    def find(self, kind: str, name: object) -> _Entry | None:
+        for folder, document in self._documents:
             for item in document.get(f"{kind}s") or []:
-                if item["name"] == name:
-                    return _Entry(item.get(kind) or {}, folder, sources)
-        raise ConfigError(f"{paths} has no {kind} named {name!r}", "add it, or choose another context")
+                if str(item["name"]) == str(name):
+                    return _Entry(item.get(kind) or {}, folder, self.sources)
+        return None
 
-    current = next((name for _, document in documents if (name := document.get("current-context"))), None)
-    if current is None:
-        raise ConfigError(f"{paths} has no current-context", "set one with `kubectl config use-context`")
-    context = entry("context", current).fields
-    cluster = entry("cluster", context.get("cluster"))
+    def entry(self, kind: str, name: object) -> _Entry:
+        if found := self.find(kind, name):
+            return found
+        raise ConfigError(f"{self._name} has no {kind} named {name!r}", "add it, or choose another context")
+
+
+def _credentials(files: _Files, context_name: str) -> Credentials:
+    context = files.entry("context", context_name).fields
+    cluster = files.entry("cluster", context.get("cluster"))
     server = _server(cluster)
     # As in kubectl, credentials never travel over plain HTTP.
     secure = context.get("user") and server.startswith("https:")
-    user = entry("user", context["user"]) if secure else _Entry({}, Path(), sources)
+    user = files.entry("user", context["user"]) if secure else _Entry({}, Path(), files.sources)
     if any(user.fields.get(field) for field in ("as", "as-uid", "as-groups", "as-user-extra")):
         raise ConfigError("impersonation (`as`) is not supported", "give that user's own credentials")
 
@@ -101,14 +132,14 @@ def _load(paths: str) -> Credentials:
         pair=pair,
         authorization=authorization,
         plugin=partial(exec_plugin.run, exec_plugin.parse(plugin, user.folder)) if plugin else None,
-        sources=sources,
+        sources=files.sources,
     )
 
 
-def _read_documents(paths: str, sources: Sources) -> list[tuple[Path, dict[str, Any]]]:
+def _read_documents(paths: list[str], sources: Sources) -> list[tuple[Path, dict[str, Any]]]:
     import yaml  # A pod has no kubeconfig, and need not pay for this.
 
-    listed = [Path(os.path.expanduser(path)).absolute() for path in paths.split(os.pathsep) if path]  # noqa: PTH111
+    listed = [Path(os.path.expanduser(path)).absolute() for path in paths if path]  # noqa: PTH111
     documents = []
     for path in [path for path in listed if os.access(path, os.F_OK)] or listed:
         try:

@@ -30,3 +30,6 @@ class RoleSettings:
     namespace: str | None
     sync_period: timedelta
     metrics_address: Address | None
+    #: Only the commands that people run from a laptop have these two.
+    kubeconfig: str | None = None
+    context: str | None = None

@@ -13,7 +13,7 @@ from reloader.durations import format_duration
 from reloader.errors import ConfigError, ReloaderError
 from reloader.kube.client import Client, connect
 from reloader.kube.failures import ApiError
-from reloader.kube.kubeconfig import kubeconfig_loader
+from reloader.kube.kubeconfig import default_loader, kubeconfig_loader
 from reloader.kube.resources import Object
 from reloader.kube.view import View
 from reloader.runtime.endpoints import serve_endpoints
@@ -58,10 +58,10 @@ async def run(settings: Settings, *, once: bool = False) -> None:
 @asynccontextmanager
 async def clusters(settings: Settings) -> AsyncIterator[tuple[Client, Client]]:
     """The cluster with the Secrets, and our own, which has the caBundles. Mostly they are one."""
-    path = settings.source_kubeconfig
-    async with connect(kubeconfig_loader(path, "RELOADER_SOURCE_KUBECONFIG") if path else None) as source:
+    path, ours = settings.source_kubeconfig, default_loader(settings.kubeconfig, settings.context)
+    async with connect(kubeconfig_loader(path, "RELOADER_SOURCE_KUBECONFIG") if path else ours) as source:
         if path and settings.trust:
-            async with connect() as home:
+            async with connect(ours) as home:
                 yield source, home
         else:
             yield source, source

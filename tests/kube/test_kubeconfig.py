@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from reloader.errors import ConfigError
-from reloader.kube.kubeconfig import kubeconfig_loader
+from reloader.kube.kubeconfig import default_loader, kubeconfig_loader
 from tests.harness.certs import b64
 
 
@@ -46,6 +46,29 @@ async def test_files_are_found_beside_the_kubeconfig_as_windows_saved_it(tmp_pat
     assert credentials.authorization == "Bearer from-file"
     assert [each.der for each in credentials.ca] == [ca.der]
     assert credentials.pair.leaf == ca.certificate
+
+
+async def test_a_running_command_keeps_its_context_for_as_long_as_that_exists(tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    first.write_text(yaml.safe_dump(document(name="a")))
+    second.write_text(yaml.safe_dump(document(name="b")))
+    loader = kubeconfig_loader(f"{first}:{second}", "KUBECONFIG")
+    await loader()
+
+    first.write_text(yaml.safe_dump(document(name="a") | {"current-context": "b"}))
+    assert (await loader()).namespace == "of-a"
+
+    first.write_text(yaml.safe_dump(document(name="renamed")))
+    assert (await loader()).namespace == "of-renamed"
+
+
+async def test_a_context_is_never_passed_over_for_the_pod(tmp_path, monkeypatch):
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+    with pytest.raises(ConfigError, match=r"^--context: cannot read .*/\.kube/config"):
+        await default_loader(context="staging")()
 
 
 async def test_no_credential_travels_over_plain_http(tmp_path):
