@@ -4,6 +4,8 @@ import re
 from datetime import timedelta
 from decimal import Decimal
 
+from reloader.errors import InvalidValue
+
 LONGEST = timedelta(days=100 * 365)
 
 _MICROSECONDS = {
@@ -18,18 +20,25 @@ _MICROSECONDS = {
 }
 _NUMBER = r"[0-9]+(?:\.[0-9]*)?|\.[0-9]+"
 _TERM = rf"({_NUMBER})\s*({'|'.join(_MICROSECONDS)})\s*"
+#: A capital M is minutes beyond doubt only after another unit (`1H30M`), or before seconds (`5M30S`).
+_MAYBE_MONTHS = re.compile(rf"\+?({_NUMBER})\s*M(?![0-9.\s]*[sS])")
 
 
 def parse_duration(text: str) -> timedelta:
-    """Read `90s`, `1h30m`, `30d` or `45`. Raises ValueError."""
+    """Read `90s`, `1h30m`, `30d` or `45`. Raises InvalidValue."""
     spelled = text.strip().casefold().removeprefix("+")
     if re.fullmatch(_NUMBER, spelled):
         spelled += "s"
     if len(spelled) > 64 or not re.fullmatch(f"(?:{_TERM})+", spelled):
-        raise ValueError(f"{text[:64]!r} is not a duration; write it like 90s, 5m, 1h30m or 30d")
+        raise InvalidValue(f"{text[:64]!r} is not a duration", "write it like 90s, 5m, 1h30m or 30d")
+    if months := _MAYBE_MONTHS.match(text.strip()):
+        raise InvalidValue(
+            f"{text!r} could mean months or minutes",
+            f"write {Decimal(months[1]) * 30:f}d for months, or {months[1]}m for minutes",
+        )
     total = sum(Decimal(number) * _MICROSECONDS[unit] for number, unit in re.findall(_TERM, spelled))
     if total > LONGEST // timedelta.resolution:
-        raise ValueError(f"{text!r} is too long; the limit is {LONGEST.days}d")
+        raise InvalidValue(f"{text!r} is too long", f"the limit is {LONGEST.days}d")
     return timedelta(microseconds=int(total))
 
 

@@ -111,3 +111,14 @@ class ConfigError(ReloaderError):
 
     def __init__(self, message: str, remedy: str = "") -> None:
         super().__init__(Reason.BAD_CONFIG, message, remedy)
+
+
+class InvalidValue(ValueError):
+    """Text that a parser refuses. Its caller knows which setting that was, and reports it."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause, self.remedy = cause, remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause}; {self.remedy}"

@@ -76,6 +76,28 @@ def test_bad_configuration_exits_2_naming_the_variable(variable, typed):
     assert f"RELOADER_{variable}" in result.output
 
 
+@pytest.mark.parametrize(
+    ("arguments", "hint"),
+    [
+        ("run --secret=policy/tls", "write tls, and set RELOADER_NAMESPACE=policy"),
+        ("doctor --secret=policy/tls", "write tls, and set RELOADER_NAMESPACE=policy"),
+        ("run --server-secret-name=policy/tls", "write tls, and set RELOADER_NAMESPACE=policy"),
+        ("run --secret=secret/tls", "starts with a kind; write tls"),
+        ("run --hostnames=10.0.0.256", "is not an IP address"),
+        ("run --probe-address=10.0.0.256:9443", "is not an IP address"),
+        ("sign --allowed-names=10.0.0.256", "is not an IP address"),
+        ("run --settle=6M", "months or minutes"),
+        ("issue --sync-period=6M", "months or minutes"),
+        ("sign --max-lifetime=6M", "months or minutes"),
+    ],
+)
+def test_a_likely_slip_gets_a_hint(arguments, hint):
+    result = CliRunner().invoke(group, arguments.split())
+
+    assert result.exit_code == 2
+    assert hint in result.output
+
+
 def test_a_name_needs_an_identity():
     result = CliRunner().invoke(group, ["run", "--server-secret-name=webhook"])
 

@@ -17,6 +17,10 @@ from reloader.durations import LONGEST, format_duration, parse_duration
         ("30d", 2592000),
         ("45", 45),
         (" 1H 5 M ", 3900),
+        ("1H", 3600),
+        ("30S", 30),
+        ("5M30S", 330),
+        ("250MS", 0.25),
         ("250ms", 0.25),
         ("0", 0),
     ],
@@ -30,6 +34,12 @@ def test_parse(text, seconds):
 )
 def test_refuse(text):
     with pytest.raises(ValueError, match=r"write it like|the limit is"):
+        parse_duration(text)
+
+
+@pytest.mark.parametrize("text", ["6M", " +6 M ", "6M15d", "6M12H"])
+def test_a_capital_m_that_may_be_months_is_refused_with_both_readings(text):
+    with pytest.raises(ValueError, match="months or minutes; write 180d for months, or 6m for minutes"):
         parse_duration(text)
 
 

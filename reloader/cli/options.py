@@ -1,6 +1,5 @@
 """How options are declared and read, and the ones that every role has."""
 
-import difflib
 import logging
 import os
 import re
@@ -15,6 +14,7 @@ from reloader.durations import parse_duration
 from reloader.kube.resources import is_label_value, is_namespace, is_object_name
 from reloader.runtime import logs
 from reloader.runtime.settings import Address
+from reloader.spelling import nearest
 
 log = logging.getLogger(__name__)
 
@@ -130,6 +130,20 @@ namespace_name = _checked(is_namespace, "a namespace; use lower-case letters, di
 label_value = _checked(is_label_value, "a label value; use up to 63 letters, digits, '-', '_' and '.'")
 
 
+def unqualified(parse: Callable[[str], str]) -> Callable[[str], str]:
+    """For a name that people may write as `NAMESPACE/NAME`, or as kubectl's `KIND/NAME`."""
+
+    def parse_name(text: str) -> str:
+        prefix, _, name = text.partition("/")
+        if is_namespace(prefix) and is_object_name(name):
+            if prefix in ("secret", "secrets", "configmap", "configmaps", "cm"):
+                raise ValueError(f"{text!r} starts with a kind; write {name}")
+            raise ValueError(f"{text!r} has a namespace; write {name}, and set {PREFIX}NAMESPACE={prefix}")
+        return parse(text)
+
+    return parse_name
+
+
 def _address_or_off(text: str) -> Address | None:
     return None if text.lower() in ("off", "false", "no", "none") else Address.parse(text)
 
@@ -204,5 +218,6 @@ def _warn_of_unknown_variables(context: click.Context) -> None:
         unknown = unknown.difference(*(variables(command) for command in commands if command))
     for name in sorted(unknown):
         bare = [each.removeprefix(PREFIX) for each in ours]
-        for nearest in difflib.get_close_matches(name.upper().removeprefix(PREFIX), bare, n=1, cutoff=0):
-            log.warning("%s is not a setting, and is ignored; the nearest is %s%s", name, PREFIX, nearest)
+        meant = nearest(name.upper().removeprefix(PREFIX), bare)
+        hint = f"the nearest is {PREFIX}{meant}" if meant else "--help lists the settings"
+        log.warning("%s is not a setting, and is ignored; %s", name, hint)

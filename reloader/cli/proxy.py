@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from reloader.cli.options import launch, option, role_options
+from reloader.cli.options import launch, option, role_options, unqualified
 from reloader.kube.resources import is_label_value, is_object_name
 from reloader.proxy.settings import SERVICE_SUFFIX, Settings
 from reloader.runtime.settings import Address
@@ -41,7 +41,7 @@ def _labels(text: str) -> dict[str, str]:
 @option(
     "--config-map",
     "The ConfigMap that turns the proxy on and off.",
-    _config_map,
+    unqualified(_config_map),
     "NAME",
     default="impersonation-proxy-config",
 )

@@ -1,6 +1,5 @@
 """`reloader run`, and the sidecar's options."""
 
-import re
 import shlex
 from contextlib import suppress
 from functools import partial
@@ -22,17 +21,18 @@ from reloader.cli.options import (
     option,
     options,
     role_options,
+    unqualified,
 )
 from reloader.durations import parse_duration
 from reloader.kube.cabundles import Reference
+from reloader.pki.hosts import parse_host
 from reloader.runtime.settings import Address
 from reloader.sidecar.settings import Settings
 
 
 def _hostname(text: str) -> str:
-    if not re.fullmatch(r"(\*\.)?[\w.-]+|\[?[0-9a-fA-F.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*\]?", text, re.ASCII):
-        raise ValueError(f"{text!r} is not a host name or an IP address; leave out any scheme and port")
-    return text.lower()
+    parse_host(text, wildcard=True)
+    return text.lower()  # A final dot stays: a leaf that spells the name with one matches only that.
 
 
 def _url(text: str) -> URL:
@@ -60,12 +60,12 @@ sidecar_options = options(
     list_option(
         "--server-secret-name",
         "Follow the Secrets with this `name` label. Several, comma-separated, go to CERT_DIR/NAME.",
-        label_value,
+        unqualified(label_value),
         "NAMES",
     ),
     option("--identity", "Their `manager-identity` label.", label_value, "NAME"),
     option("--label-selector", "Instead, follow the Secrets that match this selector.", str, "SELECTOR"),
-    option("--secret", "Instead, follow one Secret by its name.", object_name, "NAME"),
+    option("--secret", "Instead, follow one Secret by its name.", unqualified(object_name), "NAME"),
     option("--source-kubeconfig", "Read the Secrets from the cluster of this kubeconfig.", str, "FILE"),
     option("--cert-dir", "Where to publish the pair.", Path, "DIRECTORY", default=str(DEFAULT_PATH)),
     option("--file-mode", "The files' permissions.", file_mode, "MODE", default="0640"),

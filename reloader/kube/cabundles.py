@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 from urllib.parse import urlsplit
 
+from reloader.errors import InvalidValue
 from reloader.kube.resources import Object, Query, Resource
 
 _ADMISSION = "admissionregistration.k8s.io"
@@ -54,11 +55,11 @@ class Reference:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Read `KIND/NAME` as kubectl spells it. Raises ValueError."""
+        """Read `KIND/NAME` as kubectl spells it. Raises InvalidValue."""
         kind, _, name = (part.strip() for part in text.partition("/"))
         if kind.lower() not in _SPELLINGS or name in ("", ".", "..") or any(c in name for c in "/% "):
             kinds = ", ".join(each.kind.lower() for each in _KINDS)
-            raise ValueError(f"{text!r} is not KIND/NAME, where KIND is one of {kinds}")
+            raise InvalidValue(f"{text!r} is not KIND/NAME", f"use one of the kinds {kinds}")
         return cls(_SPELLINGS[kind.lower()], name)
 
     @property

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 
 from reloader.backoff import Backoff
 from reloader.errors import Fault, Reason, ReloaderError
-from reloader.kube.resources import is_object_name
+from reloader.pki.hosts import is_dns_name
 from reloader.pki.info import describe, dns_names
 from reloader.runtime.loop import SyncLoop
 from reloader.runtime.settings import Address
@@ -39,8 +39,8 @@ class ProbeResult:
 
 async def look(address: Address, published: Sequence[Chain]) -> ProbeResult:
     """Shake hands once. With several names, the server may serve any of their pairs."""
-    # A server may choose its certificate by the name asked for.
-    names = [name for each in published for name in dns_names(each.leaf) if _can_be_asked_for(name)]
+    # A server may choose its certificate by the name asked for. `ssl` refuses to send an invalid one.
+    names = [name for each in published for name in dns_names(each.leaf) if is_dns_name(name)]
     try:
         sent = await asyncio.to_thread(served_chain, address.host or "127.0.0.1", address.port, *names[:1])
         chain = next((each for each in published if each.certificates == sent), None) or Chain(sent)
@@ -55,11 +55,6 @@ async def look(address: Address, published: Sequence[Chain]) -> ProbeResult:
         chain,
         "have it follow the directory with CertWatcher or a RELOADER_NOTIFY_* setting",
     )
-
-
-def _can_be_asked_for(name: str) -> bool:
-    """A certificate may name anything, but `ssl` refuses to send a label that DNS would not allow."""
-    return is_object_name(name) and all(len(label) <= 63 for label in name.split("."))
 
 
 class Probe(Collector):

@@ -5,11 +5,12 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
+from reloader.pki.hosts import is_dns_name, parse_host
+
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 #: What `*` stands for. With no dot, colon or `@`, it cannot reach into another domain or user prefix.
 _WILD = re.compile(r"[A-Za-z0-9_-]+")
-_DNS_NAME = re.compile(r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*", re.ASCII | re.IGNORECASE)
 
 
 def is_system(name: str) -> bool:
@@ -29,6 +30,8 @@ def parse_name(text: str) -> str | Network:
         return ipaddress.ip_network(text)
     if re.fullmatch(r"[\d.]+/\d+|[\da-fA-F]*:[\da-fA-F:]*/\d+", text):
         raise ValueError(f"{text!r} is not a CIDR range; write it like 10.0.0.0/24, with no host bits")
+    if re.fullmatch(r"\d+(\.\d+){3}", text):  # A mistyped address, which must not pass for a user's name.
+        return parse_host(text)
     if text.count("*") > 1:
         raise ValueError(f"{text!r} has several `*`; use at most one in a name")
     return parse_group(text)
@@ -43,7 +46,7 @@ class AllowedNames:
         return any(_matches(each, name) for each in self.entries if isinstance(each, str))
 
     def has_dns_name(self, name: str) -> bool:
-        return bool(_DNS_NAME.fullmatch(name)) and any(
+        return is_dns_name(name, wildcard=True) and any(
             _matches(each.lower(), name.lower()) for each in self.entries if isinstance(each, str)
         )
 

@@ -56,41 +56,74 @@ def test_defaults_spellings_and_yaml_that_stays_text():
     assert {"hook.example", "::1", "*.example", "s.far.svc.k8s.example"} < set(third.hostnames)
 
 
+CLEAN = "certificates:\n  - signer: {secret: ca, lifetime: 1h, refresh: 40m}\n    inject: []\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{CLEAN}---\n",
+        f"---\n# A template left this empty.\n---\n{CLEAN}...\n",
+        CLEAN.replace("\n", "\t\n"),
+        CLEAN.replace(": ", ":\t"),
+        CLEAN.replace("\n", "\r\n").encode("utf-16"),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace("1h", "1H").replace("40m", "2400S"),
+        "certificates: [{signer:{secret: ca, lifetime: 1h, key:}, inject:[]}]",
+    ],
+    ids=["closing", "empty first", "tab at the end", "tab between", "utf-16", "bom", "capitals", "no spaces"],
+)
+def test_a_file_as_people_type_it_reads_like_a_clean_one(text):
+    assert parse(text) == parse(CLEAN)
+
+
 REFUSALS = [
     ("", "the file: must be a mapping"),
     ("{}", "certificates: is missing"),
-    ("certificates: [", "line 1, column 16 is not valid YAML"),
+    ("certificates: [}", "line 1, column 16 is not valid YAML"),
+    ("certificates:\n\t- signer: {}", "indent with spaces, not tabs"),
+    (f"{CLEAN}---\n{CLEAN}", "line 5 starts a second YAML document"),
     (b"\xff\x00\x01", "not valid YAML"),
-    ("- " * 5000, "not valid YAML"),
+    ("- " * 400_000, "line 1 is nested over 32 levels deep"),
+    ("[" * 1_000_000, "nested over 32 levels"),
     ("#" * 2**21, "larger than 1 MiB"),
     ("".join(f"k{index}: v\n" for index in range(101)), "over 100 keys"),
     ("certificates: []\ncertificates: []", "line 2: the key 'certificates' is there twice"),
+    ("{certificates:[], certificates:[]}", "the key 'certificates' is there twice"),
+    ("{a:" + "[" * 1_000_000, "nested over 32 levels deep"),
     ("certificates: {signer: x}", "certificates: must be a list"),
     ("certificates: [{}]", "certificates[0].signer: must be a mapping"),
     ("certificates: [{signer: {secret: a/b/c}}]", "signer.secret: 'a/b/c' is not NAMESPACE/NAME"),
     ("certificates: [{signer: {secret: a}, inject: [pod/x]}]", "inject[0]: 'pod/x' is not KIND/NAME"),
     (signer("lifetme: 1h"), "signer.lifetme: is not a setting; the nearest is lifetime"),
+    (signer("duration: 1h"), "signer.duration: is not a setting; the nearest is lifetime"),
+    (target("secret: s, duration: 1h"), "targets[0].duration: is not a setting; the nearest is lifetime"),
+    (target("secret: s, dnsNames: [a]"), "dnsNames: is not a setting; the nearest is hostnames"),
+    (signer("colour: red"), "signer.colour: is not a setting; use secret, lifetime, refresh"),
+    (signer("lifetime: 6M"), "signer.lifetime: '6M' could mean months or minutes"),
     (signer("lifetime: 0"), "signer.lifetime: is too short"),
     (signer("lifetime: 1m"), "signer.lifetime: must be at least three times the settle time"),
     (signer("lifetime: 5m, refresh: 30s"), "signer.refresh: must be longer than the settle time"),
     (signer("refresh: 1h"), "signer.refresh: would keep over 100 CAs"),
     (signer("refresh: 31d"), "signer.refresh: must give a refresh between 1s and the lifetime"),
     (signer("refresh: 1d, renewBefore: 1d"), "signer.renewBefore: says the same"),
-    (signer("key: rsa-1024"), "signer.key: 'rsa-1024' is not one of"),
+    (signer("key: rsa-1024"), "signer.key: 'rsa-1024' is not a key type"),
     (signer("key: [a]"), "signer.key: must be a single value"),
     (target("user: u"), "targets[0].secret: is missing"),
     (target("secret: ca, user: u"), "Secret home/ca is already used by certificates[0].signer.secret"),
     (target(f"secret: {'a' * 64}, user: u"), "targets[0].secret: is also the `name` label"),
-    (target("secret: s"), "targets[0]: needs `service` or `hostnames`"),
-    (target("secret: s, service: s, user: u"), "targets[0]: needs `service` or `hostnames`"),
+    (target("secret: s"), "targets[0]: must be either a server or a client"),
+    (target("secret: s, service: s, user: u"), "targets[0]: must be either a server or a client"),
     (target("secret: s, service: s, groups: [g]"), "targets[0].groups: is for a client"),
     (target("secret: s, service: s.ns.svc"), "targets[0].service: 's.ns.svc' is not a Service's name"),
     (target("secret: s, hostnames: [a, 'b:443']"), "hostnames[1]: 'b:443' is not a host name"),
+    (target("secret: s, hostnames: [10.0.0.256]"), "hostnames[0]: '10.0.0.256' is not an IP address"),
     (target(f"secret: s, user: {'é' * 33}"), "targets[0].user: must be printable text of 1 to 64 bytes"),
 ]
 
 
 @pytest.mark.parametrize(("text", "said"), REFUSALS, ids=[said for _, said in REFUSALS])
 def test_a_fault_is_named_by_its_path(text, said):
-    with pytest.raises(ConfigError, match=re.escape(said)):
+    with pytest.raises(ConfigError, match=re.escape(said)) as raised:
         parse(text)
+    assert raised.value.remedy

@@ -23,6 +23,7 @@ def read(text):
         ("", Config(Mode.AUTO)),
         ("mode:\nendpoint: ''\ntls: null", Config(Mode.AUTO)),
         ("mode: disabled", Config(Mode.DISABLED)),
+        ("mode: disabled\t\n---\n", Config(Mode.DISABLED)),
         ('{"mode": "enabled"}', Config(Mode.ENABLED)),
         ("endpoint: Proxy.Example.com.", Config(host="proxy.example.com")),
         ("endpoint: proxy.example.com:8443", Config(host="proxy.example.com")),
@@ -57,14 +58,15 @@ BAD_ENDPOINTS = [
     [
         ("mode: Enabled", "write auto, enabled or disabled"),
         ("mode: off", "mode is 'off'"),
-        ("mode: [enabled]", "as a string"),
-        ("mdoe: disabled", "unknown field 'mdoe'"),
-        ("mode: disabled\nmode: enabled", "mode twice"),
-        ("mode: disabled\n---\nmode: enabled", "not one YAML document"),
+        ("mode: [enabled]", "mode: must be a single value"),
+        ("mdoe: disabled", "mdoe: is not a setting; the nearest is mode"),
+        ("mode: disabled\nmode: enabled", "'mode' is there twice"),
+        ("mode: disabled\n---\nmode: enabled", "a second YAML document"),
         ("mode: disabled\n  x: y", "line 2"),
-        ("disabled", "not a mapping"),
+        ("disabled", "must be a mapping"),
         ("tls: {tlsSecretName: other/name}", "own namespace"),
         ("tls: {certificateAuthoritySecretName: a}", "add tls.tlsSecretName"),
+        pytest.param("[" * 16_000, "nested over 32 levels", id="deep"),
         pytest.param("#" * 20_000, "larger than 16 KiB", id="large"),
         *((f"endpoint: '{each}'", "endpoint is not a host") for each in BAD_ENDPOINTS),
     ],
@@ -72,6 +74,7 @@ BAD_ENDPOINTS = [
 def test_invalid_config(text, complaint):
     with pytest.raises(ConfigError, match=complaint) as raised:
         read(text)
+    assert raised.value.remedy
     assert "secret@" not in str(raised.value)
 
 
@@ -106,6 +109,7 @@ def test_no_nodes_is_no_answer():
         ("--pod-selector=app", "not KEY=VALUE"),
         ("--pod-selector=app!=web", "not KEY=VALUE"),
         ("--pod-selector=app=a,app=b", "two values"),
+        ("--config-map=auth/proxy", "RELOADER_NAMESPACE=auth"),
         ("--config-map=with.dot", "cannot begin a Service's name"),
         ("--config-map=" + "a" * 61, "up to 60"),
         ("--listen-address=nowhere", "not an address"),

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Self
 
+from reloader.errors import InvalidValue
 from reloader.kube.cabundles import Reference
 from reloader.kube.resources import is_namespace, is_object_name
 from reloader.pki.keys import KeyType
@@ -18,11 +19,11 @@ class Name:
 
     @classmethod
     def parse(cls, text: str, default_namespace: str) -> Self:
-        """Read `NAMESPACE/NAME` or `NAME`. Raises ValueError."""
+        """Read `NAMESPACE/NAME` or `NAME`. Raises InvalidValue."""
         namespace, slash, name = text.rpartition("/")
         if not is_object_name(name) or (slash and not is_namespace(namespace)):
-            raise ValueError(
-                f"{text[:80]!r} is not NAMESPACE/NAME or NAME; use lower-case letters, digits, '-' and '.'"
+            raise InvalidValue(
+                f"{text[:80]!r} is not NAMESPACE/NAME or NAME", "use lower-case letters, digits, '-' and '.'"
             )
         return cls(namespace or default_namespace, name)
 

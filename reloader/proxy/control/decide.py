@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 
 from reloader.kube.resources import Object
-from reloader.proxy.control.config import canonical_host
+from reloader.pki.hosts import host_or_none
 
 PORT = 443
 #: What the proxy puts on the objects that it makes. A Service without them is somebody else's.
@@ -65,7 +65,7 @@ def addresses(service: Object | None) -> list[str]:
     if service is None or not _is_ours(service):
         return []
     ingress = service.get("status", {}).get("loadBalancer", {}).get("ingress") or []
-    hosts = (canonical_host(each.get(field, "")) for each in ingress for field in ("hostname", "ip"))
+    hosts = (host_or_none(each.get(field, "")) for each in ingress for field in ("hostname", "ip"))
     return sorted({host for host in hosts if host})
 
 

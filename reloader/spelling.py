@@ -1,0 +1,24 @@
+"""Guess which setting was meant by a name that is not one."""
+
+import difflib
+from collections.abc import Collection
+
+#: What other tools, cert-manager above all, call our settings.
+_OTHER_NAMES = {
+    "lifetime": ("duration", "validity", "ttl", "expiry"),
+    "hostnames": ("dnsnames", "ipaddresses", "hosts", "sans"),
+    "secret": ("secretname", "name"),
+    "user": ("commonname", "cn"),
+    "groups": ("organizations",),
+    "key": ("privatekey", "keytype", "algorithm"),
+    "signer": ("ca", "issuer", "issuerref"),
+    "tlssecretname": ("secretname",),
+}
+
+
+def nearest(name: str, known: Collection[str]) -> str | None:
+    """None if nothing is close: a far-fetched guess misleads."""
+    spellings = {other: each for each in known for other in _OTHER_NAMES.get(each.lower(), ())}
+    spellings |= {each.lower(): each for each in known}
+    matches = difflib.get_close_matches(name.lower(), spellings, n=1)
+    return spellings[matches[0]] if matches else None
