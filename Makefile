@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Most tests wait on a server, so there are more workers than cores. They share one API server.
 WORKERS ?= 4
 
-.PHONY: demo test test-root bench lint format clean
+.PHONY: demo test test-root test-lowest bench lint format clean
 
 demo: $(VENV)/.runtime
 	$(BIN)/reloader demo
@@ -15,6 +15,15 @@ test: $(VENV)/.dev
 
 test-root: $(VENV)/.dev
 	$(BIN)/pytest -q tests/root $(ARGS)
+
+# The demo on the oldest dependencies that pyproject.toml allows, in a new environment each time.
+test-lowest: LOWEST := build/lowest
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python .ci/lowest_versions.py > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/pip install -q -c $(LOWEST)/constraints.txt .
+	$(LOWEST)/bin/python .ci/import_all.py
+	$(LOWEST)/bin/reloader demo
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)

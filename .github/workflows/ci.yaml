@@ -37,6 +37,15 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: make test
 
+  test-lowest:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with: {python-version: "3.11"}
+      - run: make test-lowest
+
   test-root:
     runs-on: ubuntu-24.04
     timeout-minutes: 30
