@@ -55,6 +55,22 @@ def test_an_expired_ca_is_reported_with_the_remedy():
         certificate.read_ca(certificate.new_ca_secret("proxy", "ca", NOW), NOW + timedelta(days=4000))
 
 
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"extensions": [(x509.KeyUsage(True, *[False] * 8), True)]}, "keyCertSign"),
+        ({"extensions": [(x509.ExtendedKeyUsage([certs.CLIENT]), False)]}, "extended key usage"),
+        ({"start": NOW + HOUR}, "not valid until"),
+    ],
+)
+def test_a_ca_whose_leaves_no_caller_would_accept_is_refused(options, words):
+    ca = certs.new_ca(**options)
+    data = {"ca.crt": certs.b64(ca.pem), "ca.key": certs.b64(ca.key_pem)}
+
+    with pytest.raises(CertificateError, match=f"Secret proxy/ca: .*{words}.*delete the Secret"):
+        certificate.read_ca({"metadata": {"namespace": "proxy", "name": "ca"}, "data": data}, NOW)
+
+
 @pytest.mark.parametrize("first_to_end", ["leaf", "intermediate", "root"])
 def test_a_connection_does_not_outlive_any_certificate_of_its_chain(first_to_end):
     ends = {first_to_end: NOW + HOUR}

@@ -17,8 +17,8 @@ from reloader.issuer.config.definitions import Name
 from reloader.issuer.stored import annotations
 from reloader.kube.resources import Object, key_of, secret_data
 from reloader.pki import pem
+from reloader.pki.ca import signing_fault
 from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
-from reloader.pki.info import signs_certificates
 from reloader.pki.loading import load
 from reloader.pki.pair import CERT, KEY, Pair, read_pair
 
@@ -134,10 +134,10 @@ def read_signer(secret: Object | None) -> CaState | UnmanagedSecret:
     except CertificateError as error:
         fault = error.cause
         return UnmanagedSecret(reason=error.reason, message=fault, distrusted=distrusted, request=request)
-    if not signs_certificates(pair.leaf):
+    if unfit := signing_fault(pair, f"the certificate in Secret {key_of(secret)}"):
         raise ReloaderError(
-            Reason.MALFORMED,
-            f"Secret {key_of(secret)} holds a certificate that is not a CA, and is left as it is",
+            unfit.reason,
+            f"{unfit.cause}, and is left as it is",
             "name another Secret as the signer",
         )
     with suppress(CertificateError, LookupError, TypeError, ValueError, AttributeError):

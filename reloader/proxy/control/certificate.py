@@ -7,9 +7,10 @@ from datetime import datetime, timedelta
 
 from reloader.errors import CertificateError, Reason
 from reloader.kube.resources import Object, key_of, secret_data
+from reloader.pki.ca import date_fault, signing_fault
 from reloader.pki.checks import check_servable
-from reloader.pki.info import in_date, is_ca
-from reloader.pki.issue import new_ca, serving_pair, subject_name
+from reloader.pki.info import in_date
+from reloader.pki.issue import SERVER_AUTH, new_ca, serving_pair, subject_name
 from reloader.pki.keys import generate_key
 from reloader.pki.pair import CA, CERT, KEY, Pair, issued_by, read_pair
 from reloader.pki.paths import find_paths
@@ -37,10 +38,8 @@ def read_ca(secret: Object, now: datetime) -> Pair:
     """Callers have pinned this CA, so one that cannot be used is reported, and never overwritten."""
     with _about(secret, ", or delete the Secret to get a new CA"):
         ca = read_pair(secret_data(secret), cert=CA, key=CA_KEY, as_ca=True)
-        if not is_ca(ca.leaf):
-            raise CertificateError(Reason.MALFORMED, f"{CA} is not a CA", "put one there")
-        if now >= ca.info.not_after:
-            raise CertificateError(Reason.EXPIRED, f"{CA} has expired", "renew it")
+        if fault := signing_fault(ca, CA, SERVER_AUTH) or date_fault(ca, CA, now):
+            raise CertificateError(fault.reason, fault.cause, fault.remedy)
         return ca
 
 
