@@ -15,14 +15,15 @@ import re
 import shutil
 import stat
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import StrEnum, auto
+from functools import partial
 from pathlib import Path
 
 from reloader.errors import CertificateError, Reason, ReloaderError
-from reloader.files import read_file, write_new_file
+from reloader.files import Followed, read_file, write_new_file
 from reloader.pki.pair import CERT, FILE_NAMES, KEY, Pair, read_pair
 
 DEFAULT_PATH = Path("/tmp/k8s-webhook-server/serving-certs")
@@ -47,12 +48,20 @@ class CertDir:
     def read(self) -> Pair:
         return read_pair(self.read_files())
 
+    def follow(self) -> Followed[Pair]:
+        """The certificate and key, as they change. `ca.crt` plays no part."""
+        names = CERT, KEY
+        return Followed((f"{self.path}/{name}" for name in names), partial(self._read, names), read_pair)
+
     def read_files(self) -> dict[str, bytes]:
-        """The files that exist, all from one generation."""
+        return self._read(FILE_NAMES)
+
+    def _read(self, names: Sequence[str]) -> dict[str, bytes]:
+        """Those that exist, all from one generation."""
         while True:
             generation = self._generation()
             files = {}
-            for name in FILE_NAMES:
+            for name in names:
                 linked = generation and self._is_linked(name)
                 try:
                     files[name] = read_file(f"{self.path}/{generation if linked else '.'}/{name}")

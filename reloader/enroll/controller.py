@@ -16,12 +16,12 @@ from reloader.certdir import CertDir
 from reloader.durations import format_duration
 from reloader.enroll.csr import CsrEnded, PendingCsr, Wanted
 from reloader.enroll.decide import RENEWAL_WINDOW, renewal_time
-from reloader.errors import CertificateError, ConfigError, Reason, ReloaderError
-from reloader.files import stamp
+from reloader.errors import ConfigError, Reason, ReloaderError
+from reloader.files import Stamps
 from reloader.kube.client import Client, connect
 from reloader.kube.credentials import Credentials, Loader
 from reloader.kube.failures import WIRE_ERRORS, ApiError
-from reloader.pki.pair import Pair, read_pair
+from reloader.pki.pair import Pair
 from reloader.runtime.loop import SyncLoop
 from reloader.tasks import background
 
@@ -61,7 +61,7 @@ class Controller:
         self._period = period
         self._renewals = SyncLoop(self.reconcile, period)
         self._cluster: Credentials | None = None
-        self._parsed: tuple[dict[str, bytes], Pair] | None = None
+        self._files = directory.follow()
         self._storing = asyncio.Lock()
         self._changed = asyncio.Event()
         self._valid_until = time.monotonic()
@@ -99,9 +99,9 @@ class Controller:
         except ConfigError:
             if self._cluster is None:
                 raise
-            self._cluster = replace(
-                self._cluster, sources={path: stamp(path) for path in self._cluster.sources}
-            )
+            sources = Stamps(self._cluster.sources.paths)
+            sources.read_failed()
+            self._cluster = replace(self._cluster, sources=sources)
         if not self._cluster.server.startswith("https:"):
             raise ConfigError(f"{self._cluster.server} takes no client certificate", "use an https address")
         return replace(self._cluster, pair=self.pair, authorization=None, plugin=None, expires=None)
@@ -172,7 +172,8 @@ class Controller:
     async def _read_directory(self) -> None:
         """Take a usable pair that appears there. If we own the directory, put ours back over any other."""
         async with self._storing:
-            pair = await in_thread(self._pair_on_disk)()
+            found = await in_thread(self._files.read)()
+            pair = found if isinstance(found, Pair) else None
             if pair and pair == self.pair:
                 return
             in_date = pair and pair.info.not_after > datetime.now(UTC)
@@ -182,16 +183,6 @@ class Controller:
             elif self._wanted and self.pair:
                 with suppress(ReloaderError):  # The next renewal reports a disk that stays broken.
                     await in_thread(self._directory.publish)(self.pair)
-
-    def _pair_on_disk(self) -> Pair | None:
-        """Parsed only when the bytes change: another tool's files never equal our canonical form."""
-        try:
-            files = self._directory.read_files()
-            if self._parsed is None or files != self._parsed[0]:
-                self._parsed = files, read_pair(files)
-        except CertificateError:
-            return None
-        return self._parsed[1]
 
     async def _exit_if_refused(self) -> None:
         """A restart may help when the server refuses us. It cannot when it is down, or has yet to decide."""

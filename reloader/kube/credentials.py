@@ -11,7 +11,7 @@ from kubernetes_asyncio.config.config_exception import ConfigException
 from kubernetes_asyncio.config.incluster_config import SERVICE_HOST_ENV_NAME, InClusterConfigLoader
 
 from reloader.errors import CertificateError, ConfigError
-from reloader.files import FileStamp, read_file, stamp
+from reloader.files import Stamps, read_file, read_file_or_pipe
 from reloader.pki.go.certificate import Parsed
 from reloader.pki.pair import Pair
 from reloader.pki.pem import MAX_BYTES, read_cas
@@ -34,13 +34,13 @@ class Credentials:
     plugin: Callable[["Credentials"], Awaitable["Credentials"]] | None = field(default=None, repr=False)
     expires: datetime | None = None
     #: The files that these came from, as they were before they were read.
-    sources: Mapping[str, FileStamp] = field(default_factory=dict)
+    sources: Stamps = field(default_factory=Stamps)
 
     def are_stale(self, now: datetime) -> bool:
         return (self.expires is not None and now >= self.expires) or self.sources_changed()
 
     def sources_changed(self) -> bool:
-        return any(stamp(path) != seen for path, seen in self.sources.items())
+        return self.sources.changed()
 
     def connect_like(self, other: "Credentials") -> bool:
         """Whether a connection made with `other` is as good as one made with these."""
@@ -52,13 +52,13 @@ class Credentials:
 Loader = Callable[[], Awaitable[Credentials]]
 
 
-class Sources(dict[str, FileStamp]):
+class Sources(Stamps):
     """Reads files, and remembers which, so that a change to any of them is noticed."""
 
-    def read(self, path: Path) -> bytes:
-        self[str(path)] = stamp(str(path))
+    def read(self, path: Path, *, may_be_pipe: bool = False) -> bytes:
+        self.add(str(path))
         try:
-            content = read_file(path)
+            content = read_file_or_pipe(path) if may_be_pipe else read_file(path)
         except OSError as error:
             raise ConfigError(f"cannot read {path}: {error.strerror}") from error
         if len(content) > MAX_BYTES:
@@ -79,7 +79,7 @@ def pod_namespace() -> str | None:
 
 async def load_pod_credentials() -> Credentials:
     token, ca = SERVICE_ACCOUNT / "token", SERVICE_ACCOUNT / "ca.crt"
-    sources = Sources({str(token): stamp(str(token))})
+    sources = Sources([str(token)])
     configuration = Configuration()
     try:
         InClusterConfigLoader(str(token), str(ca), try_refresh_token=False).load_and_set(configuration)

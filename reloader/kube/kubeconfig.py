@@ -143,7 +143,9 @@ def _read_documents(paths: list[str], sources: Sources) -> list[tuple[Path, dict
     documents = []
     for path in [path for path in listed if os.access(path, os.F_OK)] or listed:
         try:
-            document: dict[str, Any] = next(filter(None, yaml.safe_load_all(sources.read(path))), {})
+            document: dict[str, Any] = next(
+                filter(None, yaml.safe_load_all(sources.read(path, may_be_pipe=True))), {}
+            )
         except yaml.YAMLError as error:  # Its text quotes the line, which may hold a token.
             mark = getattr(error, "problem_mark", None)
             where = f" at line {mark.line + 1}" if mark else "; save it as UTF-8"

@@ -9,7 +9,6 @@ from cryptography.hazmat.primitives import hashes
 
 from reloader.pki.go import names
 from reloader.pki.go.certificate import AnyCertificate, parse
-from reloader.pki.go.extensions import KEY_CERT_SIGN
 from reloader.pki.keys import key_type
 
 
@@ -69,11 +68,6 @@ def _names(certificate: AnyCertificate, kind: int) -> list[str]:
 
 def is_ca(certificate: AnyCertificate) -> bool:
     return parse(certificate).extensions.is_ca
-
-
-def signs_certificates(certificate: AnyCertificate) -> bool:
-    """Whether it is a CA whose key usage, if it has one, includes signing certificates."""
-    return is_ca(certificate) and parse(certificate).extensions.allows_key_usage(KEY_CERT_SIGN)
 
 
 def in_date(certificate: x509.Certificate, now: datetime) -> bool:

@@ -4,14 +4,14 @@ import asyncio
 import logging
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from cryptography import x509
 
-from reloader.errors import CertificateError, ConfigError, Reason
-from reloader.files import FileStamp, read_file, stamp
-from reloader.pki.info import allows, rfc3339, signs_certificates
+from reloader.errors import CertificateError, ConfigError, Fault, ReloaderError
+from reloader.files import Contents, Followed, read_files
+from reloader.pki.ca import date_fault, signing_fault
 from reloader.pki.issue import sign_leaf
 from reloader.pki.loading import UNPARSABLE
 from reloader.pki.pair import Pair, read_pair
@@ -34,19 +34,8 @@ class SigningCa:
         """The PEM that must follow a leaf for it to verify against the root."""
         return write_certificates(each for each in self.pair.chain if each.subject != each.issuer)
 
-    def date_fault(self, now: datetime) -> CertificateError | None:
-        info = self.pair.info
-        if now >= info.not_after:
-            return CertificateError(
-                Reason.EXPIRED, f"the CA expired at {rfc3339(info.not_after)}", "renew it"
-            )
-        if now < info.not_before:
-            return CertificateError(
-                Reason.NOT_YET_VALID,
-                f"the CA is not valid until {rfc3339(info.not_before)}",
-                "wait, or check the clocks",
-            )
-        return None
+    def date_fault(self, now: datetime) -> Fault | None:
+        return date_fault(self.pair, "the CA", now)
 
     def sign(self, request: SigningRequest, max_lifetime: timedelta, now: datetime) -> x509.Certificate:
         try:
@@ -71,39 +60,32 @@ class CaFiles:
         self._paths = str(cert_file), str(key_file)
         self._purpose = purpose
         self._reading = asyncio.Lock()
-        self._seen = self._stamps()
-        try:
-            self.in_use = self._read()
-        except CertificateError as error:
+        self._files = Followed(self._paths, partial(read_files, self._paths), self._parse)
+        self._on_disk = found = self._files.read()
+        if isinstance(found, ReloaderError):
             raise ConfigError(
-                f"RELOADER_CA_CERT_FILE and RELOADER_CA_KEY_FILE hold no CA: {error.cause}", error.remedy
-            ) from None
-        self._on_disk: SigningCa | CertificateError = self.in_use
+                f"RELOADER_CA_CERT_FILE and RELOADER_CA_KEY_FILE hold no CA: {found.cause}", found.remedy
+            )
+        self.in_use = found
         #: Why the files cannot be used, if they cannot.
-        self.fault: CertificateError | None = None
+        self.fault: Fault | None = None
 
     async def current(self, now: datetime) -> SigningCa:
         """The CA to sign with, by the files as they are now. Raises CertificateError if none is in date."""
         await self.refresh(now)
         if fault := self.in_use.date_fault(now):
-            raise fault
+            raise CertificateError(fault.reason, fault.cause, fault.remedy)
         return self.in_use
 
     async def refresh(self, now: datetime) -> None:
         async with self._reading:
-            # Taken before the read, so that a change during it causes another.
-            stamps = self._stamps()
-            if stamps != self._seen or (self.fault and self.fault.reason is Reason.DISK_ERROR):
-                try:
-                    self._on_disk = await asyncio.to_thread(self._read)
-                except CertificateError as error:
-                    self._on_disk = error
-                self._seen = stamps
+            if self._files.stamps.changed():
+                self._on_disk = await asyncio.to_thread(self._files.read)
         self._adopt(self._on_disk, now)
 
-    def _adopt(self, found: SigningCa | CertificateError, now: datetime) -> None:
-        fault = found.date_fault(now) if isinstance(found, SigningCa) else found
-        if fault and str(fault) != str(self.fault):
+    def _adopt(self, found: SigningCa | ReloaderError, now: datetime) -> None:
+        fault = found.date_fault(now) if isinstance(found, SigningCa) else found.fault
+        if fault and fault != self.fault:
             log.error(
                 "cannot use the CA files: %s; keeping the CA %s",
                 fault,
@@ -116,28 +98,9 @@ class CaFiles:
                 log.info("the CA files changed; signing with the CA %s", found.pair.info)
             self.in_use = found
 
-    def _stamps(self) -> list[FileStamp]:
-        return [stamp(path) for path in self._paths]
-
-    def _read(self) -> SigningCa:
+    def _parse(self, contents: Contents) -> SigningCa:
         cert, key = self._paths
-        try:
-            files = {path: read_file(path) for path in self._paths}
-        except OSError as error:
-            raise CertificateError(
-                Reason.DISK_ERROR,
-                f"{error.filename} cannot be read: {error.strerror}",
-                "check the mount and its permissions",
-            ) from error
-        pair = read_pair(files, cert=cert, key=key, as_ca=True)
-        if not signs_certificates(pair.leaf):
-            raise CertificateError(
-                Reason.BAD_CONFIG, f"{cert} may not sign certificates", "it needs CA:TRUE and keyCertSign"
-            )
-        if not all(allows(each, self._purpose) for each in pair.chain):
-            raise CertificateError(
-                Reason.BAD_CONFIG,
-                f"the extended key usage of {cert} rules out what RELOADER_POLICY issues",
-                "use another CA",
-            )
+        pair = read_pair(contents, cert=cert, key=key, as_ca=True)
+        if fault := signing_fault(pair, cert, self._purpose):
+            raise ConfigError(fault.cause, fault.remedy)
         return SigningCa(pair, self._purpose)

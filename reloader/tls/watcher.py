@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from reloader.certdir import CertDir
-from reloader.errors import CertificateError, Reason
-from reloader.files import FileStamp, read_file, stamp
+from reloader.errors import CertificateError, Reason, ReloaderError
+from reloader.files import Contents, Followed, Stamps, read_file
 from reloader.pki.checks import check_servable
 from reloader.pki.go.certificate import Parsed
 from reloader.pki.info import CertInfo
-from reloader.pki.pair import CERT, KEY, Pair, read_pair
+from reloader.pki.pair import Pair
 from reloader.pki.pem import read_cas
 from reloader.tls.swapping import SwappingContext
 
@@ -55,20 +55,19 @@ class CertWatcher:
         wait: float = 60,
     ) -> None:
         self._directory = CertDir(Path(cert_dir).absolute())
-        self._client_ca_path = None if client_ca is None else str(Path(client_ca).absolute())
-        self._paths = [str(self._directory.path / name) for name in (CERT, KEY)]
-        self._paths += [self._client_ca_path] if self._client_ca_path else []
+        self._pair_files = self._directory.follow()
+        self._client_ca_file = (
+            None if client_ca is None else _follow_client_ca(str(Path(client_ca).absolute()))
+        )
         self._on_reload = on_reload
         self._wait = wait
         self._context = SwappingContext(configure, self._reload_if_changed)
 
-        self._stamps: list[FileStamp] = []
+        self._stamps: list[Stamps] = []
         self._pair: Pair | None = None
-        self._pair_files: dict[str, bytes] = {}
         self._client_ca: Sequence[Parsed] = ()
-        self._client_ca_file: bytes | None = None
         self._served: tuple[Pair, Sequence[Parsed]] | None = None
-        self._fault: CertificateError | None = None
+        self._fault: ReloaderError | None = None
         self._reads = self._errors = 0
 
         self._stop: threading.Event | None = None
@@ -148,62 +147,57 @@ class CertWatcher:
         threading.Thread(target=poll, name="CertWatcher", daemon=True).start()
 
     def _reload_if_changed(self) -> None:
-        if [stamp(path) for path in self._paths] != self._stamps:
+        if not self._stamps or any(map(Stamps.changed, self._stamps)):
             self._reload()
 
     def _reload(self) -> None:
         with self._context.lock:
-            # Taken before the read and stored after the swap, so that no handshake misses a change.
-            stamps = [stamp(path) for path in self._paths]
             before = self._served
-            faults = []
             # Each part keeps its own last good value: a bad client CA does not hold back a new pair.
-            for step in (self._read_pair, self._read_client_ca, self._swap):
-                try:
-                    step()
-                except CertificateError as error:
-                    faults.append(error)
-            self._record(faults[0] if faults else None)
-            self._stamps = stamps
+            faults = [self._read_pair(), self._read_client_ca(), self._swap()]
+            self._record(next(filter(None, faults), None))
+            # Stored only after the swap, so that a handshake on another thread waits for it.
+            self._stamps = [each.stamps for each in (self._pair_files, self._client_ca_file) if each]
             after = self._served
         if before and after and after is not before:
             self._announce(after[0].info)
 
-    def _read_pair(self) -> None:
-        files = self._directory.read_files()
-        files = {name: files[name] for name in (CERT, KEY) if name in files}
-        if self._pair is None or files != self._pair_files:
-            pair = read_pair(files)
-            check_servable(pair, datetime.now(UTC))
-            self._pair, self._pair_files = pair, files
-
-    def _read_client_ca(self) -> None:
-        if path := self._client_ca_path:
+    def _read_pair(self) -> ReloaderError | None:
+        found = self._pair_files.read()
+        if isinstance(found, ReloaderError):
+            return found
+        if found != self._pair:
             try:
-                content = read_file(path)
-            except OSError as error:
-                raise CertificateError(
-                    Reason.MISSING,
-                    f"the client CA {path} cannot be read: {error.strerror}",
-                    "mount it there",
-                ) from error
-            if content != self._client_ca_file:
-                self._client_ca, self._client_ca_file = read_cas(content, path), content
+                check_servable(found, datetime.now(UTC))
+            except CertificateError as error:
+                return error
+            self._pair = found
+        return None
 
-    def _swap(self) -> None:
-        if self._pair is None or (self._client_ca_path and not self._client_ca):
-            return
+    def _read_client_ca(self) -> ReloaderError | None:
+        found = self._client_ca_file.read() if self._client_ca_file else ()
+        if isinstance(found, ReloaderError):
+            return found
+        self._client_ca = found
+        return None
+
+    def _swap(self) -> ReloaderError | None:
+        if self._pair is None or (self._client_ca_file and not self._client_ca):
+            return None
         material = (self._pair, self._client_ca)
         if material != self._served:
             try:
                 self._context.swap(*material)
+            except CertificateError as error:
+                return error
             except Exception as error:
-                if self._served is None or isinstance(error, CertificateError):
+                if self._served is None:
                     raise
-                raise CertificateError(Reason.BAD_CONFIG, f"cannot build a context: {error!r}") from error
+                return CertificateError(Reason.BAD_CONFIG, f"cannot build a context: {error!r}")
             self._served = material
+        return None
 
-    def _record(self, fault: CertificateError | None) -> None:
+    def _record(self, fault: ReloaderError | None) -> None:
         self._reads += 1
         if fault:
             self._errors += 1
@@ -218,6 +212,18 @@ class CertWatcher:
                 self._on_reload(info)
             except Exception:
                 log.exception("on_reload failed; the new pair is served all the same")
+
+
+def _follow_client_ca(path: str) -> Followed[Sequence[Parsed]]:
+    def read() -> Contents:
+        try:
+            return {path: read_file(path)}
+        except OSError as error:
+            raise CertificateError(
+                Reason.MISSING, f"the client CA {path} cannot be read: {error.strerror}", "mount it there"
+            ) from error
+
+    return Followed([path], read, lambda contents: read_cas(contents[path], path))
 
 
 def _after_fork(reference: "weakref.ref[CertWatcher]") -> None:

@@ -4,10 +4,11 @@ import logging
 import ssl
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
-from reloader.errors import CertificateError, ConfigError
-from reloader.files import read_file, stamp
+from reloader.errors import CertificateError, ConfigError, ReloaderError
+from reloader.files import Followed, read_files
 from reloader.pki.go.certificate import Parsed, parse
 from reloader.pki.go.der import Malformed
 from reloader.pki.go.verify import CLIENT_AUTH
@@ -30,31 +31,24 @@ class ClientCa:
     """The CAs in a file. Raises ConfigError if there are none at the start."""
 
     def __init__(self, path: Path | None) -> None:
-        self._path = str(path or "")
-        self._seen = stamp(self._path)
-        self._roots = self._read() if path else ()
+        self._path = name = str(path or "")
+        paths = [name] if path else []
+        self._file = Followed(
+            paths, partial(read_files, paths), lambda contents: read_cas(contents[name], name) if path else ()
+        )
+        self._found = self._file.read()
+        if isinstance(self._found, ReloaderError):
+            raise ConfigError(f"RELOADER_CLIENT_CA_FILE: {self._found.cause}", self._found.remedy)
 
     def roots(self) -> Roots:
-        """The same tuple until the file changes. A file that turns bad trusts nobody."""
-        if self._path and (seen := stamp(self._path)) != self._seen:
-            self._seen = seen
-            try:
-                self._roots = self._read()
-                log.info("read %d client CAs from %s", len(self._roots), self._path)
-            except ConfigError as error:
-                self._roots = ()
-                log.error("%s; no client certificate counts until then", error)
-        return self._roots
-
-    def _read(self) -> Roots:
-        try:
-            return read_cas(read_file(self._path), self._path)
-        except OSError as error:
-            raise ConfigError(
-                f"RELOADER_CLIENT_CA_FILE: cannot read {self._path}: {error.strerror}", "put the CAs there"
-            ) from error
-        except CertificateError as error:
-            raise ConfigError(f"RELOADER_CLIENT_CA_FILE: {error.cause}", error.remedy) from error
+        """The same tuple until the file changes. While the file is bad, nobody is trusted."""
+        if self._file.stamps.changed() and (found := self._file.read()) is not self._found:
+            self._found = found
+            if isinstance(found, ReloaderError):
+                log.error("RELOADER_CLIENT_CA_FILE: %s; no client certificate counts until then", found)
+            else:
+                log.info("read %d client CAs from %s", len(found), self._path)
+        return () if isinstance(self._found, ReloaderError) else self._found
 
 
 @dataclass(frozen=True)
