@@ -10,6 +10,7 @@ Every function here blocks. Call it in one thread hop, so that a cancellation ca
 """
 
 import fcntl
+import hashlib
 import os
 import re
 import shutil
@@ -24,12 +25,17 @@ from pathlib import Path
 
 from reloader.errors import CertificateError, Reason, ReloaderError
 from reloader.files import Followed, read_file, write_new_file
-from reloader.pki.pair import CERT, FILE_NAMES, KEY, Pair, read_pair
+from reloader.pki.pair import CA, CERT, KEY, Pair, read_pair
 
 DEFAULT_PATH = Path("/tmp/k8s-webhook-server/serving-certs")
 
 _DATA = "..data"
 _STAGED_LINK = "..data_tmp"
+#: In the plain layout, the digests of what we put in `ca.crt`. In the other, its link shows that it is ours.
+_WRITTEN_CA = "..written_ca"
+_LONGEST_PUBLISH_SECONDS = 10
+#: What the kubelet adds to each file's mode when it mounts a volume under an fsGroup.
+_FS_GROUP_BITS = 0o660
 _GENERATION = re.compile(r"\.\.\d{4}(_\d\d){5}\.\w+")
 
 
@@ -54,7 +60,8 @@ class CertDir:
         return Followed((f"{self.path}/{name}" for name in names), partial(self._read, names), read_pair)
 
     def read_files(self) -> dict[str, bytes]:
-        return self._read(FILE_NAMES)
+        """The pair's files. A `ca.crt` that the user keeps here is not one of them."""
+        return self._read((CERT, KEY, CA) if self._owns_ca() else (CERT, KEY))
 
     def _read(self, names: Sequence[str]) -> dict[str, bytes]:
         """Those that exist, all from one generation."""
@@ -134,7 +141,9 @@ class CertDir:
             if not self._is_linked(name):
                 self._link(name, f"{_DATA}/{name}")
         self._link(_DATA, generation.name)
-        self._finish(files)
+        self._remove_stale_ca(files)
+        _remove(self.path / _WRITTEN_CA)
+        _sync_directory(self.path)
         if previous and _GENERATION.fullmatch(previous):
             # Go's certwatcher has inotify on the old files, where a flip causes no event.
             for name in (CERT, KEY):
@@ -144,9 +153,16 @@ class CertDir:
 
     def _publish_plain(self, files: Mapping[str, bytes]) -> None:
         generation = self._fill_generation(files)
+        self._remove_stale_ca(files)
+        # The record goes first and still lists the old ca.crt, so that a kill disowns neither.
+        cas = [files[CA]] if CA in files else []
+        with suppress(OSError):
+            cas += [read_file(self.path / CA)] if self._owns_ca() else []
+        write_new_file(generation / _WRITTEN_CA, b"".join(map(_digest, cas)), self.mode)
+        self._move(generation / _WRITTEN_CA, _WRITTEN_CA)
         for name in sorted(files, key=lambda name: name == CERT):  # Servers watch the certificate.
             self._move(generation / name, name)
-        self._finish(files)
+        _sync_directory(self.path)
         self._prune()
 
     def _fill_generation(self, files: Mapping[str, bytes]) -> Path:
@@ -165,11 +181,28 @@ class CertDir:
             raise
         return generation
 
-    def _finish(self, files: Mapping[str, bytes]) -> None:
-        for name in FILE_NAMES:
-            if name not in files:
-                _remove(self.path / name)
-        _sync_directory(self.path)
+    def _remove_stale_ca(self, files: Mapping[str, bytes]) -> None:
+        if CA not in files and self._owns_ca():
+            _remove(self.path / CA)
+
+    def _owns_ca(self) -> bool:
+        """Whether `ca.crt` came from a publish. In doubt it is the user's."""
+        if self._is_linked(CA):
+            return True
+        try:
+            if (self.path / _WRITTEN_CA).exists():
+                return _digest(read_file(self.path / CA)) in read_file(self.path / _WRITTEN_CA)
+            return self.layout is Layout.FILES and self._was_ca_written_with_pair()
+        except OSError:
+            return False
+
+    def _was_ca_written_with_pair(self) -> bool:
+        """Release 0.1.0 kept no record. It wrote the three files in one go, each with our mode."""
+        found = [(self.path / name).lstat() for name in (CERT, KEY, CA)]
+        modes = self.mode, self.mode | _FS_GROUP_BITS
+        times = [each.st_mtime for each in found]
+        has_our_mode = all(stat.S_IMODE(each.st_mode) in modes for each in found)
+        return has_our_mode and max(times) - min(times) < _LONGEST_PUBLISH_SECONDS
 
     def _link(self, name: str, target: str) -> None:
         staged = self.path / _STAGED_LINK
@@ -220,6 +253,10 @@ class CertDir:
                 f"cannot write to {self.path} as user {os.geteuid()}: {error.strerror}",
                 "mount a writable emptyDir with free space there",
             ) from error
+
+
+def _digest(content: bytes) -> bytes:
+    return f"{hashlib.sha256(content).hexdigest()}\n".encode()
 
 
 def _make_directory(path: Path) -> None:

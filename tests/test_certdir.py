@@ -97,13 +97,70 @@ def test_ca_crt_comes_and_goes_with_the_secret(directory, ca, layout):
     assert not os.path.lexists(directory.path / "ca.crt")
 
 
+@pytest.mark.parametrize("layout", Layout)
+@pytest.mark.parametrize("before", ["nothing", "ours", "ours with the same CA", "plain files"])
+def test_a_ca_crt_of_the_users_is_left_alone_and_is_no_part_of_the_pair(directory, ca, pairs, layout, before):
+    directory, own = replace(directory, layout=layout), directory.path / "ca.crt"
+    directory.path.mkdir()
+    if before == "ours with the same CA":
+        directory.publish(replace(pairs[0], ca=(ca.certificate,)))
+    if before == "plain files":
+        ca.issue().write(directory.path)
+    elif before != "nothing":
+        directory.publish(pairs[0])
+    own.write_bytes(ca.pem)
+    own.chmod(directory.mode)
+
+    for pair in pairs:
+        directory.publish(pair)
+
+        assert (own.is_symlink(), own.read_bytes()) == (False, ca.pem)
+        assert (directory.read_files(), directory.is_tidy(pair)) == (pair.files, True)
+
+
+@pytest.mark.parametrize(("first", "then"), list(itertools.permutations(Layout)))
+def test_our_ca_crt_is_still_ours_in_the_other_layout(directory, ca, pairs, first, then):
+    replace(directory, layout=first).publish(replace(pairs[0], ca=(ca.certificate,)))
+
+    replace(directory, layout=then).publish(pairs[1])
+
+    assert not os.path.lexists(directory.path / "ca.crt")
+
+
+@pytest.mark.parametrize(("added_after", "is_kept"), [(0, False), (3600, True)])
+def test_the_ca_crt_of_the_released_files_layout_goes_with_its_pair(
+    directory, ca, pairs, added_after, is_kept
+):
+    """Built by hand: that release kept no record of what it wrote."""
+    directory, files = replace(directory, layout=Layout.FILES), ca.issue().files | {"ca.crt": ca.pem}
+    directory.path.mkdir()
+    for name, content in files.items():
+        (directory.path / name).write_bytes(content)
+        (directory.path / name).chmod(directory.mode)
+        os.utime(directory.path / name, (0, added_after if name == "ca.crt" else 0))
+    assert ("ca.crt" in directory.read_files()) != is_kept
+
+    directory.publish(pairs[0])
+
+    assert (directory.path / "ca.crt").exists() == is_kept
+
+
+def test_a_pipe_in_the_directory_does_not_block_a_reader(directory):
+    directory.path.mkdir()
+    for name in ("tls.crt", "tls.key", "ca.crt"):
+        os.mkfifo(directory.path / name)
+
+    with pytest.raises(ReloaderError, match="empty"):
+        directory.read()
+
+
 def test_the_files_layout_has_no_links_and_layouts_can_be_switched(directory, pairs):
     plain = replace(directory, layout=Layout.FILES)
     directory.publish(pairs[0])
     assert not plain.is_tidy(pairs[0])
 
     plain.publish(pairs[1])
-    assert sorted(os.listdir(plain.path)) == ["tls.crt", "tls.key"]  # noqa: PTH208
+    assert sorted(os.listdir(plain.path)) == ["..written_ca", "tls.crt", "tls.key"]  # noqa: PTH208
     assert (plain.is_tidy(pairs[1]), visible(plain)) == (True, pairs[1].files)
 
     directory.publish(pairs[2])

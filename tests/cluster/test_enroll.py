@@ -187,6 +187,19 @@ async def test_it_starts_from_a_good_stored_pair_and_bootstraps_over_any_other(a
     assert len(agent.requests()) == (0 if stored == "fresh" else 1)
 
 
+@pytest.mark.parametrize("is_pem", [True, False])
+def test_a_renewal_leaves_the_users_ca_crt(agent, ca, is_pem):
+    agent.start_signer()
+    due = agent.store(end=datetime.now(UTC) + HOUR)
+    (own := agent.directory.path / "ca.crt").write_bytes(content := ca.pem if is_pem else b"to do")
+
+    assert agent.enroll("--once").exit_status() == 0
+
+    assert (own.is_symlink(), own.read_bytes()) == (False, content)
+    assert agent.directory.read().leaf != due.certificate
+    assert [csr["spec"]["username"] for csr in agent.requests()] == [agent.user]
+
+
 async def test_a_configuration_gives_the_token_and_the_proxy(agent, stack):
     agent.start_signer()
     tunnel = stack.enter_context(Tunnel(agent.cluster.port))
