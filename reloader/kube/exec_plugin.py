@@ -4,22 +4,27 @@ kubernetes-asyncio's runner has no timeout, leaves the process behind when it is
 a plugin's key to a temporary file.
 """
 
+import asyncio
 import base64
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import Any
 
-from reloader.errors import CertificateError, Reason
+from reloader.errors import CertificateError, ConfigError, Reason
 from reloader.kube.credentials import Credentials
 from reloader.kube.failures import ApiError
 from reloader.pki.pair import read_pair
-from reloader.pki.pem import write_certificates
 from reloader.tasks import run_program
 
 TIMEOUT_SECONDS = 20.0
+#: The extension of a cluster that its plugin is given as `config`.
+EXTENSION = "client.authentication.k8s.io/exec"
+INTERACTIVE_MODES = ("Never", "IfAvailable", "Always")
 
 
 @dataclass(frozen=True)
@@ -27,39 +32,93 @@ class Plugin:
     api_version: str
     arguments: list[str] = field(repr=False)
     environment: dict[str, str] = field(repr=False)
-    wants_cluster: bool
+    interactive_mode: str
+    install_hint: str
+    #: `spec.cluster` of the ExecCredential, if the plugin asks for it.
+    cluster: dict[str, object] | None = field(repr=False)
 
 
-def parse(entry: dict[str, Any], folder: Path) -> Plugin:
-    command = entry["command"]
+def parse(entry: dict[str, Any], folder: Path, cluster: dict[str, Any], ca: bytes | None) -> Plugin:
+    """`entry` is the user's `exec`, and `cluster` the fields of the context's cluster."""
+    command, mode = entry["command"], entry.get("interactiveMode") or "IfAvailable"
+    if mode not in INTERACTIVE_MODES:
+        raise ConfigError(
+            f"interactiveMode {mode!r} is unknown", f"use one of {', '.join(INTERACTIVE_MODES)}"
+        )
     return Plugin(
         api_version=entry["apiVersion"],
         arguments=[
             str(folder / command) if os.sep in command else command,
             *map(str, entry.get("args") or []),
         ],
-        environment={item["name"]: str(item["value"]) for item in entry.get("env") or []},
-        wants_cluster=bool(entry.get("provideClusterInfo")),
+        environment={item["name"]: str(item.get("value", "")) for item in entry.get("env") or []},
+        interactive_mode=mode,
+        install_hint=" ".join((entry.get("installHint") or "").split()),
+        cluster=_cluster_info(cluster, ca) if entry.get("provideClusterInfo") else None,
     )
+
+
+def _cluster_info(cluster: dict[str, Any], ca: bytes | None) -> dict[str, object]:
+    """What client-go's ConfigToExecCluster gives. Go leaves out what is empty, except for `config`."""
+    names = ("server", "tls-server-name", "proxy-url", "disable-compression")
+    info = {name: cluster[name] for name in names if cluster.get(name)}
+    if ca:
+        info["certificate-authority-data"] = base64.b64encode(ca).decode()
+    extensions = {each["name"]: each.get("extension") for each in cluster.get("extensions") or []}
+    return info | {"config": extensions.get(EXTENSION)}
 
 
 async def run(plugin: Plugin, credentials: Credentials) -> Credentials:
-    spec: dict[str, object] = {"interactive": False}
-    if plugin.wants_cluster:
-        ca = base64.b64encode(write_certificates(credentials.ca)).decode()
-        spec["cluster"] = {"server": credentials.server, "certificate-authority-data": ca}
-    request = json.dumps({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec})
-    environment = plugin.environment | {"KUBERNETES_EXEC_INFO": request}
+    at_terminal = os.isatty(0)
+    if plugin.interactive_mode == "Always" and not at_terminal:
+        raise ApiError(
+            Reason.UNAUTHORIZED,
+            f"the credential plugin {plugin.arguments[0]} has interactiveMode Always, and standard input is "
+            "not a terminal",
+            "run this from a terminal, or use credentials that need no prompt",
+        )
+    interactive = at_terminal and plugin.interactive_mode != "Never"
+    spec = {"interactive": interactive} | ({"cluster": plugin.cluster} if plugin.cluster else {})
+    remedy = "run it by hand"
     try:
-        output = await run_program(plugin.arguments, environment, TIMEOUT_SECONDS)
+        request = json.dumps({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec})
+        environment = plugin.environment | {"KUBERNETES_EXEC_INFO": request}
+        if at_terminal:
+            output = await _run_at_terminal(plugin.arguments, environment, interactive)
+        else:
+            output = await run_program(plugin.arguments, environment, TIMEOUT_SECONDS)
         return _complete(credentials, json.loads(output)["status"])
     except (ChildProcessError, CertificateError) as error:
         fault = str(error)
+        if isinstance(error.__cause__, FileNotFoundError):
+            remedy = plugin.install_hint or "install it, or put it on the PATH"
     except (AttributeError, KeyError, TypeError, ValueError):
         fault = "it printed no ExecCredential with a token or a client certificate"
     raise ApiError(
-        Reason.UNAUTHORIZED, f"the credential plugin {plugin.arguments[0]} failed: {fault}", "run it by hand"
+        Reason.UNAUTHORIZED, f"the credential plugin {plugin.arguments[0]} failed: {fault}", remedy
     )
+
+
+async def _run_at_terminal(arguments: list[str], environment: dict[str, str], interactive: bool) -> bytes:
+    """A person may be logging in, so there is no time limit, and they see what it writes to stderr.
+
+    Unlike `run_program`, this keeps it in our process group, where it can open /dev/tty and gets Ctrl-C.
+    """
+    try:
+        child = await asyncio.create_subprocess_exec(
+            *arguments, env=os.environ | environment, stdin=None if interactive else DEVNULL, stdout=PIPE
+        )
+    except OSError as error:
+        raise ChildProcessError(f"it cannot be started ({error.strerror})") from error
+    try:
+        output, _ = await child.communicate()
+    except asyncio.CancelledError:
+        with suppress(ProcessLookupError):
+            child.terminate()  # Not a kill: it may have the terminal's echo to turn back on.
+        raise
+    if child.returncode:
+        raise ChildProcessError(f"it exited with status {child.returncode}")
+    return output
 
 
 def _complete(credentials: Credentials, status: dict[str, str]) -> Credentials:

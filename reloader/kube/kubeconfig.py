@@ -122,7 +122,10 @@ def _credentials(files: _Files, context_name: str) -> Credentials:
 
     ca = cluster.data_or_file("certificate-authority")
     authorization, pair = _authorization(user), _client_pair(user)
-    plugin = None if authorization or pair else user.fields.get("exec")
+    plugin = None
+    if user.fields.get("exec") and not (authorization or pair):
+        parsed = exec_plugin.parse(user.fields["exec"], user.folder, cluster.fields, ca)
+        plugin = partial(exec_plugin.run, parsed)
     return Credentials(
         server=server,
         namespace=str(context.get("namespace") or "") or None,
@@ -131,27 +134,18 @@ def _credentials(files: _Files, context_name: str) -> Credentials:
         proxy=cluster.fields.get("proxy-url") or None,
         pair=pair,
         authorization=authorization,
-        plugin=partial(exec_plugin.run, exec_plugin.parse(plugin, user.folder)) if plugin else None,
+        plugin=plugin,
         sources=files.sources,
     )
 
 
 def _read_documents(paths: list[str], sources: Sources) -> list[tuple[Path, dict[str, Any]]]:
-    import yaml  # A pod has no kubeconfig, and need not pay for this.
+    # A pod has no kubeconfig, and need not pay for importing PyYAML.
+    from reloader.kube.kubeconfig_yaml import read_document
 
     listed = [Path(os.path.expanduser(path)).absolute() for path in paths if path]  # noqa: PTH111
-    documents = []
-    for path in [path for path in listed if os.access(path, os.F_OK)] or listed:
-        try:
-            document: dict[str, Any] = next(
-                filter(None, yaml.safe_load_all(sources.read(path, may_be_pipe=True))), {}
-            )
-        except yaml.YAMLError as error:  # Its text quotes the line, which may hold a token.
-            mark = getattr(error, "problem_mark", None)
-            where = f" at line {mark.line + 1}" if mark else "; save it as UTF-8"
-            raise ConfigError(f"{path} is not valid YAML{where}") from None
-        documents.append((path.parent, document))
-    return documents
+    chosen = [path for path in listed if os.access(path, os.F_OK)] or listed
+    return [(path.parent, read_document(sources.read(path, may_be_pipe=True), path)) for path in chosen]
 
 
 def _server(cluster: _Entry) -> str:
@@ -171,11 +165,21 @@ def _client_pair(user: _Entry) -> Pair | None:
     return read_pair(values, cert=cert, key=key) if values else None
 
 
+def _file_token(user: _Entry) -> str:
+    """As in kubectl, `token` stands in for as long as the file cannot be read, or is empty."""
+    try:
+        return (user.file("tokenFile") or b"").decode("utf-8-sig").strip()
+    except ConfigError:
+        if user.fields.get("token"):
+            return ""
+        raise
+
+
 def _authorization(user: _Entry) -> str | None:
     fields = user.fields
     token = fields.get("token")
-    if (content := user.file("tokenFile")) is not None:
-        token = content.decode("utf-8-sig")
+    if fields.get("tokenFile"):
+        token = _file_token(user) or token or ""
     elif provider := fields.get("auth-provider"):
         # Spending the refresh token would void the one in the user's file, so kubectl must renew it.
         token = (provider.get("config") or {}).get("id-token", "")

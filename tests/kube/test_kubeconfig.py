@@ -71,6 +71,17 @@ async def test_a_context_is_never_passed_over_for_the_pod(tmp_path, monkeypatch)
         await default_loader(context="staging")()
 
 
+async def test_a_token_file_takes_over_from_the_token_when_it_appears(tmp_path):
+    content = document({"token": "inline", "tokenFile": "token"})
+    credentials = await load(tmp_path, content)
+    assert (credentials.authorization, credentials.sources_changed()) == ("Bearer inline", False)
+
+    (tmp_path / "token").write_text("from-file")
+
+    assert credentials.sources_changed()
+    assert (await load(tmp_path, content)).authorization == "Bearer from-file"
+
+
 async def test_no_credential_travels_over_plain_http(tmp_path):
     assert (await load(tmp_path, document(server="http://127.0.0.1:8001"))).authorization is None
 
@@ -82,6 +93,10 @@ async def test_no_credential_travels_over_plain_http(tmp_path):
         ("", "no current-context"),
         ("just words hunter2", "is not a kubeconfig"),
         ("users:\n- token: hunter2: [", "not valid YAML at line 2"),
+        pytest.param("[" * 101 + "]" * 101, "nests deeper than 100 levels", id="deep brackets"),
+        pytest.param("---\n---\n" + "- " * 400_000, "nests deeper than 100 levels", id="deep dashes"),
+        (document({"tokenFile": "absent"}), "cannot read .*absent"),
+        (document({"exec": {"command": "login", "interactiveMode": "never"}}), "one of Never, IfAvailable"),
         (document() | {"clusters": []}, "no cluster named 'c'"),
         (document(server=""), "not a plain URL"),
         (document(server="https://me:hunter2@api"), "not a plain URL"),

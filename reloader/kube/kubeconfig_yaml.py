@@ -1,0 +1,45 @@
+"""A kubeconfig's YAML or JSON, read by libyaml. kubectl's parser is a port of it, so both take tabs."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from reloader.errors import ConfigError
+
+MAX_DEPTH = 100
+
+
+class _Loader(yaml.CSafeLoader):
+    """Leaves as text what kubectl does: a plugin's arguments and config must reach it as they were typed."""
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        kind = node.tag.removeprefix("tag:yaml.org,2002:")
+        # PyYAML has types for 2024-01-31 and for =, and reads 12:30 as a number in base 60.
+        if kind in ("timestamp", "value") or (kind in ("int", "float") and ":" in node.value):
+            return node.value
+        return super().construct_object(node, deep)
+
+
+def read_document(content: bytes, path: Path) -> dict[str, Any]:
+    """The first document that is not blank. Raises ConfigError."""
+    try:
+        if _is_too_deep(content):
+            raise ConfigError(f"{path} nests deeper than {MAX_DEPTH} levels", "check that it is a kubeconfig")
+        return next((each for each in yaml.load_all(content, _Loader) if each is not None), {})
+    except yaml.YAMLError as error:  # Its text may quote a token.
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}" if mark else "; save it as UTF-8"
+        raise ConfigError(f"{path} is not valid YAML{where}") from None
+
+
+def _is_too_deep(content: bytes) -> bool:
+    """Loading recurses in C, where deep nesting crashes the process. Parsing into events does not."""
+    depth = 0
+    for event in yaml.parse(content, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            return True
+        if depth == 0 and isinstance(event, yaml.CollectionEndEvent):
+            break  # Like kubectl, we do not look at what follows the first document.
+    return False
