@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cryptography import x509
 
-from reloader.errors import CertificateError, ConfigError, Fault, ReloaderError
+from reloader.errors import ConfigError, Fault, ReloaderError
 from reloader.files import Contents, Followed, read_files
 from reloader.pki.ca import date_fault, signing_fault
 from reloader.pki.issue import sign_leaf
@@ -70,14 +70,8 @@ class CaFiles:
         #: Why the files cannot be used, if they cannot.
         self.fault: Fault | None = None
 
-    async def current(self, now: datetime) -> SigningCa:
-        """The CA to sign with, by the files as they are now. Raises CertificateError if none is in date."""
-        await self.refresh(now)
-        if fault := self.in_use.date_fault(now):
-            raise CertificateError(fault.reason, fault.cause, fault.remedy)
-        return self.in_use
-
     async def refresh(self, now: datetime) -> None:
+        """Bring `in_use` and `fault` up to date with the files."""
         async with self._reading:
             if self._files.stamps.changed():
                 self._on_disk = await asyncio.to_thread(self._files.read)

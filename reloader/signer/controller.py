@@ -1,13 +1,13 @@
-"""Take a request one step on: approve it, leave it pending, sign it, or mark it Failed.
+"""Reconcile one request: gather, decide, apply.
 
-Each write carries the resourceVersion that it was decided on. Of two replicas one therefore wins, and a
-denial that came first is never overwritten. The watch brings the write back, and so the next step.
+Each write carries the resourceVersion that it was decided on, so only one of two replicas succeeds, and
+a denial is never overwritten. An approval comes back through the watch, and is signed in the next pass.
 """
 
 import logging
 from datetime import datetime
 
-from reloader.errors import ReloaderError
+from reloader.errors import Fault, ReloaderError
 from reloader.kube.client import Client
 from reloader.kube.csrs import CSRS, CsrState, state_of, with_certificate, with_condition
 from reloader.kube.events import Recorder
@@ -15,9 +15,10 @@ from reloader.kube.resources import NODES, Object, key_of
 from reloader.pki.info import rfc3339
 from reloader.pki.pem import write_certificates
 from reloader.signer.authority import CaFiles
-from reloader.signer.decide import claimed_node, decide
+from reloader.signer.decide import CsrAction, Decision, Facts, claimed_node, decide
 from reloader.signer.metrics import Metrics
 from reloader.signer.reasons import Breach, Objection
+from reloader.signer.request import SigningRequest
 from reloader.signer.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -39,13 +40,9 @@ class Controller:
         self._events = Recorder(client, "reloader-signer")
 
     async def reconcile(self, csr: Object, now: datetime) -> None:
-        """Raises ReloaderError if it is worth another try."""
-        state = state_of(csr)
-        if state is CsrState.PENDING:
-            await self._review(csr, now)
-        elif state is CsrState.APPROVED:
-            self.forget(key_of(csr))
-            await self._sign(csr, now)
+        """For a request that is Pending or Approved. Raises ReloaderError if it is worth another try."""
+        facts = await self._gather(csr, now)
+        await self._apply(csr, facts, decide(facts, now), now)
 
     def forget(self, name: str) -> None:
         """The request is no longer pending."""
@@ -55,31 +52,55 @@ class Controller:
     async def report_delay(self, csr: Object, error: ReloaderError) -> None:
         await self._events.record(CSRS, csr, "Delayed", f"Will try again: {error}", warning=True)
 
-    async def _review(self, csr: Object, now: datetime) -> None:
-        name, group = key_of(csr), self._settings.approve_group
+    async def _gather(self, csr: Object, now: datetime) -> Facts:
+        request: SigningRequest | Breach
         try:
             request = self._policy.admit(csr)
         except Breach as breach:
-            advice = "If approved as it is, it will be marked Failed"
-            await self._hold(csr, breach.reason, f"{breach}. {advice}", warning=True)
-            return
-        # Asked afresh: a cache that lags would let a new Node's name be taken.
-        node = claimed_node(request, group)
+            request = breach
+        is_approved, group = state_of(csr) is CsrState.APPROVED, self._settings.approve_group
+        node = None if is_approved or isinstance(request, Breach) else claimed_node(request, group)
+        # Not from a cache: one that lags would let a new Node's name be taken.
         node_exists = node is not None and await self._client.get(NODES, node) is not None
-        approval = decide(request, group, node_exists=node_exists)
-        if approval.objection:
-            advice = f"If the request is genuine, run `kubectl certificate approve {name}`"
-            warning = approval.objection is not Objection.APPROVAL_OFF
-            await self._hold(csr, approval.objection, f"{approval.message}. {advice}", warning=warning)
-            return
-        approved = with_condition(csr, CsrState.APPROVED, _AUTO_APPROVED, approval.message, now)
+        await self._ca.refresh(now)
+        return Facts(
+            request=request,
+            is_approved=is_approved,
+            approve_group=group,
+            node_exists=node_exists,
+            ca=self._ca.in_use.pair,
+        )
+
+    async def _apply(self, csr: Object, facts: Facts, decision: Decision, now: datetime) -> None:
+        if facts.is_approved:
+            self.forget(key_of(csr))
+        match decision, facts.request:
+            case Decision(CsrAction.APPROVE, message), _:
+                await self._approve(csr, message, now)
+            case Decision(CsrAction.LEAVE_PENDING, message, Objection() as objection), request:
+                advice = (
+                    "If approved as it is, it will be marked Failed"
+                    if isinstance(request, Breach)
+                    else f"If the request is genuine, run `kubectl certificate approve {key_of(csr)}`"
+                )
+                await self._leave_pending(csr, objection, f"{message}. {advice}")
+            case Decision(CsrAction.SIGN), SigningRequest() as request:
+                await self._sign(csr, request, now)
+            case Decision(CsrAction.FAIL), Breach() as breach:
+                await self._fail(csr, breach, now)
+            case Decision(CsrAction.RETRY, fault=Fault() as fault), _:
+                raise ReloaderError(fault.reason, fault.cause, fault.remedy)
+
+    async def _approve(self, csr: Object, message: str, now: datetime) -> None:
+        approved = with_condition(csr, CsrState.APPROVED, _AUTO_APPROVED, message, now)
         await self._client.update(CSRS, approved, "approval")
         self._metrics.approved.inc()
-        log.info("approved %s: %s", name, approval.message, extra={"csr": name})
-        await self._events.record(CSRS, csr, _AUTO_APPROVED, approval.message)
-
-    async def _hold(self, csr: Object, objection: Objection, message: str, *, warning: bool) -> None:
         name = key_of(csr)
+        log.info("approved %s: %s", name, message, extra={"csr": name})
+        await self._events.record(CSRS, csr, _AUTO_APPROVED, message)
+
+    async def _leave_pending(self, csr: Object, objection: Objection, message: str) -> None:
+        name, warning = key_of(csr), objection is not Objection.APPROVAL_OFF
         if self.pending.get(name) is not objection:
             self.forget(name)
             self.pending[name] = objection
@@ -88,10 +109,9 @@ class Controller:
             log.log(level, "left %s pending: %s", name, message, extra={"csr": name, "reason": objection})
         await self._events.record(CSRS, csr, "NotApproved", f"Left pending: {message}", warning=warning)
 
-    async def _sign(self, csr: Object, now: datetime) -> None:
+    async def _sign(self, csr: Object, request: SigningRequest, now: datetime) -> None:
+        ca = self._ca.in_use
         try:
-            request = self._policy.admit(csr)
-            ca = await self._ca.current(now)
             leaf = ca.sign(request, self._settings.max_lifetime, now)
         except Breach as breach:
             await self._fail(csr, breach, now)

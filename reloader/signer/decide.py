@@ -1,17 +1,57 @@
-"""Whether a request that fits the policy is approved without a person. Pure."""
+"""What to do with one request: approve it, leave it pending, sign it, or mark it Failed. Pure."""
 
 from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum, auto
 
+from reloader.errors import Fault
+from reloader.pki.ca import date_fault
+from reloader.pki.pair import Pair
 from reloader.signer.policy import node_named
-from reloader.signer.reasons import Objection, quoted
+from reloader.signer.reasons import Breach, Objection, quoted
 from reloader.signer.request import SigningRequest
 
 
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    #: What is asked for, or how that breaks the policy.
+    request: SigningRequest | Breach
+    is_approved: bool
+    approve_group: str | None
+    #: Whether the Node that `claimed_node` names exists.
+    node_exists: bool = False
+    ca: Pair
+
+
+class CsrAction(Enum):
+    APPROVE = auto()
+    LEAVE_PENDING = auto()
+    SIGN = auto()
+    FAIL = auto()
+    RETRY = auto()
+
+
 @dataclass(frozen=True)
-class Approval:
-    #: None to approve.
-    objection: Objection | None
-    message: str
+class Decision:
+    """It has no time to look again: the work queue sets that."""
+
+    action: CsrAction
+    message: str = ""
+    #: Why the request is left pending, or fails.
+    objection: Objection | None = None
+    #: Why it has to be tried again.
+    fault: Fault | None = None
+
+
+def decide(facts: Facts, now: datetime) -> Decision:
+    request = facts.request
+    if isinstance(request, Breach):
+        action = CsrAction.FAIL if facts.is_approved else CsrAction.LEAVE_PENDING
+        return Decision(action, str(request), request.reason)
+    if not facts.is_approved:
+        return _review(request, facts.approve_group, node_exists=facts.node_exists)
+    fault = date_fault(facts.ca, "the CA", now)
+    return Decision(CsrAction.RETRY if fault else CsrAction.SIGN, fault=fault)
 
 
 def claimed_node(request: SigningRequest, group: str | None) -> str | None:
@@ -20,28 +60,35 @@ def claimed_node(request: SigningRequest, group: str | None) -> str | None:
     return node_named(request.user) if is_claim else None
 
 
-def decide(request: SigningRequest, group: str | None, *, node_exists: bool) -> Approval:
+def _review(request: SigningRequest, group: str | None, *, node_exists: bool) -> Decision:
+    """Whether a request that fits the policy is approved without a person."""
     requester = quoted(request.requester)
     if group is None:
-        return Approval(Objection.APPROVAL_OFF, "RELOADER_APPROVE_GROUP is not set")
+        return _pending(Objection.APPROVAL_OFF, "RELOADER_APPROVE_GROUP is not set")
     if _is_renewal(request):
-        return Approval(None, f"{requester} renews its own certificate")
+        return Decision(CsrAction.APPROVE, f"{requester} renews its own certificate")
     if group in request.requester_groups:
         if node_exists:
-            return Approval(
+            return _pending(
                 Objection.NODE_EXISTS,
                 f"{requester} claims the name of the Node {node_named(request.user)}, which exists; "
                 "either that node must bootstrap again, or someone is posing as it",
             )
-        return Approval(None, f"{requester} is in the group {group}, and the request fits the policy")
+        return Decision(
+            CsrAction.APPROVE, f"{requester} is in the group {group}, and the request fits the policy"
+        )
     if _is_subject(request):
         gained = ", ".join(sorted(set(request.groups) - request.requester_groups))
-        return Approval(Objection.GAINS_GROUPS, f"{requester} asks for {quoted(gained)}, which it is not in")
-    return Approval(Objection.NOT_IN_GROUP, f"{requester} is neither in the group {group} nor the subject")
+        return _pending(Objection.GAINS_GROUPS, f"{requester} asks for {quoted(gained)}, which it is not in")
+    return _pending(Objection.NOT_IN_GROUP, f"{requester} is neither in the group {group} nor the subject")
+
+
+def _pending(objection: Objection, message: str) -> Decision:
+    return Decision(CsrAction.LEAVE_PENDING, message, objection)
 
 
 def _is_renewal(request: SigningRequest) -> bool:
-    """The requester asks for no identity but the one it has. The policy has bounded its other names."""
+    """The requester asks for the user and groups that it already has."""
     return _is_subject(request) and request.requester_groups.issuperset(request.groups)
 
 

@@ -1,11 +1,18 @@
-"""Who gets a request approved without a person."""
+"""The signer's decision, and who gets a request approved without a person."""
+
+from datetime import UTC, datetime
 
 import pytest
 
-from reloader.signer.decide import claimed_node, decide
+from reloader.pki.pair import read_pair
+from reloader.signer.decide import CsrAction, Facts, claimed_node, decide
+from reloader.signer.reasons import Breach, Objection
 from reloader.signer.request import read_request
+from tests.harness.certs import HOUR, new_ca
 from tests.signer.csrs import Ask
 
+NOW = datetime.now(UTC)
+CA = read_pair(new_ca().files, as_ca=True)
 NODE = "CN=system:node:a,O=system:nodes"
 
 ROWS = {
@@ -33,8 +40,32 @@ ROWS = {
 
 
 @pytest.mark.parametrize(("group", "subject", "requester", "groups", "objection"), ROWS.values(), ids=ROWS)
-def test_verdict(group, subject, requester, groups, objection):
+def test_approval(group, subject, requester, groups, objection):
     """The Node `a` exists."""
     request = read_request(Ask(subject).csr(username=requester, groups=groups))
 
-    assert decide(request, group, node_exists=claimed_node(request, group) == "a").objection == objection
+    exists = claimed_node(request, group) == "a"
+
+    decision = decide(
+        Facts(request=request, is_approved=False, approve_group=group, node_exists=exists, ca=CA), NOW
+    )
+
+    assert decision.objection == objection
+    assert decision.action is (CsrAction.LEAVE_PENDING if objection else CsrAction.APPROVE)
+
+
+@pytest.mark.parametrize(
+    ("fits", "is_approved", "hours", "action"),
+    [
+        (True, True, 0, CsrAction.SIGN),
+        (True, True, 48, CsrAction.RETRY),
+        (True, False, 48, CsrAction.APPROVE),
+        (False, True, 48, CsrAction.FAIL),
+        (False, False, 0, CsrAction.LEAVE_PENDING),
+    ],
+)
+def test_only_a_signature_needs_a_ca_in_date(fits, is_approved, hours, action):
+    request = read_request(Ask(NODE).csr(groups=["boot"])) if fits else Breach(Objection.BAD_KEY, "weak")
+    facts = Facts(request=request, is_approved=is_approved, approve_group="boot", ca=CA)
+
+    assert decide(facts, NOW + hours * HOUR).action is action

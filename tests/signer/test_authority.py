@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 from cryptography import x509
 
-from reloader.errors import CertificateError, ConfigError
+from reloader.errors import ConfigError
 from reloader.signer.authority import CaFiles
 from tests.harness import certs
 from tests.harness.certs import CLIENT, HOUR, SERVER
@@ -20,7 +20,8 @@ def files(ca, tmp_path):
 
 
 async def in_use(files, now=NOW):
-    return (await files.current(now)).pair.leaf
+    await files.refresh(now)
+    return files.in_use.pair.leaf
 
 
 @pytest.mark.parametrize(
@@ -51,15 +52,14 @@ async def test_a_ca_is_used_only_between_its_dates(ca, files, tmp_path):
 
     assert await in_use(files) == ca.certificate
     assert await in_use(files, NOW + 2 * HOUR) == early.certificate
-    with pytest.raises(CertificateError, match="the CA expired at"):
-        await files.current(NOW + 4 * HOUR)
+    assert "the CA expired at" in files.in_use.date_fault(NOW + 4 * HOUR).cause
 
 
-async def test_one_file_may_hold_the_key_and_a_chain_whose_root_is_not_passed_on(ca, tmp_path):
+def test_one_file_may_hold_the_key_and_a_chain_whose_root_is_not_passed_on(ca, tmp_path):
     intermediate = certs.new_ca("intermediate", issuer=ca)
     (both := tmp_path / "ca.pem").write_bytes(ca.pem + intermediate.key_pem + intermediate.pem)
 
-    assert (await CaFiles(both, both, CLIENT).current(NOW)).intermediates == intermediate.pem
+    assert CaFiles(both, both, CLIENT).in_use.intermediates == intermediate.pem
 
 
 @pytest.mark.parametrize(
