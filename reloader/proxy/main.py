@@ -1,8 +1,10 @@
-"""The proxy process: wire the parts together, and run."""
+"""The proxy process: wire the parts together, and answer `/readyz` and `/status`."""
 
 import logging
+from datetime import UTC, datetime
 
 from reloader.kube.client import connect
+from reloader.pki.info import describe, in_date
 from reloader.proxy.auth.client_certs import ClientCa
 from reloader.proxy.auth.tokens import Tokens
 from reloader.proxy.control.controller import Controller
@@ -22,6 +24,30 @@ async def run(settings: Settings) -> None:
     metrics = Metrics(registry)
     async with connect() as client:
         backend = Backend(client.transport, Tokens(client, metrics), client_ca, metrics)
-        controller = Controller(settings, client, Listener(settings.listen_address, backend), metrics)
-        async with serve_endpoints(settings.metrics_address, registry, controller):
+        listener = Listener(settings.listen_address, backend)
+        controller = Controller(settings, client, listener, metrics)
+        async with serve_endpoints(settings.metrics_address, registry, Proxy(controller, listener)):
             await controller.run()
+
+
+class Proxy:
+    def __init__(self, controller: Controller, listener: Listener) -> None:
+        self._controller = controller
+        self._listener = listener
+
+    def is_ready(self) -> bool:
+        """A proxy that is meant to be off is ready too, or a rollout would never end."""
+        pair = self._listener.pair
+        is_serving = self._listener.address and pair and in_date(pair.leaf, datetime.now(UTC))
+        return self._controller.should_run is False or bool(is_serving)
+
+    def status(self) -> dict[str, object]:
+        controller, address, pair = self._controller, self._listener.address, self._listener.pair
+        return {
+            "mode": controller.config.mode if controller.config else None,
+            "config_error": controller.config_fault,
+            "control_plane_visible": controller.control_plane_visible,
+            "listening": str(address) if address else None,
+            "certificate": describe(pair.info) if pair else None,
+            "errors": [{"reason": fault.reason, "message": str(fault)} for fault in controller.faults],
+        }

@@ -10,6 +10,8 @@ from reloader.proxy.auth.client_certs import PeerCertificate
 from reloader.proxy.auth.identity import Identity
 from reloader.proxy.auth.tokens import BriefCache
 from reloader.proxy.control import certificate
+from reloader.proxy.control.config import Config, Mode
+from reloader.proxy.control.decide import Facts, decide
 from reloader.proxy.refusals import Refusal
 from tests.harness import certs
 from tests.harness.certs import HOUR
@@ -41,6 +43,50 @@ def test_when_the_leaf_is_replaced(later, hosts, is_kept):
     assert (second is first) is is_kept
     assert set(second.info.names) == {"impersonation-proxy", *hosts}
     assert (first.info.not_after, certificate.renewal(first, ca)) == (NOW + 24 * HOUR, NOW + 16 * HOUR)
+
+
+ON = Config(Mode.ENABLED)
+CA_SECRET = certificate.new_ca_secret("proxy", "ca", NOW)
+JUNK = {"metadata": {"namespace": "proxy", "name": "ca"}}
+#: The facts; then whether it runs, serves a pair and makes a CA, the Service's change, and the faults.
+DECISIONS = {
+    "no valid config yet": ({"config": None}, (None, False, False, None, [])),
+    "auto, nodes not listed": ({"config": Config()}, (None, False, False, None, [])),
+    "auto, with a control plane": (
+        {"config": Config(), "control_plane_visible": True},
+        (False, False, False, None, []),
+    ),
+    "all is there": ({}, (True, True, False, "created", [])),
+    "not listening yet": ({"port": None}, (True, True, False, None, [])),
+    "the Service is not seen": ({"services": {}}, (True, True, False, None, [])),
+    "the Service is another's": ({"services": {"lb": JUNK}}, (True, True, False, None, ["conflict"])),
+    "the CA is not seen": ({"secrets": {}}, (True, False, False, "created", [])),
+    "there is no CA": ({"secrets": {"ca": None}}, (True, False, True, "created", [])),
+    "the CA turned bad": (
+        {"secrets": {"ca": JUNK}, "ca": own_ca()},
+        (True, True, False, "created", ["missing"]),
+    ),
+    "the user's Secret is missing": (
+        {"config": Config(Mode.ENABLED, "a.example", "tls"), "secrets": {"tls": None}},
+        (True, False, False, None, ["missing"]),
+    ),
+}
+
+
+@pytest.mark.parametrize(("facts", "expected"), DECISIONS.values(), ids=DECISIONS)
+def test_each_part_is_decided_whatever_became_of_the_others(facts, expected):
+    settings = {"namespace": "proxy", "ca_secret": "ca", "service": "lb", "pod_selector": {"app": "proxy"}}
+    usual = {"config": ON, "secrets": {"ca": CA_SECRET}, "services": {"lb": None}, "port": 8444}
+
+    decision = decide(Facts(**settings | usual | facts), NOW)
+
+    assert expected == (
+        decision.should_run,
+        bool(decision.pair),
+        bool(decision.new_ca_secret),
+        decision.service and decision.service.change,
+        [fault.reason for fault in decision.faults],
+    )
 
 
 def test_a_leaf_that_ends_with_its_ca_is_not_renewed_over_and_over():

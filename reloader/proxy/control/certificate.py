@@ -15,7 +15,7 @@ from reloader.pki.keys import generate_key
 from reloader.pki.pair import CA, CERT, KEY, Pair, issued_by, read_pair
 from reloader.pki.paths import find_paths
 from reloader.pki.pem import read_cas
-from reloader.proxy.control.decide import LABELS
+from reloader.proxy.control.load_balancer import LABELS
 
 #: Every leaf covers this, so a caller can verify the proxy at any address, with `tls-server-name`.
 SERVER_NAME = "impersonation-proxy"

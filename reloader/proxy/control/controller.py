@@ -4,17 +4,17 @@ import asyncio
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from dataclasses import replace
+from datetime import datetime
 
-from reloader.errors import CertificateError, ConfigError, Reason, ReloaderError
+from reloader.errors import ConfigError, Reason, ReloaderError
 from reloader.kube.client import Client
 from reloader.kube.events import Recorder
 from reloader.kube.named import NamedObjects, NotSeenYet, ignoring_lost_race
-from reloader.kube.resources import CONFIG_MAPS, NODES, SECRETS, Object, Query
-from reloader.pki.info import describe, in_date
+from reloader.kube.resources import CONFIG_MAPS, NODES, SECRETS, SERVICES, Object, Query, Resource
 from reloader.pki.pair import Pair
-from reloader.proxy.control import certificate
 from reloader.proxy.control.config import Config, Mode, read_config
+from reloader.proxy.control.decide import Decision, Facts, decide, secret_names, should_run
 from reloader.proxy.control.nodes import shows_control_plane
 from reloader.proxy.control.service import ServiceWriter
 from reloader.proxy.metrics import Metrics
@@ -38,31 +38,15 @@ class Controller:
         self._objects = NamedObjects(
             client, self._namespace, settings.sync_period, self._loop.wake, metrics.syncs, self._tasks
         )
-        self._service = ServiceWriter(settings, client, self._objects)
+        self._service = ServiceWriter(client, self._namespace, settings.service)
         #: The latest valid config. It stays in force while the ConfigMap is invalid.
-        self._config: Config | None = None
-        self._config_fault: str | None = None
-        self._control_plane_visible: bool | None = None
-        self._should_run: bool | None = None
+        self.config: Config | None = None
+        self.config_fault: str | None = None
+        self.control_plane_visible: bool | None = None
+        self.should_run: bool | None = None
+        #: What went wrong in the latest pass.
+        self.faults: list[ReloaderError] = []
         self._ca: Pair | None = None
-        self._faults: list[ReloaderError] = []
-
-    def is_ready(self) -> bool:
-        """A proxy that is meant to be off is ready too, or a rollout would never end."""
-        pair = self._listener.pair
-        is_serving = self._listener.address and pair and in_date(pair.leaf, datetime.now(UTC))
-        return self._should_run is False or bool(is_serving)
-
-    def status(self) -> dict[str, object]:
-        address, pair = self._listener.address, self._listener.pair
-        return {
-            "mode": self._config.mode if self._config else None,
-            "config_error": self._config_fault,
-            "control_plane_visible": self._control_plane_visible,
-            "listening": str(address) if address else None,
-            "certificate": describe(pair.info) if pair else None,
-            "errors": [{"reason": fault.reason, "message": str(fault)} for fault in self._faults],
-        }
 
     async def run(self) -> None:
         log.info("following ConfigMap %s/%s", self._namespace, self._settings.config_map)
@@ -78,10 +62,15 @@ class Controller:
         with _noting(faults):
             config_map = self._objects.get(CONFIG_MAPS, self._settings.config_map)
             self._read(config_map)
-            if self._config:
-                look_again = await self._apply(self._config, now, faults)
+            facts = await self._gather(faults)
+            decision = decide(facts, now)
+            if decision.new_ca_secret:
+                with _noting(faults):
+                    decision = decide(await self._create_ca(decision.new_ca_secret, facts), now)
+            await self._apply(decision, faults)
+            look_again = decision.look_again
             await self._record(config_map, faults)
-        self._faults = faults
+        self.faults = faults
         self._metrics.failing.set(bool(faults))
         if faults:
             for fault in faults[1:]:
@@ -91,93 +80,84 @@ class Controller:
 
     def _read(self, config_map: Object | None) -> None:
         try:
-            self._config, self._config_fault = read_config(config_map), None
+            self.config, self.config_fault = read_config(config_map), None
         except ConfigError as error:
             fault = f"ConfigMap {self._namespace}/{self._settings.config_map}: {error}"
-            if fault != self._config_fault:
+            if fault != self.config_fault:
                 log.error("%s; the proxy stays as it was", fault, extra={"reason": error.reason})
-            self._config_fault = fault
-        self._metrics.config_invalid.set(bool(self._config_fault))
+            self.config_fault = fault
+        self._metrics.config_invalid.set(bool(self.config_fault))
 
-    async def _apply(self, config: Config, now: datetime, faults: list[ReloaderError]) -> datetime | None:
-        """Each part goes ahead whatever became of the others: a lost Service must not stop a renewal."""
-        with _noting(faults):
-            self._should_run = await self._decide(config.mode)
-        if self._should_run is None:
-            return None
-        look_again = None
-        if self._should_run:
+    async def _gather(self, faults: list[ReloaderError]) -> Facts:
+        """What cannot be read is left out of the facts, and noted in `faults`."""
+        config, settings, address = self.config, self._settings, self._listener.address
+        if config and config.mode is Mode.AUTO and self.control_plane_visible is None:
             with _noting(faults):
-                look_again = await self._keep_certificate(config, now)
-            with _noting(faults):
-                if self._listener.pair:
-                    await self._listener.start()
-        else:
-            self._listener.stop()
-            self._objects.keep_only(SECRETS, ())
-        with _noting(faults):
-            if config.host or not self._should_run:
-                await self._service.remove()
-            elif self._listener.address:  # If we cannot listen, other replicas may, so it stays as it is.
-                await self._service.keep(self._listener.address.port)
-        return look_again
-
-    async def _decide(self, mode: Mode) -> bool:
-        if mode is not Mode.AUTO:
-            return mode is Mode.ENABLED
-        if self._control_plane_visible is None:
-            nodes = await self._client.list(Query(NODES), metadata_only=True)
-            self._control_plane_visible = shows_control_plane(nodes.items)
-            seen, state = ("a", "off") if self._control_plane_visible else ("no", "on")
-            log.info("%s control-plane node is visible, so mode auto means %s", seen, state)
-        return not self._control_plane_visible
-
-    async def _keep_certificate(self, config: Config, now: datetime) -> datetime:
-        """Returns when to look again. On a fault, the pair in service stays."""
-        if config.tls_secret:
-            self._objects.keep_only(SECRETS, (config.tls_secret, config.trust_secret))
-            trust = self._secret(config.trust_secret) if config.trust_secret else None
-            pair = certificate.users_pair(self._secret(config.tls_secret), trust, now)
-            self._listener.serve(pair)
-            return pair.info.not_after
-
-        self._objects.keep_only(SECRETS, (self._settings.ca_secret,))
-        try:
-            self._ca = await self._shared_ca(now)
-        except ReloaderError:
-            if self._ca:  # Callers still trust it, so go on renewing from it.
-                self._serve_own_leaf(config, self._ca, now)
-            raise
-        return self._serve_own_leaf(config, self._ca, now)
-
-    def _serve_own_leaf(self, config: Config, ca: Pair, now: datetime) -> datetime:
-        hosts = [config.host] if config.host else self._service.addresses()
-        leaf = certificate.own_leaf(self._listener.pair, ca, hosts, now)
-        self._listener.serve(leaf)
-        return certificate.renewal(leaf, ca)
-
-    def _secret(self, name: str) -> Object:
-        if secret := self._objects.get(SECRETS, name):
-            return secret
-        raise CertificateError(
-            Reason.MISSING, f"Secret {self._namespace}/{name} does not exist", "create it, or change tls"
+                await self._list_nodes()
+        runs = should_run(config, self.control_plane_visible)
+        secrets = secret_names(config, settings.ca_secret) if config and runs else []
+        if runs is not None:
+            self._objects.keep_only(SECRETS, secrets)
+        return Facts(
+            namespace=self._namespace,
+            ca_secret=settings.ca_secret,
+            service=settings.service,
+            pod_selector=settings.pod_selector,
+            config=config,
+            control_plane_visible=self.control_plane_visible,
+            secrets=self._seen(SECRETS, secrets, faults),
+            services=self._seen(SERVICES, [] if runs is None else [settings.service], faults),
+            ca=self._ca,
+            pair=self._listener.pair,
+            port=address.port if address else None,
         )
 
-    async def _shared_ca(self, now: datetime) -> Pair:
+    async def _list_nodes(self) -> None:
+        nodes = await self._client.list(Query(NODES), metadata_only=True)
+        self.control_plane_visible = shows_control_plane(nodes.items)
+        seen, state = ("a", "off") if self.control_plane_visible else ("no", "on")
+        log.info("%s control-plane node is visible, so mode auto means %s", seen, state)
+
+    def _seen(
+        self, resource: Resource, names: list[str], faults: list[ReloaderError]
+    ) -> dict[str, Object | None]:
+        seen = {}
+        for name in names:
+            with _noting(faults):
+                seen[name] = self._objects.get(resource, name)
+        return seen
+
+    async def _create_ca(self, secret: Object, facts: Facts) -> Facts:
+        """Returns the facts with the new Secret in them, so that serving does not wait for the watch."""
         name = self._settings.ca_secret
-        secret = self._objects.get(SECRETS, name)
-        if secret is None:
-            with ignoring_lost_race(Reason.CONFLICT):
-                secret = await self._client.create(
-                    SECRETS, certificate.new_ca_secret(self._namespace, name, now)
-                )
-            log.info("made a CA; callers should trust ca.crt of Secret %s/%s", self._namespace, name)
-        return certificate.read_ca(secret, now)
+        with ignoring_lost_race(Reason.CONFLICT):
+            secret = await self._client.create(SECRETS, secret)
+        log.info("made a CA; callers should trust ca.crt of Secret %s/%s", self._namespace, name)
+        return replace(facts, secrets={name: secret})
+
+    async def _apply(self, decision: Decision, faults: list[ReloaderError]) -> None:
+        faults += [ReloaderError(each.reason, each.cause, each.remedy) for each in decision.faults]
+        self._ca = decision.ca
+        if decision.should_run is None:
+            return
+        self.should_run = decision.should_run
+        if not decision.should_run:
+            self._listener.stop()
+        if decision.pair:
+            with _noting(faults):
+                self._listener.serve(decision.pair)
+        if self._listener.pair and not self._listener.address:
+            with _noting(faults):
+                await self._listener.start()
+                self._loop.wake()  # The Service can be decided now that the port is known.
+        if decision.service:
+            with _noting(faults):
+                await self._service.apply(decision.service)
 
     async def _record(self, config_map: Object | None, faults: list[ReloaderError]) -> None:
         about = config_map or {"metadata": {"namespace": self._namespace, "name": self._settings.config_map}}
-        if self._config_fault:
-            await self._recorder.record(CONFIG_MAPS, about, "InvalidConfig", self._config_fault, warning=True)
+        if self.config_fault:
+            await self._recorder.record(CONFIG_MAPS, about, "InvalidConfig", self.config_fault, warning=True)
         for fault in faults:
             await self._recorder.record(CONFIG_MAPS, about, "SyncFailed", str(fault), warning=True)
 
