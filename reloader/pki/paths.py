@@ -138,7 +138,8 @@ def _validity(route: Route) -> Validity:
 
 
 def _first_to_end(route: Route) -> Parsed:
-    return min(route, key=lambda each: each.not_after)
+    """A leaf that was cut to its CA's end counts as the CA, which is what needs renewing."""
+    return min(route, key=lambda each: (each.not_after, each.not_before))
 
 
 def _parsed(certificates: Iterable[AnyCertificate]) -> Iterator[Parsed]:

@@ -19,7 +19,7 @@ from reloader.pki.paths import (
 )
 from tests.harness import chains
 from tests.harness import forge as f
-from tests.harness.certs import HOUR
+from tests.harness.certs import HOUR, new_ca
 
 ROOT = f.root(critical=f.FALSE, end=10 * HOUR)
 OLD_ROOT = f.root(subject="old root", end=5 * HOUR)
@@ -89,6 +89,15 @@ def test_a_pairs_own_chain_ends_with_its_longest_lived_path(issuers, ca, ends_wi
     read, last = pair(LEAF, *issuers, ca=ca), parse(ends_with.der)
 
     assert own_validity(read.chain, read.ca) == Validity(last.not_after, last.not_before)
+
+
+def test_a_leaf_that_ends_with_its_ca_is_dated_by_the_ca():
+    end = datetime.now(UTC) + HOUR
+    ca = new_ca(start=end - 100 * HOUR, end=end)
+
+    validity = find_paths([ca.issue(end=end).der], [ca.der]).longest_lived
+
+    assert validity.not_before == ca.certificate.not_valid_before_utc
 
 
 def test_the_same_signer_is_a_matter_of_the_key():
