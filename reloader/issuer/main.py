@@ -48,7 +48,7 @@ class Issuer:
 
     def is_ready(self) -> bool:
         """A failing definition is for the alerts. It must not stall the rollout that would mend it."""
-        return all(controller.tracked.view.tried.is_set() for controller in self._controllers.values())
+        return all(controller.object.view.tried.is_set() for controller in self._controllers.values())
 
     def status(self) -> dict[str, object]:
         return {
@@ -56,7 +56,7 @@ class Issuer:
             "certificates": {
                 str(name): {
                     "failing": bool(controller.faults),
-                    "objects": {str(each.tracked): each.status() for each in controller.members},
+                    "objects": {str(each.object): each.status() for each in controller.members},
                 }
                 for name, controller in self._controllers.items()
             },

@@ -1,13 +1,13 @@
-"""Follow single objects by name, as RBAC's `resourceNames` allow, while the names may change."""
+"""Follow single objects by name, so that RBAC can grant them with `resourceNames`."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
 from reloader.errors import Reason, ReloaderError
-from reloader.kube.client import Client
-from reloader.kube.resources import Object, Query, Resource
+from reloader.kube.client import JSON_PATCH, Client
+from reloader.kube.resources import Object, Query, Resource, same_version
 from reloader.kube.view import Observer, View
 
 
@@ -26,15 +26,102 @@ def ignoring_lost_race(*reasons: Reason) -> Iterator[None]:
         raise
 
 
+class NamedObject:
+    """One object, as its watch or our latest request showed it, while `view.run` runs.
+
+    `item` may lag, so `fetch` before a write that must rest on the newest version. `on_change` is called when
+    `item` or `error` may have changed.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        namespace: str | None,
+        name: str,
+        *,
+        on_change: Callable[[], object],
+        period: timedelta,
+        watch: bool = True,
+        observer: Observer,
+    ) -> None:
+        self.resource, self.namespace, self.name = resource, namespace, name
+        self.item: Object | None = None
+        query = Query.named(resource, name, namespace)
+        self.view = View(client, query, self._viewed, period, watch=watch, observer=observer)
+        self._client = client
+        self._on_change = on_change
+        self._changes = 0
+        self._was_readable = False
+
+    @property
+    def error(self) -> ReloaderError | None:
+        """Why `item` cannot be relied on."""
+        if self.view.synced or self.view.error:
+            return self.view.error
+        return ReloaderError(Reason.WAITING, f"{self} has not been read yet")
+
+    @property
+    def stub(self) -> Object:
+        """The object, or else as much metadata as an Event about it needs."""
+        return self.item or {"metadata": {"namespace": self.namespace, "name": self.name}}
+
+    async def fetch(self) -> Object | None:
+        changes = self._changes
+        item = await self._client.get(self.resource, self.name, self.namespace)
+        self._take_reply(item, changes)
+        return item
+
+    async def store(self, item: Object) -> Object:
+        """Create it, or replace the version that it names."""
+        exists = "resourceVersion" in item["metadata"]
+        return await self._write(
+            (self._client.update if exists else self._client.create)(self.resource, item)
+        )
+
+    async def patch(self, operations: list[Object]) -> Object:
+        request = self._client.patch(self.resource, self.name, self.namespace, operations, JSON_PATCH)
+        return await self._write(request)
+
+    async def _write(self, request: Awaitable[Object]) -> Object:
+        changes = self._changes
+        item = await request
+        self._take_reply(item, changes)
+        return item
+
+    def _take_reply(self, item: Object | None, changes: int) -> None:
+        """Take a reply, unless `item` changed during the request: that copy may be newer than the reply."""
+        if changes == self._changes:
+            self._set(item)
+
+    def _set(self, item: Object | None) -> None:
+        if not same_version(item, self.item):
+            self.item = item
+            self._changes += 1
+            self._on_change()
+
+    def _viewed(self, key: str | None) -> None:
+        is_readable = self.view.error is None
+        if key is not None or is_readable:
+            self._set(self.view.only)
+        if key is None:
+            if not (is_readable and self._was_readable):
+                self._on_change()
+            self._was_readable = is_readable
+
+    def __str__(self) -> str:
+        return f"{self.resource.kind} {'/'.join(filter(None, (self.namespace, self.name)))}"
+
+
 class NamedObjects:
-    """An object is followed from the first time that it is asked for."""
+    """For names that change with a config. An object is followed from when it is first asked for."""
 
     def __init__(
         self,
         client: Client,
         namespace: str,
         period: timedelta,
-        on_change: Callable[[str | None], object],
+        on_change: Callable[[], object],
         observer: Observer,
         tasks: asyncio.TaskGroup,
     ) -> None:
@@ -44,18 +131,18 @@ class NamedObjects:
         self._on_change = on_change
         self._observer = observer
         self._tasks = tasks
-        self._followed: dict[tuple[Resource, str], tuple[View, asyncio.Task[None]]] = {}
+        self._followed: dict[tuple[Resource, str], tuple[NamedObject, asyncio.Task[None]]] = {}
 
     def get(self, resource: Resource, name: str) -> Object | None:
         """None only if it is known not to exist. Until that is known, this raises."""
-        view = self._view(resource, name)
-        if not view.synced:
-            raise view.error or NotSeenYet
-        return view.only
+        named = self.follow(resource, name)
+        if not named.view.synced:
+            raise named.view.error or NotSeenYet
+        return named.item
 
     def peek(self, resource: Resource, name: str) -> Object | None:
         """None also if it has not been seen yet."""
-        return self._view(resource, name).only
+        return self.follow(resource, name).item
 
     def keep_only(self, resource: Resource, names: Collection[str | None]) -> None:
         """Stop following the other objects of this resource."""
@@ -64,9 +151,16 @@ class NamedObjects:
                 _, task = self._followed.pop((kind, name))
                 task.cancel()
 
-    def _view(self, resource: Resource, name: str) -> View:
+    def follow(self, resource: Resource, name: str) -> NamedObject:
         if (resource, name) not in self._followed:
-            query = Query.named(resource, name, self.namespace)
-            view = View(self._client, query, self._on_change, self._period, observer=self._observer)
-            self._followed[resource, name] = view, self._tasks.create_task(view.run())
+            named = NamedObject(
+                self._client,
+                resource,
+                self.namespace,
+                name,
+                on_change=self._on_change,
+                period=self._period,
+                observer=self._observer,
+            )
+            self._followed[resource, name] = named, self._tasks.create_task(named.view.run())
         return self._followed[resource, name][0]

@@ -40,7 +40,7 @@ class BundleController(Controller[_BundleFacts, Decision]):
         else:
             super().__init__(context, faults, place.resource, None, place.name)
             # Events about an object with no namespace go to `default`, where we need have no rights.
-            self._subject = owner.tracked
+            self._subject = owner.object
         self._owner = owner
         self._latest = BundleObject(place)
 
@@ -49,15 +49,15 @@ class BundleController(Controller[_BundleFacts, Decision]):
         try:
             bundle = await self._read(live=live)
         except ReloaderError as error:
-            if self.tracked.error is None and error.reason is not Reason.FORBIDDEN:
+            if self.object.error is None and error.reason is not Reason.FORBIDDEN:
                 raise  # No watch event marks the end of a passing fault, so the signer must retry.
             return BundleObject(self._latest.place, unreadable=str(error))
         return replace(bundle, unwritable=str(self.fault)) if self.is_stuck else bundle
 
     async def _read(self, *, live: bool) -> BundleObject:
-        if self.tracked.error:
-            raise self.tracked.error.with_traceback(None)
-        item = await self.tracked.fetch() if live else self.tracked.item
+        if self.object.error:
+            raise self.object.error.with_traceback(None)
+        item = await self.object.fetch() if live else self.object.item
         if not same_version(item, self._latest.item):
             self._latest = BundleObject(self._latest.place, item)
         return self._latest
@@ -71,10 +71,10 @@ class BundleController(Controller[_BundleFacts, Decision]):
     async def _apply(self, facts: _BundleFacts, decision: Decision) -> None:
         place, item = facts.bundle.place, facts.bundle.item
         if isinstance(place, Name):
-            await self.tracked.store(bundles.config_map(place, item, facts.wanted))
+            await self.object.store(bundles.config_map(place, item, facts.wanted))
         else:
             assert item is not None
-            await self.tracked.patch(bundles.injection(place, item, facts.wanted))
+            await self.object.patch(bundles.injection(place, item, facts.wanted))
 
     def _goal(self, facts: _BundleFacts, decision: Decision) -> Hashable:
         return facts.wanted

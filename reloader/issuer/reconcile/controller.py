@@ -20,9 +20,9 @@ from reloader.issuer.decide.decision import Decision, IssuerReason
 from reloader.issuer.metrics import Metrics
 from reloader.issuer.reconcile.contention import ConfigBackoff, RepairLimit
 from reloader.issuer.reconcile.outbox import Outbox
-from reloader.issuer.reconcile.tracked import Tracked
 from reloader.issuer.settings import Settings
 from reloader.kube.client import Client
+from reloader.kube.named import NamedObject
 from reloader.kube.resources import Resource
 from reloader.kube.view import Observer
 from reloader.pki.info import rfc3339
@@ -78,7 +78,7 @@ class Controller(ABC, Generic[_Facts, _Decision]):
     ) -> None:
         """`write_slot` is held during each write, to limit how many run at a time."""
         period = context.settings.sync_period
-        self.tracked = Tracked(
+        self.object = NamedObject(
             context.client,
             resource,
             namespace,
@@ -92,7 +92,7 @@ class Controller(ABC, Generic[_Facts, _Decision]):
         self._context, self._faults = context, faults
         self._write_slot = write_slot or nullcontext()
         #: The object that its Events are about.
-        self._subject = self.tracked
+        self._subject = self.object
         self._loop = SyncLoop(self.reconcile, period)
         self._repairs, self._config_backoff = RepairLimit(), ConfigBackoff()
         self._conflict_backoff = Backoff(period)
@@ -122,7 +122,7 @@ class Controller(ABC, Generic[_Facts, _Decision]):
 
     @property
     def fault(self) -> ReloaderError | None:
-        return self._faults.by_object.get(str(self.tracked))
+        return self._faults.by_object.get(str(self.object))
 
     @property
     def is_stuck(self) -> bool:
@@ -145,9 +145,9 @@ class Controller(ABC, Generic[_Facts, _Decision]):
 
     async def run(self) -> None:
         await self._context.starts.acquire()
-        async with background(self.tracked.view.run):
+        async with background(self.object.view.run):
             try:
-                await self.tracked.view.tried.wait()
+                await self.object.view.tried.wait()
             finally:
                 self._context.starts.release()
             await self._loop.run()
@@ -161,8 +161,8 @@ class Controller(ABC, Generic[_Facts, _Decision]):
         """Returns when to look again."""
         self._is_woken, self._is_busy = False, True
         try:
-            if self.tracked.error:  # The view logs it, and tries again.
-                self._fail(self.tracked.error)
+            if self.object.error:  # The view logs it, and tries again.
+                self._fail(self.object.error)
                 return None
             return await self._decide_and_apply(now)
         except ReloaderError as error:
@@ -193,7 +193,7 @@ class Controller(ABC, Generic[_Facts, _Decision]):
         has_changed = (decision.reason, decision.message) != (self.decision.reason, self.decision.message)
         self.decision = decision
         if decision.reason is IssuerReason.BLOCKED:
-            self._report_blocked(ReloaderError(Reason.WAITING, f"{self.tracked}: {decision.message}"))
+            self._report_blocked(ReloaderError(Reason.WAITING, f"{self.object}: {decision.message}"))
             return decision.look_again
         self._recover()
         if decision.reason is IssuerReason.CONTESTED:
@@ -201,14 +201,14 @@ class Controller(ABC, Generic[_Facts, _Decision]):
             assert self._config_backoff.until is not None
             if has_changed:
                 self._report_conflict(
-                    f"{self.tracked}: {decision.message}, since a replica with another config rewrote it; "
+                    f"{self.object}: {decision.message}, since a replica with another config rewrote it; "
                     f"leaving it until {rfc3339(self._config_backoff.until)}"
                 )
             return min(self._config_backoff.until, decision.look_again or self._config_backoff.until)
         if decision.differs is False:
             self._config_backoff.in_force()
         if has_changed and decision.reason in (Reason.NOT_FOUND, Reason.SETTLING):
-            log.info("%s: %s", self.tracked, decision.message, extra={"reason": decision.reason})
+            log.info("%s: %s", self.object, decision.message, extra={"reason": decision.reason})
         return decision.look_again
 
     async def _write(self, facts: _Facts, decision: _Decision, now: datetime) -> datetime:
@@ -216,10 +216,10 @@ class Controller(ABC, Generic[_Facts, _Decision]):
         self.decision = decision
         goal = self._goal(facts, decision)
         if (allowed_at := self._repairs.allowed_at(goal, now)) > now:
-            cause = f"another writer keeps changing {self.tracked}, so repairs are slowed"
+            cause = f"another writer keeps changing {self.object}, so repairs are slowed"
             self._report_blocked(ReloaderError(Reason.CONFLICT, cause, "stop it there"))
             return allowed_at
-        kind, verb = self.tracked.resource.kind, "Update" if self.tracked.item else "Create"
+        kind, verb = self.object.resource.kind, "Update" if self.object.item else "Create"
         try:
             await self._apply(facts, decision)
         except ReloaderError as error:
@@ -231,13 +231,13 @@ class Controller(ABC, Generic[_Facts, _Decision]):
         if decision.issues:
             self._config_backoff.in_force()
         self._recover()
-        message = f"{self.tracked}: {decision.message}"
+        message = f"{self.object}: {decision.message}"
         is_risky = decision.reason in (IssuerReason.FORCED, IssuerReason.DISTRUSTED)
         log.log(
             logging.WARNING if is_risky else logging.INFO, "%s", message, extra={"reason": decision.reason}
         )
         self._post(self.UPDATE_REQUIRED, message, warning=is_risky)
-        self._post(f"{kind}{verb}d", f"{verb}d {self.tracked}: {decision.message}")
+        self._post(f"{kind}{verb}d", f"{verb}d {self.object}: {decision.message}")
         return now
 
     def _report_blocked(self, error: ReloaderError) -> None:
@@ -256,7 +256,7 @@ class Controller(ABC, Generic[_Facts, _Decision]):
 
     def _fail(self, error: ReloaderError) -> None:
         self._failures += 1
-        self._faults.by_object[str(self.tracked)] = error
+        self._faults.by_object[str(self.object)] = error
         self._context.metrics.errors.labels(self._faults.signer).inc()
         self._post("RotationError", str(error), warning=True)
         self._faults_changed()
@@ -264,7 +264,7 @@ class Controller(ABC, Generic[_Facts, _Decision]):
     def _recover(self) -> None:
         self._failures = 0
         self._conflict_backoff.reset()
-        if self._faults.by_object.pop(str(self.tracked), None):
+        if self._faults.by_object.pop(str(self.object), None):
             self._faults_changed()
 
     def _faults_changed(self) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
-from reloader.issuer.reconcile.tracked import Tracked
 from reloader.kube.events import Recorder
+from reloader.kube.named import NamedObject
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ class Outbox:
         self._recorder = recorder
         self._queue: asyncio.Queue[Callable[[], Awaitable[None]]] = asyncio.Queue(CAPACITY)
 
-    def post(self, about: Tracked, reason: str, message: str, *, warning: bool = False) -> None:
+    def post(self, about: NamedObject, reason: str, message: str, *, warning: bool = False) -> None:
         metadata = {"namespace": about.namespace, "name": about.name}
         if about.item:
             metadata["uid"] = about.item["metadata"]["uid"]

@@ -70,9 +70,9 @@ class SignerController(Controller[rotation.Facts, rotation.SignerDecision]):
 
     async def signer(self, *, live: bool) -> CaState | UnmanagedSecret:
         """The state that bundles and targets follow. While it is unusable, they write nothing."""
-        if self.tracked.error:
+        if self.object.error:
             return _UNKNOWN
-        content = self._read(await self.tracked.fetch() if live else self.tracked.item)
+        content = self._read(await self.object.fetch() if live else self.object.item)
         if isinstance(content, CaState) and content.fingerprints.isdisjoint(self._distrusted):
             return content
         return _UNKNOWN
@@ -86,9 +86,9 @@ class SignerController(Controller[rotation.Facts, rotation.SignerDecision]):
 
     async def _gather(self, now: datetime, *, live: bool) -> rotation.Facts:
         for each in self._bundles:
-            await each.tracked.view.tried.wait()
+            await each.object.view.tried.wait()
         found = await asyncio.gather(*(each.bundle(live=live) for each in self._bundles))
-        secret = await self.tracked.fetch() if live else self.tracked.item
+        secret = await self.object.fetch() if live else self.object.item
         stored = self._read(secret)
         if isinstance(stored, ReloaderError):
             raise stored.with_traceback(None)
@@ -114,7 +114,7 @@ class SignerController(Controller[rotation.Facts, rotation.SignerDecision]):
     async def _apply(self, facts: rotation.Facts, decision: rotation.SignerDecision) -> None:
         key = await key_for(decision, self.definition.profile)
         signer = rotation.carry_out(decision, self.definition, key, datetime.now(UTC))
-        await self.tracked.store(write_signer(signer, self.definition.signer, facts.secret))
+        await self.object.store(write_signer(signer, self.definition.signer, facts.secret))
         before = facts.stored.current if isinstance(facts.stored, CaState) else None
         if signer.current != before and decision.reason is not IssuerReason.ADOPTED:
             self._context.metrics.rotations.labels("signer", self.definition.signer).inc()

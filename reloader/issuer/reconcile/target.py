@@ -35,7 +35,7 @@ class TargetController(Controller[targets.Facts, targets.TargetDecision]):
         self._owner, self._target = owner, target
 
     async def _gather(self, now: datetime, *, live: bool) -> targets.Facts:
-        secret = await self.tracked.fetch() if live else self.tracked.item
+        secret = await self.object.fetch() if live else self.object.item
         return targets.Facts(
             target=self._target,
             identity=self._context.settings.identity,
@@ -55,7 +55,7 @@ class TargetController(Controller[targets.Facts, targets.TargetDecision]):
 
     async def _apply(self, facts: targets.Facts, decision: targets.TargetDecision) -> None:
         key = await key_for(decision, self._target.profile)
-        await self.tracked.store(targets.carry_out(decision, facts, key, datetime.now(UTC)))
+        await self.object.store(targets.carry_out(decision, facts, key, datetime.now(UTC)))
         if decision.issues:
             self._context.metrics.rotations.labels("target", self._target.secret).inc()
 
