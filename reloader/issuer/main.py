@@ -11,7 +11,6 @@ from reloader.issuer.config.definitions import Definition, Name
 from reloader.issuer.config.file import ConfigFile
 from reloader.issuer.metrics import Metrics
 from reloader.issuer.reconcile.controller import Context
-from reloader.issuer.reconcile.outbox import Outbox
 from reloader.issuer.reconcile.signer import SignerController
 from reloader.issuer.settings import Settings
 from reloader.kube.client import Client, connect
@@ -39,8 +38,8 @@ async def run(settings: Settings, *, once: bool = False) -> None:
 
 class Issuer:
     def __init__(self, settings: Settings, client: Client, registry: CollectorRegistry) -> None:
-        outbox = Outbox(Recorder(client, "reloader-issuer"))
-        self._context = Context(client, settings, Metrics(registry), SyncMetrics(registry), outbox)
+        events = Recorder(client, "reloader-issuer")
+        self._context = Context(client, settings, Metrics(registry), SyncMetrics(registry), events)
         self._controllers: dict[Name, SignerController] = {}
         self._tasks: dict[Name, asyncio.Task[None]] = {}
         self._distrusted: dict[Name, set[str]] = defaultdict(set)
@@ -63,7 +62,7 @@ class Issuer:
         }
 
     async def run(self, definitions: tuple[Definition, ...], config: ConfigFile) -> None:
-        async with background(self._context.outbox.run), asyncio.TaskGroup() as group:
+        async with background(self._context.events.run), asyncio.TaskGroup() as group:
             await self._follow(definitions, group)
             while True:
                 await config.edited()
@@ -80,11 +79,11 @@ class Issuer:
     async def run_once(self, definitions: tuple[Definition, ...]) -> None:
         """Take each definition as far as it goes, through the settle time if need be."""
         controllers = [self._controller(definition, watches=0) for definition in definitions]
-        async with background(self._context.outbox.run):
+        async with background(self._context.events.run):
             async with background(*(controller.run_all for controller in controllers)):
                 for controller in controllers:
                     await controller.finish_all()
-            await self._context.outbox.flush()
+            await self._context.events.flush()
         if failed := [controller for controller in controllers if controller.faults]:
             first = next(iter(failed[0].faults.values()))
             raise ReloaderError(

@@ -3,10 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import partial
 
 from reloader.errors import Reason, ReloaderError
 from reloader.kube.client import Client
@@ -23,7 +21,10 @@ _LONGEST_MESSAGE = 1024
 
 
 class Recorder:
-    """An Event that cannot be written is logged and dropped. An identical one is not soon repeated."""
+    """`post` queues an Event and `run` sends it, since a webhook that is down can hold each for its timeout.
+
+    An Event that cannot be written is logged and dropped. An identical one is not soon repeated.
+    """
 
     def __init__(
         self,
@@ -39,35 +40,13 @@ class Recorder:
         self._repeat_seconds = repeat_seconds
         self._optional = optional
         self._sent: dict[int, float] = {}
-        self._queue: asyncio.Queue[Callable[[], Awaitable[None]]] = asyncio.Queue(QUEUE_CAPACITY)
+        self._queue: asyncio.Queue[tuple[int, Object]] = asyncio.Queue(QUEUE_CAPACITY)
 
     def post(
         self, resource: Resource, item: Object, reason: str, message: str, *, warning: bool = False
     ) -> None:
-        """Queue an Event for `run`: a webhook that is down can make each take its whole timeout."""
-        try:
-            self._queue.put_nowait(partial(self.record, resource, item, reason, message, warning=warning))
-        except asyncio.QueueFull:
-            log.debug("dropped the Event %s: too many are waiting", reason)
-
-    async def run(self) -> None:
-        while True:
-            send = await self._queue.get()
-            await send()
-            self._queue.task_done()
-
-    async def flush(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(FLUSH_SECONDS):
-                await self._queue.join()
-
-    async def record(
-        self, resource: Resource, item: Object, reason: str, message: str, *, warning: bool = False
-    ) -> None:
         """`item` needs only its metadata: the name, and the namespace and uid if it has them."""
-        about = {
-            key: item["metadata"][key] for key in ("namespace", "name", "uid") if key in item["metadata"]
-        }
+        about = {key: value for key in ("namespace", "name", "uid") if (value := item["metadata"].get(key))}
         key = hash((resource, *about.values(), reason, message))
         if not self._is_due(key):
             return
@@ -88,12 +67,29 @@ class Recorder:
             "count": 1,
         }
         try:
+            self._queue.put_nowait((key, event))
+        except asyncio.QueueFull:
+            self._sent.pop(key, None)
+            log.debug("dropped the Event %s: too many are waiting", reason)
+
+    async def run(self) -> None:
+        while True:
+            await self._send(*await self._queue.get())
+            self._queue.task_done()
+
+    async def flush(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FLUSH_SECONDS):
+                await self._queue.join()
+
+    async def _send(self, key: int, event: Object) -> None:
+        try:
             await self._client.create(EVENTS, event)
         except ReloaderError as error:
             if error.reason is not Reason.FORBIDDEN:  # The next one may get through.
                 self._sent.pop(key, None)
             level = logging.DEBUG if self._optional and error.reason is Reason.FORBIDDEN else logging.WARNING
-            log.log(level, "dropped the Event %s: %s", reason, error, extra={"reason": error.reason})
+            log.log(level, "dropped the Event %s: %s", event["reason"], error, extra={"reason": error.reason})
 
     def _is_due(self, key: int) -> bool:
         now = time.monotonic()

@@ -37,7 +37,7 @@ class Controller:
         self._client = client
         self._ca = ca
         self._metrics = metrics
-        self._events = Recorder(client, "reloader-signer")
+        self.events = Recorder(client, "reloader-signer")
 
     async def reconcile(self, csr: Object, now: datetime) -> None:
         """For a request that is Pending or Approved. Raises ReloaderError if it is worth another try."""
@@ -49,8 +49,8 @@ class Controller:
         if objection := self.pending.pop(name, None):
             self._metrics.pending.labels(objection).dec()
 
-    async def report_delay(self, csr: Object, error: ReloaderError) -> None:
-        await self._events.record(CSRS, csr, "Delayed", f"Will try again: {error}", warning=True)
+    def report_delay(self, csr: Object, error: ReloaderError) -> None:
+        self.events.post(CSRS, csr, "Delayed", f"Will try again: {error}", warning=True)
 
     async def _gather(self, csr: Object, now: datetime) -> Facts:
         request: SigningRequest | Breach
@@ -83,7 +83,7 @@ class Controller:
                     if isinstance(request, Breach)
                     else f"If the request is genuine, run `kubectl certificate approve {key_of(csr)}`"
                 )
-                await self._leave_pending(csr, objection, f"{message}. {advice}")
+                self._leave_pending(csr, objection, f"{message}. {advice}")
             case Decision(CsrAction.SIGN), SigningRequest() as request:
                 await self._sign(csr, request, now)
             case Decision(CsrAction.FAIL), Breach() as breach:
@@ -97,9 +97,9 @@ class Controller:
         self._metrics.approved.inc()
         name = key_of(csr)
         log.info("approved %s: %s", name, message, extra={"csr": name})
-        await self._events.record(CSRS, csr, _AUTO_APPROVED, message)
+        self.events.post(CSRS, csr, _AUTO_APPROVED, message)
 
-    async def _leave_pending(self, csr: Object, objection: Objection, message: str) -> None:
+    def _leave_pending(self, csr: Object, objection: Objection, message: str) -> None:
         name, warning = key_of(csr), objection is not Objection.APPROVAL_OFF
         if self.pending.get(name) is not objection:
             self.forget(name)
@@ -107,7 +107,7 @@ class Controller:
             self._metrics.pending.labels(objection).inc()
             level = logging.WARNING if warning else logging.INFO
             log.log(level, "left %s pending: %s", name, message, extra={"csr": name, "reason": objection})
-        await self._events.record(CSRS, csr, "NotApproved", f"Left pending: {message}", warning=warning)
+        self.events.post(CSRS, csr, "NotApproved", f"Left pending: {message}", warning=warning)
 
     async def _sign(self, csr: Object, request: SigningRequest, now: datetime) -> None:
         ca = self._ca.in_use
@@ -134,4 +134,4 @@ class Controller:
         self._metrics.failed.labels(breach.reason).inc()
         name = key_of(csr)
         log.warning("marked %s Failed: %s", name, breach, extra={"csr": name, "reason": breach.reason})
-        await self._events.record(CSRS, csr, _VALIDATION_FAILURE, f"Not signed: {breach}", warning=True)
+        self.events.post(CSRS, csr, _VALIDATION_FAILURE, f"Not signed: {breach}", warning=True)

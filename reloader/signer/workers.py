@@ -33,7 +33,7 @@ class Workers:
         self._metrics = metrics
 
     async def run(self) -> None:
-        async with background(self.requests.run, *[self._work] * self._count):
+        async with background(self.requests.run, self._controller.events.run, *[self._work] * self._count):
             await forever()
 
     def _notice(self, name: str | None) -> None:
@@ -61,18 +61,18 @@ class Workers:
             await self._controller.reconcile(csr, datetime.now(UTC))
         except ReloaderError as error:
             if error.reason not in _LOST_RACE:
-                await self._retry(name, csr, error)
+                self._retry(name, csr, error)
                 return
             log.debug("%s changed first: %s", name, error, extra={"csr": name, "reason": error.reason})
         self.queue.forget(name)
 
-    async def _retry(self, name: str, csr: Object, error: ReloaderError) -> None:
+    def _retry(self, name: str, csr: Object, error: ReloaderError) -> None:
         delay = self.queue.retry(name, error.retry_after)
         self._metrics.retries.labels(error.reason).inc()
         extra = {"csr": name, "reason": error.reason}
         log.error("%s: %s; trying again in %.1f s", name, error, delay, extra=extra)
         if error.reason not in _NO_EVENT:
-            await self._controller.report_delay(csr, error)
+            self._controller.report_delay(csr, error)
 
     def _open_request(self, name: str) -> Object | None:
         csr = self.requests.items.get(name)

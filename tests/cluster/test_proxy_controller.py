@@ -7,7 +7,7 @@ import pytest
 
 from tests.harness import certs
 from tests.harness.cluster import unique
-from tests.harness.relay import answer
+from tests.harness.relay import answer, ignore_events
 from tests.harness.waiting import free_port, until
 from tests.proxy.rig import CA_SECRET, CONFIG_MAP, SERVICE, Proxy, configure
 
@@ -91,6 +91,18 @@ def test_invalid_config_is_reported_and_changes_nothing(cluster, namespace, star
     proxy.process.terminate()
     assert proxy.exit_status() == 0
     assert service() == before, "other replicas still need it"
+
+
+def test_a_change_of_config_does_not_wait_for_an_event(namespace, start, relay):
+    relay.intercept = ignore_events
+    configure(namespace, "mode: on")
+    proxy = start(server=relay.url)
+    until(lambda: any(seen.path.endswith("/events") for seen in relay.seen), "an Event")
+
+    configure(namespace, mode="enabled")
+
+    proxy.wait_listening()
+    assert "dropped the Event" not in proxy.output()
 
 
 def test_a_busy_port_is_retried(namespace, start, service):

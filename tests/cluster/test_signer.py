@@ -10,7 +10,7 @@ import pytest
 from tests.harness import certs
 from tests.harness.certs import HOUR, Cert
 from tests.harness.cluster import rule, unique
-from tests.harness.relay import answer
+from tests.harness.relay import answer, ignore_events
 from tests.harness.waiting import until
 from tests.harness.webhook import TlsServer
 from tests.signer.csrs import ALLOWED, OFF_POLICY, SERVER, Ask, dns, ip
@@ -62,6 +62,16 @@ def test_a_node_bootstraps_authenticates_and_renews_and_nobody_takes_its_name(de
     assert (
         len(desk.events(for_neighbour, "NotApproved")) == signer.output().count(f"left {for_neighbour}") == 1
     )
+
+
+def test_signing_does_not_wait_for_an_event(desk, relay):
+    relay.intercept = ignore_events
+    signer = desk.start(server=relay.url, workers=1)
+
+    desk.issued(desk.submit(for_node(unique("node")), desk.member()))
+
+    until(lambda: any(seen.path.endswith("/events") for seen in relay.seen), "an Event")
+    assert "dropped the Event" not in signer.output()
 
 
 def test_with_no_approve_group_kubectl_decides(desk):

@@ -36,6 +36,16 @@ def answer(code, headers=None):
     return web.json_response(status(code), status=code, headers=headers)
 
 
+class _Silence(web.Response):
+    async def prepare(self, request):
+        await asyncio.Event().wait()
+
+
+def ignore_events(seen):
+    """An `intercept` under which no Event is ever answered, as when a webhook over them is down."""
+    return _Silence() if seen.path.endswith("/events") else None
+
+
 def error_event(code):
     return web.Response(text=json.dumps({"type": "ERROR", "object": status(code)}) + "\n")
 
@@ -92,9 +102,13 @@ class Relay(InThread):
     def streaming(self):
         return len(self._open.keys() - self._muted)
 
+    def selectors(self):
+        """The field selector of each open stream."""
+        return [seen.query.get("fieldSelector", "") for seen in list(self._open.values())]
+
     def stall(self, resource=""):
         """The open streams, or those of one resource, go silent and stay open."""
-        self._muted |= {transport for transport, path in list(self._open.items()) if path.endswith(resource)}
+        self._muted |= {each for each, seen in list(self._open.items()) if seen.path.endswith(resource)}
 
     def cut(self):
         """The open streams break."""
@@ -143,7 +157,7 @@ class Relay(InThread):
                 status=upstream.status, headers={"Content-Type": upstream.content_type}
             )
             if seen.is_watch:
-                self._open[transport] = request.path
+                self._open[transport] = seen
             try:
                 with suppress(ConnectionError):
                     await reply.prepare(request)

@@ -19,9 +19,9 @@ from reloader.issuer.config.definitions import Name, Profile
 from reloader.issuer.decide.decision import Decision, IssuerReason
 from reloader.issuer.metrics import Metrics
 from reloader.issuer.reconcile.contention import ConfigBackoff, RepairLimit
-from reloader.issuer.reconcile.outbox import Outbox
 from reloader.issuer.settings import Settings
 from reloader.kube.client import Client
+from reloader.kube.events import Recorder
 from reloader.kube.named import NamedObject
 from reloader.kube.resources import Resource
 from reloader.kube.view import Observer
@@ -49,7 +49,7 @@ class Context:
     settings: Settings
     metrics: Metrics
     observer: Observer
-    outbox: Outbox
+    events: Recorder
     starts: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(CONCURRENT_STARTS))
 
 
@@ -271,7 +271,9 @@ class Controller(ABC, Generic[_Facts, _Decision]):
         self._context.metrics.failing.labels(self._faults.signer).set(bool(self._faults.by_object))
 
     def _post(self, reason: str, message: str, *, warning: bool = False) -> None:
-        self._context.outbox.post(self._subject, reason, message, warning=warning)
+        self._context.events.post(
+            self._subject.resource, self._subject.stub, reason, message, warning=warning
+        )
 
 
 async def key_for(decision: Decision, profile: Profile) -> PrivateKey | None:

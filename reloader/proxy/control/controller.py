@@ -21,6 +21,7 @@ from reloader.proxy.metrics import Metrics
 from reloader.proxy.settings import Settings
 from reloader.proxy.traffic.listener import Listener
 from reloader.runtime.loop import SyncLoop
+from reloader.tasks import background
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ class Controller:
     async def run(self) -> None:
         log.info("following ConfigMap %s/%s", self._namespace, self._settings.config_map)
         try:
-            async with self._tasks:
+            async with background(self._recorder.run), self._tasks:
                 await self._loop.run()
         finally:
             self._listener.stop()
@@ -69,7 +70,7 @@ class Controller:
                     decision = decide(await self._create_ca(decision.new_ca_secret, facts), now)
             await self._apply(decision, faults)
             look_again = decision.look_again
-            await self._record(config_map, faults)
+            self._post_events(faults)
         self.faults = faults
         self._metrics.failing.set(bool(faults))
         if faults:
@@ -154,12 +155,12 @@ class Controller:
             with _noting(faults):
                 await self._service.apply(decision.service)
 
-    async def _record(self, config_map: Object | None, faults: list[ReloaderError]) -> None:
-        about = config_map or {"metadata": {"namespace": self._namespace, "name": self._settings.config_map}}
+    def _post_events(self, faults: list[ReloaderError]) -> None:
+        about = self._objects.follow(CONFIG_MAPS, self._settings.config_map).stub
         if self.config_fault:
-            await self._recorder.record(CONFIG_MAPS, about, "InvalidConfig", self.config_fault, warning=True)
+            self._recorder.post(CONFIG_MAPS, about, "InvalidConfig", self.config_fault, warning=True)
         for fault in faults:
-            await self._recorder.record(CONFIG_MAPS, about, "SyncFailed", str(fault), warning=True)
+            self._recorder.post(CONFIG_MAPS, about, "SyncFailed", str(fault), warning=True)
 
 
 @contextmanager
