@@ -94,24 +94,33 @@ class Issuer:
         log.info("every certificate is up to date")
 
     async def _follow(self, definitions: tuple[Definition, ...], group: asyncio.TaskGroup) -> None:
-        """Definitions that have not changed run on undisturbed."""
+        """A controller is restarted only if its definition, or its share of the watches, has changed."""
         wanted = {definition.signer: definition for definition in definitions}
+        limit = self._context.settings.watched_targets
+        watches = _share_watches(definitions, limit)
         for name, controller in list(self._controllers.items()):
-            if controller.definition != wanted.get(name):
+            if controller.definition != wanted.get(name) or controller.watches != watches[name]:
                 task = self._tasks.pop(name)
                 task.cancel()
                 await asyncio.wait([task])
                 self._context.metrics.remove(self._controllers.pop(name).definition, wanted.get(name))
-        watches = self._context.settings.watched_targets
         for name, definition in wanted.items():
             if name not in self._controllers:
-                self._controllers[name] = self._controller(definition, watches)
+                self._controllers[name] = self._controller(definition, watches[name])
                 self._tasks[name] = group.create_task(self._controllers[name].run_all())
-            watches -= len(definition.targets)
         log.info("following %s, with %d definitions", self._context.settings.config, len(wanted))
-        if watches < 0:
-            log.info("%d targets are past RELOADER_WATCHED_TARGETS, and are read each sync period", -watches)
+        if (extra := sum(len(each.targets) for each in definitions) - limit) > 0:
+            log.info("%d targets are past RELOADER_WATCHED_TARGETS, and are read each sync period", extra)
 
     def _controller(self, definition: Definition, watches: int) -> SignerController:
         self._context.metrics.add(definition)
         return SignerController(self._context, definition, watches, self._distrusted[definition.signer])
+
+
+def _share_watches(definitions: tuple[Definition, ...], limit: int) -> dict[Name, int]:
+    """How many targets of each signer are watched: the first `limit` in the file."""
+    shares = {}
+    for definition in definitions:
+        shares[definition.signer] = min(limit, len(definition.targets))
+        limit -= shares[definition.signer]
+    return shares

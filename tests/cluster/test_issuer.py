@@ -240,6 +240,21 @@ def test_damage_is_mended_and_edits_of_the_config_apply_unless_invalid(site, nam
     assert site.secret("client")
 
 
+def test_edits_of_the_config_keep_to_the_limit_on_watched_targets(site, relay):
+    def watched():
+        return {each.removeprefix("metadata.name=") for each in relay.selectors()} & {"server", "client"}
+
+    site.define()
+    issuer = site.issuer(watched_targets=1, KUBECONFIG=site.through(relay))
+    issuer.until(lambda: watched() == {"server"}, "it watches its one target")
+
+    site.define(also=[{"signer": {"secret": "other-ca"}, "targets": [CLIENT | {"key": "ecdsa-p256"}]}])
+    issuer.until(lambda: watched() == {"client"}, "the first target in the file has the one watch")
+
+    site.define()
+    issuer.until(lambda: watched() == {"server"}, "the watch is handed back")
+
+
 def test_a_fail_closed_webhook_over_its_secret_is_named_and_outlasted(site, namespace):
     registration = Registration(namespace, free_port())
     hook = site.cluster.get(registration.path)["webhooks"][0]

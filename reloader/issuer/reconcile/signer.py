@@ -46,7 +46,7 @@ class SignerController(Controller[rotation.Facts, rotation.SignerDecision]):
         to `distrusted`, which outlives this controller."""
         faults = DefinitionFaults(definition.signer)
         super().__init__(context, faults, SECRETS, definition.signer.namespace, definition.signer.name)
-        self.definition, self.faults = definition, faults.by_object
+        self.definition, self.watches, self.faults = definition, watches, faults.by_object
         self._distrusted = distrusted
         self._parsed = _ParsedSecret(None)
         write_slot = asyncio.Semaphore(CONCURRENT_WRITES)
