@@ -18,6 +18,13 @@ from reloader.spelling import nearest
 MAX_DEPTH = 32
 MAX_KEYS = 100
 
+_SYNTAX_REMEDY = "check its quotes and brackets, and indent with spaces, not tabs"
+#: What pasting from a web page or a chat leaves in a file, and the remedy if it then fails to parse.
+_PASTED = {
+    b"```": "remove the ``` lines around it",
+    "\N{NO-BREAK SPACE}".encode(): "replace the file's no-break spaces (U+00A0) with plain ones",
+}
+
 _T = TypeVar("_T")
 
 
@@ -81,7 +88,7 @@ def load(text: bytes) -> Node:
         raise ConfigError("the file is not valid YAML", "save it as plain text, in UTF-8")
     raise ConfigError(
         f"line {mark.line + 1}, column {mark.column + 1} is not valid YAML",
-        "check its quotes and brackets, and indent with spaces, not tabs",
+        next((remedy for trace, remedy in _PASTED.items() if trace in text), _SYNTAX_REMEDY),
     )
 
 

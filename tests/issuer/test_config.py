@@ -83,6 +83,8 @@ REFUSALS = [
     ("certificates: [}", "line 1, column 16 is not valid YAML"),
     ("certificates:\n\t- signer: {}", "indent with spaces, not tabs"),
     (f"{CLEAN}---\n{CLEAN}", "line 5 starts a second YAML document"),
+    (f"```yaml\n{CLEAN}```", "remove the ``` lines"),
+    (CLEAN.replace("inject: ", "inject:\xa0") + "    targets: []", "no-break spaces"),
     (b"\xff\x00\x01", "not valid YAML"),
     ("- " * 400_000, "line 1 is nested over 32 levels deep"),
     ("[" * 1_000_000, "nested over 32 levels"),

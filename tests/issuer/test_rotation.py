@@ -41,7 +41,7 @@ def test_a_ca_is_staged_when_it_is_due(refresh, due):
     "profile",
     [Profile(31 * DAY, 20 * DAY), Profile(30 * DAY, 19 * DAY), Profile(30 * DAY, 20 * DAY, KeyType.RSA_2048)],
 )
-def test_a_change_of_config_stages_a_ca_unless_there_is_a_truce(world, profile):
+def test_a_change_of_config_stages_a_ca_unless_its_replica_backs_off(world, profile):
     world.definition = replace(world.definition, profile=profile)
     assert world.decide_signer().reason is IssuerReason.CONFIG_CHANGED
     assert not world.decide_signer(tolerate_other_config=True).writes

@@ -94,7 +94,7 @@ def test_all_but_the_pair_is_mended_without_a_new_leaf_and_what_is_not_ours_stay
     assert world.target_secret["metadata"]["labels"].items() >= {("team", "a"), ("name", "server")}
 
 
-def test_during_a_truce_renewals_are_left_to_the_other_replica_until_they_are_overdue():
+def test_during_a_backoff_renewals_are_left_to_the_other_replica_until_they_are_overdue():
     world = installed(replace(SERVER, profile=Profile(30 * DAY, 24 * DAY)))
     ours = {"target": SERVER, "tolerate_other_config": True}
     world.after(20 * DAY)
