@@ -274,3 +274,20 @@ def test_soak(namespace, sidecar, relay, ca, stack):
     assert handshakes.failures == reads.failures == []
     assert served(server.port, client) == last.der
     assert len(list(running.directory.glob("..2*"))) <= 2
+
+
+@pytest.mark.parametrize("layout", ["symlink", "files"])
+def test_a_ca_crt_of_the_users_is_kept_and_causes_no_publish(namespace, sidecar, ca, layout):
+    namespace.rotate(ca.issue().files)
+    running = sidecar(sync_period="100ms", layout=layout).wait_ready()
+    (own := running.directory / "ca.crt").write_bytes(ca.pem)
+
+    namespace.rotate((renewed := ca.issue()).files)
+    running.publishes(renewed)
+    syncs = running.metric("reloader_syncs_total", result="success")
+    running.until(
+        lambda: running.metric("reloader_syncs_total", result="success") > syncs + 3, "it synced on"
+    )
+
+    assert own.read_bytes() == ca.pem
+    assert sum(each["message"].startswith("published") for each in running.records()) == 2
