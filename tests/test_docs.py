@@ -10,8 +10,8 @@ from prometheus_client import CollectorRegistry
 from reloader import CertWatcher
 from reloader.certdir import CertDir
 from reloader.cli import COMMANDS, reloader
+from reloader.enroll import metrics as enroll
 from reloader.enroll.controller import Controller
-from reloader.enroll.main import Report
 from reloader.errors import Reason
 from reloader.issuer import metrics as issuer
 from reloader.proxy import metrics as proxy
@@ -76,7 +76,7 @@ def test_every_metric_is_documented_with_its_labels(tmp_path):
     for role in (issuer, signer, proxy):
         role.Metrics(registry)
     registry.register(Probe(Address("", 1), minute, list, list))
-    registry.register(Report(Controller(CertDir(tmp_path), None, None, exit_after=minute)))
+    registry.register(enroll.Metrics(Controller(CertDir(tmp_path), None, None, exit_after=minute)))
     CertWatcher(tmp_path).register_metrics(registry)
     actual = {
         family.name + ("_total" if family.type == "counter" else ""): ",".join(

@@ -8,20 +8,19 @@ from typing import Any
 import click
 from cryptography import x509
 
-from reloader.certdir import CertDir
 from reloader.cli.options import file_mode, launch, option, role_options
 from reloader.durations import parse_duration
 from reloader.kube.csrs import parse_signer_name
 
 
 def _subject(text: str) -> x509.Name:
-    from reloader.enroll.csr import parse_subject
+    from reloader.enroll.settings import parse_subject
 
     return parse_subject(text)
 
 
 def _lifetime(text: str) -> timedelta:
-    from reloader.enroll.csr import check_lifetime
+    from reloader.enroll.settings import check_lifetime
 
     return check_lifetime(parse_duration(text))
 
@@ -45,18 +44,7 @@ def _lifetime(text: str) -> timedelta:
 @role_options
 def command(once: bool, log_level: str, log_format: str | None, **values: Any) -> None:
     """Keep a client certificate valid by CertificateSigningRequests. KUBECONFIG bootstraps it."""
-    from reloader.enroll.controller import Controller
-    from reloader.enroll.csr import Wanted
     from reloader.enroll.main import run
-    from reloader.kube.kubeconfig import default_loader
+    from reloader.enroll.settings import Settings
 
-    controller = Controller(
-        CertDir(values["cert_dir"], values["file_mode"]),
-        Wanted(values["subject"], values["signer_name"], values["lifetime"]),
-        default_loader(),
-        exit_after=values["exit_after"],
-        period=values["sync_period"],
-    )
-    launch(
-        partial(run, controller, values["metrics_address"], once=once), log_level, log_format, daemon=not once
-    )
+    launch(partial(run, Settings(**values), once=once), log_level, log_format, daemon=not once)

@@ -14,7 +14,7 @@ from kubernetes_asyncio.client.configuration import Configuration
 
 from reloader.certdir import CertDir
 from reloader.enroll.controller import Controller
-from reloader.enroll.csr import Wanted
+from reloader.enroll.settings import Wanted
 from reloader.errors import CertificateError, ConfigError
 from reloader.kube.client import MAX_EVENT_BYTES
 from reloader.kube.credentials import Credentials, Loader, Sources

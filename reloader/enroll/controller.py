@@ -1,4 +1,7 @@
-"""Keep a client certificate valid, in a directory and on the wire."""
+"""Keep a client certificate valid, in a directory and on the wire.
+
+A renewal may wait days for an approval, so it has a loop of its own. `reconcile` does all the rest.
+"""
 
 import asyncio
 import logging
@@ -13,9 +16,9 @@ import aiohttp
 from aiofiles.base import wrap as in_thread
 
 from reloader.certdir import CertDir
-from reloader.durations import format_duration
-from reloader.enroll.csr import CsrEnded, PendingCsr, Wanted
-from reloader.enroll.decide import RENEWAL_WINDOW, renewal_time
+from reloader.enroll.csr import CsrEnded, PendingCsr
+from reloader.enroll.decide import RENEWAL_WINDOW, Decision, Facts, decide, is_fresh, is_valid, renewal_time
+from reloader.enroll.settings import Wanted
 from reloader.errors import ConfigError, Reason, ReloaderError
 from reloader.files import Stamps
 from reloader.kube.client import Client, connect
@@ -59,7 +62,7 @@ class Controller:
         self._bootstrap = bootstrap
         self._exit_after = exit_after
         self._period = period
-        self._renewals = SyncLoop(self.reconcile, period)
+        self._renewals = SyncLoop(self._renew_if_due, period)
         self._cluster: Credentials | None = None
         self._files = directory.follow()
         self._storing = asyncio.Lock()
@@ -68,10 +71,10 @@ class Controller:
         self._warned = False
 
     def is_ready(self) -> bool:
-        return self.pair is not None and datetime.now(UTC) <= self.pair.info.not_after
+        return is_valid(self.pair, datetime.now(UTC))
 
     def is_fresh(self) -> bool:
-        return self.is_ready() and (self.renew_at is None or datetime.now(UTC) < self.renew_at)
+        return is_fresh(self.pair, self.renew_at, datetime.now(UTC))
 
     async def until(self, condition: Callable[[], bool]) -> None:
         while not condition():
@@ -82,15 +85,64 @@ class Controller:
     async def running(self) -> AsyncIterator[Client]:
         """Yields a client that shows the current certificate, and no other credential."""
         async with AsyncExitStack() as stack:
-            jobs = [self._supervise]
+            jobs = [self._keep_reconciling]
             if self._wanted:
                 stack.enter_context(self._directory.locked())
                 jobs.append(self._renewals.run)
             self._client = await stack.enter_async_context(connect(self._credentials))
-            await self._read_directory()
             self._valid_until = time.monotonic()
+            await self.reconcile(datetime.now(UTC))
             async with background(*jobs):
                 yield self._client
+
+    async def reconcile(self, now: datetime) -> None:
+        """Raises NoCertificateError."""
+        is_overdue = (
+            timedelta(0) < self._exit_after <= timedelta(seconds=time.monotonic() - self._valid_until)
+        )
+        server_answers = is_overdue and not (self._wanted or self.is_ready()) and await self._server_answers()
+        async with self._storing:
+            found = await in_thread(self._files.read)()
+            facts = replace(
+                self._facts(),
+                on_disk=found if isinstance(found, Pair) else None,
+                is_overdue=is_overdue,
+                server_answers=server_answers,
+            )
+            await self._apply(decide(facts, now))
+
+    async def _keep_reconciling(self) -> None:
+        """Not a SyncLoop, which would retry the NoCertificateError that has to end the block."""
+        while True:
+            await asyncio.sleep(CHECK.total_seconds())
+            await self.reconcile(datetime.now(UTC))
+
+    def _facts(self) -> Facts:
+        """Those that need no I/O, which are all that a renewal depends on."""
+        return Facts(
+            directory=str(self._directory.path),
+            subject=self._wanted.subject if self._wanted else None,
+            in_use=self.pair,
+            renew_at=self.renew_at,
+            exit_after=self._exit_after,
+            pending=self.pending,
+            refusal=self.fault.fault if self.fault and not _is_outage(self.fault) else None,
+        )
+
+    async def _apply(self, decision: Decision) -> None:
+        if decision.adopt:
+            await self._use(decision.adopt)
+            self._renewals.wake()
+        if decision.restore:
+            with suppress(ReloaderError):  # The next renewal reports a disk that stays broken.
+                await in_thread(self._directory.publish)(decision.restore)
+        if fault := decision.give_up:
+            raise NoCertificateError(fault.reason, fault.cause, fault.remedy)
+        if self.is_ready():
+            self._valid_until, self._warned = time.monotonic(), False
+        elif decision.warning and not self._warned:
+            self._warned = True
+            log.warning("%s", decision.warning)
 
     async def _credentials(self) -> Credentials:
         """The kubeconfig gives the server and its CA. It may be taken away once we have bootstrapped."""
@@ -114,8 +166,8 @@ class Controller:
         log.info("using the client certificate %s", pair.info)
         self._changed.set()
 
-    async def reconcile(self, now: datetime) -> datetime | None:
-        if self._wanted and not self.is_fresh():
+    async def _renew_if_due(self, now: datetime) -> datetime | None:
+        if self._wanted and decide(self._facts(), now).renew:
             try:
                 await self._renew(self._wanted)
             except ReloaderError as error:
@@ -157,50 +209,6 @@ class Controller:
                 log.warning("%s; trying the bootstrap credentials", error, extra={"reason": error.reason})
         async with connect(self._bootstrap) as client:
             return await request.obtain(client, self._period, on_pending)
-
-    async def _supervise(self) -> None:
-        while True:
-            await asyncio.sleep(CHECK.total_seconds())
-            await self._read_directory()
-            if self.is_ready():
-                self._valid_until, self._warned = time.monotonic(), False
-            elif (
-                self._exit_after and time.monotonic() - self._valid_until >= self._exit_after.total_seconds()
-            ):
-                await self._exit_if_refused()
-
-    async def _read_directory(self) -> None:
-        """Take a usable pair that appears there. If we own the directory, put ours back over any other."""
-        async with self._storing:
-            found = await in_thread(self._files.read)()
-            pair = found if isinstance(found, Pair) else None
-            if pair and pair == self.pair:
-                return
-            in_date = pair and pair.info.not_after > datetime.now(UTC)
-            if pair and in_date and (self._wanted is None or self._wanted.is_met_by(pair)):
-                await self._use(pair)
-                self._renewals.wake()
-            elif self._wanted and self.pair:
-                with suppress(ReloaderError):  # The next renewal reports a disk that stays broken.
-                    await in_thread(self._directory.publish)(self.pair)
-
-    async def _exit_if_refused(self) -> None:
-        """A restart may help when the server refuses us. It cannot when it is down, or has yet to decide."""
-        lacking = (
-            f"no valid client certificate in {self._directory.path} for {format_duration(self._exit_after)}"
-        )
-        if self._wanted is None and await self._server_answers():
-            raise NoCertificateError(Reason.MISSING, f"{lacking}", "check whatever rotates that directory")
-        if self.fault and not _is_outage(self.fault):
-            raise NoCertificateError(self.fault.reason, f"{lacking}: {self.fault.cause}", self.fault.remedy)
-        if not self._warned:
-            self._warned = True
-            cause = (
-                f"`kubectl certificate approve {self.pending}`, or its signer"
-                if self.pending
-                else "the API server"
-            )
-            log.warning("%s; still waiting for %s", lacking, cause)
 
     async def _server_answers(self) -> bool:
         try:

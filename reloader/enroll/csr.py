@@ -4,21 +4,19 @@ import asyncio
 import base64
 import hashlib
 import logging
-import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Self
 
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
+from reloader.enroll.settings import Wanted
 from reloader.errors import CertificateError, Reason, ReloaderError
 from reloader.files import read_file, write_new_file
 from reloader.kube.client import Client
-from reloader.kube.csrs import CSRS, CsrState, certificate_of, condition, parse_signer_name, state_of
+from reloader.kube.csrs import CSRS, CsrState, certificate_of, condition, state_of
 from reloader.kube.failures import ApiError
 from reloader.kube.resources import Object, Query
 from reloader.kube.view import View
@@ -30,25 +28,7 @@ from reloader.tasks import background
 
 log = logging.getLogger(__name__)
 
-SHORTEST_LIFETIME = timedelta(minutes=10)  # The API server refuses a smaller expirationSeconds.
-LONGEST_LIFETIME = timedelta(seconds=2**31 - 1)
 _PENDING_KEY = "..pending.key"
-
-
-@dataclass(frozen=True)
-class Wanted:
-    subject: x509.Name
-    signer_name: str
-    lifetime: timedelta | None = None
-
-    @classmethod
-    def parse(cls, subject: str, signer_name: str, lifetime: timedelta | None) -> Self:
-        return cls(
-            parse_subject(subject), parse_signer_name(signer_name), lifetime and check_lifetime(lifetime)
-        )
-
-    def is_met_by(self, pair: Pair) -> bool:
-        return set(self.subject) <= set(pair.leaf.subject)
 
 
 class CsrEnded(ReloaderError):
@@ -58,7 +38,7 @@ class CsrEnded(ReloaderError):
 
 
 class PendingCsr:
-    """Its name follows from its key, and the key is on disk. So a retry or a restart finds it again."""
+    """Its key is kept on disk and its name is a hash of the key, so a retry or a restart finds it again."""
 
     def __init__(self, wanted: Wanted, folder: Path, current: Pair | None) -> None:
         """Blocks."""
@@ -132,7 +112,7 @@ class PendingCsr:
     def _stored_key(self, current: Pair | None) -> PrivateKey | None:
         with suppress(OSError, CertificateError, IndexError):
             key = pem.read(read_file(self._path), _PENDING_KEY).keys[0]
-            # It is the current key if we died between storing the pair and forgetting the request.
+            # A kill between the publish and `forget` leaves the key in use here. A renewal needs a new one.
             if current is None or key.public_key() != current.key.public_key():
                 return key
         return None
@@ -146,18 +126,3 @@ class PendingCsr:
             cause = f"cannot write to {self._path.parent}: {error.strerror}"
             raise ReloaderError(Reason.DISK_ERROR, cause, "mount a writable volume there") from error
         return key
-
-
-def parse_subject(text: str) -> x509.Name:
-    """Read RFC 4514, with the spaces that people put after its commas. Raises ValueError."""
-    with suppress(ValueError):
-        name = x509.Name.from_rfc4514_string(re.sub(r"(?<!\\),\s+", ",", text.strip()))
-        if len(name.get_attributes_for_oid(x509.NameOID.COMMON_NAME)) == 1:
-            return name
-    raise ValueError(f"{text!r} is not a subject with one CN; write it like CN=agent-1,O=agents")
-
-
-def check_lifetime(lifetime: timedelta) -> timedelta:
-    if not SHORTEST_LIFETIME <= lifetime <= LONGEST_LIFETIME:
-        raise ValueError("Kubernetes takes a lifetime from 10m to 68 years; a signer may cap it lower")
-    return lifetime

@@ -14,7 +14,6 @@ from kubernetes_asyncio import watch
 from reloader.certdir import CertDir
 from reloader.enroll import NoCertificateError, RotatingClient, controller
 from reloader.enroll.csr import PendingCsr
-from reloader.enroll.decide import renewal_time
 from reloader.kube import connector
 from reloader.pki.pair import read_pair
 from tests.harness.certs import CLIENT, HOUR
@@ -351,15 +350,3 @@ def test_a_certificate_that_the_api_server_refuses_is_renewed_with_the_bootstrap
 
     assert (once.exit_status(), "trying the bootstrap credentials" in once.output()) == (0, True)
     assert agent.directory.read().leaf != nearly_over.certificate
-
-
-@pytest.mark.parametrize(
-    ("age", "left", "share", "wait"),
-    [(0, 100, 0.7, 70), (0, 100, 0.9, 90), (300, 20, 0.7, 10), (300, 1, 0.9, 1)],
-    ids=["70%", "90%", "already due", "about to expire"],
-)
-def test_a_fresh_certificate_is_renewed_at_its_share_but_never_at_once(ca, age, left, share, wait):
-    now, second = datetime.now(UTC).replace(microsecond=0), timedelta(seconds=1)
-    info = read_pair(ca.issue(start=now - age * second, end=now + left * second).files).info
-
-    assert renewal_time(info, share, received=now) == now + wait * second

@@ -1,0 +1,65 @@
+"""Enroll's settings, and the rules for what it may ask for."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Self
+
+from cryptography import x509
+
+from reloader.certdir import CertDir
+from reloader.kube.csrs import parse_signer_name
+from reloader.runtime.settings import RoleSettings
+
+SHORTEST_LIFETIME = timedelta(minutes=10)  # The API server refuses a smaller expirationSeconds.
+LONGEST_LIFETIME = timedelta(seconds=2**31 - 1)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The certificate to ask for."""
+
+    subject: x509.Name
+    signer_name: str
+    lifetime: timedelta | None = None
+
+    @classmethod
+    def parse(cls, subject: str, signer_name: str, lifetime: timedelta | None) -> Self:
+        return cls(
+            parse_subject(subject), parse_signer_name(signer_name), lifetime and check_lifetime(lifetime)
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(RoleSettings):
+    """One field for each option of `reloader enroll`."""
+
+    signer_name: str
+    subject: x509.Name
+    cert_dir: Path
+    file_mode: int
+    lifetime: timedelta | None
+    exit_after: timedelta
+
+    def directory(self) -> CertDir:
+        return CertDir(self.cert_dir, self.file_mode)
+
+    def wanted(self) -> Wanted:
+        return Wanted(self.subject, self.signer_name, self.lifetime)
+
+
+def parse_subject(text: str) -> x509.Name:
+    """Read RFC 4514, with the spaces that people put after its commas. Raises ValueError."""
+    with suppress(ValueError):
+        name = x509.Name.from_rfc4514_string(re.sub(r"(?<!\\),\s+", ",", text.strip()))
+        if len(name.get_attributes_for_oid(x509.NameOID.COMMON_NAME)) == 1:
+            return name
+    raise ValueError(f"{text!r} is not a subject with one CN; write it like CN=agent-1,O=agents")
+
+
+def check_lifetime(lifetime: timedelta) -> timedelta:
+    if not SHORTEST_LIFETIME <= lifetime <= LONGEST_LIFETIME:
+        raise ValueError("Kubernetes takes a lifetime from 10m to 68 years; a signer may cap it lower")
+    return lifetime

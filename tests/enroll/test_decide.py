@@ -1,0 +1,49 @@
+"""Enroll's decision."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from reloader.enroll.decide import Decision, Facts, decide, renewal_time
+from reloader.errors import Fault, Reason
+from reloader.pki.pair import read_pair
+from tests.harness.certs import HOUR, make
+
+NOW = datetime.now(UTC)
+OURS, RENEWED, ANOTHERS = (read_pair(make(name).files) for name in ("agent", "agent", "another"))
+EXPIRED = read_pair(make("agent", end=NOW - HOUR).files)
+DENIED = Fault(Reason.FORBIDDEN, "it is Denied", "check the subject")
+LACKING = "no valid client certificate in /certs for 1h0m0s"
+OVERDUE = {"is_overdue": True, "exit_after": HOUR}
+
+ROWS = {
+    "nothing yet": ({}, Decision(renew=True)),
+    "fresh": ({"on_disk": OURS, "in_use": OURS, "renew_at": NOW + HOUR}, Decision()),
+    "due": ({"on_disk": OURS, "in_use": OURS, "renew_at": NOW}, Decision(renew=True)),
+    "another good pair of ours": ({"on_disk": RENEWED, "in_use": OURS}, Decision(adopt=RENEWED)),
+    "another's pair": ({"on_disk": ANOTHERS, "in_use": OURS}, Decision(restore=OURS)),
+    "an expired pair": ({"on_disk": EXPIRED, "in_use": OURS}, Decision(restore=OURS)),
+    "following takes anyone's": ({"subject": None, "on_disk": ANOTHERS}, Decision(adopt=ANOTHERS)),
+    "following never writes": ({"subject": None, "in_use": OURS}, Decision()),
+    "refused, in time": ({"refusal": DENIED}, Decision(renew=True)),
+    "refused, overdue": (OVERDUE | {"refusal": DENIED}, Decision(renew=True, give_up=DENIED.about(LACKING))),
+    "saved at the last": (OVERDUE | {"refusal": DENIED, "on_disk": OURS}, Decision(adopt=OURS)),
+    "an outage": (OVERDUE, Decision(renew=True, warning=f"{LACKING}; still waiting for the API server")),
+}
+
+
+@pytest.mark.parametrize(("facts", "decision"), ROWS.values(), ids=ROWS)
+def test_decision(facts, decision):
+    assert decide(Facts(**{"directory": "/certs", "subject": OURS.leaf.subject} | facts), NOW) == decision
+
+
+@pytest.mark.parametrize(
+    ("age", "left", "share", "wait"),
+    [(0, 100, 0.7, 70), (0, 100, 0.9, 90), (300, 20, 0.7, 10), (300, 1, 0.9, 1)],
+    ids=["70%", "90%", "already due", "about to expire"],
+)
+def test_a_fresh_certificate_is_renewed_at_its_share_but_never_at_once(ca, age, left, share, wait):
+    now, second = datetime.now(UTC).replace(microsecond=0), timedelta(seconds=1)
+    info = read_pair(ca.issue(start=now - age * second, end=now + left * second).files).info
+
+    assert renewal_time(info, share, received=now) == now + wait * second
