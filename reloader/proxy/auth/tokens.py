@@ -72,7 +72,7 @@ class Tokens:
         key = hashlib.sha256(token.encode()).digest()
         if identity := self._cached(key):
             return identity
-        # kubectl opens with a burst of requests. The first asks, and the rest find its answer.
+        # kubectl opens with a burst of requests. The lock lets them share one TokenReview.
         async with self._turns.setdefault(key, asyncio.Lock()):
             if identity := self._cached(key):
                 return identity

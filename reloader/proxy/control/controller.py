@@ -168,6 +168,6 @@ def _noting(faults: list[ReloaderError]) -> Iterator[None]:
     try:
         yield
     except NotSeenYet:
-        pass  # Its view wakes the loop.
+        pass  # Not a fault: the loop is woken when the object arrives.
     except ReloaderError as error:
         faults.append(error)

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 MAX_LINE_BYTES = 16 * 1024
 MAX_HEADERS = 64
 IDLE_SECONDS = 120.0  # Above the 90 s of Go's clients, so that they close first and lose no request.
-# A caller that vanishes without a word frees its watch after a minute.
+# TCP keep-alive: the watch of a caller that is gone without closing ends after a minute.
 _TCP_KEEP_ALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 
 
@@ -41,7 +41,7 @@ class Backend:
 
 
 class Callers(web.Server):
-    """The connections of one spell of listening."""
+    """The connections accepted between one start of the listener and its stop."""
 
     def __init__(self, backend: Backend) -> None:
         super().__init__(_handle, handler_cancellation=True)
@@ -55,7 +55,7 @@ class Callers(web.Server):
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         self._open[handler] = transport
         self.backend.metrics.connections.inc()
-        if self._is_closed:  # It was still shaking hands then.
+        if self._is_closed:  # Its handshake was under way when we closed the others.
             transport.abort()
 
     def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
@@ -110,7 +110,7 @@ class _Connection(web.RequestHandler):
         except Refusal as refusal:
             return _refuse(record, refusal)
         except ConnectionError:
-            raise asyncio.CancelledError from None  # How aiohttp, too, ends the request of one who left.
+            raise asyncio.CancelledError from None  # As aiohttp does when a caller disconnects.
         except Exception:  # What one caller provokes must not end the others' sessions.
             self.log_exception()
             if request.writer.output_size:

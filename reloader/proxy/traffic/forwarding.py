@@ -23,7 +23,7 @@ BODY_IDLE_SECONDS = 60.0
 BUFFER_BYTES = 64 * 1024
 
 _OPTIONS = {
-    # A watch, or the log of a quiet pod, may say nothing for hours. The API server ends what it must.
+    # A watch, or the log of a quiet pod, may be silent for hours, so only the API server sets a limit.
     "timeout": aiohttp.ClientTimeout(connect=10),
     "auto_decompress": False,
     "read_bufsize": BUFFER_BYTES,
@@ -60,7 +60,7 @@ async def _send(transport: Transport, request: web.BaseRequest, outgoing: Outgoi
             headers["Content-Length"] = str(request.content_length)
         options["data"] = upload = _Upload(request)
         if request.content.is_eof() and not request.content.exception():
-            options["data"] = request.content.read_nowait()  # All here, so it can be sent again.
+            options["data"] = request.content.read_nowait()  # Whole, so it can be resent after a 401.
     try:
         return await transport.request(outgoing.method, outgoing.target, headers, **options)
     except (*WIRE_ERRORS, ReloaderError) as error:
@@ -91,7 +91,7 @@ async def _relay(request: web.BaseRequest, reply: aiohttp.ClientResponse, close:
             while piece := await body.readany():
                 await response.write(piece)
         except (*WIRE_ERRORS, HttpProcessingError):
-            # One side has gone. To end the reply properly would pass a part off as the whole.
+            # One side has gone. Abort, since a clean end would make a partial reply look complete.
             _abort(reply)
             if request.transport:
                 request.transport.close()
@@ -119,7 +119,7 @@ async def _switch(
 
 
 def _abort(reply: aiohttp.ClientResponse) -> None:
-    """A polite TLS shutdown would wait for a server that is still sending."""
+    """A graceful TLS shutdown would wait for a server that is still sending."""
     upstream = reply.connection.transport if reply.connection else None
     if upstream and not upstream.is_closing():
         upstream.abort()

@@ -13,7 +13,7 @@ async def join(caller: RequestHandler, upstream: ResponseHandler) -> None:
     if near is None:
         return
     ended = asyncio.Event()
-    # Bytes that came along with the switch are in aiohttp's hands, and it gives them only to a parser.
+    # aiohttp has buffered the bytes that followed the upgrade, and releases them only to a parser.
     upstream.set_parser(_Leftovers(near.write), None)
     if far is not None and not far.is_closing():
         caller.set_parser(_Leftovers(far.write))  # type: ignore[arg-type]
