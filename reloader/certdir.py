@@ -25,7 +25,7 @@ from pathlib import Path
 
 from reloader.errors import CertificateError, Reason, ReloaderError
 from reloader.files import Followed, read_file, write_new_file
-from reloader.pki.pair import CA, CERT, KEY, Pair, read_pair
+from reloader.pki.pair import STANDARD, Pair, PartNames, read_pair
 
 DEFAULT_PATH = Path("/tmp/k8s-webhook-server/serving-certs")
 
@@ -50,18 +50,24 @@ class CertDir:
     path: Path
     mode: int = 0o640
     layout: Layout = Layout.SYMLINK
+    names: PartNames = STANDARD
 
     def read(self) -> Pair:
-        return read_pair(self.read_files())
+        return read_pair(self.read_files(), self.names)
 
     def follow(self) -> Followed[Pair]:
         """The certificate and key, as they change. `ca.crt` plays no part."""
-        names = CERT, KEY
-        return Followed((f"{self.path}/{name}" for name in names), partial(self._read, names), read_pair)
+        paths = [f"{self.path}/{name}" for name in self._essential]
+        return Followed(paths, partial(self._read, self._essential), partial(read_pair, names=self.names))
 
     def read_files(self) -> dict[str, bytes]:
         """The pair's files. A `ca.crt` that the user keeps here is not one of them."""
-        return self._read((CERT, KEY, CA) if self._owns_ca() else (CERT, KEY))
+        ca = self._own_ca()
+        return self._read([*self._essential, ca.name] if ca else self._essential)
+
+    @property
+    def _essential(self) -> tuple[str, str]:
+        return self.names.cert, self.names.key
 
     def _read(self, names: Sequence[str]) -> dict[str, bytes]:
         """Those that exist, all from one generation."""
@@ -91,7 +97,7 @@ class CertDir:
             return not self._has_leftovers() and all(
                 self._is_linked(name) == linked
                 and stat.S_IMODE((self.path / name).stat().st_mode) == self.mode
-                for name in pair.files
+                for name in pair.parts(self.names)
             )
         except OSError:
             return False
@@ -102,9 +108,9 @@ class CertDir:
             _make_directory(self.path)
             if self.layout is Layout.SYMLINK:
                 self._adopt_plain_files()
-                self._publish_linked(pair.files)
+                self._publish_linked(pair.parts(self.names))
             else:
-                self._publish_plain(pair.files)
+                self._publish_plain(pair.parts(self.names))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -127,9 +133,9 @@ class CertDir:
 
     def _adopt_plain_files(self) -> None:
         """Links replace plain files one at a time, so first make both lead to the same pair."""
-        if not (self._is_linked(CERT) and self._is_linked(KEY)):
+        if not all(map(self._is_linked, self._essential)):
             with suppress(CertificateError):
-                self._publish_linked(self.read().files, adopting=True)
+                self._publish_linked(self.read().parts(self.names), adopting=True)
 
     def _publish_linked(self, files: Mapping[str, bytes], *, adopting: bool = False) -> None:
         previous = self._generation()
@@ -146,7 +152,7 @@ class CertDir:
         _sync_directory(self.path)
         if previous and _GENERATION.fullmatch(previous):
             # Go's certwatcher has inotify on the old files, where a flip causes no event.
-            for name in (CERT, KEY):
+            for name in self._essential:
                 with suppress(OSError):
                     (self.path / previous / name).chmod(self.mode)
         self._prune(_DATA, generation.name, previous)
@@ -155,12 +161,12 @@ class CertDir:
         generation = self._fill_generation(files)
         self._remove_stale_ca(files)
         # The record goes first and still lists the old ca.crt, so that a kill disowns neither.
-        cas = [files[CA]] if CA in files else []
+        cas = [content for name, content in files.items() if name == self.names.ca]
         with suppress(OSError):
-            cas += [read_file(self.path / CA)] if self._owns_ca() else []
+            cas += [read_file(ca)] if (ca := self._own_ca()) else []
         write_new_file(generation / _WRITTEN_CA, b"".join(map(_digest, cas)), self.mode)
         self._move(generation / _WRITTEN_CA, _WRITTEN_CA)
-        for name in sorted(files, key=lambda name: name == CERT):  # Servers watch the certificate.
+        for name in sorted(files, key=lambda name: name == self.names.cert):  # Servers watch the certificate.
             self._move(generation / name, name)
         _sync_directory(self.path)
         self._prune()
@@ -182,23 +188,26 @@ class CertDir:
         return generation
 
     def _remove_stale_ca(self, files: Mapping[str, bytes]) -> None:
-        if CA not in files and self._owns_ca():
-            _remove(self.path / CA)
+        if (ca := self._own_ca()) and ca.name not in files:
+            _remove(ca)
 
-    def _owns_ca(self) -> bool:
-        """Whether `ca.crt` came from a publish. In doubt it is the user's."""
-        if self._is_linked(CA):
+    def _own_ca(self) -> Path | None:
+        """`ca.crt`, if it came from a publish. In doubt it is the user's."""
+        return self.path / self.names.ca if self.names.ca and self._owns(self.names.ca) else None
+
+    def _owns(self, ca: str) -> bool:
+        if self._is_linked(ca):
             return True
         try:
             if (self.path / _WRITTEN_CA).exists():
-                return _digest(read_file(self.path / CA)) in read_file(self.path / _WRITTEN_CA)
-            return self.layout is Layout.FILES and self._was_ca_written_with_pair()
+                return _digest(read_file(self.path / ca)) in read_file(self.path / _WRITTEN_CA)
+            return self.layout is Layout.FILES and self._was_written_with_pair(ca)
         except OSError:
             return False
 
-    def _was_ca_written_with_pair(self) -> bool:
+    def _was_written_with_pair(self, ca: str) -> bool:
         """Release 0.1.0 kept no record. It wrote the three files in one go, each with our mode."""
-        found = [(self.path / name).lstat() for name in (CERT, KEY, CA)]
+        found = [(self.path / name).lstat() for name in (*self._essential, ca)]
         modes = self.mode, self.mode | _FS_GROUP_BITS
         times = [each.st_mtime for each in found]
         has_our_mode = all(stat.S_IMODE(each.st_mode) in modes for each in found)

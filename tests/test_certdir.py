@@ -36,7 +36,7 @@ def test_the_layout_is_the_kubelets_and_keeps_one_earlier_generation(directory, 
 
     assert str((directory.path / "tls.crt").readlink()) == "..data/tls.crt"
     generations = {(each / "tls.crt").read_bytes() for each in directory.path.glob("..2*")}
-    assert generations == {pair.files["tls.crt"] for pair in pairs[1:]}
+    assert generations == {pair.parts()["tls.crt"] for pair in pairs[1:]}
     assert visible(directory) == pairs[2].files
 
 
@@ -48,12 +48,12 @@ def test_a_directory_in_the_released_format_opens(directory, ca):
     for name in leaf.files:
         (directory.path / name).symlink_to(f"..data/{name}")
 
-    assert directory.read().files == leaf.files
+    assert directory.read().parts() == leaf.files
 
 
 def test_a_reader_that_resolves_data_once_never_sees_a_mismatch(directory, pairs):
     directory = replace(directory, mode=0o440)
-    whole = [dict(pair.files) for pair in pairs]
+    whole = [pair.parts() for pair in pairs]
     directory.publish(pairs[0])
 
     def foreign_reader():
@@ -115,7 +115,7 @@ def test_a_ca_crt_of_the_users_is_left_alone_and_is_no_part_of_the_pair(director
         directory.publish(pair)
 
         assert (own.is_symlink(), own.read_bytes()) == (False, ca.pem)
-        assert (directory.read_files(), directory.is_tidy(pair)) == (pair.files, True)
+        assert (directory.read_files(), directory.is_tidy(pair)) == (pair.parts(), True)
 
 
 @pytest.mark.parametrize(("first", "then"), list(itertools.permutations(Layout)))

@@ -33,17 +33,17 @@ async def _rotate_leaves(narrator: "_Narrator") -> Stage:
     narrator.heading("Rotate the leaf under load, and offer a broken Secret")
     stage, ca = Stage(narrator.show), _ca("first")
     await stage.write_ca_bundle([ca])
-    await stage.write_secret(_leaf(ca).files)
+    await stage.write_secret(_leaf(ca).parts())
     async with stage.running():
         for kind in (KeyType.RSA_2048, KeyType.ECDSA_P256, None, KeyType.ECDSA_P384):
             await stage.admit(_REQUESTS_PER_STEP)
             if kind is None:
                 narrator.show("demo", "writes a Secret whose key belongs to another certificate")
-                await stage.write_secret({**_leaf(ca).files, KEY: _leaf(ca).files[KEY]})
+                await stage.write_secret(_leaf(ca).parts() | {KEY: _leaf(ca).key_pem})
                 await stage.until_logged(Reason.KEY_MISMATCH)
             else:
                 narrator.show("demo", f"writes a Secret with a new {kind} leaf")
-                await stage.write_secret((pair := _leaf(ca, kind)).files)
+                await stage.write_secret((pair := _leaf(ca, kind)).parts())
                 await stage.until_served(pair)
         await stage.admit(_REQUESTS_PER_STEP)
     return stage
@@ -53,11 +53,11 @@ async def _change_ca(narrator: "_Narrator", *, gate: bool) -> Stage:
     narrator.heading(f"Change the CA leaf first, as Gardener does; gate {'on' if gate else 'off'}")
     stage, old, new = Stage(narrator.show), _ca("old"), _ca("new")
     await stage.write_ca_bundle([old])
-    await stage.write_secret(_leaf(old).files)
+    await stage.write_secret(_leaf(old).parts())
     async with stage.running(TRUST="validatingwebhookconfiguration/demo" if gate else "", SETTLE="500ms"):
         await stage.admit(_REQUESTS_PER_STEP)
         narrator.show("demo", "writes a Secret with a leaf from the new CA")
-        await stage.write_secret((pair := _leaf(new)).files)
+        await stage.write_secret((pair := _leaf(new)).parts())
         await (stage.until_logged(Reason.UNTRUSTED) if gate else stage.until_served(pair))
         await stage.admit(_REQUESTS_PER_STEP)
         narrator.show("demo", f"adds the new CA to the caBundle; so far {_count(stage)}")

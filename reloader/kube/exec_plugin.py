@@ -18,7 +18,7 @@ from typing import Any
 from reloader.errors import CertificateError, ConfigError, Reason
 from reloader.kube.credentials import Credentials
 from reloader.kube.failures import ApiError
-from reloader.pki.pair import read_pair
+from reloader.pki.pair import PartNames, read_pair
 from reloader.tasks import run_program
 
 TIMEOUT_SECONDS = 20.0
@@ -131,6 +131,6 @@ def _complete(credentials: Credentials, status: dict[str, str]) -> Credentials:
         credentials,
         plugin=None,
         authorization=f"Bearer {token}" if token else None,
-        pair=read_pair(values, cert=cert, key=key) if values else None,
+        pair=read_pair(values, PartNames(cert, key, None)) if values else None,
         expires=datetime.fromisoformat(expiry).astimezone(UTC) if expiry else None,
     )

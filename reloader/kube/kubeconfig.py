@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from reloader.errors import CertificateError, ConfigError
 from reloader.kube import exec_plugin
 from reloader.kube.credentials import Credentials, Loader, Sources, in_pod, load_pod_credentials
-from reloader.pki.pair import Pair, read_pair
+from reloader.pki.pair import Pair, PartNames, read_pair
 from reloader.pki.pem import read_cas
 
 DEFAULT_PATH = "~/.kube/config"
@@ -162,7 +162,7 @@ def _server(cluster: _Entry) -> str:
 def _client_pair(user: _Entry) -> Pair | None:
     cert, key = "client-certificate", "client-key"
     values = {name: value for name in (cert, key) if (value := user.data_or_file(name)) is not None}
-    return read_pair(values, cert=cert, key=key) if values else None
+    return read_pair(values, PartNames(cert, key, None)) if values else None
 
 
 def _file_token(user: _Entry) -> str:

@@ -15,62 +15,65 @@ from reloader.pki.pair import CERT, Pair
 _WEAK_DIGESTS = ("md5", "sha1")
 
 
-def check_servable(pair: Pair, now: datetime, hostnames: Iterable[str] = ()) -> None:
-    """Raise CertificateError unless a TLS server can present the pair for all of `hostnames`."""
+def check_servable(pair: Pair, now: datetime, hostnames: Iterable[str] = (), name: str = CERT) -> None:
+    """Raise CertificateError unless a TLS server can present the pair for all of `hostnames`.
+
+    Errors call its certificate `name`.
+    """
     chain = [parse(each) for each in pair.chain]
-    _check_encoding(chain)
-    _check_algorithms(chain)
-    _check_usage(chain[0])
+    _check_encoding(chain, name)
+    _check_algorithms(chain, name)
+    _check_usage(chain[0], name)
     if missing := [host for host in hostnames if not covers(chain[0], host)]:
         covered = ", ".join(pair.info.names[:10]) or "no name"
         raise CertificateError(
             Reason.WRONG_NAMES,
-            f"{CERT} does not cover {', '.join(missing)}, only {covered}",
+            f"{name} does not cover {', '.join(missing)}, only {covered}",
             "issue it again with these subject alternative names",
         )
     # Last, so that `not_yet_valid` means that waiting is enough.
-    _check_dates(chain, pair, now)
+    _check_dates(chain, pair, now, name)
 
 
-def _check_dates(chain: list[Parsed], pair: Pair, now: datetime) -> None:
+def _check_dates(chain: list[Parsed], pair: Pair, now: datetime, name: str) -> None:
     leaf, *issuers = chain
-    expiries = {CERT: leaf.not_after}
+    expiries = {name: leaf.not_after}
     signers = [each for each in issuers if each.subject == leaf.issuer]
     if any(not each.is_self_issued and now > each.not_after for each in signers):
         # One copy in date will do: an expired cross-certificate often comes with its valid root.
         signers += filter(leaf.is_issued_by, map(parse, pair.ca))
-        expiries[f"the intermediate in {CERT}"] = max(each.not_after for each in signers)
+        expiries[f"the intermediate in {name}"] = max(each.not_after for each in signers)
     for what, expiry in expiries.items():
         if now > expiry:
             raise CertificateError(Reason.EXPIRED, f"{what} expired at {rfc3339(expiry)}", "renew it")
     if now < leaf.not_before:
         raise CertificateError(
             Reason.NOT_YET_VALID,
-            f"{CERT} is not valid until {rfc3339(leaf.not_before)}",
+            f"{name} is not valid until {rfc3339(leaf.not_before)}",
             "it will be used then, so check the clocks if that is a surprise",
         )
 
 
-def _check_encoding(chain: list[Parsed]) -> None:
+def _check_encoding(chain: list[Parsed], name: str) -> None:
     """Go ends the handshake if it cannot parse any one certificate that it is sent."""
     for each in chain:
         if each.fault:
-            which = CERT if each is chain[0] else f"the issuer {each} in {CERT}"
+            which = name if each is chain[0] else f"the issuer {each} in {name}"
             remedy = "issue it again without that"
             if "explicit EC" in each.fault:
                 remedy = "convert its key with `openssl ec -param_enc named_curve`, and issue it again"
             raise CertificateError(
-                Reason.MALFORMED, f"{which} has {each.fault}, which Go cannot parse", f"{remedy}"
+                Reason.MALFORMED, f"{which} has {each.fault}, which Go cannot parse", remedy
             )
     if not chain[0].key.is_usable:
         raise CertificateError(
             Reason.UNSUPPORTED_KEY,
-            f"{CERT} has a key that Go does not use, such as one for RSA-PSS only",
+            f"{name} has a key that Go does not use, such as one for RSA-PSS only",
             "use plain RSA, or ECDSA",
         )
 
 
-def _check_algorithms(chain: list[Parsed]) -> None:
+def _check_algorithms(chain: list[Parsed], name: str) -> None:
     """OpenSSL refuses to load these, or Go to verify them. Nobody checks a root's own signature."""
     for each in chain:
         scheme = scheme_of(each.algorithm)
@@ -79,22 +82,22 @@ def _check_algorithms(chain: list[Parsed]) -> None:
         kind = refused_signature(each.algorithm)
         if scheme and scheme.digest.name in _WEAK_DIGESTS:
             raise CertificateError(
-                Reason.TOO_WEAK, f"{CERT} is signed with {kind}, which is too weak", "sign it with SHA-256"
+                Reason.TOO_WEAK, f"{name} is signed with {kind}, which is too weak", "sign it with SHA-256"
             )
         raise CertificateError(
             Reason.UNSUPPORTED_KEY,
-            f"{CERT} has a kind of signature that Go cannot verify",
+            f"{name} has a kind of signature that Go cannot verify",
             "sign it with SHA-256",
         )
     for issuer in chain[1:]:
-        check_strength(issuer.key.key, f"an issuer in {CERT}")
+        check_strength(issuer.key.key, f"an issuer in {name}")
 
 
-def _check_usage(leaf: Parsed) -> None:
+def _check_usage(leaf: Parsed, name: str) -> None:
     handshakes = leaf.extensions.allows_key_usage(DIGITAL_SIGNATURE | KEY_ENCIPHERMENT)
     if not (handshakes and leaf.extensions.allows(SERVER_AUTH)):
         raise CertificateError(
             Reason.NOT_FOR_SERVERS,
-            f"{CERT} is not for server use",
+            f"{name} is not for server use",
             "issue it with the usages `digital signature` and `server auth`",
         )

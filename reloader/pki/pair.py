@@ -20,9 +20,21 @@ from reloader.pki.loading import UNPARSABLE, load
 CERT = "tls.crt"
 KEY = "tls.key"
 CA = "ca.crt"
-FILE_NAMES = (CERT, KEY, CA)
 
 MAX_CHAIN = 10
+
+
+@dataclass(frozen=True)
+class PartNames:
+    """What a pair's parts are called: a Secret's keys, or a directory's files."""
+
+    cert: str = CERT
+    key: str = KEY
+    #: None to neither read nor write a CA.
+    ca: str | None = CA
+
+
+STANDARD = PartNames()
 
 
 @dataclass(frozen=True)
@@ -44,17 +56,26 @@ class Pair:
         return CertInfo.of(self.leaf)
 
     @cached_property
-    def files(self) -> Mapping[str, bytes]:
-        """Canonical PEM by file name. The key is PKCS#8."""
-        files = {CERT: pem.write_certificates(self.chain), KEY: pem.write_key(self.key)}
-        return files | {CA: pem.write_certificates(self.ca)} if self.ca else files
+    def cert_pem(self) -> bytes:
+        return pem.write_certificates(self.chain)
+
+    @cached_property
+    def key_pem(self) -> bytes:
+        """PKCS#8."""
+        return pem.write_key(self.key)
+
+    def parts(self, names: PartNames = STANDARD) -> dict[str, bytes]:
+        """Canonical PEM, by name."""
+        parts = {names.cert: self.cert_pem, names.key: self.key_pem}
+        return parts | {names.ca: pem.write_certificates(self.ca)} if self.ca and names.ca else parts
 
 
-def read_pair(values: Mapping[str, bytes], *, cert: str = CERT, key: str = KEY, as_ca: bool = False) -> Pair:
+def read_pair(values: Mapping[str, bytes], names: PartNames = STANDARD, *, as_ca: bool = False) -> Pair:
     """Read a Secret's data or a directory's files. The key is proved to work; dates are not looked at.
 
     With `as_ca` the pair is one to sign with, so what it has signed may lie beside it.
     """
+    cert, key = names.cert, names.key
     in_cert = pem.read(values.get(cert, b""), cert)
     in_key = pem.read(values.get(key, b""), key)
     certificates = list(dict.fromkeys(in_cert.certificates + in_key.certificates))
@@ -78,7 +99,8 @@ def read_pair(values: Mapping[str, bytes], *, cert: str = CERT, key: str = KEY, 
     if not works_with(private, check_strength(leaf.key.key, cert)):
         raise CertificateError(Reason.MALFORMED, f"{key} is damaged and cannot sign", "copy it again")
     chain = _chain(leaf, certificates, cert) if len(certificates) > 1 else [leaf]
-    return Pair(_loaded(chain, cert), private, _read_ca(values.get(CA, b"")))
+    ca = _read_ca(values.get(names.ca, b""), names.ca) if names.ca else ()
+    return Pair(_loaded(chain, cert), private, ca)
 
 
 def issued_by(certificate: AnyCertificate, issuer: AnyCertificate) -> bool:
@@ -122,9 +144,9 @@ def _loaded(chain: Sequence[Parsed], name: str) -> tuple[x509.Certificate, ...]:
 
 
 @lru_cache(maxsize=2)  # It seldom changes from one pair to the next, and may hold hundreds of roots.
-def _read_ca(data: bytes) -> tuple[Parsed, ...]:
+def _read_ca(data: bytes, name: str) -> tuple[Parsed, ...]:
     try:
-        return pem.read_cas(data, CA) if data else ()
+        return pem.read_cas(data, name) if data else ()
     except CertificateError as error:
         if error.reason is Reason.EMPTY:  # Issuers that do not know their root leave it so.
             return ()

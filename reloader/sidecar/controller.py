@@ -206,12 +206,14 @@ class Controller:
         log.info("published %s %s to %s", chosen.pair.info, origin, self.directory.path, extra=fields)
 
     def _read_directory(self) -> tuple[Pair | None, bool]:
+        names = self.directory.names
         try:
             files = self.directory.read_files()
-            pair = self.current if self.current and files == self.current.files else read_pair(files)
+            is_known = self.current and files == self.current.parts(names)
+            pair = self.current if self.current and is_known else read_pair(files, names)
         except CertificateError:
             return None, False
-        return pair, files == pair.files and self.directory.is_tidy(pair)
+        return pair, files == pair.parts(names) and self.directory.is_tidy(pair)
 
     def _check_health(self, now: datetime) -> None:
         if self.published:

@@ -14,7 +14,7 @@ from reloader.files import Contents, Followed, read_files
 from reloader.pki.ca import date_fault, signing_fault
 from reloader.pki.issue import sign_leaf
 from reloader.pki.loading import UNPARSABLE
-from reloader.pki.pair import Pair, read_pair
+from reloader.pki.pair import Pair, PartNames, read_pair
 from reloader.pki.pem import write_certificates
 from reloader.signer.reasons import Breach, Objection
 from reloader.signer.request import SigningRequest
@@ -94,7 +94,7 @@ class CaFiles:
 
     def _parse(self, contents: Contents) -> SigningCa:
         cert, key = self._paths
-        pair = read_pair(contents, cert=cert, key=key, as_ca=True)
+        pair = read_pair(contents, PartNames(cert, key, None), as_ca=True)
         if fault := signing_fault(pair, cert, self._purpose):
             raise ConfigError(fault.cause, fault.remedy)
         return SigningCa(pair, self._purpose)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from reloader.errors import CertificateError, Reason
 from reloader.pki.go.certificate import AnyCertificate
-from reloader.pki.pair import CERT, KEY, Pair
+from reloader.pki.pair import Pair
 from reloader.pki.pem import write_certificates
 
 
@@ -39,7 +39,7 @@ def _context(protocol: int, pair: Pair | None, ca: Sequence[AnyCertificate]) -> 
         if ca:
             context.load_verify_locations(cadata=write_certificates(ca).decode())
         if pair:
-            with as_file(pair.files[CERT] + pair.files[KEY]) as path:
+            with as_file(pair.cert_pem + pair.key_pem) as path:
                 context.load_cert_chain(path)
     except ssl.SSLError as error:
         raise CertificateError(

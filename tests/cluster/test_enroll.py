@@ -131,7 +131,7 @@ async def test_the_identity_holds_through_five_rotations_and_each_closes_the_wat
         for _ in range(6):
             info = await whoami(client)
             assert (info.username, "agents" in info.groups, shows(info, client)) == (agent.user, True, True)
-            keys.add(agent.directory.read().files["tls.key"])
+            keys.add(agent.directory.read().parts()["tls.key"])
             if len(keys) < 6:
                 stream = await open_watch(client, namespace)
                 raw = stream.connection.transport.get_extra_info("socket")

@@ -74,7 +74,7 @@ SPELLINGS = {
 
 @pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
 def test_every_spelling_gives_the_canonical_pair(spell):
-    assert read_pair({name: spell(value) for name, value in CLEAN.items()}).files == CLEAN
+    assert read_pair({name: spell(value) for name, value in CLEAN.items()}).parts() == CLEAN
 
 
 CHAIN = [each.certificate for each in (ROOT, LEAF, MIDDLE)]
@@ -102,7 +102,7 @@ ARRANGEMENTS = {
 
 @pytest.mark.parametrize("changes", ARRANGEMENTS.values(), ids=ARRANGEMENTS)
 def test_every_arrangement_gives_the_canonical_pair(changes):
-    assert read_pair(CLEAN | changes).files == CLEAN
+    assert read_pair(CLEAN | changes).parts() == CLEAN
 
 
 @pytest.mark.parametrize("encoding", [Encoding.PEM, Encoding.DER])
@@ -117,7 +117,7 @@ def test_every_kind_and_form_of_key_is_served(kind, form, encoding):
     leaf = MIDDLE.issue(key=kind)
     pair = read_pair({"tls.crt": MIDDLE.pem + leaf.pem, "tls.key": leaf.key_as(encoding, form)})
 
-    assert pair.files["tls.key"] == leaf.key_pem
+    assert pair.parts()["tls.key"] == leaf.key_pem
     with TlsServer(server_context(pair)) as server:
         assert served(server.port, trusting(ROOT)) == leaf.der
 
@@ -139,11 +139,11 @@ def openssl(tmp_path):
 def test_what_openssl_writes(openssl):
     openssl("pkcs12 -export -in tls.crt -inkey tls.key -certfile issuers.crt -passout pass:x -out all.p12")
     export = openssl("pkcs12 -in all.p12 -nodes -passin pass:x")
-    assert read_pair({"tls.crt": export, "tls.key": export, "ca.crt": ROOT.pem}).files == CLEAN
+    assert read_pair({"tls.crt": export, "tls.key": export, "ca.crt": ROOT.pem}).parts() == CLEAN
 
     annotated = openssl("x509 -in tls.crt -text -trustout -addtrust serverAuth")
     with_parameters = openssl("ecparam -name prime256v1") + openssl("ec -in tls.key -text")
-    assert read_pair({"tls.crt": annotated, "tls.key": with_parameters}).files == LEAF.files
+    assert read_pair({"tls.crt": annotated, "tls.key": with_parameters}).parts() == LEAF.files
 
 
 def refusal(values, hostnames=()):
@@ -316,7 +316,7 @@ NOISE = st.text(st.characters(codec="utf-8", exclude_characters="-#"), max_size=
 def test_any_order_with_any_text_between_gives_the_canonical_pair(blocks, noise, newline):
     value = b"".join(text + block for text, block in zip(noise, blocks, strict=True)).replace(b"\n", newline)
 
-    assert read_pair({"tls.crt": value, "tls.key": value, "ca.crt": ROOT.pem}).files == CLEAN
+    assert read_pair({"tls.crt": value, "tls.key": value, "ca.crt": ROOT.pem}).parts() == CLEAN
 
 
 @settings(max_examples=400)
@@ -342,7 +342,7 @@ def test_damage_gives_a_refusal_or_a_pair_that_loads(name, as_der, at, removed, 
     except CertificateError as error:
         assert "; " in str(error)
     else:
-        assert pair.files["tls.key"] == RSA_LEAF.key_pem
-        assert b"PRIVATE" not in pair.files["tls.crt"] + pair.files.get("ca.crt", b"")
+        assert pair.parts()["tls.key"] == RSA_LEAF.key_pem
+        assert b"PRIVATE" not in pair.parts()["tls.crt"] + pair.parts().get("ca.crt", b"")
         assert pair.info.key_type == "rsa-2048"
         server_context(pair)

@@ -49,7 +49,7 @@ def publish_as_the_sidecar(directory, pair):
 def test_the_server_can_read_after_every_rotation_and_others_cannot(volume, ca, layout):
     directory = CertDir(volume / "name", layout=layout)
     for _ in range(3):
-        publish_as_the_sidecar(directory, read_pair(ca.issue().files))
+        publish_as_the_sidecar(directory, read_pair(ca.issue().parts()))
 
         assert can_read(directory.path / "tls.key", SERVER, [FS_GROUP])
         assert not can_read(directory.path / "tls.key", STRANGER, [])
@@ -79,7 +79,7 @@ def test_a_disk_that_refuses_keeps_the_old_pair_until_it_is_mended(
 
     running.until(lambda: running.metric("reloader_publish_errors_total") >= 3, "it tried again")
     assert cause in running.status()["names"]["webhook"]["message"]
-    assert CertDir(volume).read().files == old.files
+    assert CertDir(volume).read().parts() == old.files
     assert len(list(volume.glob("..2*"))) == 1
     assert running.http("/readyz").status == 200
     mend()

@@ -16,7 +16,7 @@ from reloader.kube.resources import Object, secret_data
 from reloader.pki.info import allows, covers
 from reloader.pki.issue import CLIENT_AUTH, SERVER_AUTH, serving_pair, sign_leaf, subject_name
 from reloader.pki.keys import PrivateKey
-from reloader.pki.pair import CA, CERT, KEY, Pair, issued_by, read_pair
+from reloader.pki.pair import CA, Pair, PartNames, issued_by, read_pair
 
 IDENTITY_LABEL = "manager-identity"
 #: How far another replica's clock may be ahead of ours.
@@ -94,14 +94,14 @@ def carry_out(decision: TargetDecision, facts: Facts, key: PrivateKey | None, no
             ca, key.public_key(), subject=subject, usages=[CLIENT_AUTH], lifetime=lifetime, now=now
         )
         pair = Pair((leaf,), key)
-    return _secret(facts, signer, pair.leaf, dict(pair.files))
+    return _secret(facts, signer, pair.leaf, pair.parts())
 
 
 def _read(secret: Object | None) -> Pair | CertificateError:
     if secret is None:
         return CertificateError(Reason.MISSING, "it does not exist")
     try:
-        return read_pair({key: value for key, value in secret_data(secret).items() if key in (CERT, KEY)})
+        return read_pair(secret_data(secret), PartNames(ca=None))
     except CertificateError as error:
         return error
 

@@ -20,7 +20,7 @@ from reloader.pki import pem
 from reloader.pki.ca import signing_fault
 from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
 from reloader.pki.loading import load
-from reloader.pki.pair import CERT, KEY, Pair, read_pair
+from reloader.pki.pair import Pair, PartNames, read_pair
 
 VERSION = 1
 STATE = "state.json"
@@ -130,7 +130,7 @@ def read_signer(secret: Object | None) -> CaState | UnmanagedSecret:
     )
     state = _read_state(data.get(STATE, b""), secret)
     try:
-        pair = read_pair({name: data[name] for name in (CERT, KEY) if name in data}, as_ca=True)
+        pair = read_pair(data, PartNames(ca=None), as_ca=True)
     except CertificateError as error:
         fault = error.cause
         return UnmanagedSecret(reason=error.reason, message=fault, distrusted=distrusted, request=request)
@@ -155,7 +155,7 @@ def read_signer(secret: Object | None) -> CaState | UnmanagedSecret:
 def write_signer(signer: CaState, name: Name, secret: Object | None) -> Object:
     """The Secret that stores `signer`, with whatever else `secret` holds."""
     first = signer.stored_ca
-    second = signer.staged.pair.files if signer.current and signer.staged else {}
+    second = signer.staged.pair if signer.current and signer.staged else None
     state = {
         "version": VERSION,
         "current": _describe(signer.current),
@@ -168,9 +168,9 @@ def write_signer(signer: CaState, name: Name, secret: Object | None) -> Object:
         "inheritedUntil": signer.inherited_until and signer.inherited_until.isoformat(),
     }
     files = {
-        **first.pair.files,
-        STAGED_CERT: second.get(CERT, b""),
-        STAGED_KEY: second.get(KEY, b""),
+        **first.pair.parts(),
+        STAGED_CERT: second.cert_pem if second else b"",
+        STAGED_KEY: second.key_pem if second else b"",
         RETIRED: _bundle(signer.retired),
         INHERITED: _bundle(signer.foreign),
         STATE: json.dumps(state, sort_keys=True).encode(),
@@ -216,7 +216,7 @@ def _read_intact(
         current = _managed_ca(first, state["current"])
         if state["staged"]:
             staged = _managed_ca(
-                read_pair(data, cert=STAGED_CERT, key=STAGED_KEY, as_ca=True), state["staged"]
+                read_pair(data, PartNames(STAGED_CERT, STAGED_KEY, None), as_ca=True), state["staged"]
             )
     foreign = {fingerprint(ca): ca for ca in _certificates(data, INHERITED)}
     return CaState(

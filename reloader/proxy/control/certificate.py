@@ -12,22 +12,22 @@ from reloader.pki.checks import check_servable
 from reloader.pki.info import in_date
 from reloader.pki.issue import SERVER_AUTH, new_ca, serving_pair, subject_name
 from reloader.pki.keys import generate_key
-from reloader.pki.pair import CA, CERT, KEY, Pair, issued_by, read_pair
+from reloader.pki.pair import CA, CERT, Pair, PartNames, issued_by, read_pair
 from reloader.pki.paths import find_paths
 from reloader.pki.pem import read_cas
 from reloader.proxy.control.load_balancer import LABELS
 
 #: Every leaf covers this, so a caller can verify the proxy at any address, with `tls-server-name`.
 SERVER_NAME = "impersonation-proxy"
-CA_KEY = "ca.key"
+_CA_NAMES = PartNames(CA, "ca.key", None)
 CA_LIFETIME = timedelta(days=3650)
 LEAF_LIFETIME = timedelta(hours=24)
 RENEW_BEFORE = timedelta(hours=8)
 
 
 def new_ca_secret(namespace: str, name: str, now: datetime) -> Object:
-    files = new_ca(subject_name(f"{SERVER_NAME} CA"), generate_key(), CA_LIFETIME, now).files
-    data = {CA: files[CERT], CA_KEY: files[KEY]}
+    ca = new_ca(subject_name(f"{SERVER_NAME} CA"), generate_key(), CA_LIFETIME, now)
+    data = ca.parts(_CA_NAMES)
     return {
         "metadata": {"namespace": namespace, "name": name, "labels": LABELS},
         "data": {key: base64.b64encode(value).decode() for key, value in data.items()},
@@ -37,7 +37,7 @@ def new_ca_secret(namespace: str, name: str, now: datetime) -> Object:
 def read_ca(secret: Object, now: datetime) -> Pair:
     """Callers have pinned this CA, so one that cannot be used is reported, and never overwritten."""
     with _about(secret, ", or delete the Secret to get a new CA"):
-        ca = read_pair(secret_data(secret), cert=CA, key=CA_KEY, as_ca=True)
+        ca = read_pair(secret_data(secret), _CA_NAMES, as_ca=True)
         if fault := signing_fault(ca, CA, SERVER_AUTH) or date_fault(ca, CA, now):
             raise CertificateError(fault.reason, fault.cause, fault.remedy)
         return ca
