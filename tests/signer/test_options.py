@@ -38,4 +38,4 @@ def test_a_missing_ca_file(reloader):
     signer = reloader("sign", **REQUIRED)
 
     assert signer.exit_status() == 2
-    assert "ca.crt cannot be read: No such file" in signer.output()
+    assert "cannot read ca.crt: No such file" in signer.output()
