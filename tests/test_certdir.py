@@ -37,7 +37,7 @@ def test_the_layout_is_the_kubelets_and_keeps_one_earlier_generation(directory, 
     assert str((directory.path / "tls.crt").readlink()) == "..data/tls.crt"
     generations = {(each / "tls.crt").read_bytes() for each in directory.path.glob("..2*")}
     assert generations == {pair.parts()["tls.crt"] for pair in pairs[1:]}
-    assert visible(directory) == pairs[2].files
+    assert visible(directory) == pairs[2].parts()
 
 
 def test_a_directory_in_the_released_format_opens(directory, ca):
@@ -161,10 +161,10 @@ def test_the_files_layout_has_no_links_and_layouts_can_be_switched(directory, pa
 
     plain.publish(pairs[1])
     assert sorted(os.listdir(plain.path)) == ["..written_ca", "tls.crt", "tls.key"]  # noqa: PTH208
-    assert (plain.is_tidy(pairs[1]), visible(plain)) == (True, pairs[1].files)
+    assert (plain.is_tidy(pairs[1]), visible(plain)) == (True, pairs[1].parts())
 
     directory.publish(pairs[2])
-    assert (directory.is_tidy(pairs[2]), visible(directory)) == (True, pairs[2].files)
+    assert (directory.is_tidy(pairs[2]), visible(directory)) == (True, pairs[2].parts())
 
 
 def test_modes_ignore_the_umask_and_the_group_bit_is_kept(tmp_path, pairs):
@@ -213,8 +213,8 @@ def test_a_kill_at_any_point_leaves_a_whole_pair_and_the_next_publish_tidies(tmp
 
         finished = publish_and_die(directory, new, at_call)
 
-        if before != "nothing" or any((directory.path / name).exists() for name in new.files):
-            assert visible(directory) in (old.files, new.files), f"killed at call {at_call}"
+        if before != "nothing" or any((directory.path / name).exists() for name in new.parts()):
+            assert visible(directory) in (old.parts(), new.parts()), f"killed at call {at_call}"
         directory.publish(later)
         assert directory.is_tidy(later)
         assert len(list(directory.path.iterdir())) <= 5
@@ -242,7 +242,7 @@ def test_whatever_another_tool_left_under_our_names_is_replaced(directory, pairs
 
     directory.publish(pairs[1])
 
-    assert visible(directory) == pairs[1].files
+    assert visible(directory) == pairs[1].parts()
     assert (directory.path / "notes.txt").read_text() == "not ours"
 
 
