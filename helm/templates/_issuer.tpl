@@ -33,7 +33,8 @@ namespace, and `inject` lists the objects with a caBundle.
 {{- range (include "cert-reloader.issuerConfig" . | fromYaml).certificates }}
 {{- range prepend (.targets | default list) .signer }}{{ $named = append $named (list "secrets" .secret) }}{{ end }}
 {{- $named = append $named (list "signers" .signer.secret) }}
-{{- with .bundle }}{{ $named = append $named (list "configmaps" .configMap) }}{{ end }}
+{{- with (.bundle).configMap }}{{ $named = append $named (list "configmaps" .) }}{{ end }}
+{{- with (.bundle).secret }}{{ $named = append $named (list "secrets" .) }}{{ end }}
 {{- $inject = concat $inject (.inject | default list) }}
 {{- end }}
 {{- $namespaces := dict }}

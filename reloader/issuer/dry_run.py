@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from reloader.errors import Reason, ReloaderError
-from reloader.issuer.config.definitions import Definition, Name, Place
+from reloader.issuer.config.definitions import BundleKey, Definition, Name, Place
 from reloader.issuer.config.file import ConfigFile
 from reloader.issuer.decide import bundles, rotation, targets
 from reloader.issuer.decide.bundles import BundleObject
-from reloader.issuer.decide.decision import Decision
+from reloader.issuer.decide.decision import Decision, IssuerReason
 from reloader.issuer.settings import Settings
 from reloader.issuer.stored.ca_state import CaState, read_signer, write_signer
 from reloader.kube.client import Client, connect
 from reloader.kube.kubeconfig import default_loader
-from reloader.kube.resources import CONFIG_MAPS, SECRETS, Object
+from reloader.kube.resources import SECRETS, Object
 from reloader.pki.keys import generate_key
 
 
@@ -37,6 +37,7 @@ async def print_plan(settings: Settings, say: Callable[[str], object]) -> int:
                 found = await _gather(client, definition)
                 for line in _plan(definition, found, settings, datetime.now(UTC)):
                     say(f"  {line}")
+                    status |= line.startswith("error")
             except ReloaderError as error:
                 say(f"  error   {error}")
                 status = 1
@@ -48,8 +49,10 @@ async def _gather(client: Client, definition: Definition) -> _Found:
         return await client.get(SECRETS, name.name, name.namespace)
 
     async def bundle(place: Place) -> BundleObject:
-        if isinstance(place, Name):
-            return BundleObject(place, await client.get(CONFIG_MAPS, place.name, place.namespace))
+        if isinstance(place, BundleKey):
+            return BundleObject(
+                place, await client.get(place.resource, place.name.name, place.name.namespace)
+            )
         return BundleObject(place, await client.get(place.resource, place.name))
 
     return _Found(
@@ -75,6 +78,7 @@ def _plan(definition: Definition, found: _Found, settings: Settings, now: dateti
             secret = write_signer(after, definition.signer, secret)
             continue
         assert isinstance(stored, CaState)
+        earlier = list(held)
         for index, bundle in enumerate(held):
             if (update := bundles.decide(bundle, stored)).writes:
                 yield _line(str(bundle), bundle.item, update)
@@ -82,7 +86,7 @@ def _plan(definition: Definition, found: _Found, settings: Settings, now: dateti
         if decision.reason is Reason.SETTLING and decision.look_again:
             yield f"wait    {decision.message}"
             now, has_waited = decision.look_again, True
-        elif decision.reason is not Reason.WAITING:
+        elif decision.reason is not Reason.WAITING or held == earlier:
             break
 
     if secret is found.signer:
@@ -97,8 +101,8 @@ def _plan(definition: Definition, found: _Found, settings: Settings, now: dateti
 
 def _filled(bundle: BundleObject, wanted: bytes) -> BundleObject:
     """The bundle as it would be read after a write."""
-    if isinstance(bundle.place, Name):
-        return replace(bundle, item=bundles.config_map(bundle.place, bundle.item, wanted))
+    if isinstance(bundle.place, BundleKey):
+        return replace(bundle, item=bundles.holding(bundle.place, bundle.item, wanted))
     item = copy.deepcopy(bundle.item or {})
     for entry in bundle.place.entries(item):
         node = item
@@ -110,4 +114,5 @@ def _filled(bundle: BundleObject, wanted: bytes) -> BundleObject:
 
 def _line(what: str, item: Object | None, decision: Decision) -> str:
     action = ("update" if item else "create") if decision.writes else "keep"
+    action = "error" if decision.reason is IssuerReason.BLOCKED else action
     return f"{action:<7} {what}: {decision.message or 'it is up to date'}"

@@ -154,7 +154,10 @@ def test_the_issuer_reaches_every_kind_of_object_that_its_definitions_name(
         "inject": [f"{kind}/{namespace.name}" for kind in kinds],
         "targets": [{"secret": f"{other.name}/client", "user": "no", "groups": ["1e3"]}],
     }
-    release = install({"issuer": ON | {"certificates": [definition], "env": {"RELOADER_SETTLE": "0s"}}})
+    second = {"signer": {"secret": "other-ca"}, "bundle": {"secret": "roots", "key": "tls.crt"}}
+    release = install(
+        {"issuer": ON | {"certificates": [definition, second], "env": {"RELOADER_SETTLE": "0s"}}}
+    )
 
     issuer = start(release.named("issuer"), "issuer")
     first = issuer.until(lambda: secret_data(other, "client"), "it issued the leaf")
@@ -163,6 +166,7 @@ def test_the_issuer_reaches_every_kind_of_object_that_its_definitions_name(
     assert rotate.exit_status() == 0, rotate.output()
     issuer.until(lambda: secret_data(other, "client")["tls.crt"] != first["tls.crt"], "it rotated the CA")
     assert namespace.cluster.get(f"{other.path}/configmaps/trust")["data"]
+    issuer.until(lambda: secret_data(namespace, "roots"), "it wrote the bundle Secret")
     issuer.until(lambda: namespace.cluster.get(f"{other.path}/events")["items"], "it recorded an Event")
     assert_never_forbidden(issuer)
 

@@ -49,19 +49,19 @@ class Site:
         self.account = namespace.account(
             [
                 rule("", "secrets configmaps events", "create"),
-                rule("", "secrets", f"{READ} update", "ca other-ca server client"),
+                rule("", "secrets", f"{READ} update", "ca other-ca server client roots"),
                 rule("", "configmaps", f"{READ} update", "bundle"),
             ]
         )
         self.kubeconfig = namespace.kubeconfig(user={"token": namespace.token(self.account)})
         self.admin = self.cluster.write_kubeconfig(namespace.folder / "admin", namespace=namespace.name)
 
-    def define(self, *, inject=(), targets=(SERVER,), grant=True, also=(), path=None, **signer):
+    def define(self, *, inject=(), targets=(SERVER,), grant=True, also=(), path=None, bundle=None, **signer):
         if grant:
             self.namespace.grant(self.account, inject_rules(inject))
         definition = {
             "signer": {"secret": "ca"} | signer,
-            "bundle": {"configMap": "bundle"},
+            "bundle": bundle or {"configMap": "bundle"},
             "inject": list(inject),
             "targets": list(targets),
         }

@@ -27,7 +27,7 @@ def test_the_manuals_example():
     (definition,) = parse(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/issuer.md").read_text(), re.S)[1])
     server, local, uploader = definition.targets
     assert [str(place) for place in definition.places] == [
-        "certs/webhook-ca-bundle",
+        "configmap/certs/webhook-ca-bundle",
         "validatingwebhookconfiguration/policy",
     ]
     assert server.hostnames == tuple(
@@ -116,6 +116,13 @@ REFUSALS = [
     (target(f"secret: {'a' * 64}, user: u"), "targets[0].secret: is also the `name` label"),
     (target("secret: s"), "targets[0]: must be either a server or a client"),
     (target("secret: s, service: s, user: u"), "targets[0]: must be either a server or a client"),
+    (target("secret: s, user: u, usages: [server]"), "usages: has `server`, but no names to serve"),
+    (target("secret: s, service: s, usages: [signing]"), "usages[0]: 'signing' is not a usage"),
+    (target("secret: s, service: s, keys: {cert: a, key: a}"), "keys: has one name for two parts"),
+    (target("secret: s, service: s, keys: {ca: ..data}"), "keys.ca: '..data' cannot be a key"),
+    (target("secret: s, service: [a, b.c]"), "service[1]: 'b.c' is not a Service's name"),
+    ("certificates: [{signer: {secret: a}, bundle: {key: k}}]", "bundle: must name one object"),
+    ("certificates: [{signer: {secret: a}, bundle: {secret: a}}]", "Secret home/a is already used"),
     (target("secret: s, service: s, groups: [g]"), "targets[0].groups: is for a client"),
     (target("secret: s, service: s.ns.svc"), "targets[0].service: 's.ns.svc' is not a Service's name"),
     (target("secret: s, hostnames: [a, 'b:443']"), "hostnames[1]: 'b:443' is not a host name"),

@@ -68,7 +68,7 @@ def test_a_version_1_signer_in_mid_rotation_is_read_written_back_unchanged_and_c
 
 def test_a_later_format_is_refused():
     with pytest.raises(ReloaderError, match="format 2"):
-        read_signer(secret(MAP, {"state.json": b'{"version": 2}'}))
+        read_signer(secret(MAP.name, {"state.json": b'{"version": 2}'}))
 
 
 def test_a_target_has_the_annotations_of_library_go_and_cdi():

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from reloader.errors import Reason
-from reloader.issuer.config.definitions import Profile
+from reloader.issuer.config.definitions import Profile, Usage
 from reloader.issuer.decide.decision import IssuerReason
 from reloader.issuer.reconcile.contention import (
     FIRST_CONFIG_BACKOFF,
@@ -16,9 +16,11 @@ from reloader.issuer.reconcile.contention import (
 )
 from reloader.pki.keys import KeyType
 from tests.harness import certs
-from tests.issuer.world import DAY, HOUR, SECOND, SERVER, SETTLE, World, files, secret
+from tests.issuer.site import certificates, is_signed
+from tests.issuer.world import DAY, HOOK, HOUR, SECOND, SERVER, SETTLE, World, files, secret
 
 CLIENT = replace(SERVER, hostnames=(), user="uploader", groups=("a", "b"))
+BOTH = replace(SERVER, usages=(Usage.CLIENT, Usage.SERVER))
 
 
 def installed(target=SERVER):
@@ -57,6 +59,9 @@ def test_a_leaf_is_renewed_when_it_is_due(profile, due):
         (SERVER, replace(SERVER, profile=Profile(DAY, 12 * HOUR, KeyType.ECDSA_P384))),
         (SERVER, CLIENT),
         (CLIENT, SERVER),
+        (SERVER, BOTH),
+        (BOTH, SERVER),
+        (BOTH, replace(BOTH, usages=(Usage.CLIENT,))),
         (CLIENT, replace(CLIENT, user="other")),
         (CLIENT, replace(CLIENT, groups=("a",))),
     ],
@@ -92,6 +97,15 @@ def test_all_but_the_pair_is_mended_without_a_new_leaf_and_what_is_not_ours_stay
     world.converge()
     assert (world.leaf, files(world.target_secret)) == (leaf, good | {"more": b"x"})
     assert world.target_secret["metadata"]["labels"].items() >= {("team", "a"), ("name", "server")}
+
+
+def test_ca_crt_starts_with_the_ca_that_signed_the_leaf():
+    world = installed()
+    for step in [20 * DAY, SETTLE] * 8:
+        world.after(step)
+        first, *rest = certificates(files(world.target_secret)["ca.crt"])
+        assert is_signed(world.leaf, [first])
+        assert {first, *rest} == world.trusted(HOOK)
 
 
 def test_during_a_backoff_renewals_are_left_to_the_other_replica_until_they_are_overdue():

@@ -3,7 +3,7 @@
 import base64
 from datetime import UTC, datetime, timedelta
 
-from reloader.issuer.config.definitions import Definition, Name, Profile, Target
+from reloader.issuer.config.definitions import BundleKey, Definition, Name, Profile, Target
 from reloader.issuer.decide import bundles, rotation, targets
 from reloader.issuer.decide.bundles import BundleObject
 from reloader.issuer.stored.ca_state import CaState, read_signer, write_signer
@@ -14,7 +14,7 @@ from tests.issuer.site import certificates
 
 SECOND, HOUR, DAY = timedelta(seconds=1), timedelta(hours=1), timedelta(days=1)
 SETTLE = 30 * SECOND
-MAP, HOOK = Name("certs", "bundle"), Reference.parse("validatingwebhookconfiguration/policy")
+MAP, HOOK = BundleKey(Name("certs", "bundle")), Reference.parse("validatingwebhookconfiguration/policy")
 SERVER = Target(Name("policy", "server"), Profile(DAY, 12 * HOUR), ("127.0.0.1", "hook"))
 
 
@@ -56,7 +56,7 @@ class World:
             config = {"url": "https://127.0.0.1", "caBundle": b64(pem)}
             item = {"metadata": {}, "webhooks": [{"clientConfig": config}]}
         else:
-            item = bundles.config_map(place, None, pem)
+            item = bundles.holding(place, None, pem)
         item["metadata"]["resourceVersion"] = str(self._parsed)
         self.items[place] = item
 

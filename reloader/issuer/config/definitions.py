@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
+from enum import StrEnum, auto
 from typing import Self
 
 from reloader.errors import InvalidValue
 from reloader.kube.cabundles import Reference
-from reloader.kube.resources import is_namespace, is_object_name
+from reloader.kube.resources import CONFIG_MAPS, Resource, is_namespace, is_object_name
 from reloader.pki.keys import KeyType
+from reloader.pki.pair import STANDARD, PartNames
+
+BUNDLE_KEY = "ca-bundle.crt"
 
 
 @dataclass(frozen=True)
@@ -38,20 +42,42 @@ class Profile:
     key: KeyType = KeyType.ECDSA_P256
 
 
+class Usage(StrEnum):
+    SERVER = auto()
+    CLIENT = auto()
+
+
 @dataclass(frozen=True)
 class Target:
-    """A serving certificate if it has hostnames, else a client certificate."""
-
     secret: Name
     profile: Profile
     #: Sorted, with IP addresses in their shortest form.
     hostnames: tuple[str, ...] = ()
     user: str = ""
     groups: tuple[str, ...] = ()
+    keys: PartNames = STANDARD
+    #: Empty for the usual one: a server if it has hostnames, else a client.
+    usages: tuple[Usage, ...] = ()
+
+    @property
+    def purposes(self) -> tuple[Usage, ...]:
+        return self.usages or (Usage.SERVER if self.hostnames else Usage.CLIENT,)
 
 
-#: Where a bundle is kept: a ConfigMap, or an object with caBundles.
-Place = Name | Reference
+@dataclass(frozen=True)
+class BundleKey:
+    """The key of a ConfigMap or Secret that holds a bundle."""
+
+    name: Name
+    resource: Resource = CONFIG_MAPS
+    key: str = BUNDLE_KEY
+
+    def __str__(self) -> str:
+        return f"{self.resource.kind.lower()}/{self.name}"
+
+
+#: Where a bundle is kept. Its `str` is its name in `state.json`.
+Place = BundleKey | Reference
 
 
 @dataclass(frozen=True)

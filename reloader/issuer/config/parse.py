@@ -1,21 +1,33 @@
 """Read the config file. A fault is named by the path of its key."""
 
+import re
 from collections.abc import Hashable
 from datetime import timedelta
 
 from reloader.durations import format_duration, parse_duration
 from reloader.errors import ConfigError, InvalidValue
-from reloader.issuer.config.definitions import Definition, Name, Place, Profile, Target
+from reloader.issuer.config.definitions import (
+    BUNDLE_KEY,
+    BundleKey,
+    Definition,
+    Name,
+    Place,
+    Profile,
+    Target,
+    Usage,
+)
 from reloader.kube.cabundles import Reference
-from reloader.kube.resources import is_label_value, is_namespace
+from reloader.kube.resources import CONFIG_MAPS, SECRETS, is_label_value, is_namespace
 from reloader.pki.hosts import is_dns_name, parse_host
 from reloader.pki.issue import MAX_COMMON_NAME
 from reloader.pki.keys import KeyType
+from reloader.pki.pair import CA, CERT, KEY, PartNames
 from reloader.strict_yaml import Node, load
 
 MAX_BYTES = 1024 * 1024  # What fits in a ConfigMap.
 MAX_ITEMS = 10_000
 MAX_NAMES = 100
+MAX_SERVICES = 25
 MAX_INJECTED = 500
 #: A CA stays in the bundles until it expires, so they hold lifetime / refresh of them.
 MAX_OVERLAP = 100
@@ -51,12 +63,21 @@ class _Reader:
         self._check_rotation(profile, signer)
         places: list[Place] = []
         if fields["bundle"].value is not None:
-            places.append(self._name(fields["bundle"].mapping("configMap")["configMap"], "ConfigMap"))
+            places.append(self._bundle(fields["bundle"]))
         for each in fields["inject"].items(MAX_INJECTED):
             places.append(reference := each.required(Reference.parse))
             self._claim(str(reference), each)
         targets = tuple(self._target(each) for each in fields["targets"].items(MAX_ITEMS))
         return Definition(name, profile, tuple(places), targets)
+
+    def _bundle(self, node: Node) -> BundleKey:
+        fields = node.mapping("configMap", "secret", "key")
+        is_secret = fields["secret"].value is not None
+        if is_secret == (fields["configMap"].value is not None):
+            raise node.fault("must name one object", "give it either `configMap` or `secret`")
+        field, resource = ("secret", SECRETS) if is_secret else ("configMap", CONFIG_MAPS)
+        name = self._name(fields[field], resource.kind)
+        return BundleKey(name, resource, fields["key"].optional(_data_key) or BUNDLE_KEY)
 
     def _check_rotation(self, profile: Profile, signer: dict[str, Node]) -> None:
         remedy = f"raise it, or lower RELOADER_SETTLE from {format_duration(self._settle)}"
@@ -70,24 +91,27 @@ class _Reader:
             )
 
     def _target(self, node: Node) -> Target:
-        fields = node.mapping("secret", "service", "hostnames", "user", "groups", *_PROFILE_KEYS)
+        fields = node.mapping(
+            "secret", "service", "hostnames", "user", "groups", "usages", "keys", *_PROFILE_KEYS
+        )
         secret = self._name(fields["secret"], "Secret")
         if not is_label_value(secret.name):
             raise fields["secret"].fault("is also the `name` label", "shorten it to 63 characters")
         hostnames = {each.required(_host) for each in fields["hostnames"].items(MAX_NAMES)}
-        if service := fields["service"].optional(lambda text: _service(text, secret.namespace)):
+        for each in _one_or_more(fields["service"], MAX_SERVICES):
+            service = each.required(lambda text: _service(text, secret.namespace))
             short = f"{service.name}.{service.namespace}"
             hostnames |= {service.name, short, f"{short}.svc", f"{short}.svc.{self._domain}"}
         user = fields["user"].optional(_subject_part)
         groups = {each.required(_subject_part) for each in fields["groups"].items(MAX_NAMES)}
-        if bool(hostnames) == bool(user):
-            raise node.fault(
-                "must be either a server or a client", "give it `service` or `hostnames`, or else `user`"
-            )
+        usages = _usages(fields, node, has_hosts=bool(hostnames), has_user=bool(user))
         if groups and not user:
             raise fields["groups"].fault("is for a client", "remove it from a serving certificate")
         profile = _profile(fields, TARGET_LIFETIME, share=1 / 2)
-        return Target(secret, profile, tuple(sorted(hostnames)), user or "", tuple(sorted(groups)))
+        keys = _part_names(fields["keys"])
+        return Target(
+            secret, profile, tuple(sorted(hostnames)), user or "", tuple(sorted(groups)), keys, usages
+        )
 
     def _name(self, node: Node, kind: str) -> Name:
         name = node.required(lambda text: Name.parse(text, self._namespace))
@@ -102,6 +126,47 @@ class _Reader:
             raise node.fault(
                 f"is past the limit of {MAX_ITEMS} objects", "split them between several issuers"
             )
+
+
+def _one_or_more(node: Node, limit: int) -> list[Node]:
+    return [node] if isinstance(node.value, str) else node.items(limit)
+
+
+def _usages(fields: dict[str, Node], node: Node, *, has_hosts: bool, has_user: bool) -> tuple[Usage, ...]:
+    """Empty if they are the usual ones, so that spelling those out changes nothing."""
+    usages = {each.required(_usage) for each in _one_or_more(fields["usages"], MAX_NAMES)}
+    if has_hosts == has_user and not (has_user and Usage.CLIENT in usages):
+        raise node.fault(
+            "must be either a server or a client",
+            "give it `service` or `hostnames`, or else `user`; for both, add `usages: [server, client]`",
+        )
+    if Usage.SERVER in usages and not has_hosts:
+        raise fields["usages"].fault("has `server`, but no names to serve", "add `service` or `hostnames`")
+    return () if usages == {Usage.SERVER if has_hosts else Usage.CLIENT} else tuple(sorted(usages))
+
+
+def _usage(text: str) -> Usage:
+    try:
+        return Usage(text.lower().removesuffix("auth").strip())  # cert-manager writes `server auth`.
+    except ValueError:
+        raise InvalidValue(f"{text[:80]!r} is not a usage", "use server, client or both") from None
+
+
+def _part_names(node: Node) -> PartNames:
+    defaults = {"cert": CERT, "key": KEY, "ca": CA}
+    fields = node.mapping(*defaults, optional=True)
+    names = {part: fields[part].optional(_data_key) or default for part, default in defaults.items()}
+    if len(set(names.values())) < len(names):
+        raise node.fault("has one name for two parts", "give `cert`, `key` and `ca` a name each")
+    return PartNames(**names)
+
+
+def _data_key(text: str) -> str:
+    if not re.fullmatch(r"[-\w.]{1,253}", text, re.ASCII) or text == "." or text.startswith(".."):
+        raise InvalidValue(
+            f"{text[:80]!r} cannot be a key of a Secret or ConfigMap", "use letters, digits, '-', '_' and '.'"
+        )
+    return text
 
 
 def _profile(fields: dict[str, Node], default: timedelta, share: float) -> Profile:

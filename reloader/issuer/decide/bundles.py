@@ -1,4 +1,4 @@
-"""What a bundle ConfigMap or an object's caBundles hold, and what they should. Pure."""
+"""What a bundle or an object's caBundles hold, and what they should. Pure."""
 
 import base64
 from dataclasses import dataclass
@@ -8,21 +8,19 @@ from functools import cached_property
 from cryptography import x509
 
 from reloader.errors import Reason
-from reloader.issuer.config.definitions import Name, Place
+from reloader.issuer.config.definitions import BundleKey, Place
 from reloader.issuer.decide.decision import Decision, IssuerReason
 from reloader.issuer.stored import annotations
 from reloader.issuer.stored.ca_state import CaState, ForeignCas, UnmanagedSecret
 from reloader.kube.cabundles import Reference
-from reloader.kube.resources import Object
+from reloader.kube.resources import SECRETS, Object, secret_data
 from reloader.pki.go.certificate import parse
 from reloader.pki.go.pool import certificates_in
-
-BUNDLE_KEY = "ca-bundle.crt"
 
 
 @dataclass(frozen=True)
 class BundleObject:
-    """A bundle ConfigMap, or an object with caBundles, as it was last read."""
+    """A ConfigMap or Secret with a bundle, or an object with caBundles, as it was last read."""
 
     place: Place
     item: Object | None = None
@@ -33,10 +31,12 @@ class BundleObject:
 
     @cached_property
     def values(self) -> list[bytes]:
-        """Empty for an object that does not exist or calls no server. An absent ConfigMap counts as blank."""
+        """Empty for an object that does not exist or calls no server. An absent bundle counts as blank."""
         if isinstance(self.place, Reference):
             return [entry.ca_bundle for entry in self.place.entries(self.item)] if self.item else []
-        return [((self.item or {}).get("data") or {}).get(BUNDLE_KEY, "").encode()]
+        if self.place.resource is SECRETS:
+            return [secret_data(self.item or {}).get(self.place.key, b"")]
+        return [((self.item or {}).get("data") or {}).get(self.place.key, "").encode()]
 
     @property
     def version(self) -> str:
@@ -56,7 +56,7 @@ class BundleObject:
         return [certificates_in(value) for value in dict.fromkeys(self.values)]
 
     def __str__(self) -> str:
-        return str(self.place) if isinstance(self.place, Reference) else f"configmap/{self.place}"
+        return str(self.place)
 
 
 def decide(bundle: BundleObject, signer: CaState | UnmanagedSecret) -> Decision:
@@ -65,20 +65,31 @@ def decide(bundle: BundleObject, signer: CaState | UnmanagedSecret) -> Decision:
     if not bundle.values:
         fault = "it has no place for a caBundle" if bundle.item else "it does not exist"
         return Decision(Reason.NOT_FOUND, f"{fault}; the CAs are injected when that changes")
+    if isinstance(bundle.place, BundleKey) and b"PRIVATE KEY" in bundle.values[0]:
+        message = f"its {bundle.place.key} holds a private key, and is left as it is; name another `key`"
+        return Decision(IssuerReason.BLOCKED, message)
     wanted = signer.bundle_for(str(bundle))
     if not any(bundle.values):
         reason = Reason.EMPTY if bundle.item else Reason.MISSING
         return Decision(reason, "it holds no CA; writing the signer's", writes=True)
     if any(value != wanted for value in bundle.values):
         return Decision(IssuerReason.OUT_OF_DATE, "its CAs differ; writing the signer's", writes=True)
-    if isinstance(bundle.place, Name) and config_map(bundle.place, bundle.item, wanted) != bundle.item:
+    if isinstance(bundle.place, BundleKey) and holding(bundle.place, bundle.item, wanted) != bundle.item:
         return Decision(IssuerReason.OUT_OF_DATE, "it lacks its label; adding it", writes=True)
     return Decision(Reason.UP_TO_DATE)
 
 
-def config_map(name: Name, item: Object | None, wanted: bytes) -> Object:
+def holding(place: BundleKey, item: Object | None, wanted: bytes) -> Object:
+    """The ConfigMap or Secret with this bundle, and all else as it was."""
     labels = {annotations.TYPE_LABEL: "ca-bundle"}
-    return annotations.amended(item or annotations.blank(name), labels, {}, {BUNDLE_KEY: wanted.decode()})
+    if place.resource is SECRETS:
+        files, opaque = {place.key: wanted}, annotations.OPAQUE_TYPE
+        return annotations.amended_secret(
+            item, place.name, labels=labels, annotations={}, files=files, type_if_new=opaque
+        )
+    return annotations.amended(
+        item or annotations.blank(place.name), labels, {}, {place.key: wanted.decode()}
+    )
 
 
 def injection(reference: Reference, item: Object, wanted: bytes) -> list[Object]:

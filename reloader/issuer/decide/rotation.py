@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from cryptography import x509
 
 from reloader.errors import CertificateError, Reason
-from reloader.issuer.config.definitions import Definition, Name
+from reloader.issuer.config.definitions import BundleKey, Definition, Name
 from reloader.issuer.decide import schedule
 from reloader.issuer.decide.bundles import BundleObject
 from reloader.issuer.decide.decision import Decision, IssuerReason
@@ -124,7 +124,7 @@ def _predecessors(facts: Facts, found: dict[str, ForeignCas]) -> Iterator[x509.C
     prefix = f"{_ca_prefix(facts.definition.signer)}@"
     for bundle in facts.bundles:
         for ca in found[str(bundle)]:
-            if isinstance(bundle.place, Name) and ca.common_name.startswith(prefix):
+            if isinstance(bundle.place, BundleKey) and ca.common_name.startswith(prefix):
                 with suppress(CertificateError):  # Then it stays among the inherited.
                     yield load(ca, str(bundle))
 

@@ -1,4 +1,4 @@
-"""The controller of a bundle ConfigMap, or of an object's caBundles."""
+"""The controller of a bundle in a ConfigMap or Secret, or of an object's caBundles."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -6,13 +6,13 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from reloader.errors import Reason, ReloaderError
-from reloader.issuer.config.definitions import Name, Place
+from reloader.issuer.config.definitions import BundleKey, Place
 from reloader.issuer.decide import bundles
 from reloader.issuer.decide.bundles import BundleObject
 from reloader.issuer.decide.decision import Decision
 from reloader.issuer.reconcile.controller import Context, Controller, DefinitionFaults
 from reloader.issuer.stored.ca_state import CaState, UnmanagedSecret
-from reloader.kube.resources import CONFIG_MAPS, same_version
+from reloader.kube.resources import same_version
 
 if TYPE_CHECKING:
     from reloader.issuer.reconcile.signer import SignerController
@@ -35,8 +35,8 @@ class BundleController(Controller[_BundleFacts, Decision]):
     def __init__(
         self, context: Context, faults: DefinitionFaults, owner: "SignerController", place: Place
     ) -> None:
-        if isinstance(place, Name):
-            super().__init__(context, faults, CONFIG_MAPS, place.namespace, place.name)
+        if isinstance(place, BundleKey):
+            super().__init__(context, faults, place.resource, place.name.namespace, place.name.name)
         else:
             super().__init__(context, faults, place.resource, None, place.name)
             # Events about an object with no namespace go to `default`, where we need have no rights.
@@ -70,8 +70,8 @@ class BundleController(Controller[_BundleFacts, Decision]):
 
     async def _apply(self, facts: _BundleFacts, decision: Decision) -> None:
         place, item = facts.bundle.place, facts.bundle.item
-        if isinstance(place, Name):
-            await self.object.store(bundles.config_map(place, item, facts.wanted))
+        if isinstance(place, BundleKey):
+            await self.object.store(bundles.holding(place, item, facts.wanted))
         else:
             assert item is not None
             await self.object.patch(bundles.injection(place, item, facts.wanted))

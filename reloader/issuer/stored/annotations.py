@@ -14,6 +14,8 @@ from reloader.pki.info import rfc3339
 TYPE_LABEL = "auth.openshift.io/managed-certificate-type"
 HOSTNAMES = "auth.openshift.io/certificate-hostnames"
 CERT_CONFIG = "operator.cdi.kubevirt.io/certConfig"
+USAGES = "webhook-cert-reloader/usages"
+TLS_TYPE, OPAQUE_TYPE = "kubernetes.io/tls", "Opaque"
 REFRESH_PERIOD = "certificates.openshift.io/refresh-period"
 
 
@@ -47,10 +49,11 @@ def amended_secret(
     labels: Mapping[str, str],
     annotations: Mapping[str, str | None],
     files: Mapping[str, bytes],
+    type_if_new: str = TLS_TYPE,
 ) -> Object:
     """The Secret with these values, and all else as it was. None, or an empty file, removes a key."""
     data = {key: base64.b64encode(value).decode() or None for key, value in files.items()}
-    return amended(item or blank(name) | {"type": "kubernetes.io/tls"}, labels, annotations, data)
+    return amended(item or blank(name) | {"type": type_if_new}, labels, annotations, data)
 
 
 def blank(name: Name) -> Object:

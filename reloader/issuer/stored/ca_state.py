@@ -20,7 +20,7 @@ from reloader.pki import pem
 from reloader.pki.ca import signing_fault
 from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
 from reloader.pki.loading import load
-from reloader.pki.pair import Pair, PartNames, read_pair
+from reloader.pki.pair import CA, CERT, Pair, PartNames, issued_by, read_pair
 
 VERSION = 1
 STATE = "state.json"
@@ -74,6 +74,8 @@ class CaState:
     sightings: Mapping[str, BundleSighting] = field(default_factory=dict)
     distrusted: frozenset[str] = frozenset()
     request: RotationRequest | None = None
+    #: The other certificates in the Secret, among which are an intermediate's issuers. Only read.
+    beside: ForeignCas = field(default=(), compare=False)
 
     @property
     def stored_ca(self) -> ManagedCa:
@@ -97,6 +99,25 @@ class CaState:
     @cached_property
     def own_bundle(self) -> bytes:
         return _bundle(self.own)
+
+    @cached_property
+    def target_bundle(self) -> bytes:
+        """A target's `ca.crt`. The signing CA is first, since some programs read no further."""
+        signing = parse(self.stored_ca.certificate)
+        rest = {each for ca in self.own for each in self._path_up(ca)} - {signing}
+        return pem.write_certificates([signing]) + _bundle(rest)
+
+    @cached_property
+    def intermediates(self) -> ForeignCas:
+        """What a server must send after its leaf, for a client that trusts only the root."""
+        return tuple(ca for ca in self._path_up(self.stored_ca.certificate) if not ca.is_self_issued)
+
+    def _path_up(self, ca: x509.Certificate) -> list[Parsed]:
+        path = [parse(ca)]
+        for child in path:
+            if not child.is_self_issued:
+                path += [each for each in self.beside if each not in path and issued_by(child, each)]
+        return path
 
     def bundle_for(self, place: str) -> bytes:
         """It does not depend on the time, so replicas whose clocks differ still agree."""
@@ -231,7 +252,16 @@ def _read_intact(
         },
         distrusted=distrusted,
         request=request,
+        beside=_beside(data),
     )
+
+
+def _beside(data: Mapping[str, bytes]) -> ForeignCas:
+    found: list[Parsed] = []
+    for key in (CERT, CA):
+        with suppress(CertificateError):
+            found += _certificates(data, key)
+    return tuple(dict.fromkeys(found))
 
 
 def _managed_ca(pair: Pair, described: Any) -> ManagedCa:
