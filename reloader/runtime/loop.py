@@ -1,4 +1,4 @@
-"""The sync loop: run a step when woken, when its time comes, and every period regardless."""
+"""The sync loop: reconcile when woken, when its time comes, and every period regardless."""
 
 import asyncio
 import logging
@@ -18,27 +18,27 @@ NAP_SECONDS = 5.0
 CLOCK_JUMP_SECONDS = 2.0
 
 #: Gathers, decides and applies. Takes the time, and returns when to look again, if that matters.
-Step = Callable[[datetime], Awaitable[datetime | None]]
+Reconcile = Callable[[datetime], Awaitable[datetime | None]]
 
 
 class SyncLoop:
-    """A ReloaderError from the step is logged and retried with backoff. Anything else ends the loop."""
+    """A ReloaderError from `reconcile` is logged and retried with backoff. Anything else ends the loop."""
 
-    def __init__(self, step: Step, period: timedelta) -> None:
-        self._step = step
+    def __init__(self, reconcile: Reconcile, period: timedelta) -> None:
+        self._reconcile = reconcile
         self._period = period.total_seconds()
         self._backoff = Backoff(period)
         self._woken = asyncio.Event()
 
     def wake(self, _cause: object = None) -> None:
-        """Run the step soon. Wakes that come before it starts are one; a wake during it is not lost."""
+        """Reconcile soon. Wakes that come before it starts are one; a wake during it is not lost."""
         self._woken.set()
 
     async def run(self) -> None:
         while True:
             self._woken.clear()
             try:
-                look_again = await self._step(datetime.fromtimestamp(time.time(), UTC))
+                look_again = await self._reconcile(datetime.fromtimestamp(time.time(), UTC))
             except ReloaderError as error:
                 delay = self._backoff.next(error.retry_after)
                 log.error("%s; trying again in %.1f s", error, delay, extra={"reason": error.reason})
@@ -52,7 +52,7 @@ class SyncLoop:
     async def _sleep(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         offset = time.time() - time.monotonic()
-        await asyncio.sleep(0)  # A step that never waits must not starve the other tasks.
+        await asyncio.sleep(0)  # A reconcile that never waits must not starve the other tasks.
         while not self._woken.is_set() and (remaining := deadline - time.monotonic()) > 0:
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(remaining, NAP_SECONDS)):
