@@ -14,13 +14,20 @@ sidecar:
   # Your pods' ServiceAccount, which cert-reloader.rbac binds.
   serviceAccount: ""
 
-  # Choose one source. With `secret`, the account may read that Secret and no other.
+  # The name of its container and its volume. A second sidecar in one pod needs another, as well as another
+  # `certDir` and `metricsPort`.
+  name: cert-reloader
+
+  # Choose one source. With `secret`, the account may read that Secret and no other. A list of several goes
+  # to certDir/NAME.
   secret: ""
   # The other two select by label, so the account may read every Secret in the namespace.
   # These are the `name` and `manager-identity` labels of Gardener's secrets manager.
   serverSecretName: ""
   identity: ""
   labelSelector: ""
+  # The Secret's keys for the certificate, the key and, optionally, the CA. Empty: [tls.crt, tls.key, ca.crt].
+  secretKeys: []
 
   # Your webhook's Service. With the issuer on, it then issues `secret` for this Service's names, and
   # injects the CA into each object in `trust`.
@@ -36,6 +43,8 @@ sidecar:
 
   # Where tls.crt and tls.key appear. The default is controller-runtime's.
   certDir: /tmp/k8s-webhook-server/serving-certs
+  # Other names for those files, in the same order as `secretKeys`.
+  fileNames: []
   metricsPort: 9444
   # Any other setting of `reloader run`, such as {RELOADER_NOTIFY_URL: "http://127.0.0.1:8080/reload"}.
   env: {}

@@ -148,6 +148,7 @@ class CertDir:
                 self._link(name, f"{_DATA}/{name}")
         self._link(_DATA, generation.name)
         self._remove_stale_ca(files)
+        self._remove_stale_links(files)
         _remove(self.path / _WRITTEN_CA)
         _sync_directory(self.path)
         if previous and _GENERATION.fullmatch(previous):
@@ -190,6 +191,12 @@ class CertDir:
     def _remove_stale_ca(self, files: Mapping[str, bytes]) -> None:
         if (ca := self._own_ca()) and ca.name not in files:
             _remove(ca)
+
+    def _remove_stale_links(self, files: Mapping[str, bytes]) -> None:
+        """Those of an earlier publish under other names would dangle."""
+        for name in os.listdir(self.path):  # noqa: PTH208
+            if name not in files and not name.startswith("..") and self._is_linked(name):
+                _remove(self.path / name)
 
     def _own_ca(self) -> Path | None:
         """`ca.crt`, if it came from a publish. In doubt it is the user's."""

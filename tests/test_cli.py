@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from reloader.certdir import Layout
 from reloader.cli import reloader as group
 from reloader.cli.run import command, read_settings
+from reloader.pki.pair import PartNames
 from reloader.runtime.settings import Address
 
 SOURCE = {"RELOADER_SECRET": "webhook"}
@@ -39,7 +40,10 @@ def settings_from(monkeypatch, **variables):
         ("METRICS_ADDRESS", "Off", None),
         ("METRICS_ADDRESS", "8080", Address("", 8080)),
         ("METRICS_ADDRESS", "[::1]:80", Address("::1", 80)),
-        ("SECRET", " webhook\n", "webhook"),
+        ("SECRET", " webhook\n", ("webhook",)),
+        ("SECRET", "one, two,one,", ("one", "two")),
+        ("SECRET_KEYS", " cert , key,\n", PartNames("cert", "key", None)),
+        ("FILE_NAMES", "a.crt,a.key,.ca", PartNames("a.crt", "a.key", ".ca")),
     ],
 )
 def test_what_people_type_is_understood(monkeypatch, variable, typed, meant):
@@ -67,6 +71,13 @@ def test_what_people_type_is_understood(monkeypatch, variable, typed, meant):
         ("HOSTNAMES", "example.com:443"),
         ("TRUST", "deployment/webhook"),
         ("SECRET", ""),
+        ("SECRET", ",".join(f"s{number}" for number in range(101))),
+        ("SECRET_KEYS", "cert"),
+        ("SECRET_KEYS", "cert,,ca"),
+        ("SECRET_KEYS", "pem,pem"),
+        ("FILE_NAMES", "../tls.crt,tls.key"),
+        ("FILE_NAMES", "..data,tls.key"),
+        ("FILE_NAMES", ".,tls.key"),
     ],
 )
 def test_bad_configuration_exits_2_naming_the_variable(variable, typed):

@@ -15,6 +15,11 @@
 {{- $secret := printf "%s/%s" $.Release.Namespace .secret }}
 {{- $signer := merge (dict "secret" (print $secret "-ca")) $.Values.issuer.ca }}
 {{- $target := merge (dict "secret" $secret "service" .service) $.Values.issuer.leaf }}
+{{- with .secretKeys }}
+{{- $keys := dict "cert" (index . 0) "key" (index . 1) }}
+{{- if eq (len .) 3 }}{{ $_ := set $keys "ca" (last .) }}{{ end }}
+{{- $_ := set $target "keys" $keys }}
+{{- end }}
 {{- $definitions = append $definitions (dict "signer" $signer "inject" .trust "targets" (list $target)) }}
 {{- end }}
 {{- if not $definitions }}

@@ -21,13 +21,13 @@ All the chart's other named templates are private.
 {{- end }}
 
 {{- define "cert-reloader.initContainer" -}}
-- name: cert-reloader-init
+- name: {{ include "cert-reloader.sidecarName" . }}-init
   args: [run, --once]
   {{- include "cert-reloader.sidecarFields" . | nindent 2 }}
 {{- end }}
 
 {{- define "cert-reloader.container" -}}
-- name: cert-reloader
+- name: {{ include "cert-reloader.sidecarName" . }}
   args: [run]
   {{- include "cert-reloader.sidecarFields" . | nindent 2 }}
   {{- $port := .Values.sidecar.metricsPort }}
@@ -44,13 +44,13 @@ All the chart's other named templates are private.
 {{- end }}
 
 {{- define "cert-reloader.volume" -}}
-- name: cert-reloader
+- name: {{ include "cert-reloader.sidecarName" . }}
   emptyDir: {medium: Memory, sizeLimit: 16Mi}
 {{- end }}
 
 {{- define "cert-reloader.volumeMount" -}}
 {{- include "cert-reloader.checkContext" . -}}
-- {name: cert-reloader, mountPath: {{ quote .Values.sidecar.certDir }}, readOnly: true}
+- {name: {{ include "cert-reloader.sidecarName" . }}, mountPath: {{ quote .Values.sidecar.certDir }}, readOnly: true}
 {{- end }}
 
 {{- define "cert-reloader.rbac" -}}
@@ -60,7 +60,7 @@ All the chart's other named templates are private.
 {{- $grant := dict "root" . "component" (.component | default "sidecar") "account" $account }}
 {{- $verbs := list "list" "watch" }}
 {{- $secrets := dict "apiGroups" (list "") "resources" (list "secrets") "verbs" $verbs }}
-{{- with $sidecar.secret }}{{ $_ := set $secrets "resourceNames" (list .) }}{{ end }}
+{{- with $sidecar.secret }}{{ $_ := set $secrets "resourceNames" (splitList "," .) }}{{ end }}
 {{- /* Events go to the pod's own namespace, wherever the Secrets come from. */}}
 {{- $own := prepend (include "cert-reloader.eventRules" . | fromYamlArray) $secrets }}
 {{- include "cert-reloader.grant" (merge (dict "namespace" .Release.Namespace "rules" $own) $grant) }}
@@ -75,6 +75,8 @@ All the chart's other named templates are private.
 {{- $sidecar := include "cert-reloader.sidecarValues" . | fromJson }}
 {{- $settings := dict
   "SECRET" $sidecar.secret
+  "SECRET_KEYS" (join "," $sidecar.secretKeys)
+  "FILE_NAMES" (join "," $sidecar.fileNames)
   "SERVER_SECRET_NAME" $sidecar.serverSecretName
   "IDENTITY" $sidecar.identity
   "LABEL_SELECTOR" $sidecar.labelSelector
@@ -89,7 +91,7 @@ All the chart's other named templates are private.
 resources: {{ toJson $sidecar.resources }}
 terminationMessagePolicy: FallbackToLogsOnError
 volumeMounts:
-  - {name: cert-reloader, mountPath: {{ quote $sidecar.certDir }}}
+  - {name: {{ include "cert-reloader.sidecarName" . }}, mountPath: {{ quote $sidecar.certDir }}}
   {{- range $sidecar.volumeMounts }}
   - {{ toJson . }}
   {{- end }}
@@ -98,9 +100,11 @@ volumeMounts:
 {{/* The `sidecar` values as JSON, checked, with the templates in names expanded. */}}
 {{- define "cert-reloader.sidecarValues" -}}
 {{- $sidecar := deepCopy .Values.sidecar }}
+{{- $_ := set $sidecar "secret" (join "," $sidecar.secret) }}
 {{- range $key := list "serviceAccount" "secret" "service" }}
 {{- $_ := set $sidecar $key (tpl (get $sidecar $key) $) }}
 {{- end }}
+{{- $_ := set $sidecar "secret" (regexSplit "[,\\s]+" $sidecar.secret -1 | compact | uniq | join ",") }}
 {{- $trust := list }}
 {{- range $sidecar.trust }}{{ $trust = append $trust (tpl . $) }}{{ end }}
 {{- $_ := set $sidecar "trust" $trust }}
@@ -111,11 +115,18 @@ volumeMounts:
 {{- if and $sidecar.serverSecretName (not $sidecar.identity) }}
 {{- fail "sidecar.serverSecretName needs sidecar.identity; set it to the Secrets' manager-identity label" }}
 {{- end }}
+{{- if and $sidecar.service (contains "," $sidecar.secret) }}
+{{- fail "sidecar.service is for one Secret; for several, define each under issuer.certificates" }}
+{{- end }}
 {{- $besideAKey := or .Values.issuer.enabled .Values.example.enabled .Values.signer.enabled .Values.proxy.enabled }}
 {{- if and $besideAKey (not $sidecar.secret) }}
 {{- fail "a sidecar that selects by label may read every Secret in the namespace, this release's CA keys included; name one Secret in sidecar.secret" }}
 {{- end }}
 {{- toJson $sidecar }}
+{{- end }}
+
+{{- define "cert-reloader.sidecarName" -}}
+{{- dig "sidecar" "name" "cert-reloader" (.Values | toJson | fromJson) }}
 {{- end }}
 
 {{- define "cert-reloader.checkContext" -}}

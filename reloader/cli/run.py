@@ -1,5 +1,6 @@
 """`reloader run`, and the sidecar's options."""
 
+import re
 import shlex
 from contextlib import suppress
 from functools import partial
@@ -24,10 +25,23 @@ from reloader.cli.options import (
     unqualified,
 )
 from reloader.durations import parse_duration
+from reloader.errors import InvalidValue
 from reloader.kube.cabundles import Reference
 from reloader.pki.hosts import parse_host
+from reloader.pki.pair import CA, CERT, KEY, PartNames
 from reloader.runtime.settings import Address
 from reloader.sidecar.settings import Settings
+
+#: Each has a watch, and so a connection, of its own.
+MAX_NAMED_SECRETS = 100
+_STANDARD_NAMES = f"{CERT},{KEY},{CA}"
+
+
+def _part_names(text: str) -> PartNames:
+    names = [name.strip() for name in re.split("[,\n]", text.strip(", \n"))]
+    if len(names) not in (2, 3):
+        raise InvalidValue(f"{text[:80]!r} is not two or three names", f"write it like {_STANDARD_NAMES}")
+    return PartNames.checked(*names)
 
 
 def _hostname(text: str) -> str:
@@ -65,9 +79,28 @@ sidecar_options = options(
     ),
     option("--identity", "Their `manager-identity` label.", label_value, "NAME"),
     option("--label-selector", "Instead, follow the Secrets that match this selector.", str, "SELECTOR"),
-    option("--secret", "Instead, follow one Secret by its name.", unqualified(object_name), "NAME"),
+    list_option(
+        "--secret",
+        "Instead, follow a Secret by its name. Several, comma-separated, go to CERT_DIR/NAME.",
+        unqualified(object_name),
+        "NAMES",
+    ),
+    option(
+        "--secret-keys",
+        "The Secret's keys for the certificate, the key and, optionally, the CA.",
+        _part_names,
+        "NAMES",
+        default=_STANDARD_NAMES,
+    ),
     option("--source-kubeconfig", "Read the Secrets from the cluster of this kubeconfig.", str, "FILE"),
     option("--cert-dir", "Where to publish the pair.", Path, "DIRECTORY", default=str(DEFAULT_PATH)),
+    option(
+        "--file-names",
+        "The names of their files, in the same order.",
+        _part_names,
+        "NAMES",
+        default=_STANDARD_NAMES,
+    ),
     option("--file-mode", "The files' permissions.", file_mode, "MODE", default="0640"),
     option(
         "--layout",
@@ -116,6 +149,8 @@ def read_settings(values: dict[str, Any]) -> Settings:
         raise click.UsageError(
             "RELOADER_SERVER_SECRET_NAME needs RELOADER_IDENTITY, the Secrets' manager-identity label"
         )
+    if len(values["secret"]) > MAX_NAMED_SECRETS:
+        raise click.UsageError(f"RELOADER_SECRET has over {MAX_NAMED_SECRETS} names; select them by label")
     return Settings(**values)
 
 

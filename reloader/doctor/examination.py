@@ -56,7 +56,7 @@ class Examination:
         ]
 
     async def _rbac(self) -> list[Finding]:
-        queries = {self._settings.query(self._source.namespace): self._source}
+        queries = dict.fromkeys(self._settings.queries(self._source.namespace).values(), self._source)
         queries |= {reference.query: self._home for reference in self._settings.trust}
         errors = await asyncio.gather(*(self._try(client, query) for query, client in queries.items()))
         who = "the pod's credentials" if in_pod() else "your credentials"
@@ -84,13 +84,14 @@ class Examination:
 
     async def _secret(self, name: str) -> Finding:
         settings = self._settings
-        secrets = self._listed.get(settings.query(self._source.namespace))
+        secrets = self._listed.get(settings.queries(self._source.namespace)[name])
         if secrets is None:
             return Finding(Link.SECRET, State.SKIPPED, "the Secrets cannot be listed")
-        candidates = [Candidate.read(secret) for secret in secrets if settings.name_of(secret) == name]
+        ours = [secret for secret in secrets if settings.name_of(secret) == name]
+        candidates = [Candidate.read(secret, settings.keys_to_read) for secret in ours]
         decision = decide(Facts(candidates, hostnames=settings.hostnames), self._now)
         if decision.newest is None:
-            return await self._no_match(settings.query(self._source.namespace, name))
+            return await self._no_match(settings.query(self._source.namespace, [name]))
         secret = decision.newest.secret
         if fault := decision.fault if decision.rejected else decision.newest.chain.flaw:
             return Finding.of(Link.SECRET, fault.about(f"Secret {secret}"))
@@ -114,7 +115,7 @@ class Examination:
         try:
             pair = directory.read()
             chain = self._on_disk[name] = Chain.of(pair)
-            check_servable(pair, self._now, self._settings.hostnames)
+            check_servable(pair, self._now, self._settings.hostnames, directory.names.cert)
         except CertificateError as error:
             fix = "mend any link above, then see the sidecar's log and that it mounts this directory"
             fault = error.fault if error.reason is Reason.DISK_ERROR else replace(error.fault, remedy=fix)

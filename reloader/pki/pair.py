@@ -1,15 +1,17 @@
 """A certificate chain with its key, in one canonical form."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import islice
+from typing import Self
 
 from cryptography import x509
 
-from reloader.errors import CertificateError, Reason
+from reloader.errors import CertificateError, InvalidValue, Reason
 from reloader.pki import pem
 from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
 from reloader.pki.go.verify import MAX_SIGNATURE_CHECKS
@@ -32,6 +34,18 @@ class PartNames:
     key: str = KEY
     #: None to neither read nor write a CA.
     ca: str | None = CA
+
+    @classmethod
+    def checked(cls, cert: str, key: str, ca: str | None = None) -> Self:
+        """For names that a user chose, which must do as a Secret's keys and as files. Raises InvalidValue."""
+        names = [cert, key] if ca is None else [cert, key, ca]
+        for name in names:
+            if not re.fullmatch(r"(?!\.$|\.\.)[-._a-zA-Z0-9]{1,253}", name):
+                remedy = "use letters, digits, '-', '_' and '.', and do not start with '..'"
+                raise InvalidValue(f"{name[:80]!r} cannot name a Secret's key or a file", remedy)
+            if names.count(name) > 1:
+                raise InvalidValue(f"{name!r} is there twice", "give each part a name of its own")
+        return cls(cert, key, ca)
 
 
 STANDARD = PartNames()

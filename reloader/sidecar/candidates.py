@@ -6,12 +6,13 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Self
 
-from reloader.errors import CertificateError
+from reloader.errors import CertificateError, Reason
 from reloader.kube.resources import Object, key_of, secret_data
 from reloader.pki.checks import check_servable
-from reloader.pki.pair import Pair, read_pair
+from reloader.pki.pair import CERT, Pair, PartNames, read_pair
 from reloader.trust.chain import Chain
 
+_KEYS_SHOWN = 10
 _NO_DATE = datetime.min.replace(tzinfo=UTC)
 
 
@@ -22,15 +23,23 @@ class Candidate:
     #: `namespace/name` of the Secret that it came from. None for a pair that was found on disk.
     secret: str | None = None
     created: datetime = _NO_DATE
+    #: What its certificate is called there.
+    cert_name: str = CERT
 
     @classmethod
-    def read(cls, secret: Object) -> Self:
+    def read(cls, secret: Object, keys: PartNames) -> Self:
         content: Pair | CertificateError
+        data = secret_data(secret)
         try:
-            content = read_pair(secret_data(secret))
+            content = read_pair(data, keys)
         except CertificateError as error:  # A copy, since its traceback would pin the Secret's data.
             content = CertificateError(error.reason, error.cause, error.remedy)
-        return cls(content, key_of(secret), datetime.fromisoformat(secret["metadata"]["creationTimestamp"]))
+            if error.reason is Reason.MISSING and data and not data.keys() >= {keys.cert, keys.key}:
+                has = ", ".join(sorted(data)[:_KEYS_SHOWN]) + (", ..." if len(data) > _KEYS_SHOWN else "")
+                remedy = f"{error.remedy}, or name the right keys in RELOADER_SECRET_KEYS"
+                content = CertificateError(error.reason, f"{error.cause} (it has the keys {has})", remedy)
+        created = datetime.fromisoformat(secret["metadata"]["creationTimestamp"])
+        return cls(content, key_of(secret), created, keys.cert)
 
     @property
     def pair(self) -> Pair:
@@ -53,12 +62,16 @@ class Candidate:
 
     def refusal(self, now: datetime, hostnames: Iterable[str]) -> CertificateError | None:
         """Why it cannot be served now, if it cannot."""
-        return refusal_of(self.content, now, hostnames) if isinstance(self.content, Pair) else self.content
+        if isinstance(self.content, Pair):
+            return refusal_of(self.content, now, hostnames, self.cert_name)
+        return self.content
 
 
-def refusal_of(pair: Pair, now: datetime, hostnames: Iterable[str]) -> CertificateError | None:
+def refusal_of(
+    pair: Pair, now: datetime, hostnames: Iterable[str], name: str = CERT
+) -> CertificateError | None:
     try:
-        check_servable(pair, now, hostnames)
+        check_servable(pair, now, hostnames, name)
     except CertificateError as error:
         return error.with_traceback(None)
     return None

@@ -106,7 +106,7 @@ class Controller:
             return self._disk_error.reason, str(self._disk_error)
         if decision.newest:
             return decision.reason, f"Secret {decision.newest.secret}: {decision.fault or 'published'}"
-        query = self._settings.query(secrets.query.namespace or "", self.name)
+        query = self._settings.query(secrets.query.namespace or "", [self.name])
         if decision.reason is Reason.NO_MATCH:
             return decision.reason, f"there are no {query}; check the labels, the name and the namespace"
         if secrets.error:
@@ -172,7 +172,10 @@ class Controller:
         for key, secret in self._source.secrets.items.items():
             if self._settings.name_of(secret) == self.name:
                 unchanged = key in known and same_version(known[key][0], secret)
-                self._parsed[key] = (secret, known[key][1] if unchanged else Candidate.read(secret))
+                self._parsed[key] = (
+                    secret,
+                    known[key][1] if unchanged else Candidate.read(secret, self._settings.keys_to_read),
+                )
         return [candidate for _, candidate in self._parsed.values()]
 
     async def _apply(self, decision: Decision) -> bool:

@@ -82,19 +82,20 @@ class Sidecar:
         self._progress = asyncio.Event()
         self._has_judged = asyncio.Event()
         self._may_warn_of_gardener = not settings.trust
-        self._secrets = View(
-            source,
-            settings.query(source.namespace),
-            self._wake,
-            settings.sync_period,
-            watch=settings.watch,
-            observer=SyncMetrics(registry),
-        )
+        queries, observer = settings.queries(source.namespace), SyncMetrics(registry)
+        views = {
+            query: View(
+                source, query, self._wake, settings.sync_period, watch=settings.watch, observer=observer
+            )
+            for query in dict.fromkeys(queries.values())
+        }
+        self._secrets = list(views.values())
+        self._following = ", and ".join(map(str, views))
         metrics = Metrics(registry, settings.names)
         self._alarms = Alarms(home)
         self._gate = Gate(home, settings, metrics, self._alarms, self._published, self._wake)
         self._recheck = Recheck(
-            [self._secrets, *self._gate.views.values()], self._worries, settings.sync_period
+            [*self._secrets, *self._gate.views.values()], self._worries, settings.sync_period
         )
         self._probe = None
         if settings.probe_address:
@@ -102,9 +103,13 @@ class Sidecar:
             registry.register(self._probe)
         # The cluster that only holds the Secrets is not the one that calls the webhook.
         calls_us = settings.trust or not settings.source_kubeconfig
-        facts = Source(self._secrets, self._gate, home.clock if calls_us and not once else None, self._probe)
+        clock = home.clock if calls_us and not once else None
+        sources = {
+            name: Source(views[query], self._gate, clock, self._probe) for name, query in queries.items()
+        }
         self.controllers = [
-            Controller(name, settings, facts, metrics, self._alarms, self._synced) for name in settings.names
+            Controller(name, settings, sources[name], metrics, self._alarms, self._synced)
+            for name in settings.names
         ]
         self._notifiers = notifiers(settings, self.controllers, metrics)
 
@@ -117,9 +122,9 @@ class Sidecar:
         return all(controller.is_trustworthy() for controller in self.controllers)
 
     def status(self) -> dict[str, object]:
-        error = self._secrets.error
+        error = next((view.error for view in self._secrets if view.error), None)
         return {
-            "source": {"query": str(self._secrets.query), "error": str(error) if error else None},
+            "source": {"query": self._following, "error": str(error) if error else None},
             "names": {controller.name: controller.status() for controller in self.controllers},
             "gate": self._gate.status(),
             "served": self._probe.status() if self._probe else None,
@@ -128,9 +133,9 @@ class Sidecar:
 
     async def publish(self) -> None:
         """Follow the Secrets and the caBundles, and keep every directory right."""
-        log.info("following %s", self._secrets.query)
+        log.info("following %s", self._following)
         bundles = self._gate.views.values()
-        async with background(self._secrets.run, *(view.run for view in bundles)):
+        async with background(*(view.run for view in (*self._secrets, *bundles))):
             with suppress(TimeoutError):
                 async with asyncio.timeout(FIRST_BUNDLE_SECONDS):
                     for view in bundles:
@@ -141,7 +146,7 @@ class Sidecar:
                 self._recheck.loop,
             ]
             async with background(*(loop.run for loop in loops), self._alarms.recorder.run):
-                await self._secrets.tried.wait()
+                await self._secrets[0].tried.wait()
                 self._check_selector()
                 await forever()
 
@@ -171,7 +176,7 @@ class Sidecar:
         if faults := [controller.explain() for controller in lacking()]:
             waited = f"within {format_duration(timeout)}" if timeout else "at the first try"
             causes = "; ".join(dict.fromkeys(message for _, message in faults))
-            raise ReloaderError(faults[0][0], f"no usable pair from {self._secrets.query} {waited}: {causes}")
+            raise ReloaderError(faults[0][0], f"no usable pair from {self._following} {waited}: {causes}")
 
     def _wake(self, secret: str | None = None) -> None:
         for controller in self.controllers:
@@ -189,7 +194,8 @@ class Sidecar:
                 notifier.loop.wake()
             if self._probe:
                 self._probe.wake()
-        if self._may_warn_of_gardener and any(map(_is_gardeners, self._secrets.items.values())):
+        secrets = (secret for view in self._secrets for secret in view.items.values())
+        if self._may_warn_of_gardener and any(map(_is_gardeners, secrets)):
             self._may_warn_of_gardener = False
             log.warning(
                 "Gardener writes a new leaf before it updates the caBundle, so admissions can fail at "
@@ -204,7 +210,7 @@ class Sidecar:
 
     def _check_selector(self) -> None:
         """The API server is the judge of a selector's syntax."""
-        error = self._secrets.error
+        error = self._secrets[0].error
         if self._settings.label_selector and isinstance(error, ApiError) and error.status == 400:
             raise ConfigError(f"RELOADER_LABEL_SELECTOR is not a valid selector: {error.cause}", error.remedy)
 

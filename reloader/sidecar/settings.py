@@ -1,6 +1,7 @@
 """The sidecar's settings, and the Secrets and directories that follow from them."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from signal import Signals
@@ -10,6 +11,7 @@ from yarl import URL
 from reloader.certdir import CertDir, Layout
 from reloader.kube.cabundles import Reference
 from reloader.kube.resources import SECRETS, Object, Query
+from reloader.pki.pair import PartNames
 from reloader.runtime.settings import Address, RoleSettings
 
 
@@ -20,9 +22,11 @@ class Settings(RoleSettings):
     server_secret_name: tuple[str, ...]
     identity: str | None
     label_selector: str | None
-    secret: str | None
+    secret: tuple[str, ...]
+    secret_keys: PartNames
     source_kubeconfig: str | None
     cert_dir: Path
+    file_names: PartNames
     file_mode: int
     layout: Layout
     watch: bool
@@ -39,16 +43,26 @@ class Settings(RoleSettings):
     @property
     def names(self) -> tuple[str, ...]:
         """One for each pair that is published. It is the `name` label of the metrics."""
-        return self.server_secret_name or (self.secret or "default",)
+        return self.server_secret_name or self.secret or ("default",)
 
-    def query(self, default_namespace: str, name: str | None = None) -> Query:
-        """The Secrets of one name, or of all: one list and one watch serve every name."""
+    @property
+    def keys_to_read(self) -> PartNames:
+        """A CA that has no file is no part of the pair."""
+        return self.secret_keys if self.file_names.ca else replace(self.secret_keys, ca=None)
+
+    def queries(self, default_namespace: str) -> dict[str, Query]:
+        """What to follow for each name. One list and watch by label serve them all, but RBAC can grant a
+        Secret by name only if it is asked for alone."""
+        return {
+            name: self.query(default_namespace, [name] if self.secret else self.names) for name in self.names
+        }
+
+    def query(self, default_namespace: str, names: Sequence[str]) -> Query:
         namespace = self.namespace or default_namespace
         if self.secret:
-            return Query.named(SECRETS, self.secret, namespace)
+            return Query.named(SECRETS, names[0], namespace)
         if self.label_selector:
             return Query(SECRETS, namespace, self.label_selector)
-        names = (name,) if name else self.names
         which = f"name={names[0]}" if len(names) == 1 else f"name in ({','.join(names)})"
         return Query(
             SECRETS, namespace, f"{which},managed-by=secrets-manager,manager-identity={self.identity}"
@@ -56,8 +70,10 @@ class Settings(RoleSettings):
 
     def name_of(self, secret: Object) -> str:
         """Which of the names a Secret that matches the query is for."""
-        return str(secret["metadata"]["labels"]["name"]) if len(self.names) > 1 else self.names[0]
+        if len(self.names) == 1:
+            return self.names[0]
+        return str((secret["metadata"] if self.secret else secret["metadata"]["labels"])["name"])
 
     def directory(self, name: str) -> CertDir:
         path = self.cert_dir / name if len(self.names) > 1 else self.cert_dir
-        return CertDir(path, self.file_mode, self.layout)
+        return CertDir(path, self.file_mode, self.layout, self.file_names)

@@ -19,7 +19,7 @@ from reloader.files import Contents, Followed, Stamps, read_file
 from reloader.pki.checks import check_servable
 from reloader.pki.go.certificate import Parsed
 from reloader.pki.info import CertInfo
-from reloader.pki.pair import Pair
+from reloader.pki.pair import CERT, KEY, Pair, PartNames
 from reloader.pki.pem import read_cas
 from reloader.tls.swapping import SwappingContext
 
@@ -44,6 +44,8 @@ class CertWatcher:
         configure: Called with each context that is built, to set ALPN or ciphers.
         on_reload: Called with the new `CertInfo` after each change, from any thread. Keep it short.
         wait: Seconds to wait at the start for a usable pair, before raising `CertificateError`.
+        cert_name: The certificate's file in `cert_dir`.
+        key_name: The key's.
     """
 
     def __init__(
@@ -53,8 +55,11 @@ class CertWatcher:
         configure: Callable[[ssl.SSLContext], object] | None = None,
         on_reload: Callable[[CertInfo], object] | None = None,
         wait: float = 60,
+        *,
+        cert_name: str = CERT,
+        key_name: str = KEY,
     ) -> None:
-        self._directory = CertDir(Path(cert_dir).absolute())
+        self._directory = CertDir(Path(cert_dir).absolute(), names=PartNames.checked(cert_name, key_name))
         self._pair_files = self._directory.follow()
         self._client_ca_file = (
             None if client_ca is None else _follow_client_ca(str(Path(client_ca).absolute()))
@@ -168,7 +173,7 @@ class CertWatcher:
             return found
         if found != self._pair:
             try:
-                check_servable(found, datetime.now(UTC))
+                check_servable(found, datetime.now(UTC), name=self._directory.names.cert)
             except CertificateError as error:
                 return error
             self._pair = found

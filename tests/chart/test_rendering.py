@@ -170,6 +170,57 @@ def test_two_aliases_give_two_webhooks_their_own_sidecar_and_rbac(users_chart, t
     assert containers(manifests.pod("second"))["cert-reloader"]["volumeMounts"][1:] == [MOUNT]
 
 
+def test_two_aliases_share_one_pod(users_chart, tmp_path, namespace):
+    chart = shutil.copytree(users_chart, tmp_path / "chart")
+    about = yaml.safe_load((chart / "Chart.yaml").read_text())
+    about["dependencies"].append(about["dependencies"][0] | {"alias": "second"})
+    (chart / "Chart.yaml").write_text(yaml.safe_dump(about))
+    template = chart / "templates/deployment.yaml"
+    twice = r"\1reloader\2\1second\2"
+    template.write_text(
+        re.sub(
+            r'(.*"cert-reloader\.(?:sidecar|volume\w*)" .Subcharts.)reloader(.*\n)',
+            twice,
+            template.read_text(),
+        )
+    )
+    sidecar = {"name": "second", "secret": ["a", "b"], "certDir": "/second", "metricsPort": 9445}
+
+    pod = render({"second": {"sidecar": sidecar}}, chart=chart).pod("demo")
+
+    assert {
+        name: variables(each)["RELOADER_SECRET"]
+        for name, each in containers(pod).items()
+        if name != "webhook"
+    } == {
+        "cert-reloader": "demo-tls",
+        "second": "a,b",
+    }
+    account = {"serviceAccountName": namespace.account()}
+    namespace.cluster.post(
+        f"{namespace.path}/pods?dryRun=All", {"metadata": {"name": "both"}, "spec": pod | account}
+    )
+
+
+def test_several_secrets_are_each_granted_and_other_names_reach_the_sidecar(users_chart):
+    sidecar = {
+        "secret": "a, {{ .Release.Name }}",
+        "service": "",
+        "secretKeys": ["cert", "key"],
+        "fileNames": ["c", "k"],
+    }
+
+    manifests = render({"reloader": {"sidecar": sidecar, "issuer": {"enabled": False}}}, chart=users_chart)
+
+    assert manifests.one("Role", "reloader-sidecar")["rules"][0]["resourceNames"] == ["a", "demo"]
+    found = variables(containers(manifests.pod("demo"))["cert-reloader"])
+    assert [found[f"RELOADER_{name}"] for name in ("SECRET", "SECRET_KEYS", "FILE_NAMES")] == [
+        "a,demo",
+        "cert,key",
+        "c,k",
+    ]
+
+
 @pytest.mark.parametrize(
     ("values", "words"),
     [

@@ -10,5 +10,7 @@ identity: ""
 labelSelector: ""
 trust: [validatingwebhookconfiguration/{{ include "cert-reloader.globalName" $it }}]
 probeAddress: 127.0.0.1:9443
+secretKeys: []
+fileNames: []
 volumeMounts: []
 {{- end }}
