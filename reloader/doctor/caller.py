@@ -7,7 +7,7 @@ from reloader.doctor.findings import Finding, Link, State
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.kube.cabundles import ServicePort
 from reloader.kube.client import Client
-from reloader.kube.services import find_endpoints
+from reloader.kube.services import find_route
 from reloader.pki.info import rfc3339
 from reloader.runtime.settings import Address
 from reloader.trust.bundle import Bundle, covered_by
@@ -57,11 +57,12 @@ def expiry(served: Chain, published: Chain, bundles: Sequence[Bundle], now: date
 
 async def service(client: Client, called: ServicePort, server: Address | None) -> Finding:
     try:
-        found = await find_endpoints(client, called)
+        route = await find_route(client, called)
     except ReloaderError as error:
         return Finding(Link.SERVICE, State.SKIPPED, str(error))
-    if isinstance(found, Fault):
-        return Finding.of(Link.SERVICE, found)
+    if route.fault:
+        return Finding.of(Link.SERVICE, route.fault)
+    found = route.endpoints
     ports = {each.port for each in found}
     if server and server.port not in ports:
         cause = f"{called} leads to port {min(ports)}, but the server that is probed has port {server.port}"

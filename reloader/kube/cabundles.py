@@ -14,10 +14,10 @@ MUTATING = Resource(_ADMISSION, "mutatingwebhookconfigurations", "MutatingWebhoo
 CRDS = Resource("apiextensions.k8s.io", "customresourcedefinitions", "CustomResourceDefinition")
 API_SERVICES = Resource("apiregistration.k8s.io", "apiservices", "APIService")
 
-_KINDS = (VALIDATING, MUTATING, CRDS, API_SERVICES)
+KINDS = (VALIDATING, MUTATING, CRDS, API_SERVICES)
 _SPELLINGS = {"crd": CRDS, "crds": CRDS} | {
     word + group: kind
-    for kind in _KINDS
+    for kind in KINDS
     for word in (kind.kind.lower(), kind.plural)
     for group in ("", f".{kind.group}")
 }
@@ -46,6 +46,10 @@ class Entry:
     ca_bundle: bytes
     #: None if the server is called by its URL.
     service: ServicePort | None = None
+    #: The port of the Service, or of the URL.
+    port: int = 443
+    #: False under `insecureSkipTLSVerify`.
+    is_verified: bool = True
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ class Reference:
         """Read `KIND/NAME` as kubectl spells it. Raises InvalidValue."""
         kind, _, name = (part.strip() for part in text.partition("/"))
         if kind.lower() not in _SPELLINGS or name in ("", ".", "..") or any(c in name for c in "/% "):
-            kinds = ", ".join(each.kind.lower() for each in _KINDS)
+            kinds = ", ".join(each.kind.lower() for each in KINDS)
             raise InvalidValue(f"{text!r} is not KIND/NAME", f"use one of the kinds {kinds}")
         return cls(_SPELLINGS[kind.lower()], name)
 
@@ -68,10 +72,13 @@ class Reference:
 
     def entries(self, item: Object) -> list[Entry]:
         """The places in `item` where the API server calls a server and verifies it."""
+        return [each for each in self.calls(item) if each.is_verified]
+
+    def calls(self, item: Object) -> list[Entry]:
+        """The same, and those where it does not verify."""
         spec = item.get("spec") or {}
         if self.resource is API_SERVICES:
-            verified = spec.get("service") and not spec.get("insecureSkipTLSVerify")
-            return [_entry("", "/spec", spec)] if verified else []
+            return [_entry("", "/spec", spec)] if spec.get("service") else []
         if self.resource is CRDS:
             config = ((spec.get("conversion") or {}).get("webhook") or {}).get("clientConfig")
             return [_entry("", "/spec/conversion/webhook/clientConfig", config)] if config else []
@@ -88,5 +95,11 @@ def _entry(name: str, pointer: str, config: Object) -> Entry:
     ca_bundle = base64.b64decode(config.get("caBundle") or "")
     if called := config.get("service"):
         service = ServicePort(called["namespace"], called["name"], called.get("port") or 443)
-        return Entry(name, pointer, f"{service.name}.{service.namespace}.svc", ca_bundle, service)
-    return Entry(name, pointer, urlsplit(str(config.get("url"))).hostname or "", ca_bundle)
+        host, is_verified = f"{service.name}.{service.namespace}.svc", not config.get("insecureSkipTLSVerify")
+        return Entry(name, pointer, host, ca_bundle, service, service.port, is_verified)
+    url = urlsplit(str(config.get("url")))
+    try:
+        port = 443 if url.port is None else url.port
+    except ValueError:  # The API server stores a port over 65535, though it cannot dial it.
+        port = 0
+    return Entry(name, pointer, url.hostname or "", ca_bundle, port=port)

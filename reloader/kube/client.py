@@ -65,16 +65,23 @@ class Client:
 
     async def list(self, query: Query, *, metadata_only: bool = False) -> Listing:
         """Every match, read page by page from one consistent snapshot."""
+        pages = [page async for page in self.pages(query, metadata_only=metadata_only)]
+        return Listing([item for page in pages for item in page.items], pages[-1].version)
+
+    async def pages(
+        self, query: Query, size: int = PAGE_SIZE, *, metadata_only: bool = False
+    ) -> AsyncIterator[Listing]:
+        """The same, for a caller that keeps only a little of each page."""
         action = Action("list", query.resource, query.namespace)
-        parameters = _selectors(query) | {"limit": str(PAGE_SIZE)}
-        items = []
+        parameters = _selectors(query) | {"limit": str(size)}
         while True:
             page = await self._call("GET", action, parameters, accept=_METADATA if metadata_only else _JSON)
             if "items" not in page or "metadata" not in page:
                 raise _not_kubernetes(action)
-            items += [_trimmed(item, query) for item in page["items"] or []]
+            items = [_trimmed(item, query) for item in page["items"] or []]
+            yield Listing(items, page["metadata"].get("resourceVersion", ""))
             if not page["metadata"].get("continue"):
-                return Listing(items, page["metadata"]["resourceVersion"])
+                return
             parameters["continue"] = page["metadata"]["continue"]
 
     async def create(self, resource: Resource, item: Object) -> Object:

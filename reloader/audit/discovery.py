@@ -1,0 +1,131 @@
+"""Follow a webhook to its Service, its pods and their Secret. It only reads, and reads each thing once."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from reloader.audit.backend import Backend
+from reloader.audit.pods import Mount, Pod
+from reloader.audit.secrets import Secret, read_secret, serving_secret
+from reloader.audit.webhooks import Webhook, webhooks_in
+from reloader.errors import Fault, Reason
+from reloader.kube.cabundles import CRDS, KINDS, Entry, Reference, ServicePort
+from reloader.kube.client import PAGE_SIZE, Client
+from reloader.kube.failures import ApiError
+from reloader.kube.resources import PODS, SECRETS, Object, Query, Resource
+from reloader.kube.routes import Endpoint, Route
+from reloader.kube.services import find_route
+
+WORKLOADS = tuple(
+    Resource("apps", f"{kind.lower()}s", kind) for kind in ("Deployment", "StatefulSet", "DaemonSet")
+)
+#: The name in a Reference that stands for every object of its kind.
+EVERY = "*"
+
+_REQUESTS_AT_ONCE = 16
+_CRDS_PER_PAGE = 20  # One schema can be a megabyte of JSON, and ten times that once it is parsed.
+
+_T = TypeVar("_T")
+
+
+class Discovery:
+    """One look at a cluster. What cannot be read is a value, not an error, so that the rest goes on."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._slots = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        self._reads: dict[Hashable, asyncio.Future[Any]] = {}
+        #: What would have told more but could not be read, such as `get secrets`, and the first error.
+        self.missed: dict[str, Fault] = {}
+
+    async def webhooks(
+        self, references: Sequence[Reference] = ()
+    ) -> tuple[list[Webhook], dict[Reference, Fault]]:
+        """Those in these objects, or in all; and why some objects could not be read."""
+        references = references or [Reference(kind, EVERY) for kind in KINDS]
+        found = await asyncio.gather(*(self._once(self._webhooks_in, each) for each in references))
+        return (
+            [webhook for each in found if not isinstance(each, Fault) for webhook in each],
+            {which: each for which, each in zip(references, found, strict=True) if isinstance(each, Fault)},
+        )
+
+    async def backend(self, entry: Entry) -> Backend:
+        if not (called := entry.service):
+            return Backend(route=Route((Endpoint(entry.host, entry.port, is_external=True),)))
+        route = await self._once(self._route, called)
+        if isinstance(route, Fault):
+            return Backend(route=Route(), unseen=route)
+        pods = await self._pods(called.namespace, route.selector) if route.selector else None
+        mounts = {mount.secret: mount for pod in pods or () for mount in pod.mounts}
+        secrets = [await self._secret(called.namespace, mount) for mount in mounts.values()]
+        return Backend(
+            route=route, pods=pods, secrets=tuple(secrets), secret=serving_secret(secrets, entry.host)
+        )
+
+    async def get(self, resource: Resource, name: str, namespace: str | None = None) -> Object | Fault | None:
+        """Any other object that would tell more. None if it does not exist."""
+        return self._noted("get", resource, await self._once(self._client.get, resource, name, namespace))
+
+    async def _once(self, read: Callable[..., Awaitable[_T]], *arguments: Hashable) -> _T | Fault:
+        async def attempt() -> _T | Fault:
+            try:
+                async with self._slots:
+                    return await read(*arguments)
+            except ApiError as error:
+                return error.fault
+
+        if (read, arguments) not in self._reads:
+            self._reads[read, arguments] = asyncio.ensure_future(attempt())
+        found: _T | Fault = await self._reads[read, arguments]
+        return found
+
+    def _noted(self, verb: str, resource: Resource, found: _T) -> _T:
+        if isinstance(found, Fault):
+            self.missed.setdefault(f"{verb} {resource}", found)
+        return found
+
+    async def _webhooks_in(self, reference: Reference) -> list[Webhook] | Fault:
+        kind, is_every = reference.resource, reference.name == EVERY
+        query = Query(kind, managed_fields=True) if is_every else reference.query
+        found, exists = [], is_every
+        async for page in self._client.pages(query, _CRDS_PER_PAGE if kind is CRDS else PAGE_SIZE):
+            for item in page.items:
+                found += webhooks_in(Reference(kind, item["metadata"]["name"]), item)
+                exists = True
+        remedy = f"see `kubectl get {kind.plural}` for those that do"
+        return found if exists else Fault(Reason.NOT_FOUND, f"{reference} does not exist", remedy)
+
+    async def _route(self, called: ServicePort) -> Route:
+        return await find_route(self._client, called)
+
+    async def _pods(self, namespace: str, selector: Mapping[str, str]) -> tuple[Pod, ...] | None:
+        labels = ",".join(f"{name}={value}" for name, value in sorted(selector.items()))
+        pods = self._noted("list", PODS, await self._once(self._list_pods, Query(PODS, namespace, labels)))
+        if isinstance(pods, Fault):
+            return None
+        for kind in () if pods else WORKLOADS:
+            templates = self._noted("list", kind, await self._once(self._templates, Query(kind, namespace)))
+            if isinstance(templates, Fault):
+                return None
+            if matching := tuple(each for each in templates if selector.items() <= each.labels.items()):
+                return matching
+        return pods
+
+    async def _list_pods(self, query: Query) -> tuple[Pod, ...]:
+        pods = (await self._client.list(query)).items
+        pods.sort(key=lambda each: each["metadata"]["creationTimestamp"], reverse=True)
+        # A chart's finished Jobs often carry the same labels as its server.
+        return tuple(Pod.of(each) for each in pods if each.get("status", {}).get("phase") != "Succeeded")
+
+    async def _templates(self, query: Query) -> list[Pod]:
+        return [Pod.template_of(query.resource.kind, each) for each in (await self._client.list(query)).items]
+
+    async def _secret(self, namespace: str, mount: Mount) -> Secret:
+        found = self._noted("get", SECRETS, await self._once(self._read_secret, namespace, mount))
+        if isinstance(found, Secret):
+            return found
+        return Secret(name=f"{namespace}/{mount.secret}", mount=mount, exists=None if found else False)
+
+    async def _read_secret(self, namespace: str, mount: Mount) -> Secret | None:
+        item = await self._client.get(SECRETS, mount.secret, namespace)
+        return read_secret(item, mount) if item else None
