@@ -2,9 +2,8 @@
 
 from enum import StrEnum
 
-from cryptography.exceptions import InternalError, InvalidSignature
-from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, rsa
+from cryptography.exceptions import InternalError
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from reloader.errors import CertificateError, Reason
 from reloader.pki.go.verify import MAX_RSA_BITS
@@ -45,9 +44,7 @@ def key_type(key: object) -> str:
 
 def supported(key: object, name: str) -> PrivateKey:
     if not isinstance(key, PrivateKey):
-        raise CertificateError(
-            Reason.UNSUPPORTED_KEY, f"{name} holds an unsupported kind of key", f"{_REMEDY}"
-        )
+        raise CertificateError(Reason.UNSUPPORTED_KEY, f"{name} holds an unsupported kind of key", _REMEDY)
     return key
 
 
@@ -59,44 +56,38 @@ def check_strength(key: object, name: str) -> PublicKey:
         is_rsa = isinstance(key, rsa.RSAPublicKey)
         if key.key_size < (MIN_RSA_BITS if is_rsa else 256):
             kind = f"{key.key_size}-bit {'RSA' if is_rsa else 'ECDSA'}"
-            raise CertificateError(
-                Reason.TOO_WEAK, f"{name} has a {kind} key, which is too weak", f"{_REMEDY}"
-            )
+            raise CertificateError(Reason.TOO_WEAK, f"{name} has a {kind} key, which is too weak", _REMEDY)
         if key.key_size <= MAX_RSA_BITS if is_rsa else key_type(key) in _CURVES.values():
             return key
-    raise CertificateError(
-        Reason.UNSUPPORTED_KEY, f"{name} has an unsupported {key_type(key)} key", f"{_REMEDY}"
-    )
+    raise CertificateError(Reason.UNSUPPORTED_KEY, f"{name} has an unsupported {key_type(key)} key", _REMEDY)
 
 
 def works_with(key: PrivateKey, public: PublicKey) -> bool:
-    """Whether a signature by `key` verifies with `public`, as it must in a handshake."""
-    message, digest = b"webhook-cert-reloader", hashes.SHA256()
+    """Whether a signature by `key` would verify with `public`, as it must in a handshake."""
     try:
         if isinstance(key, rsa.RSAPrivateKey) and isinstance(public, rsa.RSAPublicKey):
-            if not _is_consistent(key.private_numbers()):
-                return False
-            public.verify(key.sign(message, padding.PKCS1v15(), digest), message, padding.PKCS1v15(), digest)
-        elif isinstance(key, ec.EllipticCurvePrivateKey) and isinstance(public, ec.EllipticCurvePublicKey):
+            return _is_consistent(key.private_numbers(), public.public_numbers())
+        if isinstance(key, ec.EllipticCurvePrivateKey) and isinstance(public, ec.EllipticCurvePublicKey):
             # A key file carries its own copy of the public point. Deriving that is quicker than signing.
             return (
                 ec.derive_private_key(key.private_numbers().private_value, key.curve).public_key() == public
             )
-        elif isinstance(key, ed25519.Ed25519PrivateKey) and isinstance(public, ed25519.Ed25519PublicKey):
-            public.verify(key.sign(message), message)
-        else:
-            return False
-    except (InvalidSignature, InternalError, ValueError):
+        return key.public_key() == public  # An Ed25519 key is only a seed, from which that is derived.
+    except (InternalError, ValueError):
         return False
-    return True
 
 
-def _is_consistent(key: rsa.RSAPrivateNumbers) -> bool:
-    """OpenSSL signs correctly despite one damaged value, but Go refuses to load such a key."""
-    p, q, e = key.p, key.q, key.public_numbers.e
+def _is_consistent(key: rsa.RSAPrivateNumbers, public: rsa.RSAPublicNumbers) -> bool:
+    """Every value of the key is tied to the certificate's modulus, so any damage to one shows.
+
+    A trial signature would show less: OpenSSL signs correctly despite one damaged value, where Go refuses
+    the key. All that it could add is that the modulus itself was not made of two primes.
+    """
+    p, q, e = key.p, key.q, public.e
     return (
         min(p, q) > 2
-        and p * q == key.public_numbers.n
+        and key.public_numbers == public
+        and p * q == public.n
         and key.iqmp * q % p == 1
         and all(
             exponent == key.d % (prime - 1) and exponent * e % (prime - 1) == 1

@@ -89,10 +89,10 @@ def absent(data: bytes | None, name: str, what: str) -> CertificateError:
     """The error for a value that should hold a `what` and does not."""
     remedy = f"put the {what} there, as PEM"
     if data is None:
-        return CertificateError(Reason.MISSING, f"{name} is missing", f"{remedy}")
+        return CertificateError(Reason.MISSING, f"{name} is missing", remedy)
     if not _text(data).strip():
-        return CertificateError(Reason.EMPTY, f"{name} is empty", f"{remedy}")
-    return CertificateError(Reason.MISSING, f"{name} holds no {what}", f"{remedy}")
+        return CertificateError(Reason.EMPTY, f"{name} is empty", remedy)
+    return CertificateError(Reason.MISSING, f"{name} holds no {what}", remedy)
 
 
 def _text(data: bytes) -> str:
@@ -187,7 +187,7 @@ def _add_key(der: bytes, name: str, found: Contents) -> None:
         raise CertificateError(Reason.TOO_LARGE, f"{name} holds over {MAX_KEYS} keys", "keep only the leaf's")
     try:
         # OpenSSL's check of an RSA key tests its primes, which takes 100 times longer than all the rest
-        # of a rotation. `keys.works_with` checks the key's arithmetic and a signature instead.
+        # of a rotation. `keys.works_with` checks the key's arithmetic instead.
         key = serialization.load_der_private_key(der, None, unsafe_skip_rsa_key_validation=True)
     except TypeError:
         raise _encrypted(name) from None
