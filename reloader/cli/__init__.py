@@ -1,5 +1,6 @@
 """The `reloader` command. Each command has a module here, and imports its role only when it runs."""
 
+import gc
 from importlib import import_module
 
 import click
@@ -31,5 +32,6 @@ def reloader() -> None:
 
 def main() -> None:
     signals.hold()
+    gc.disable()  # Imports make many objects and little garbage. `launch` turns it on again.
     lean.defer_generated_code()
     reloader(prog_name="reloader")

@@ -1,5 +1,6 @@
 """How options are declared and read, and the ones that every role has."""
 
+import gc
 import logging
 import os
 import re
@@ -200,6 +201,8 @@ def launch(
     logs.configure(log_level, log_format)
     context = click.get_current_context()
     _warn_of_unknown_variables(context)
+    gc.freeze()  # No later collection, nor the one at exit, need walk the modules again.
+    gc.enable()
     context.exit(run_process(role, daemon=daemon))
 
 

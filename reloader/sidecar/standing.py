@@ -106,7 +106,7 @@ def _doubts_of_trust(
 
 
 def _doubts_of_time(candidate: Candidate, facts: Facts, vouching: Sequence[Ruling]) -> Iterator[Doubt]:
-    leaf = candidate.pair.info
+    leaf = candidate.chain.certificates[0]
     start = max([leaf.not_before, *(min(path.not_before for path in each.paths) for each in vouching)])
     end = min([leaf.not_after, *(max(path.not_after for path in each.paths) for each in vouching)])
 
