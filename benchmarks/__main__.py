@@ -15,6 +15,7 @@ from tests.harness.controlplane import control_plane
 BENCHMARKS = {
     "latency": sidecar.latency,
     "start": sidecar.start,
+    "names": sidecar.names,
     "handshakes": handshakes.measure,
     "signer": signer.measure,
     "proxy": proxy.measure,

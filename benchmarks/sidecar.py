@@ -11,16 +11,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.figures import Figure, cpu_seconds, resident_mib
-from tests.harness.certs import new_ca
+from tests.harness.certs import b64, new_ca
 from tests.harness.cluster import Cluster, Namespace, unique
 from tests.harness.command import Sidecar
 from tests.harness.controlplane import Daemon
+from tests.harness.gated import may_read
 from tests.harness.relay import Relay
 from tests.harness.waiting import until
+from tests.harness.webhook import Registration
 
 #: What any Python sidecar with these libraries pays.
 FLOOR = "import aiohttp.web, aiofiles, cryptography.x509, prometheus_client"
 WRITES, STARTS, ROTATIONS, UNRELATED, IDLE_SECONDS = 300, 15, 5_000, 10_000, 310
+NAMES, WEBHOOKS = 50, 100
 LABELS = {"name": "webhook", "managed-by": "secrets-manager", "manager-identity": "test"}
 
 
@@ -37,7 +40,7 @@ def observer(*arguments: object, token: str = "") -> Iterator[Callable[[], float
 
 def latency(cluster: Cluster, folder: Path) -> Iterator[Figure]:
     """The two are written in turn, so that they meet the same noise and do not compete for a core."""
-    for label, kind, target in (("P-256", "ec", 1.4), ("RSA-3072", "rsa-3072", 1.8)):
+    for label, kind, target in (("P-256", "ec", 1.4), ("RSA-3072", "rsa-3072", 1.5)):
         namespace, ca = Namespace(cluster, folder), new_ca()
         namespace.put_secret("ours", ca.issue(key=kind).files, **LABELS)
         version = namespace.put_secret("bare", {}, floor="yes")["metadata"]["resourceVersion"]
@@ -68,7 +71,7 @@ def latency(cluster: Cluster, folder: Path) -> Iterator[Figure]:
 def start(cluster: Cluster, folder: Path) -> Iterator[Figure]:
     namespace = Namespace(cluster, folder)
     namespace.rotate(new_ca().issue().files)
-    kubeconfig, ours, floor = namespace.kubeconfig(), [], []
+    kubeconfig, ours, once, floor = namespace.kubeconfig(), [], [], []
     for _ in range(STARTS):
         started = time.monotonic()
         subprocess.run([sys.executable, "-c", FLOOR], check=True)
@@ -79,8 +82,57 @@ def start(cluster: Cluster, folder: Path) -> Iterator[Figure]:
             started = time.monotonic()
             with Sidecar(folder, KUBECONFIG=kubeconfig, cert_dir=directory):
                 ours.append((flipped() - started) * 1000)
+
+        started = time.monotonic()
+        with Sidecar(folder, "--once", KUBECONFIG=kubeconfig) as run:
+            assert run.process.wait() == 0
+            once.append((time.monotonic() - started) * 1000)
+    for name, times in (("Start to first pair, median", ours), ("`run --once`, start to exit, median", once)):
+        yield Figure(name, statistics.median(times), "ms", statistics.median(floor), at_most=1.3)
+
+
+def names(cluster: Cluster, folder: Path) -> Iterator[Figure]:
+    """Each name has a host of its own, and every webhook has the same caBundle."""
+
+    def cost(count: int) -> float:
+        namespace, ca = Namespace(cluster, folder), new_ca()
+        registration = Registration(namespace, *range(1, WEBHOOKS + 1), ca_bundle=ca.pem)
+        hosts = [f"webhook-{index}.{namespace.name}.svc" for index in range(count)]
+        services = [
+            {"name": f"webhook-{index % count}", "namespace": namespace.name} for index in range(WEBHOOKS)
+        ]
+        configs = [{"service": service, "caBundle": b64(ca.pem)} for service in services]
+        changes = [
+            {"op": "replace", "path": f"/webhooks/{n}/clientConfig", "value": c}
+            for n, c in enumerate(configs)
+        ]
+        cluster.patch(registration.path, changes)
+
+        def rotate(index: int) -> None:
+            namespace.put_secret(f"n{index}", ca.issue(hosts[index]).files, **LABELS | {"name": f"n{index}"})
+
+        for index in range(count):
+            rotate(index)
+        settings = {
+            "trust": registration.reference,
+            "settle": 0,
+            "KUBECONFIG": may_read(namespace, registration.path),
+        }
+        with Sidecar(
+            folder, server_secret_name=",".join(f"n{n}" for n in range(count)), **settings
+        ) as sidecar:
+            with observer("flips", sidecar.wait_ready().directory / ("n0" if count > 1 else "")) as flipped:
+                before = cpu_seconds(sidecar.process.pid)
+                for _ in range(WRITES):
+                    rotate(0)
+                    flipped()
+                    time.sleep(0.02)
+            spent = cpu_seconds(sidecar.process.pid) - before
+        namespace.close()
+        return spent / WRITES * 1000
+
     yield Figure(
-        "Start to first pair, median", statistics.median(ours), "ms", statistics.median(floor), at_most=1.3
+        f"CPU for a rotation, {NAMES} names, {WEBHOOKS} webhooks", cost(NAMES), "ms", cost(1), at_most=2
     )
 
 
