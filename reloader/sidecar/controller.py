@@ -5,14 +5,12 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from aiofiles.base import wrap as in_thread
-
-from reloader.errors import CertificateError, Reason, ReloaderError
+from reloader.errors import Reason, ReloaderError
 from reloader.kube.clock import ServerClock
 from reloader.kube.resources import Object, same_version
 from reloader.kube.view import View
 from reloader.pki.info import describe
-from reloader.pki.pair import Pair, read_pair
+from reloader.pki.pair import Pair
 from reloader.runtime.loop import SyncLoop
 from reloader.sidecar.alarms import Alarms
 from reloader.sidecar.candidates import Candidate, refusal_of
@@ -23,6 +21,7 @@ from reloader.sidecar.metrics import Metrics
 from reloader.sidecar.probe import Probe
 from reloader.sidecar.report import Report
 from reloader.sidecar.settings import Settings
+from reloader.sidecar.store import DirectoryStore, Store
 from reloader.trust.health import Health, check_health
 
 log = logging.getLogger(__name__)
@@ -48,8 +47,9 @@ class Controller:
         metrics: Metrics,
         alarms: Alarms,
         on_sync: Callable[[bool], object],
+        store: Store | None = None,
     ) -> None:
-        """`on_sync` is called after each sync, with whether it wrote to the directory."""
+        """`on_sync` is called after each sync, with whether it wrote. `store` replaces the directory."""
         self.name = name
         self.directory = settings.directory(name)
         self.loop = SyncLoop(self.reconcile, settings.sync_period)
@@ -60,6 +60,7 @@ class Controller:
         #: Whether a sync has run on the outcome of a list, good or bad.
         self.has_tried = False
         self._settings = settings
+        self._store = store or DirectoryStore(self.directory)
         self._source = source
         self._metrics = metrics
         self._report = Report(name, metrics, alarms)
@@ -118,7 +119,7 @@ class Controller:
         trusted, fault = (self._health.trusted, self._health.fault) if self._health else (None, None)
         plain = "the caBundles trust the leaf in service" if trusted else "there is no caBundle to judge by"
         return {
-            "directory": str(self.directory.path),
+            "directory": str(self._store),
             "ready": self.is_ready(),
             "reason": reason,
             "message": message,
@@ -129,11 +130,11 @@ class Controller:
 
     async def load(self) -> bool:
         """Read the pair on disk. Returns whether its files are as we write them."""
-        self.current, intact = await in_thread(self._read_directory)()
+        self.current, intact = await self._store.read(self.current)
         ours = self.published.pair if self.published else None
         if self.current and self.current != ours and not self._is_valid(ours):
             self.published = Candidate(self.current)
-        return bool(intact)
+        return intact
 
     async def reconcile(self, now: datetime) -> datetime | None:
         tried, written = self._source.secrets.tried.is_set(), False
@@ -192,7 +193,7 @@ class Controller:
 
     async def _publish(self, chosen: Candidate) -> None:
         try:
-            await in_thread(self.directory.publish)(chosen.pair)
+            await self._store.publish(chosen.pair)
         except ReloaderError as error:
             self._disk_error = error
             self._metrics.publish_errors.labels(self.name).inc()
@@ -206,17 +207,7 @@ class Controller:
         self.current, self.published = chosen.pair, chosen
         self._metrics.publishes.labels(self.name).inc()
         fields = {"secret": chosen.secret, "fingerprint": chosen.pair.info.fingerprint}
-        log.info("published %s %s to %s", chosen.pair.info, origin, self.directory.path, extra=fields)
-
-    def _read_directory(self) -> tuple[Pair | None, bool]:
-        names = self.directory.names
-        try:
-            files = self.directory.read_files()
-            is_known = self.current and files == self.current.parts(names)
-            pair = self.current if self.current and is_known else read_pair(files, names)
-        except CertificateError:
-            return None, False
-        return pair, files == pair.parts(names) and self.directory.is_tidy(pair)
+        log.info("published %s %s to %s", chosen.pair.info, origin, self._store, extra=fields)
 
     def _check_health(self, now: datetime) -> None:
         if self.published:

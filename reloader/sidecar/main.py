@@ -26,6 +26,7 @@ from reloader.sidecar.notify import notifiers
 from reloader.sidecar.probe import Probe
 from reloader.sidecar.recheck import Recheck
 from reloader.sidecar.settings import Settings
+from reloader.sidecar.store import Store
 from reloader.tasks import background, forever
 from reloader.trust.chain import Chain
 
@@ -76,8 +77,12 @@ class Sidecar:
         registry: CollectorRegistry,
         *,
         once: bool = False,
+        store: Store | None = None,
     ) -> None:
-        """Run `once`, it cannot come back for a pair that only needs time, so it takes that at once."""
+        """Run `once`, it cannot come back for a pair that only needs time, so it takes that at once.
+
+        A `store` takes the place of the directory, for settings with one name.
+        """
         self._settings = settings = replace(settings, settle=timedelta(0)) if once else settings
         self._progress = asyncio.Event()
         self._has_judged = asyncio.Event()
@@ -108,7 +113,7 @@ class Sidecar:
             name: Source(views[query], self._gate, clock, self._probe) for name, query in queries.items()
         }
         self.controllers = [
-            Controller(name, settings, sources[name], metrics, self._alarms, self._synced)
+            Controller(name, settings, sources[name], metrics, self._alarms, self._synced, store)
             for name in settings.names
         ]
         self._notifiers = notifiers(settings, self.controllers, metrics)

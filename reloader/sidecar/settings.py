@@ -8,37 +8,37 @@ from signal import Signals
 
 from yarl import URL
 
-from reloader.certdir import CertDir, Layout
+from reloader.certdir import DEFAULT_PATH, CertDir, Layout
 from reloader.kube.cabundles import Reference
 from reloader.kube.resources import SECRETS, Object, Query
-from reloader.pki.pair import PartNames
+from reloader.pki.pair import STANDARD, PartNames
 from reloader.runtime.settings import Address, RoleSettings
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(RoleSettings):
-    """One field for each option of `reloader run`."""
+    """One field for each option of `reloader run`. The defaults are for `reloader.embedded`."""
 
     server_secret_name: tuple[str, ...]
     identity: str | None
     label_selector: str | None
     secret: tuple[str, ...]
     secret_keys: PartNames
-    source_kubeconfig: str | None
-    cert_dir: Path
-    file_names: PartNames
-    file_mode: int
-    layout: Layout
-    watch: bool
+    source_kubeconfig: str | None = None
+    cert_dir: Path = DEFAULT_PATH
+    file_names: PartNames = STANDARD
+    file_mode: int = CertDir.mode
+    layout: Layout = CertDir.layout
+    watch: bool = True
     startup_timeout: timedelta
     hostnames: tuple[str, ...]
     trust: tuple[Reference, ...]
     settle: timedelta
-    probe_address: Address | None
-    notify_url: URL | None
-    notify_command: tuple[str, ...] | None
-    notify_pid_file: Path | None
-    notify_signal: Signals
+    probe_address: Address | None = None
+    notify_url: URL | None = None
+    notify_command: tuple[str, ...] | None = None
+    notify_pid_file: Path | None = None
+    notify_signal: Signals = Signals.SIGHUP
 
     @property
     def names(self) -> tuple[str, ...]:
