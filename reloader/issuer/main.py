@@ -18,7 +18,7 @@ from reloader.kube.events import Recorder
 from reloader.kube.kubeconfig import default_loader
 from reloader.runtime.endpoints import serve_endpoints
 from reloader.runtime.metrics import SyncMetrics, new_registry
-from reloader.tasks import background
+from reloader.tasks import background, forever
 
 log = logging.getLogger(__name__)
 
@@ -61,9 +61,12 @@ class Issuer:
             },
         }
 
-    async def run(self, definitions: tuple[Definition, ...], config: ConfigFile) -> None:
+    async def run(self, definitions: tuple[Definition, ...], config: ConfigFile | None = None) -> None:
+        """Without a `config` to follow, the definitions never change."""
         async with background(self._context.events.run), asyncio.TaskGroup() as group:
             await self._follow(definitions, group)
+            if config is None:
+                return await forever()
             while True:
                 await config.edited()
                 try:
