@@ -49,6 +49,9 @@ class Issuer:
         """A failing definition is for the alerts. It must not stall the rollout that would mend it."""
         return all(controller.object.view.tried.is_set() for controller in self._controllers.values())
 
+    def faults(self) -> list[ReloaderError]:
+        return [fault for controller in self._controllers.values() for fault in controller.faults.values()]
+
     def status(self) -> dict[str, object]:
         return {
             "config": {"error": str(self._config_fault) if self._config_fault else None},
