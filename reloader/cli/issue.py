@@ -8,7 +8,7 @@ import click
 
 from reloader.cli.options import kubectl_options, label_value, launch, option, process_options
 from reloader.durations import parse_duration
-from reloader.runtime.logs import printable
+from reloader.text import printable
 
 
 def _count(text: str) -> int:

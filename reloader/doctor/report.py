@@ -4,9 +4,9 @@ import json
 
 from reloader.doctor.examination import Examination
 from reloader.doctor.findings import State
-from reloader.runtime.logs import printable
 from reloader.sidecar.main import clusters
 from reloader.sidecar.settings import Settings
+from reloader.text import printable
 
 
 async def run(settings: Settings, *, as_json: bool) -> int:

@@ -10,6 +10,7 @@ from reloader.errors import Reason, ReloaderError
 from reloader.kube.client import Client
 from reloader.kube.resources import EVENTS, Object, Resource
 from reloader.pki.info import rfc3339
+from reloader.text import one_line
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,7 @@ class Recorder:
             "involvedObject": {"apiVersion": resource.api_version, "kind": resource.kind} | about,
             "type": "Warning" if warning else "Normal",
             "reason": reason,
-            "message": message[:_LONGEST_MESSAGE],
+            "message": one_line(message, _LONGEST_MESSAGE),
             "source": {"component": self._component},
             "firstTimestamp": now,
             "lastTimestamp": now,

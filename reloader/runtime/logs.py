@@ -5,6 +5,10 @@ import logging
 import sys
 from datetime import UTC, datetime
 
+from reloader.text import one_line, shortened
+
+#: In characters, for a message and for each field.
+LONGEST_TEXT = 4096
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
@@ -21,11 +25,6 @@ def configure(level: str, style: str | None) -> None:
     logging.captureWarnings(True)
 
 
-def printable(text: str) -> str:
-    """Escape control characters, so that a name from the cluster cannot forge a line or steer a terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
 def _time(record: logging.LogRecord) -> str:
     return (
         datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
@@ -34,13 +33,16 @@ def _time(record: logging.LogRecord) -> str:
 
 class _Text(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
-        return f"{_time(record)} {record.levelname:<7} {printable(record.message)}"
+        return f"{_time(record)} {record.levelname:<7} {one_line(record.message, LONGEST_TEXT)}"
 
 
 class _Json(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {"time": _time(record), "level": record.levelname.lower(), "message": record.getMessage()}
         line |= {name: value for name, value in vars(record).items() if name not in _STANDARD}
+        for name, value in line.items():
+            if isinstance(value, str):
+                line[name] = shortened(value, LONGEST_TEXT)
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
         return json.dumps(line, default=str)
