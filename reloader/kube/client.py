@@ -1,8 +1,9 @@
 """Requests to the API server, in plain JSON. Every failure is an ApiError."""
 
 import json
+import math
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 
 import aiohttp
@@ -21,6 +22,7 @@ from reloader.tasks import background
 from reloader.tls.contexts import as_file
 
 PAGE_SIZE = 100
+MAX_PAGE_BYTES = 4 * 1024 * 1024
 MAX_EVENT_BYTES = 16 * 1024 * 1024  # etcd stores 1.5 MiB an object, and JSON escapes can multiply that.
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -35,6 +37,8 @@ _WATCH_TIMEOUT = aiohttp.ClientTimeout(connect=10)  # The view keeps a watch's d
 class Listing:
     items: list[Object]
     version: str
+    #: What counts towards the query's `max_bytes`.
+    size: int = 0
 
 
 @dataclass(frozen=True)
@@ -65,24 +69,48 @@ class Client:
 
     async def list(self, query: Query, *, metadata_only: bool = False) -> Listing:
         """Every match, read page by page from one consistent snapshot."""
-        pages = [page async for page in self.pages(query, metadata_only=metadata_only)]
-        return Listing([item for page in pages for item in page.items], pages[-1].version)
+        items, size = [], 0
+        async with aclosing(self.pages(query, metadata_only=metadata_only)) as pages:
+            async for page in pages:
+                items += page.items
+                size += sum(map(query.size_of, page.items))
+                if query.max_bytes and size > query.max_bytes:
+                    raise ApiError(
+                        Reason.TOO_LARGE,
+                        f"the {query} come to over {query.max_bytes / 2**20:g} MiB",
+                        "delete those that are no longer used, or select fewer",
+                    )
+        return Listing(items, page.version, size)
 
     async def pages(
         self, query: Query, size: int = PAGE_SIZE, *, metadata_only: bool = False
-    ) -> AsyncIterator[Listing]:
-        """The same, for a caller that keeps only a little of each page."""
+    ) -> AsyncGenerator[Listing, None]:
+        """The same, for a caller that keeps only a little of each page.
+
+        The server counts a page in objects. One that proves too large is asked for again, with fewer.
+        """
         action = Action("list", query.resource, query.namespace)
-        parameters = _selectors(query) | {"limit": str(size)}
+        parameters, limit, accept = _selectors(query), size, _METADATA if metadata_only else _JSON
         while True:
-            page = await self._call("GET", action, parameters, accept=_METADATA if metadata_only else _JSON)
-            if "items" not in page or "metadata" not in page:
+            body, most = bytearray(), MAX_PAGE_BYTES if limit > 1 else math.inf
+            async with self._open("GET", action, parameters | {"limit": str(limit)}, accept=accept) as reply:
+                async for chunk in reply.content.iter_any():
+                    body += chunk
+                    if len(body) > most:
+                        break
+            if len(body) > most:
+                limit = max(limit // 8, 1)
+                continue
+            page = _json(body)
+            if page is None or "items" not in page or "metadata" not in page:
                 raise _not_kubernetes(action)
-            items = [_trimmed(item, query) for item in page["items"] or []]
+            items = [kept for item in page.pop("items") or [] if (kept := _kept(item, query))]
             yield Listing(items, page["metadata"].get("resourceVersion", ""))
             if not page["metadata"].get("continue"):
                 return
             parameters["continue"] = page["metadata"]["continue"]
+            if len(body) < MAX_PAGE_BYTES // 4:
+                limit = min(limit * 2, size)
 
     async def create(self, resource: Resource, item: Object) -> Object:
         action = Action("create", resource, item.get("metadata", {}).get("namespace"))
@@ -126,16 +154,8 @@ class Client:
                     for line in filter(None, lines):
                         yield _event(action, query, _json(line))
 
-    async def _call(
-        self,
-        method: str,
-        action: Action,
-        parameters: dict[str, str] | None = None,
-        body: object = None,
-        kind: str = _JSON,
-        accept: str = _JSON,
-    ) -> Object:
-        async with self._open(method, action, parameters, body, kind, accept) as response:
+    async def _call(self, method: str, action: Action, body: object = None, kind: str = _JSON) -> Object:
+        async with self._open(method, action, None, body, kind) as response:
             reply = _json(await response.read())
         if reply is None:
             raise _not_kubernetes(action)
@@ -207,6 +227,11 @@ def _trimmed(item: Object, query: Query | None = None) -> Object:
     return item
 
 
+def _kept(item: Object, query: Query) -> Object | None:
+    item = _trimmed(item, query)
+    return query.keep(item) if query.keep else item
+
+
 def _json(text: bytes | bytearray) -> Object | None:
     try:
         value = json.loads(text)
@@ -220,7 +245,10 @@ def _event(action: Action, query: Query, event: Object | None) -> WatchEvent:
         raise _not_kubernetes(action)
     if event["type"] == "ERROR":  # Such as a 410, inside an HTTP 200.
         raise refusal(action, event["object"].get("code", 500), event["object"])
-    return WatchEvent(event["type"], _trimmed(event["object"], query))
+    if event["type"] in ("BOOKMARK", "DELETED"):
+        return WatchEvent(event["type"], event["object"])
+    kept = _kept(event["object"], query)
+    return WatchEvent(event["type"], kept) if kept else WatchEvent("DELETED", event["object"])
 
 
 def _not_kubernetes(action: Action) -> ApiError:

@@ -1,7 +1,9 @@
 """The kinds of object that we touch, and how to address them."""
 
 import base64
+import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Self
@@ -54,11 +56,20 @@ class Query:
     fields: str = ""
     #: Keep `metadata.managedFields`, which says who wrote what and when. It is large, so others drop it.
     managed_fields: bool = False
+    #: Cuts each object, as it arrives, down to what is needed of it: at least its name, namespace and
+    #: resourceVersion. None leaves the object out, as if it did not match.
+    keep: Callable[[Object], Object | None] | None = None
+    #: A list fails if what is kept comes to more than this, as JSON.
+    max_bytes: int | None = None
 
     @classmethod
     def named(cls, resource: Resource, name: str, namespace: str | None = None) -> Self:
         """One object. RBAC can grant a list or watch of this form by `resourceNames`."""
         return cls(resource, namespace, fields=field_equals("metadata.name", name))
+
+    def size_of(self, item: Object) -> int:
+        """What a kept object counts towards `max_bytes`."""
+        return len(json.dumps(item)) if self.max_bytes else 0
 
     def __str__(self) -> str:
         selector = ",".join(filter(None, (self.labels, self.fields)))

@@ -65,6 +65,7 @@ class View:
         self._observer = observer or Observer()
         self._backoff = Backoff(period)
         self._version = ""
+        self._size = 0
         self._retry_at = 0.0
         self._round: asyncio.Timeout | None = None
 
@@ -133,7 +134,7 @@ class View:
     def _take(self, listing: Listing) -> bool:
         """Returns whether anything changed."""
         before, self.items = self.items, {key_of(item): item for item in listing.items}
-        self.synced, self.error = True, None
+        self.synced, self.error, self._size = True, None, listing.size
         changed = [
             key for key in before | self.items if not same_version(before.get(key), self.items.get(key))
         ]
@@ -185,4 +186,7 @@ class View:
             self.items.pop(key, None)
         else:
             self.items[key] = item
+            self._size += self.query.size_of(item)
+            if self.query.max_bytes and self._size > self.query.max_bytes:
+                self._start_over()  # The sum includes what has gone since the list. A new one is exact.
         self._on_change(key)
