@@ -1,7 +1,7 @@
 """The sidecar's settings, and the Secrets and directories that follow from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from signal import Signals
@@ -13,6 +13,8 @@ from reloader.kube.cabundles import Reference
 from reloader.kube.resources import SECRETS, Object, Query
 from reloader.pki.pair import STANDARD, PartNames
 from reloader.runtime.settings import Address, RoleSettings
+
+MAX_MATCHING_BYTES = 32 * 1024 * 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +60,16 @@ class Settings(RoleSettings):
         }
 
     def query(self, default_namespace: str, names: Sequence[str]) -> Query:
-        namespace = self.namespace or default_namespace
+        matching = self._matching(self.namespace or default_namespace, names)
+        return replace(matching, keep=self._needed_of, max_bytes=MAX_MATCHING_BYTES)
+
+    def _needed_of(self, secret: Object) -> Object:
+        """Other keys keep their names, which help to explain a missing one."""
+        keys = astuple(self.keys_to_read)
+        data = {key: value if key in keys else "" for key, value in (secret.get("data") or {}).items()}
+        return {"metadata": secret["metadata"] | {"annotations": {}}, "data": data}
+
+    def _matching(self, namespace: str, names: Sequence[str]) -> Query:
         if self.secret:
             return Query.named(SECRETS, names[0], namespace)
         if self.label_selector:

@@ -10,6 +10,8 @@ from reloader.kube import client as client_module
 from reloader.kube.client import connect
 from reloader.kube.resources import CONFIG_MAPS, Query
 from reloader.kube.view import View
+from reloader.runtime.logs import LONGEST_TEXT
+from reloader.sidecar.settings import MAX_MATCHING_BYTES
 from reloader.tasks import background
 from tests.harness.waiting import eventually
 
@@ -76,3 +78,15 @@ async def test_a_view_that_outgrows_its_limit_says_so_until_there_is_room(client
         namespace.cluster.delete(f"{namespace.path}/configmaps/a")
         await eventually(lambda: not view.error)
         assert list(view.items) == [f"{namespace.name}/b"]
+
+
+def test_the_sidecar_keeps_only_the_pair_of_a_secret_and_limits_what_it_says(sidecar, namespace, ca):
+    running = sidecar(hostnames="127.0.0.1")
+    for _ in range(MAX_MATCHING_BYTES // 2**20):
+        namespace.rotate((good := ca.issue()).files | {"keystore": bytes(900_000)})
+    running.publishes(good)
+
+    namespace.rotate(ca.issue(*(f"{'a' * 50_000}{number}.example.com" for number in range(3))).files)
+
+    assert len(running.logged("rejected Secret")["message"]) <= LONGEST_TEXT
+    assert running.metric("reloader_syncs_total", result="error") == 0
