@@ -101,9 +101,10 @@ class Desk:
     def holder(self, cert):
         return User(self.cluster, self.namespace.folder, cert)
 
-    def submit(self, ask, by=None, **spec):
+    def submit(self, ask, by=None, name=None, **spec):
         """As the administrator, who is in no approved group, unless `by` is given. Returns the name."""
-        csr = ask.csr(**{"signerName": self.signer_name} | spec) | {"metadata": {"name": unique("csr")}}
+        csr = ask.csr(**{"signerName": self.signer_name} | spec)
+        csr["metadata"] = {"name": unique(name or "csr")}
         return (by or self.cluster).post(CSRS, csr)["metadata"]["name"]
 
     def approve(self, name):
