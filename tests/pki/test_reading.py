@@ -185,6 +185,19 @@ def damaged_rsa_key():
     return Cert(RSA_LEAF.certificate, numbers.private_key(unsafe_skip_rsa_key_validation=True)).files
 
 
+@pytest.mark.parametrize("field", ["p", "q", "d", "dmp1", "dmq1", "iqmp"])
+def test_damage_to_any_one_value_of_an_rsa_key_shows(field):
+    sound = RSA_LEAF.key.private_numbers()
+    value = getattr(sound, field)
+    size = (value.bit_length() + 7) // 8
+    der = RSA_LEAF.key_as(Encoding.DER, PrivateFormat.PKCS8)
+    assert der.count(value.to_bytes(size)) == 1
+
+    damaged = der.replace(value.to_bytes(size), (value ^ 2**100).to_bytes(size))
+
+    assert "tls.key is damaged" in str(refusal(RSA_LEAF.files | {"tls.key": damaged}))
+
+
 def ec_key_with_another_secret():
     """Its copy of the public point still matches the leaf."""
     ours, other = (each.key.private_numbers().private_value.to_bytes(32) for each in (LEAF, STRANGER))
