@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Most tests wait on a server, so there are more workers than cores. They share one API server.
 WORKERS ?= 4
 
-.PHONY: demo test test-root test-lowest bench lint format clean
+.PHONY: demo test test-root test-lowest bench lint format dist clean
 
 demo: $(VENV)/.runtime
 	$(BIN)/reloader demo
@@ -38,6 +38,11 @@ lint: $(VENV)/.dev
 format: $(VENV)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+dist: $(VENV)/.dev
+	rm -rf dist
+	$(BIN)/python -m build --wheel
+	"$$($(BIN)/python -c 'from tests.harness.tools import tool; print(tool("helm"))')" package helm --destination dist
 
 clean:
 	rm -rf $(VENV) build dist .*_cache .hypothesis
