@@ -1,0 +1,3 @@
+controller:
+  admissionWebhooks:
+    patch: {enabled: false}

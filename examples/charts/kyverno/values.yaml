@@ -1,0 +1,5 @@
+admissionController:
+  container:
+    extraArgs: {disableCertManagerController: true}
+cleanupController:
+  extraArgs: {disableCertManagerController: true}

@@ -1,0 +1,2 @@
+injector:
+  certs: {secretName: vault-injector-tls}

@@ -1,0 +1,20 @@
+# Merge this into your Application. See docs/migration.md.
+apiVersion: argoproj.io/v1alpha1
+kind: Application
+metadata: {name: policy, namespace: argocd}
+spec:
+  ignoreDifferences:
+    - group: admissionregistration.k8s.io
+      kind: ValidatingWebhookConfiguration
+      jqPathExpressions: [".webhooks[]?.clientConfig.caBundle"]
+    - group: admissionregistration.k8s.io
+      kind: MutatingWebhookConfiguration
+      jqPathExpressions: [".webhooks[]?.clientConfig.caBundle"]
+    - group: apiextensions.k8s.io
+      kind: CustomResourceDefinition
+      jsonPointers: [/spec/conversion/webhook/clientConfig/caBundle]
+    - group: apiregistration.k8s.io
+      kind: APIService
+      jsonPointers: [/spec/caBundle]
+  syncPolicy:
+    syncOptions: [RespectIgnoreDifferences=true]

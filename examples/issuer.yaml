@@ -1,0 +1,78 @@
+# The issuer without Helm. docs/issuer.md describes its config, and the rules that each kind of object needs.
+# Replace the image, the namespace and the definition, and name the same objects in the two roles.
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: cert-issuer, namespace: policy}
+data:
+  config.yaml: |
+    certificates:
+      - signer: {secret: webhook-ca}
+        inject: [validatingwebhookconfiguration/policy]
+        targets:
+          - {secret: webhook-server, service: webhook}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: cert-issuer, namespace: policy}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: cert-issuer, namespace: policy}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [webhook-ca, webhook-server]
+    verbs: [get, list, watch, update]
+  # For `reloader rotate` in the issuer's pod.
+  - {apiGroups: [""], resources: [secrets], resourceNames: [webhook-ca], verbs: [patch]}
+  # Kubernetes cannot limit `create` by name.
+  - {apiGroups: [""], resources: [secrets, events], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: cert-issuer, namespace: policy}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: cert-issuer}
+subjects: [{kind: ServiceAccount, name: cert-issuer, namespace: policy}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: policy-cert-issuer}
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [policy]
+    verbs: [get, list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: policy-cert-issuer}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: policy-cert-issuer}
+subjects: [{kind: ServiceAccount, name: cert-issuer, namespace: policy}]
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: cert-issuer, namespace: policy}
+spec:
+  selector: {matchLabels: {app: cert-issuer}}
+  template:
+    metadata: {labels: {app: cert-issuer}}
+    spec:
+      serviceAccountName: cert-issuer
+      securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
+      volumes:
+        - {name: config, configMap: {name: cert-issuer}}
+      containers:
+        - name: issuer
+          image: webhook-cert-reloader:0.1.0
+          args: [issue, --config=/etc/reloader/config.yaml]
+          ports:
+            - {name: cert-metrics, containerPort: 9444}
+          readinessProbe: {httpGet: {path: /readyz, port: 9444}, periodSeconds: 2, timeoutSeconds: 5}
+          livenessProbe: {httpGet: {path: /healthz, port: 9444}, timeoutSeconds: 5, failureThreshold: 6}
+          resources: {requests: {cpu: 5m, memory: 64Mi}}
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - {name: config, mountPath: /etc/reloader, readOnly: true}
