@@ -27,6 +27,9 @@ class Secret:
     #: None if we may not read it.
     exists: bool | None
     type: str = ""
+    is_immutable: bool = False
+    #: As `Kind/name`. It is deleted with them.
+    owners: tuple[str, ...] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
     #: Without kubectl's copy of what was applied, which holds the data.
     annotations: Mapping[str, str] = field(default_factory=dict)
@@ -69,6 +72,8 @@ def read_secret(item: Object, mount: Mount) -> Secret:
         mount=mount,
         exists=True,
         type=item.get("type", ""),
+        is_immutable=bool(item.get("immutable")),
+        owners=tuple(f"{each['kind']}/{each['name']}" for each in metadata.get("ownerReferences") or []),
         labels=metadata.get("labels") or {},
         annotations={name: value for name, value in annotations.items() if "last-applied" not in name},
         keys=tuple(sorted(data)),
