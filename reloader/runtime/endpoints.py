@@ -1,19 +1,27 @@
 """`/metrics`, `/healthz`, `/readyz` and `/status`."""
 
+import asyncio
 import json
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
-from typing import Protocol
+from functools import partial
+from typing import Any, Protocol, cast
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
 from prometheus_client import CollectorRegistry, generate_latest
 
 from reloader.errors import Reason, ReloaderError
+from reloader.runtime.port import Peer, Port
 from reloader.runtime.settings import Address
 
 log = logging.getLogger(__name__)
 
+MAX_CONNECTIONS = 128
+MAX_REQUEST_BYTES = 32 * 1024
+IDLE_SECONDS = 10.0
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
@@ -50,24 +58,60 @@ async def serve_endpoints(
             text=json.dumps({"ready": role.is_ready(), **role.status()}, indent=2) + "\n"
         )
 
-    app = web.Application()
+    app = web.Application(middlewares=[_one_request_only])
     app.add_routes(web.get(f"/{handler.__name__}", handler) for handler in (metrics, healthz, readyz, status))
     app.add_routes(web.get(f"/{name}", check) for name in checks)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+    runner = web.AppRunner(app, shutdown_timeout=0.1)
     await runner.setup()
+    server = cast(web.Server, runner.server)
+    port = Port(partial(_Connection, server), max_peers=MAX_CONNECTIONS, max_strangers=MAX_CONNECTIONS)
     try:
         try:
-            await web.TCPSite(runner, address.host or None, address.port).start()
+            await port.open(address)
         except OSError as error:
             raise ReloaderError(
                 Reason.PORT_BUSY,
                 f"cannot listen on {address}: {error.strerror}",
                 "change RELOADER_METRICS_ADDRESS",
             ) from error
-        log.info("serving metrics and health on %s", Address(address.host, runner.addresses[0][1]))
+        log.info("serving metrics and health on %s", port.address)
         yield
     finally:
+        port.close()
         await runner.cleanup()
+
+
+class _Connection(web.RequestHandler):
+    """Anyone may connect, so a connection gets little time, little memory and no line in the log."""
+
+    def __init__(self, server: web.Server, peer: Peer) -> None:
+        loop = asyncio.get_running_loop()
+        super().__init__(server, loop=loop, keepalive_timeout=IDLE_SECONDS, access_log=None)  # type: ignore[arg-type]
+        self._peer = peer
+        self._received = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._received += len(data)
+        if self._received > MAX_REQUEST_BYTES:
+            self._peer.drop()
+        else:
+            super().data_received(data)
+
+    def log_exception(self, *args: Any, **kwargs: Any) -> None:
+        if not isinstance(kwargs.get("exc_info"), HttpProcessingError | web.RequestPayloadError):
+            super().log_exception(*args, **kwargs)
+
+
+@web.middleware
+async def _one_request_only(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """A scraper then keeps no connection that could be dropped just as it is used."""
+    try:
+        response = await handler(request)
+    except web.HTTPException as refusal:
+        refusal.force_close()
+        raise
+    response.force_close()
+    return response
 
 
 def _answer(passes: bool) -> web.Response:
