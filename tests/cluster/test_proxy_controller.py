@@ -2,6 +2,7 @@
 
 import socket
 import sys
+from signal import SIGINT
 
 import pytest
 
@@ -12,6 +13,7 @@ from tests.harness.waiting import free_port, until
 from tests.proxy.rig import CA_SECRET, CONFIG_MAP, SERVICE, Proxy, configure
 
 NODES = "/api/v1/nodes"
+IDLE_TIMEOUT = "service.beta.kubernetes.io/aws-load-balancer-connection-idle-timeout"
 
 
 @pytest.fixture
@@ -88,7 +90,7 @@ def test_invalid_config_is_reported_and_changes_nothing(cluster, namespace, star
     assert caller.whoami()["username"] == "admin"
     assert (service(), proxy.leaf()) == (before, leaf)
 
-    proxy.process.terminate()
+    proxy.process.send_signal(SIGINT)
     assert proxy.exit_status() == 0
     assert service() == before, "other replicas still need it"
 
@@ -137,7 +139,7 @@ def test_the_service_and_the_leaf_follow_each_change(cluster, namespace, start, 
     drift = {"selector": {"extra": "x"}, "ports": [made["ports"][0] | {"targetPort": 1}]}
     cluster.patch(path, {"metadata": {"annotations": {"cloud": "internal"}}, "spec": drift})
     until(lambda: service()["spec"] == made, "the repair")
-    assert service()["metadata"]["annotations"] == {"cloud": "internal"}
+    assert service()["metadata"]["annotations"] == {"cloud": "internal", IDLE_TIMEOUT: "4000"}
 
     cluster.delete(path)
     until(service, "a new Service")

@@ -9,7 +9,7 @@ from reloader.errors import CertificateError
 from reloader.proxy.auth.client_certs import PeerCertificate
 from reloader.proxy.auth.identity import Identity
 from reloader.proxy.auth.tokens import BriefCache
-from reloader.proxy.control import certificate
+from reloader.proxy.control import certificate, load_balancer
 from reloader.proxy.control.config import Config, Mode
 from reloader.proxy.control.decide import Facts, decide
 from reloader.proxy.refusals import Refusal
@@ -169,3 +169,14 @@ def test_the_cache_is_brief_and_bounded():
 
     assert [cache.get(key, now=9) for key in (b"a", b"b", b"c")] == [None, b"b", b"c"]
     assert cache.get(b"c", now=10) is None
+
+
+@pytest.mark.parametrize(("found", "change", "seconds"), [(None, "repaired", "4000"), ("600", "none", "600")])
+def test_the_idle_timeout_is_set_only_where_it_is_missing(found, change, seconds):
+    (name,) = load_balancer.ANNOTATIONS
+    wanted = load_balancer.wanted_service("proxy", "lb", {"app": "proxy"}, 8444)
+    service = wanted | {"metadata": wanted["metadata"] | {"annotations": found and {name: found}}}
+
+    write = load_balancer.next_write(service, wanted)
+
+    assert (write.change, write.service["metadata"]["annotations"]) == (change, {name: seconds})

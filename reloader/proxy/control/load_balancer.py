@@ -13,6 +13,8 @@ LABELS = {
     "app.kubernetes.io/managed-by": "webhook-cert-reloader",
     "app.kubernetes.io/component": "impersonation-proxy",
 }
+#: Set where they are missing. By default, AWS's balancer cuts a watch or a shell after a silent minute.
+ANNOTATIONS = {"service.beta.kubernetes.io/aws-load-balancer-connection-idle-timeout": "4000"}
 
 
 class ServiceChange(StrEnum):
@@ -33,7 +35,7 @@ class ServiceWrite:
 def wanted_service(namespace: str, name: str, selector: Mapping[str, str], target_port: int) -> Object:
     port = {"name": "https", "protocol": "TCP", "port": PORT, "targetPort": target_port}
     return {
-        "metadata": {"namespace": namespace, "name": name, "labels": LABELS},
+        "metadata": {"namespace": namespace, "name": name, "labels": LABELS, "annotations": ANNOTATIONS},
         "spec": {"type": "LoadBalancer", "selector": dict(selector), "ports": [port]},
     }
 
@@ -51,9 +53,9 @@ def next_write(found: Object | None, wanted: Object | None) -> ServiceWrite:
     (port,) = wanted["spec"]["ports"]
     same: Object = next((each for each in found["spec"].get("ports", []) if each["port"] == PORT), {})
     spec = found["spec"] | wanted["spec"] | {"ports": [same | port]}
-    return ServiceWrite(
-        ServiceChange.NONE if spec == found["spec"] else ServiceChange.REPAIR, found | {"spec": spec}
-    )
+    annotations = ANNOTATIONS | (found["metadata"].get("annotations") or {})
+    repaired = found | {"metadata": found["metadata"] | {"annotations": annotations}, "spec": spec}
+    return ServiceWrite(ServiceChange.NONE if repaired == found else ServiceChange.REPAIR, repaired)
 
 
 def addresses(service: Object | None) -> list[str]:
