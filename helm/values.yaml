@@ -92,6 +92,7 @@ signer:
 proxy:
   enabled: false
   # auto runs it only where no control-plane node is visible; enabled and disabled are what they say.
+  # In every mode its account may impersonate anyone. Only `enabled: false` takes that right away.
   mode: auto
   # The name or address by which callers reach it. Empty: it keeps a LoadBalancer Service.
   endpoint: ""

@@ -10,11 +10,13 @@ from reloader.proxy.auth.tokens import Tokens
 from reloader.proxy.control.controller import Controller
 from reloader.proxy.metrics import Metrics
 from reloader.proxy.settings import Settings
-from reloader.proxy.traffic import audit
+from reloader.proxy.traffic import audit, capacity
 from reloader.proxy.traffic.connection import Backend
 from reloader.proxy.traffic.listener import Listener
 from reloader.runtime.endpoints import serve_endpoints
 from reloader.runtime.metrics import new_registry
+from reloader.runtime.process import sigterm
+from reloader.tasks import background
 
 
 async def run(settings: Settings) -> None:
@@ -24,10 +26,12 @@ async def run(settings: Settings) -> None:
     metrics = Metrics(registry)
     async with connect() as client:
         backend = Backend(client.transport, Tokens(client, metrics), client_ca, metrics)
-        listener = Listener(settings.listen_address, backend)
+        listener = Listener(settings.listen_address, backend, capacity.claim())
         controller = Controller(settings, client, listener, metrics)
-        async with serve_endpoints(settings.metrics_address, registry, Proxy(controller, listener)):
-            await controller.run()
+        endpoints = serve_endpoints(settings.metrics_address, registry, Proxy(controller, listener))
+        async with endpoints, background(controller.run):
+            await sigterm()
+            await listener.drain()
 
 
 class Proxy:
@@ -37,6 +41,8 @@ class Proxy:
 
     def is_ready(self) -> bool:
         """A proxy that is meant to be off is ready too, or a rollout would never end."""
+        if self._listener.is_draining:
+            return False
         pair = self._listener.pair
         is_serving = self._listener.address and pair and in_date(pair.leaf, datetime.now(UTC))
         return self._controller.should_run is False or bool(is_serving)
@@ -48,6 +54,7 @@ class Proxy:
             "config_error": controller.config_fault,
             "control_plane_visible": controller.control_plane_visible,
             "listening": str(address) if address else None,
+            "draining": self._listener.is_draining,
             "certificate": describe(pair.info) if pair else None,
             "errors": [{"reason": fault.reason, "message": str(fault)} for fault in controller.faults],
         }

@@ -20,6 +20,9 @@ class Metrics:
             "When the served leaf expires; 0 with none.",
         )
         self.connections = new.gauge("reloader_proxy_connections", "Open connections from callers.")
+        self.dropped = new.counter(
+            "reloader_proxy_connections_dropped_total", "Connections closed because a limit was reached."
+        )
         self.in_flight = new.gauge(
             "reloader_proxy_requests_in_flight", "Requests being served, watches and tunnels included."
         )

@@ -15,6 +15,7 @@ class RefusalReason(StrEnum):
     IMPERSONATION = auto()
     MALFORMED = auto()
     BAD_METHOD = auto()
+    THROTTLED = auto()
     REVIEW_FAILED = auto()
     UPSTREAM_FAILED = auto()
     INTERNAL_ERROR = auto()
@@ -28,6 +29,7 @@ _STATUSES = {
     RefusalReason.IMPERSONATION: (403, "Forbidden"),
     RefusalReason.MALFORMED: (400, "BadRequest"),
     RefusalReason.BAD_METHOD: (405, "MethodNotAllowed"),
+    RefusalReason.THROTTLED: (429, "TooManyRequests"),
     RefusalReason.REVIEW_FAILED: (503, "ServiceUnavailable"),
     RefusalReason.UPSTREAM_FAILED: (502, "InternalError"),
     RefusalReason.INTERNAL_ERROR: (500, "InternalError"),
@@ -53,6 +55,8 @@ class Refusal(Exception):
             "code": self.code,
         }
         response = web.json_response(status, status=self.code, headers={"Server": SERVER})
+        if self.reason is RefusalReason.THROTTLED:
+            response.headers["Retry-After"] = "1"  # With this, client-go tries again by itself.
         # What follows a refused request is not trusted, and a renewed certificate needs a new handshake.
         response.force_close()
         return response

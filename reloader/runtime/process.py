@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import signal
 import threading
 from collections.abc import Awaitable, Callable
 
@@ -31,6 +32,13 @@ def run_process(role: Callable[[], Awaitable[int | None]], *, daemon: bool) -> i
     signals.release(lambda number: os._exit(stopped_by(number)))
     disable_created_metrics()  # type: ignore[no-untyped-call]
     return asyncio.run(_supervise(role, stopped_by))
+
+
+async def sigterm() -> None:
+    """Wait for SIGTERM, which then no longer cancels the role: it has to return. SIGINT still does."""
+    received = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, received.set)
+    await received.wait()
 
 
 async def _supervise(role: Callable[[], Awaitable[int | None]], stopped_by: Callable[[int], int]) -> int:

@@ -1,5 +1,6 @@
 """Who the real API server takes a caller for, and what bad requests gain: nothing."""
 
+import base64
 import json
 import select
 import socket
@@ -19,6 +20,13 @@ CA = certs.new_ca("callers")
 NODES = "GET /api/v1/nodes"  # The proxy's own account may ask this, and no caller here may.
 CANARY = "canary-7f3a"
 UPGRADE = ("Connection: Upgrade", "Upgrade: websocket")
+
+
+def offer(*tokens, beside=("base64.binary.k8s.io",)):
+    """The header in which a browser sends its token."""
+    encoded = (base64.urlsafe_b64encode(each.encode()).decode().rstrip("=") for each in tokens)
+    protocols = [*(f"base64url.bearer.authorization.k8s.io.{each}" for each in encoded), *beside]
+    return f"Sec-WebSocket-Protocol: {', '.join(protocols)}"
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +60,9 @@ WITHOUT_A_CREDENTIAL = {
     "a front proxy's headers": (["X-Remote-User: admin", "X-Remote-Group: system:masters"], 401),
     "impersonation": (["Impersonate-User: admin"], 401),
     "an upgrade": (UPGRADE, 401),
+    "a wrong token in a subprotocol": ([*UPGRADE, offer(CANARY)], 401),
+    "a subprotocol that is not a token": ([*UPGRADE, offer(f"{CANARY}\né")], 401),
+    "a subprotocol that is not base64": ([*UPGRADE, offer("abc").replace("YWJj", "Y")], 401),
     "a control character": ([f"Authorization: Bearer {CANARY}\x01"], 400),
     "a space before the colon": ([f"Authorization : Bearer {CANARY}"], 400),
     "a header past the limit": ([f"Authorization: Bearer {CANARY}{'x' * 17_000}"], 400),
@@ -207,6 +218,37 @@ def test_a_burst_with_one_token_costs_one_review(proxy):
 
 def test_of_two_tokens_neither_counts(proxy, cluster):
     assert_refused(proxy, proxy.connect(token=cluster.token), NODES, [f"Authorization: Bearer {CANARY}"], 401)
+
+
+@pytest.mark.parametrize("place", ["header", "subprotocol"])
+def test_a_websocket_watch_is_served_as_by_the_api_server(proxy, place):
+    namespace = proxy.namespace
+    token = namespace.token(namespace.account([rule("", "configmaps", "watch")]))
+    credential = [offer(token)] if place == "subprotocol" else [f"Authorization: Bearer {token}", offer()]
+    handshake = "Sec-WebSocket-Version: 13", f"Sec-WebSocket-Key: {'A' * 22}==", "Origin: https://console"
+
+    with proxy.connect() as caller, caller.socket.makefile("rb") as received:
+        caller.send(
+            f"GET {namespace.path}/configmaps?watch=1&resourceVersion=0", *UPGRADE, *handshake, *credential
+        )
+        head = b"".join(iter(received.readline, b"\r\n"))
+
+        assert head.startswith(b"HTTP/1.1 101")
+        assert b"bearer" not in head
+        assert received.read(1) == b"\x81", "a text frame, with the proxy's own ConfigMap"
+    assert proxy.audit()[-1]["user"].startswith("system:serviceaccount:")
+    assert token not in proxy.output()
+
+
+def test_a_right_token_in_a_subprotocol_counts_only_where_the_api_server_takes_it(proxy, cluster):
+    token = cluster.token
+    for headers in [
+        [offer(token)],
+        ["Connection: Upgrade", "Upgrade: SPDY/3.1", offer(token)],
+        [*UPGRADE, offer(token, token)],
+        [*UPGRADE, offer(token, beside=())],
+    ]:
+        assert_refused(proxy, proxy.connect(), NODES, headers, 401)
 
 
 def test_a_token_does_not_stick_to_its_connection(proxy, cluster):

@@ -121,8 +121,8 @@ class Proxy(Reloader):
 class Caller:
     """One connection, which is never opened again, and which sends bytes just as it is given them."""
 
-    def __init__(self, port, context, token=None):
-        raw = socket.create_connection(("127.0.0.1", port), PATIENCE)
+    def __init__(self, port, context, token=None, source=None):
+        raw = socket.create_connection(("127.0.0.1", port), PATIENCE, source and (source, 0))
         self.socket = context.wrap_socket(raw, server_hostname="impersonation-proxy")
         self._credential = [f"Authorization: Bearer {token}"] if token else []
 

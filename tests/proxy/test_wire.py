@@ -52,7 +52,7 @@ class Wire(InThread):
         backend = connection.Backend(
             self._transport, Tokens(await client_on(self._transport), metrics), client_ca, metrics
         )
-        self._listener = Listener(Address("127.0.0.1", 0), backend)
+        self._listener = Listener(Address("127.0.0.1", 0), backend, max_connections=8)
         self._listener.serve(read_pair(self._ca.issue("impersonation-proxy").files))
         await self._listener.start()
 
@@ -283,6 +283,33 @@ def test_no_proper_answer_is_a_502(wire, answer):
     server.close()
 
     assert caller.reply().status == 502
+
+
+def test_headers_past_the_limit_are_refused_before_they_end(wire):
+    caller = wire.call(anonymous=True)
+
+    caller.socket.sendall(b"GET / HTTP/1.1\r\n" + b"X-Long: %s\r\n" % (b"x" * 14_000) * 5)
+
+    assert b"64 KiB" in caller.reply().read()
+
+
+def test_what_follows_a_request_is_not_read_during_its_token_review_and_not_lost(wire):
+    caller, server = wire.call(anonymous=True, token="the-callers").send("GET /a"), wire.accept()
+    length = next(each for each in head(server) if each.startswith("Content-Length"))
+    take(server, int(length.split()[1]))
+    large = b"GET /b HTTP/1.1\r\nHost: proxy\r\n" + b"X-Long: %s\r\n" % (b"x" * 16_000) * 60 + b"\r\n"
+    caller.socket.settimeout(0.5)
+    with pytest.raises(TimeoutError):
+        for _ in range(24):  # aiohttp would queue 32.
+            caller.socket.sendall(large)
+
+    review = b'{"status": {"authenticated": true, "user": {"username": "ada"}}}'
+    server.sendall(b"HTTP/1.1 201 Created\r\nContent-Length: %d\r\n\r\n%s" % (len(review), review))
+
+    assert head(server)[0] == "GET /a HTTP/1.1"
+    server.sendall(OK)
+    caller.socket.settimeout(PATIENCE)
+    assert caller.rest().count(b"HTTP/1.1 4") == 1, "the next has no credential"
 
 
 def test_a_failed_token_review_lets_nobody_in_and_logs_no_token(wire, caplog):

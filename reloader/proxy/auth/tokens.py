@@ -3,9 +3,9 @@
 import asyncio
 import hashlib
 import logging
-import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
@@ -23,19 +23,13 @@ ACCEPTED_SECONDS = 10.0
 REJECTED_SECONDS = 2.0
 CACHE_SIZE = 4096
 CONCURRENT_REVIEWS = 32
+KNOWN_SECONDS = 3600.0
+# Reviews that accept nobody, for each second. An allowance can be saved up for BURST_SECONDS.
+FAILURES_PER_HOST = 5
+FAILURES_IN_ALL = 20
+BURST_SECONDS = 5.0
 
-_BEARER = re.compile(r"bearer +([!-~]+) *", re.IGNORECASE | re.ASCII)
 _Value = TypeVar("_Value")
-
-
-def bearer_token(authorizations: Sequence[str]) -> str:
-    """The token in a request's Authorization headers."""
-    if not authorizations:
-        raise Refusal(RefusalReason.NO_CREDENTIAL, "show a client certificate or a bearer token")
-    found = _BEARER.fullmatch(authorizations[0])
-    if not found or len(authorizations) > 1:
-        raise Refusal(RefusalReason.BAD_TOKEN, "send one Authorization header, as `Bearer TOKEN`")
-    return found[1]
 
 
 class BriefCache(Generic[_Value]):
@@ -55,6 +49,23 @@ class BriefCache(Generic[_Value]):
         if len(self._entries) > self._size:
             del self._entries[next(iter(self._entries))]
 
+    def forget(self, key: bytes) -> None:
+        self._entries.pop(key, None)
+
+
+class Allowance:
+    """A token bucket for each key, kept as the time when it will be full again. It can be overdrawn."""
+
+    def __init__(self, per_second: float) -> None:
+        self._cost = 1 / per_second
+        self._full_at = BriefCache[float](KNOWN_SECONDS, CACHE_SIZE)
+
+    def is_spent(self, key: bytes, now: float) -> bool:
+        return (self._full_at.get(key, now) or now) - now >= BURST_SECONDS
+
+    def spend(self, key: bytes, now: float) -> None:
+        self._full_at.put(key, max(now, self._full_at.get(key, now) or now) + self._cost, now)
+
 
 class Tokens:
     """Keeps digests, never tokens."""
@@ -65,10 +76,13 @@ class Tokens:
         # Apart, so that a flood of wrong tokens cannot push the right ones out.
         self._accepted = BriefCache[Identity](ACCEPTED_SECONDS, CACHE_SIZE)
         self._rejected = BriefCache[bool](REJECTED_SECONDS, CACHE_SIZE)
+        # A token that was accepted lately needs no allowance, so a flood does not lock its owner out.
+        self._known = BriefCache[bool](KNOWN_SECONDS, CACHE_SIZE)
+        self._per_host, self._in_all = Allowance(FAILURES_PER_HOST), Allowance(FAILURES_IN_ALL)
         self._turns: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
         self._slots = asyncio.Semaphore(CONCURRENT_REVIEWS)
 
-    async def identify(self, token: str) -> Identity:
+    async def identify(self, token: str, host: str) -> Identity:
         key = hashlib.sha256(token.encode()).digest()
         if identity := self._cached(key):
             return identity
@@ -76,15 +90,36 @@ class Tokens:
         async with self._turns.setdefault(key, asyncio.Lock()):
             if identity := self._cached(key):
                 return identity
-            status = await self._review(token)
-            if status.get("authenticated") is not True:
-                self._metrics.reviews.labels("rejected").inc()
-                self._rejected.put(key, True, time.monotonic())
-                raise _rejection()
-            self._metrics.reviews.labels("accepted").inc()
-            identity = Identity.of_review(status.get("user") or {})
-            self._accepted.put(key, identity, time.monotonic())
-            return identity
+            async with self._slots:
+                with self._charging_failure(key, host):
+                    return self._remember(key, await self._review(token))
+
+    @contextmanager
+    def _charging_failure(self, key: bytes, host: str) -> Iterator[None]:
+        """Only failures count, so any number of right tokens can come at once, as after a rollout."""
+        allowances = (self._per_host, host.encode()), (self._in_all, b"")
+        now = time.monotonic()
+        if not self._known.get(key, now) and any(each.is_spent(whose, now) for each, whose in allowances):
+            raise Refusal(RefusalReason.THROTTLED, "too many wrong tokens have come lately; try again soon")
+        try:
+            yield
+        except BaseException:  # Cancellation too: the review was sent, even if the caller has left.
+            self._known.forget(key)
+            for each, whose in allowances:
+                each.spend(whose, time.monotonic())
+            raise
+
+    def _remember(self, key: bytes, status: Object) -> Identity:
+        now = time.monotonic()
+        if status.get("authenticated") is not True:
+            self._metrics.reviews.labels("rejected").inc()
+            self._rejected.put(key, True, now)
+            raise _rejection()
+        self._metrics.reviews.labels("accepted").inc()
+        identity = Identity.of_review(status.get("user") or {})
+        self._accepted.put(key, identity, now)
+        self._known.put(key, True, now)
+        return identity
 
     def _cached(self, key: bytes) -> Identity | None:
         now = time.monotonic()
@@ -95,8 +130,7 @@ class Tokens:
     async def _review(self, token: str) -> Object:
         """With no audience named, a token must be meant for the API server itself."""
         try:
-            async with self._slots:
-                review = await self._client.create(TOKEN_REVIEWS, {"spec": {"token": token}})
+            review = await self._client.create(TOKEN_REVIEWS, {"spec": {"token": token}})
         except ReloaderError as error:
             self._metrics.reviews.labels("error").inc()
             # The error quotes the reply, and a reply may quote what it was sent.

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import aiohttp
@@ -32,15 +32,19 @@ _OPTIONS = {
 
 
 async def forward(
-    transport: Transport, request: web.BaseRequest, outgoing: Outgoing, record: audit.Record
+    transport: Transport,
+    request: web.BaseRequest,
+    outgoing: Outgoing,
+    record: audit.Record,
+    is_last: Callable[[], bool],
 ) -> web.StreamResponse:
-    """Raises Refusal, but only before any of the reply is sent."""
+    """Raises Refusal, but only before any of the reply is sent. `is_last` is asked when the reply comes."""
     reply = await _send(transport, request, outgoing)
     try:
         if reply.status == 101:
             return await _switch(request, outgoing, reply, record)
         record.write(reply.status)
-        return await _relay(request, reply, close=outgoing.is_upgrade)
+        return await _relay(request, reply, close=outgoing.is_upgrade or is_last())
     except BaseException:
         _abort(reply)
         raise

@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 from multidict import CIMultiDict, MultiMapping
 
+from reloader.proxy.auth.bearer import TOKEN_PROTOCOL
 from reloader.proxy.auth.identity import Identity
 from reloader.proxy.refusals import SERVER, Refusal, RefusalReason
 
@@ -29,6 +30,7 @@ _FORWARDED = frozenset(
     }
 )
 _FORWARDED_IN_UPGRADES = _FORWARDED | {
+    "origin",  # The API server refuses a WebSocket watch without one.
     "sec-websocket-extensions",
     "sec-websocket-key",
     "sec-websocket-protocol",
@@ -48,8 +50,6 @@ _NOT_RELAYED = frozenset(
         "upgrade",
     }
 )
-# Browsers cannot set Authorization on a WebSocket, so they pass their token as a subprotocol.
-_TOKEN_PROTOCOL = "base64url.bearer.authorization.k8s.io."
 _TARGET = re.compile(r'/[!"$-~]*')  # Visible ASCII, and no fragment.
 
 
@@ -85,9 +85,7 @@ def screen(method: str, target: str, headers: MultiMapping[str], identity: Ident
         if not value.replace("\t", " ").isprintable():
             raise Refusal(RefusalReason.MALFORMED, f"the {lower} header is not text; send printable UTF-8")
         if lower == "sec-websocket-protocol":
-            value = ", ".join(
-                each.strip() for each in value.split(",") if _TOKEN_PROTOCOL not in each.lower()
-            )
+            value = ", ".join(each.strip() for each in value.split(",") if TOKEN_PROTOCOL not in each.lower())
         if value:
             sent.add(name, value)
     if upgrade:

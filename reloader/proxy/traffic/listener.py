@@ -3,30 +3,44 @@
 import asyncio
 import logging
 import ssl
+from contextlib import suppress
 
 from reloader.errors import CertificateError, Reason, ReloaderError
 from reloader.pki.pair import Pair
 from reloader.proxy.auth.client_certs import Roots
+from reloader.proxy.traffic.capacity import MAX_UNAUTHENTICATED
 from reloader.proxy.traffic.connection import Backend, Callers
+from reloader.runtime.port import Port
 from reloader.runtime.settings import Address
 from reloader.tls.swapping import SwappingContext
 
 log = logging.getLogger(__name__)
 
-HANDSHAKE_SECONDS = 10.0
+# Services and load balancers go on sending connections for a moment after a pod is told to stop.
+STILL_ACCEPTING_SECONDS = 5.0
+DRAIN_SECONDS = 25.0  # In all. A pod is killed after 30 by default.
+# Just after a reply, the next request may be on its way, and closing would lose it.
+RESTED_SECONDS = 2.0
+_DRAIN_POLL_SECONDS = 0.1
 _NO_CHECK_TIME = 0x200000  # OpenSSL's X509_V_FLAG_NO_CHECK_TIME, for which `ssl` has no name.
 
 
 class Listener:
-    def __init__(self, address: Address, backend: Backend) -> None:
+    def __init__(self, address: Address, backend: Backend, max_connections: int) -> None:
         #: Where it listens, while it does.
         self.address: Address | None = None
         self.pair: Pair | None = None
         self._wanted = address
         self._backend = backend
+        self._max_connections = max_connections
+        self._callers = Callers(backend)
         self._roots: Roots = ()
         self._context = SwappingContext(_configure, before_handshake=self._follow_client_ca)
-        self._running: tuple[asyncio.Server, Callers] | None = None
+        self._port: Port | None = None
+
+    @property
+    def is_draining(self) -> bool:
+        return self._callers.is_draining
 
     def serve(self, pair: Pair) -> None:
         """Show `pair` from the next handshake on."""
@@ -37,36 +51,50 @@ class Listener:
             log.info("serving %s for %s", pair.info, ", ".join(pair.info.names))
 
     async def start(self) -> None:
-        if self._running:
+        if self._port or self.is_draining:
             return
-        callers = Callers(self._backend)
+        port = Port(
+            self._callers.connection,
+            max_peers=self._max_connections,
+            max_strangers=MAX_UNAUTHENTICATED,
+            tls=self._context,
+            on_drop=self._backend.metrics.dropped.inc,
+        )
         try:
-            server = await asyncio.get_running_loop().create_server(
-                callers,
-                self._wanted.host or None,
-                self._wanted.port,
-                ssl=self._context,
-                ssl_handshake_timeout=HANDSHAKE_SECONDS,
-            )
+            await port.open(self._wanted)
         except OSError as error:
+            port.close()
             raise ReloaderError(
                 Reason.PORT_BUSY,
                 f"cannot listen on {self._wanted}: {error.strerror}",
                 "free the port, or change RELOADER_LISTEN_ADDRESS",
             ) from error
-        self._running = server, callers
-        self.address = Address(self._wanted.host, server.sockets[0].getsockname()[1])
+        self._port, self.address = port, port.address
         self._backend.metrics.listening.set(1)
-        log.info("the proxy is listening on %s", self.address)
+        log.info("the proxy is listening on %s, for %d connections", self.address, self._max_connections)
+
+    async def drain(self) -> None:
+        """Send callers elsewhere, and wait for their requests. What is left, such as a watch, `stop` ends."""
+        self._callers.is_draining = True
+        if not (port := self._port):
+            return
+        log.info("draining %d connections, for up to %g s", len(port.peers), DRAIN_SECONDS)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(DRAIN_SECONDS):
+                await asyncio.sleep(STILL_ACCEPTING_SECONDS)
+                port.stop_accepting()
+                while port.peers:
+                    self._callers.close_idle(RESTED_SECONDS)
+                    await asyncio.sleep(_DRAIN_POLL_SECONDS)
+        log.info("drained; ending the %d connections that are left", len(port.peers))
 
     def stop(self) -> None:
         """Close the port and every connection, and forget the pair."""
         self.pair = None
         self._backend.metrics.expiration.set(0)
-        if self._running:
-            for each in self._running:
-                each.close()
-            self._running = self.address = None
+        if self._port:
+            self._port.close()  # That cancels each request, which frees its upstream connection.
+            self._port = self.address = None
             self._backend.metrics.listening.set(0)
             log.info("the proxy has stopped listening")
 
