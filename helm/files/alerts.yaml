@@ -162,3 +162,50 @@ groups:
           summary: The issuer does not run, or is not scraped.
           description: The issuer in {{ $labels.namespace }} is missing, so its certificates may not be renewed.
           runbook_url: docs/runbook.md#reloaderissuerabsent
+
+      - alert: ReloaderProxyFailing
+        expr: reloader_proxy_sync_failing{namespace!=""} == 1 or reloader_proxy_config_invalid{namespace!=""} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The proxy cannot follow its ConfigMap.
+          description: >-
+            The config, port, certificate or Service of {{ $labels.namespace }}/{{ $labels.pod }} has a fault.
+          runbook_url: docs/runbook.md#reloaderproxyfailing
+
+      # Its own leaf is renewed with 8 hours left. A proxy that is off exports 0.
+      - alert: ReloaderProxyCertificateExpiring
+        expr: (reloader_proxy_certificate_expiration_timestamp_seconds{namespace!=""} > 0) - time() < 4 * 60 * 60
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The proxy's certificate expires within four hours, or has expired.
+          description: >-
+            The leaf of {{ $labels.namespace }}/{{ $labels.pod }} has {{ $value | humanizeDuration }} left.
+          runbook_url: docs/runbook.md#reloaderproxycertificateexpiring
+
+      # Strangers' requests are left out, so that a flood of them hides nothing.
+      - alert: ReloaderProxyErrors
+        expr: |
+          sum by (namespace, pod) (rate(
+            reloader_proxy_refusals_total{namespace!="", reason=~"upstream_failed|review_failed|internal_error"}[5m]
+          ))
+          / sum by (namespace, pod) (rate(reloader_proxy_requests_total{namespace!="", code!~"401|429"}[5m]))
+          > 0.05
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The proxy fails its callers' requests.
+          description: "{{ $labels.namespace }}/{{ $labels.pod }} fails {{ $value | humanizePercentage }} of them."
+          runbook_url: docs/runbook.md#reloaderproxyerrors
+
+      - alert: ReloaderProxyOverloaded
+        expr: |
+          sum by (namespace, pod) (rate(reloader_proxy_connections_dropped_total{namespace!=""}[5m])) > 0
+          or sum by (namespace, pod) (rate(reloader_proxy_refusals_total{namespace!="", reason="throttled"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The proxy turns callers away.
+          description: "{{ $labels.namespace }}/{{ $labels.pod }} gets too many connections or wrong tokens."
+          runbook_url: docs/runbook.md#reloaderproxyoverloaded

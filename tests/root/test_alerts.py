@@ -19,8 +19,10 @@ CHAIN_NEAR, CHAIN_EXPIRING = "ReloaderChainNearExpiry", "ReloaderChainExpiring"
 ABSENT = "ReloaderIssuerAbsent"
 
 
-def series(metric, values, pod="webhook-a", namespace="policy"):
-    return {"series": f'{metric}{{namespace="{namespace}", pod="{pod}", name="tls"}}', "values": values}
+def series(metric, values, pod="webhook-a", namespace="policy", **more):
+    labels = {"namespace": namespace, "pod": pod, "name": "tls"} | more
+    selector = ", ".join(f'{name}="{value}"' for name, value in labels.items())
+    return {"series": f"{metric}{{{selector}}}", "values": values}
 
 
 def renewed(first, refresh, step, times):
@@ -71,6 +73,8 @@ def promtool(tmp_path_factory, request):
         ("ReloaderSecretRejected", "reloader_rejected", 0, 1, 5),
         ("ReloaderRotationFailing", "reloader_issuer_failing", 0, 1, 10),
         ("ReloaderRotationFailing", "reloader_issuer_config_rejected", 0, 1, 10),
+        ("ReloaderProxyFailing", "reloader_proxy_sync_failing", 0, 1, 10),
+        ("ReloaderProxyFailing", "reloader_proxy_config_invalid", 0, 1, 10),
     ],
 )
 def test_a_fault_fires_once_it_lasts_and_only_in_our_namespace(promtool, alert, metric, good, bad, minutes):
@@ -206,3 +210,47 @@ def test_a_release_misses_its_own_issuer_even_if_that_never_ran(promtool):
     ]
 
     promtool(inputs, {14 * MINUTE: [], 16 * MINUTE: [ABSENT], 31 * MINUTE: []})
+
+
+@pytest.mark.parametrize(
+    ("values", "firing"),
+    [
+        pytest.param(renewed(DAY, 16 * HOUR, HALF_HOUR, 2), [], id="renewed"),
+        pytest.param("0x64", [], id="off"),
+        pytest.param(f"{DAY}x64", ["ReloaderProxyCertificateExpiring"], id="not renewed"),
+    ],
+)
+def test_the_proxys_certificate(promtool, values, firing):
+    inputs = [series("reloader_proxy_certificate_expiration_timestamp_seconds", values)]
+
+    promtool(
+        inputs, {15 * HOUR + HALF_HOUR: [], 19 * HOUR: [], 21 * HOUR: firing, 25 * HOUR: firing}, HALF_HOUR
+    )
+
+
+@pytest.mark.parametrize(
+    ("reason", "values", "firing"),
+    [
+        ("upstream_failed", "0+10x30", ["ReloaderProxyErrors"]),
+        ("review_failed", "0+10x30", ["ReloaderProxyErrors"]),
+        ("internal_error", "0+10x30", ["ReloaderProxyErrors"]),
+        ("upstream_failed", "0+1x30", []),
+        ("bad_token", "0+1000x30", []),
+        ("throttled", "0+1x30", ["ReloaderProxyOverloaded"]),
+        ("throttled", "0 500x29", []),
+    ],
+)
+def test_the_proxys_refusals_among_a_flood_of_strangers(promtool, reason, values, firing):
+    inputs = [
+        series("reloader_proxy_refusals_total", values, reason=reason),
+        series("reloader_proxy_requests_total", "0+100x30", code=200),
+        series("reloader_proxy_requests_total", "0+10000x30", code=401),
+    ]
+
+    promtool(inputs, {9 * MINUTE: [], 12 * MINUTE: firing, 25 * MINUTE: firing})
+
+
+def test_a_proxy_that_keeps_dropping_connections(promtool):
+    inputs = [series("reloader_proxy_connections_dropped_total", "0+5x20 100x20")]
+
+    promtool(inputs, {9 * MINUTE: [], 15 * MINUTE: ["ReloaderProxyOverloaded"], 30 * MINUTE: []})
