@@ -1,0 +1,6 @@
+"""The sidecar and the issuer, inside a server's own process."""
+
+from reloader.embedded.managed import ManagedCertificate
+from reloader.embedded.watcher import SecretWatcher
+
+__all__ = ["ManagedCertificate", "SecretWatcher"]
