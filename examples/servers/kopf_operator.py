@@ -1,4 +1,7 @@
-"""kopf run --standalone --namespace NAMESPACE kopf_operator.py"""
+"""kopf run --standalone --namespace NAMESPACE kopf_operator.py
+
+For webhook configurations that you write. For kopf's managed ones, see ../embedded/kopf_operator.py.
+"""
 
 import math
 
@@ -10,6 +13,7 @@ from reloader import CertWatcher
 
 @kopf.on.startup()
 def serve(settings: kopf.OperatorSettings, **_: object) -> None:
+    settings.admission.managed = None  # kopf would pin this leaf as the caBundle, and its renewal would fail.
     settings.admission.server = kopf.WebhookServer(
         addr=HOST,
         port=PORT,
