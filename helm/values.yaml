@@ -105,6 +105,17 @@ proxy:
   resources:
     requests: {cpu: 10m, memory: 64Mi}
 
+# `reloader audit --serve`: checks every webhook in the cluster, whoever made it. It only reads.
+audit:
+  enabled: false
+  # Lets it read every Secret in the cluster by name, to tell more about a cause. No verdict needs that.
+  readSecrets: false
+  replicas: 1
+  # Such as {RELOADER_WARN_WITHIN: 14d}.
+  env: {}
+  resources:
+    requests: {cpu: 10m, memory: 96Mi}
+
 # A working system to try: the issuer, and a two-replica webhook with the sidecar. It judges only this
 # namespace's ConfigMaps that are labelled webhook-cert-reloader/example=true.
 example:

@@ -44,6 +44,13 @@ class Reason(StrEnum):
     WRONG_PORT = auto()
     NO_ENDPOINTS = auto()
 
+    # Only the audit finds these.
+    HEADLESS = auto()
+    UNAVAILABLE = auto()
+    NOT_VERIFIED = auto()
+    COVERS_ITSELF = auto()
+    NOT_RENEWED = auto()
+
     # The API server did not give what was asked.
     UNREACHABLE = auto()
     UNAUTHORIZED = auto()

@@ -167,13 +167,15 @@ _namespace_option = partial(
     option, "--namespace", "Unset: the pod's, or the kubeconfig context's.", namespace_name, "NAME"
 )
 
-#: kubectl's flags, for the commands that people run from a laptop. Pass the last two to `default_loader`.
-#: They have no variable: KUBECONFIG is one already, and a forgotten one would choose the wrong cluster.
-kubectl_options = options(
-    _namespace_option(aliases=("-n",)),
+#: Pass these to `default_loader`. They have no variable: KUBECONFIG is one already, and a forgotten one would
+#: choose the wrong cluster.
+cluster_options = options(
     click.option("--context", metavar="NAME", help="The kubeconfig context. Unset: the current one."),
     click.option("--kubeconfig", metavar="FILE", help="The kubeconfig, in place of KUBECONFIG or the pod."),
 )
+
+#: kubectl's flags, for the commands that people run from a laptop.
+kubectl_options = options(_namespace_option(aliases=("-n",)), cluster_options)
 
 #: What `role_options` has besides the namespace, for a command that takes `kubectl_options`.
 process_options = options(

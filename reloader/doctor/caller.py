@@ -1,22 +1,18 @@
 """The links on the API server's side: the caBundles, how long they will hold, and the Services."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from reloader.doctor.findings import Finding, Link, State
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.kube.cabundles import ServicePort
 from reloader.kube.client import Client
 from reloader.kube.services import find_route
-from reloader.pki.info import rfc3339
 from reloader.runtime.settings import Address
 from reloader.trust.bundle import Bundle, covered_by
 from reloader.trust.chain import Chain
+from reloader.trust.expiry import near_end
 from reloader.trust.health import check_health
-
-#: An end is near with less than both of these left, so that a short life is no alarm by itself.
-NEAR = timedelta(days=30)
-NEAR_SHARE = 0.15
 
 
 def trust(chains: dict[str, Chain], published: Chain, bundles: Sequence[Bundle], now: datetime) -> Finding:
@@ -45,14 +41,8 @@ def trust(chains: dict[str, Chain], published: Chain, bundles: Sequence[Bundle],
 def expiry(served: Chain, published: Chain, bundles: Sequence[Bundle], now: datetime) -> Iterator[Finding]:
     """Nothing, unless the end is near."""
     validity = check_health(served, published, bundles, now).validity
-    left = validity.not_after - now
-    if left < min(NEAR, (validity.not_after - validity.not_before) * NEAR_SHARE):
-        which = "the leaf" if validity.not_after == served.info.not_after else "a CA above the leaf"
-        ends = "expires" if left > timedelta(0) else "expired"
-        cause = f"{which} in service {ends} at {rfc3339(validity.not_after)}"
-        yield Finding(
-            Link.EXPIRY, State.WARNING, cause, Reason.ENDING, "renew it, and see why its issuer has not"
-        )
+    if fault := near_end(served, validity, now):
+        yield Finding.of(Link.EXPIRY, fault, State.WARNING)
 
 
 async def service(client: Client, called: ServicePort, server: Address | None) -> Finding:

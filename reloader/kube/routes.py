@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from reloader.errors import Fault, Reason
 from reloader.kube.cabundles import ServicePort
-from reloader.kube.resources import Object
+from reloader.kube.resources import Object, is_namespace, is_object_name
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,9 @@ def _endpoints(port: Object, slices: Sequence[Object]) -> tuple[Endpoint, ...]:
 
 def _pod_of(endpoint: Object, namespace: str) -> str | None:
     target = endpoint.get("targetRef") or {}
-    is_pod = target.get("kind") == "Pod" and target.get("name")
-    return f"{target.get('namespace') or namespace}/{target['name']}" if is_pod else None
+    namespace, name = target.get("namespace") or namespace, target.get("name", "")
+    is_pod = target.get("kind") == "Pod" and is_namespace(namespace) and is_object_name(name)
+    return f"{namespace}/{name}" if is_pod else None
 
 
 def _why_none(

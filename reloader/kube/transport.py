@@ -44,9 +44,7 @@ class Transport:
 
         After a 401 the credentials are read again, and the request is repeated once if they changed.
         """
-        if self.credentials.plugin or self.credentials.are_stale(datetime.now(UTC)):
-            await self.reload(self.credentials)
-        used = self.credentials
+        used = await self._current()
         response = await self._pool.send(used, method, url, headers or {}, options)
         if response.status != 401:
             return response
@@ -57,6 +55,16 @@ class Transport:
             return response
         response.close()
         return await self._pool.send(fresh, method, url, headers or {}, options)
+
+    async def websocket(self, url: str, protocol: str) -> aiohttp.ClientWebSocketResponse:
+        """Raises WSServerHandshakeError if the server does not upgrade."""
+        credentials = await self._current()
+        return await self._pool.websocket(credentials, url, protocol)
+
+    async def _current(self) -> Credentials:
+        if self.credentials.plugin or self.credentials.are_stale(datetime.now(UTC)):
+            await self.reload(self.credentials)
+        return self.credentials
 
     async def follow(self) -> None:
         """Notice changed files while no request is being made, as during a long watch."""
@@ -120,24 +128,34 @@ class _Pool:
         headers: Mapping[str, str],
         options: dict[str, Any],
     ) -> aiohttp.ClientResponse:
+        addressed = self._addressed(credentials, url, headers)
+        response = await self._session.request(method, **addressed, allow_redirects=False, **options)
+        self._responses.add(response)
+        return response
+
+    async def websocket(
+        self, credentials: Credentials, url: str, protocol: str
+    ) -> aiohttp.ClientWebSocketResponse:
+        options = self._addressed(credentials, url, {})
+        socket: aiohttp.ClientWebSocketResponse = await self._session.ws_connect(
+            **options, protocols=[protocol]
+        )
+        return socket
+
+    def _addressed(self, credentials: Credentials, url: str, headers: Mapping[str, str]) -> dict[str, Any]:
         if not url.startswith("/"):
             raise ValueError("a request takes a path, so that credentials go to the API server only")
         sent = CIMultiDict(headers)
         if credentials.authorization:
             sent["Authorization"] = credentials.authorization
-        response = await self._session.request(
-            method,
-            URL(credentials.server + url, encoded=True),
-            headers=sent,
-            ssl=self._tls,
-            server_hostname=credentials.server_name,
-            proxy=self._proxy,
-            proxy_headers=credentials.proxy_headers if self._proxy else None,
-            allow_redirects=False,
-            **options,
-        )
-        self._responses.add(response)
-        return response
+        return {
+            "url": URL(credentials.server + url, encoded=True),
+            "headers": sent,
+            "ssl": self._tls,
+            "server_hostname": credentials.server_name,
+            "proxy": self._proxy,
+            "proxy_headers": credentials.proxy_headers if self._proxy else None,
+        }
 
     async def close(self) -> None:
         for response in list(self._responses):  # Their readers would otherwise hang.

@@ -1,7 +1,13 @@
 """Ask a TLS server which chain it serves."""
 
+import asyncio
 import socket
 import ssl
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Protocol
 
 from reloader.errors import Reason, ReloaderError
 from reloader.pki import pem
@@ -9,12 +15,27 @@ from reloader.pki.go.certificate import Parsed
 from reloader.tls.contexts import sent_chain
 
 TIMEOUT_SECONDS = 5.0
+_GOODBYE_SECONDS = 0.5
+
+
+class Stream(Protocol):
+    async def read(self) -> bytes:
+        """Empty at the end."""
+
+    async def write(self, data: bytes) -> None: ...
+
+
+@dataclass(frozen=True)
+class Handshake:
+    #: The DER of what the server showed, leaf first.
+    chain: tuple[bytes, ...]
+    #: Why the handshake failed. It may do so after the chain was shown.
+    failure: str | None = None
 
 
 def served_chain(host: str, port: int, server_name: str | None = None) -> tuple[Parsed, ...]:
     """Blocks. Nothing is sent after the handshake and nothing is trusted, so nothing is verified."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context = _unverified()
     try:
         connection = socket.create_connection((host, port), TIMEOUT_SECONDS)
     except OSError as error:
@@ -37,7 +58,7 @@ def served_chain(host: str, port: int, server_name: str | None = None) -> tuple[
                 # A TLS 1.2 server that wants a client certificate refuses us, but after showing its own.
                 chain = sent_chain(tls)
     except OSError as error:
-        cause = getattr(error, "reason", None) or error.strerror or str(error)
+        cause = _words(error)
     if not chain:
         raise ReloaderError(
             Reason.HANDSHAKE_FAILED,
@@ -45,3 +66,58 @@ def served_chain(host: str, port: int, server_name: str | None = None) -> tuple[
             "check that this port serves TLS",
         )
     return pem.read_cas(pem.write_certificates(chain), "the served chain")
+
+
+async def shake_hands(stream: Stream, server_name: str) -> Handshake:
+    """The same over any stream, offering what the API server would. The caller sets the deadline."""
+    incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+    tls = _like_go().wrap_bio(incoming, outgoing, server_hostname=server_name)
+
+    async def complete(step: Callable[[], object]) -> None:
+        while True:
+            try:
+                step()
+                return
+            except ssl.SSLWantReadError:
+                if outgoing.pending:
+                    await stream.write(outgoing.read())
+                if data := await stream.read():
+                    incoming.write(data)
+                else:
+                    incoming.write_eof()
+
+    try:
+        await complete(tls.do_handshake)
+    except OSError as error:
+        return Handshake(tuple(sent_chain(tls)), _words(error))
+    chain = tuple(sent_chain(tls))
+    # In TLS 1.3 a server refuses a client only after that client has finished, so say goodbye and listen.
+    with suppress(ssl.SSLError):
+        tls.unwrap()
+    try:
+        async with asyncio.timeout(_GOODBYE_SECONDS):
+            await complete(tls.read)
+    except OSError as error:
+        if "alert" in _words(error).lower():
+            return Handshake(chain, _words(error))
+    return Handshake(chain)
+
+
+def _unverified() -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+@cache
+def _like_go() -> ssl.SSLContext:
+    """TLS 1.2 or later with ECDHE. Go takes some ciphers and key sizes that Python's defaults do not."""
+    context = _unverified()
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.set_ciphers("ECDHE+AESGCM:ECDHE+CHACHA20:ECDHE+AES+SHA1:@SECLEVEL=1")
+    context.set_alpn_protocols(["h2", "http/1.1"])
+    return context
+
+
+def _words(error: OSError) -> str:
+    return getattr(error, "reason", None) or error.strerror or str(error)

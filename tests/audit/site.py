@@ -1,11 +1,14 @@
 """Webhooks of every kind in one test's namespace. Whatever they call is a server of ours on loopback."""
 
+import json
 import ssl
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler
 
 from tests.harness.certs import b64
-from tests.harness.cluster import VALIDATING, Refused, unique
+from tests.harness.cluster import API_SERVICES, CRDS, VALIDATING, Refused, unique
+from tests.harness.waiting import until
 from tests.harness.webhook import TlsServer
 
 
@@ -25,9 +28,40 @@ class Hook:
     call: object
 
 
-class Site(ExitStack):
+class _Handler(BaseHTTPRequestHandler):
+    """Denies each admission, converts each object, and lists nothing."""
+
+    def do_GET(self):
+        self._answer({"kind": "APIResourceList", "resources": []})
+
+    def do_POST(self):
+        review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        request = review.pop("request")
+        converted = [
+            each | {"apiVersion": request["desiredAPIVersion"]} for each in request.get("objects", [])
+        ]
+        response = (
+            {"convertedObjects": converted, "result": {"status": "Success"}}
+            if converted
+            else {"allowed": False}
+        )
+        self._answer(review | {"response": response | {"uid": request["uid"]}})
+
+    def _answer(self, body):
+        self.server.requests.append(self.path)
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(data := json.dumps(body).encode())))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass
+
+
+class Site:
     def __init__(self, namespace):
-        super().__init__()
+        self.requests, self._servers = [], []
         self.namespace, self.cluster = namespace, namespace.cluster
         self.kubeconfig = namespace.kubeconfig(user={"token": self.cluster.token})
         self._account = namespace.account(rules=[])
@@ -35,16 +69,25 @@ class Site(ExitStack):
     def host(self, service):
         return f"{service}.{self.namespace.name}.svc"
 
-    def context(self, leaf, *issuers):
+    def serve(self, leaf, *issuers, **tls):
+        """Returns the port. `tls` are attributes of the server's context."""
         cert, key = leaf.write(self.namespace.folder, unique("pair"))
         cert.write_bytes(b"".join(each.pem for each in (leaf, *issuers)))
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(cert, key)
-        return context
+        for name, value in tls.items():
+            setattr(context, name, value)
+        return self.listen(context)
 
-    def serve(self, leaf, *issuers):
-        """Returns the port."""
-        return self.enter_context(TlsServer(self.context(leaf, *issuers))).port
+    def listen(self, context):
+        server = TlsServer(context)
+        server.RequestHandlerClass, server.requests = _Handler, self.requests
+        self._servers.append(server)
+        return server.port
+
+    def close(self):
+        with ThreadPoolExecutor(max(1, len(self._servers))) as pool:  # Each takes a poll to notice.
+            list(pool.map(TlsServer.__exit__, self._servers))
 
     def service(self, name, **spec):
         """With no ports, it leads to loopback."""
@@ -77,12 +120,39 @@ class Site(ExitStack):
         path = self.namespace.own(collection, {"metadata": metadata, "webhooks": [webhook | fields]})
 
         def call():
-            """The server denies this name, which proves that the call got through."""
-            item = {"metadata": {"name": "denied", "labels": {"hook": name}}}
+            """A denial proves that the call got through."""
+            item = {"metadata": {"name": "trial", "labels": {"hook": name}}}
             words = self.attempt("POST", f"{self.namespace.path}/configmaps?dryRun=All", item)
             return "it was not called" if words is None else None if "denied the request" in words else words
 
         return Hook(f"{collection.rpartition('/')[2].removesuffix('s')}/{metadata['name']}", path, call)
+
+    def crd(self, name, client_config, versions=("v1", "v2")):
+        group, schema = f"{name}.example.com", {"openAPIV3Schema": {"type": "object"}}
+        webhook = {"clientConfig": client_config, "conversionReviewVersions": ["v1"]}
+        spec = {
+            "group": group,
+            "scope": "Cluster",
+            "names": {"plural": "things", "kind": "Thing"},
+            "versions": [
+                {"name": v, "served": True, "storage": v == "v1", "schema": schema} for v in versions
+            ],
+            "conversion": {"strategy": "Webhook", "webhook": webhook},
+        }
+        path = self.namespace.own(CRDS, {"metadata": {"name": f"things.{group}"}, "spec": spec})
+        version = f"{group}/{versions[-1]}"
+        thing = {"apiVersion": version, "kind": "Thing", "metadata": {"name": "trial"}}
+        request = "POST", f"/apis/{version}/things?dryRun=All", thing
+        return Hook(f"customresourcedefinition/things.{group}", path, lambda: self.attempt(*request))
+
+    def api_service(self, name, client_config, **fields):
+        """Only for a control plane of one's own: a broken one fails every client's discovery."""
+        group = f"{name}.example.com"
+        spec = {"group": group, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
+        item = {"metadata": {"name": f"v1.{group}"}, "spec": spec | client_config | fields}
+        path = self.namespace.own(API_SERVICES, item)
+        until(lambda: self.cluster.get(path)["status"].get("conditions"), "the API server to check it")
+        return Hook(f"apiservice/v1.{group}", path, lambda: self.attempt("GET", f"/apis/{group}/v1/things"))
 
     def attempt(self, *request):
         try:

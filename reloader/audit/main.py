@@ -1,0 +1,112 @@
+"""Audit once and print the report, or audit each sync period and serve it."""
+
+import asyncio
+import json
+import logging
+import resource
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from datetime import datetime
+
+from prometheus_client import CollectorRegistry
+
+from reloader.audit.controller import Controller
+from reloader.audit.findings import Decision, State
+from reloader.audit.metrics import Metrics
+from reloader.audit.report import Report
+from reloader.audit.settings import Settings
+from reloader.errors import Reason, ReloaderError
+from reloader.kube.client import connect
+from reloader.kube.credentials import load_pod_credentials
+from reloader.kube.kubeconfig import default_loader
+from reloader.runtime.endpoints import serve_endpoints
+from reloader.runtime.loop import SyncLoop
+from reloader.runtime.metrics import SyncMetrics, new_registry
+
+log = logging.getLogger(__name__)
+
+_OPEN_FILES = 10_240  # The most that macOS gives.
+_LOOKUP_THREADS = 256
+
+
+async def run(settings: Settings, *, as_json: bool) -> int:
+    """Returns the exit status."""
+    from reloader.audit import terminal
+
+    async with _controller(settings) as controller:
+        with terminal.progress() as progress:
+            report = await controller.audit(progress)
+    with suppress(BrokenPipeError):  # As under `head`.
+        if as_json:
+            print(json.dumps(report.as_json(), indent=2), flush=True)
+        else:
+            terminal.show(report)
+    return report.exit_status
+
+
+async def serve(settings: Settings) -> None:
+    registry = new_registry()
+    async with _controller(settings) as controller:
+        exporter = Exporter(controller, registry)
+        async with serve_endpoints(settings.metrics_address, registry, exporter):
+            await SyncLoop(exporter.reconcile, settings.sync_period).run()
+
+
+class Exporter:
+    def __init__(self, controller: Controller, registry: CollectorRegistry) -> None:
+        self._controller = controller
+        self._metrics, self._syncs = Metrics(registry), SyncMetrics(registry)
+        self._report: Report | None = None
+
+    def is_ready(self) -> bool:
+        return self._report is not None
+
+    def status(self) -> dict[str, object]:
+        return self._report.as_json() if self._report else {}
+
+    async def reconcile(self, _now: datetime) -> None:
+        report = await self._controller.audit()
+        # An outage must not end an alert, so the last report stands until the objects can be listed again.
+        error = _outage(report)
+        self._syncs.listed(error)
+        if error:
+            raise error
+        before = {_summary(each) for each in self._report.decisions} if self._report else None
+        for each in report.decisions:
+            if _summary(each) not in (before or ()) and (each.fault or before is not None):
+                _log_change(each)
+        self._report = report
+        self._metrics.export(report)
+
+
+def _outage(report: Report) -> ReloaderError | None:
+    unread = (each.fault for each in report.decisions if each.fault and each.impact is None)
+    passing = (each for each in unread if each.reason not in (Reason.FORBIDDEN, Reason.NOT_FOUND))
+    return next((ReloaderError(each.reason, each.cause, each.remedy) for each in passing), None)
+
+
+def _summary(decision: Decision) -> tuple[object, ...]:
+    return decision.reference, decision.webhook, decision.state, decision.fault and decision.fault.reason
+
+
+def _log_change(decision: Decision) -> None:
+    which, fault = f"{decision.reference} {decision.webhook}".rstrip(), decision.fault
+    if fault is None:
+        log.info("%s: ok", which)
+    else:
+        level = logging.ERROR if decision.state is State.BROKEN else logging.WARNING
+        log.log(level, "%s: %s: %s", which, decision.state, fault, extra={"reason": fault.reason})
+
+
+@asynccontextmanager
+async def _controller(settings: Settings) -> AsyncIterator[Controller]:
+    # Every endpoint is dialled at once. Each takes a file, and a name that hangs in DNS takes a thread.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _OPEN_FILES:
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_LOOKUP_THREADS))
+    load = default_loader(settings.kubeconfig, settings.context)
+    async with connect(load) as client:
+        yield Controller(settings, client, is_inside=load is load_pod_credentials)

@@ -1,0 +1,80 @@
+"""The outcome of one audit, its exit status, and its JSON."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from reloader.audit.findings import Decision, Finding, Replica, State
+from reloader.errors import Fault
+from reloader.pki.info import describe, rfc3339
+
+_ANY_FIX = "try again, and check the API server if this lasts"
+
+
+@dataclass(frozen=True)
+class Report:
+    time: datetime
+    #: Worst first.
+    decisions: tuple[Decision, ...]
+    #: The reads that would have told more, but changed no state by failing.
+    missed: Mapping[str, Fault]
+
+    @property
+    def counts(self) -> Counter[State]:
+        return Counter(each.state for each in self.decisions)
+
+    @property
+    def exit_status(self) -> int:
+        return 1 if self.counts[State.BROKEN] else 3 if self.counts[State.UNKNOWN] else 0
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "ok": self.exit_status == 0,
+            "time": rfc3339(self.time),
+            "webhooks": [_webhook(each) for each in self.decisions],
+            "missed": [{"read": read} | _fault(fault) for read, fault in sorted(self.missed.items())],
+        }
+
+
+def fix_of(fault: Fault) -> str:
+    return fault.remedy or _ANY_FIX
+
+
+def _webhook(decision: Decision) -> dict[str, object]:
+    return {
+        "object": str(decision.reference),
+        "webhook": decision.webhook or None,
+        **_finding(next(iter(decision.findings), None), "every ready endpoint serves a leaf that passes"),
+        "expires": rfc3339(decision.expires) if decision.expires else None,
+        "failure_policy": decision.failure_policy,
+        "impact": decision.impact,
+        "manager": decision.manager,
+        "renews": decision.renews,
+        "secret": decision.secret,
+        "ca_bundle_writer": decision.writer.name if decision.writer else None,
+        "endpoints": [_endpoint(each) for each in decision.replicas],
+        "findings": [_finding(each, "") for each in decision.findings],
+    }
+
+
+def _endpoint(replica: Replica) -> dict[str, object]:
+    endpoint = replica.endpoint
+    return {
+        "address": endpoint.address,
+        "port": endpoint.port,
+        "pod": endpoint.pod,
+        "ready": endpoint.is_ready,
+        **_finding(replica.finding, "its leaf passes"),
+        "leaf": describe(replica.leaf) if replica.leaf else None,
+    }
+
+
+def _finding(finding: Finding | None, when_ok: str) -> dict[str, object]:
+    if finding is None:
+        return {"state": State.OK, "reason": None, "message": when_ok, "fix": None}
+    return {"state": finding.state, **_fault(finding.fault)}
+
+
+def _fault(fault: Fault) -> dict[str, object]:
+    return {"reason": fault.reason, "message": fault.cause, "fix": fix_of(fault)}

@@ -1,0 +1,37 @@
+"""Whether an admission webhook stands in the way of its own pods."""
+
+from collections.abc import Mapping
+
+from reloader.audit.webhooks import Webhook
+from reloader.kube.resources import Object
+
+
+def guards_new_pods(webhook: Webhook) -> bool:
+    """Whether it fails closed on the creation of some pods. With `matchConditions` we cannot tell."""
+    return (
+        webhook.failure_policy == "Fail"
+        and "matchConditions" not in webhook.scope
+        and any(map(_is_for_new_pods, webhook.scope.get("rules", [])))
+    )
+
+
+def selects(webhook: Webhook, namespace_labels: Mapping[str, str], pod_labels: Mapping[str, str]) -> bool:
+    selectors = {"namespaceSelector": namespace_labels, "objectSelector": pod_labels}
+    return all(_matches(webhook.scope.get(name, {}), labels) for name, labels in selectors.items())
+
+
+def _is_for_new_pods(rule: Object) -> bool:
+    wanted = {"operations": "CREATE", "apiGroups": "", "apiVersions": "v1", "resources": "pods"}
+    return rule.get("scope") != "Cluster" and all(
+        {value, "*", "*/*", f"{value}/*"} & set(rule.get(name) or []) for name, value in wanted.items()
+    )
+
+
+def _matches(selector: Object, labels: Mapping[str, str]) -> bool:
+    def holds(term: Object) -> bool:
+        value = labels.get(term["key"])
+        is_there = value in term["values"] if term.get("values") else value is not None
+        return is_there == (term["operator"] in ("In", "Exists"))
+
+    wanted = selector.get("matchLabels") or {}
+    return wanted.items() <= labels.items() and all(map(holds, selector.get("matchExpressions") or []))
