@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
-from benchmarks import floods, handshakes, issuer, proxy, sidecar, signer
+from benchmarks import audit, floods, handshakes, issuer, proxy, sidecar, signer
 from benchmarks.figures import Figure
 from tests.harness.cluster import ROOT, Cluster
 from tests.harness.controlplane import control_plane
@@ -21,6 +21,7 @@ BENCHMARKS = {
     "proxy": proxy.measure,
     "issuer": issuer.measure,
     "floods": floods.measure,
+    "audit": audit.measure,
     "memory": sidecar.memory,  # Last, since it leaves 10,000 Secrets behind.
 }
 

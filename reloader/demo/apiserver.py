@@ -1,4 +1,4 @@
-"""A simulated API server: just enough list and watch for the sidecar."""
+"""A simulated API server: just enough get, list and watch for the sidecar and the audit."""
 
 import asyncio
 import json
@@ -27,9 +27,14 @@ class SimulatedApiServer:
             self._changed.notify_all()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        changes = self._changes[request.path.rpartition("/")[2]]
+        path = request.path.partition("/v1/")[2].split("/")
+        namespace, (plural, *name) = (path[1], path[2:]) if path[0] == "namespaces" else (None, path)
+        changes = self._changes[plural]
         if "watch" not in request.query:
-            latest = {item["metadata"]["name"]: item for item in changes}
+            here = (item for item in changes if item["metadata"].get("namespace") == namespace)
+            latest = {item["metadata"]["name"]: item for item in here}
+            if name:
+                return web.json_response(latest.get(name[0]), status=200 if name[0] in latest else 404)
             return web.json_response(
                 {"metadata": {"resourceVersion": str(len(changes))}, "items": [*latest.values()]}
             )

@@ -3,6 +3,7 @@
 import time
 from datetime import UTC, datetime, timedelta
 
+from reloader.demo.audit import audit_scene
 from reloader.demo.stage import HOST, Stage
 from reloader.errors import Reason
 from reloader.pki.issue import new_ca, serving_pair, subject_name
@@ -16,17 +17,19 @@ _REQUESTS_PER_STEP = 40
 async def run() -> int:
     """Returns the exit status."""
     narrator = _Narrator()
-    print("The API server is simulated. The sidecar, the webhook and every TLS handshake are real.")
+    print("The API server is simulated. The sidecar, the audit, the webhooks and each handshake are real.")
     leaves = await _rotate_leaves(narrator)
     ungated = await _change_ca(narrator, gate=False)
     gated = await _change_ca(narrator, gate=True)
+    narrator.heading("Audit a cluster with three webhooks that others made")
+    audited = await audit_scene()
 
     narrator.heading("Result")
     print(f"Leaf rotations:       {_count(leaves)}")
     print(f"CA change, gate off:  {_count(ungated)}, as expected; not counted below")
     print(f"CA change, gate on:   {_count(gated)}")
     print(f"\n{_count(leaves, gated)}")
-    return 1 if leaves.failures or gated.failures else 0
+    return 1 if leaves.failures or gated.failures or not audited else 0
 
 
 async def _rotate_leaves(narrator: "_Narrator") -> Stage:

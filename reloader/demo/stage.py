@@ -70,11 +70,11 @@ class Stage:
         """Start everything, on loopback. The first Secret and the caBundle must be written."""
         async with AsyncExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="demo-")))
-            api_port = await stack.enter_async_context(_serving(self._api.handle))
+            api_port = await stack.enter_async_context(serving(self._api.handle))
             await stack.enter_async_context(self._sidecar(folder, api_port, variables))
             watcher = CertWatcher(folder / "certs", wait=_PATIENCE_SECONDS)
             self._watcher = await stack.enter_async_context(watcher)
-            self._port = await stack.enter_async_context(_serving(_review, watcher.context))
+            self._port = await stack.enter_async_context(serving(review, watcher.context))
             await stack.enter_async_context(background(self._call_webhook, self._call_webhook))
             yield
 
@@ -118,10 +118,10 @@ class Stage:
         connector = aiohttp.TCPConnector(force_close=True)
         async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(5)) as session:
             while True:
-                review = {"request": {"uid": str(self.requests)}}
+                body = {"request": {"uid": str(self.requests)}}
                 try:
                     url = f"https://{HOST}:{self._port}/validate"
-                    async with session.post(url, json=review, ssl=self._client_tls) as reply:
+                    async with session.post(url, json=body, ssl=self._client_tls) as reply:
                         allowed = (await reply.json())["response"]["allowed"]
                 except (aiohttp.ClientError, OSError):
                     allowed = False
@@ -137,7 +137,7 @@ class Stage:
             raise ReloaderError(Reason.WAITING, f"the demo gave up waiting for {what}") from None
 
 
-async def _review(request: web.BaseRequest) -> web.StreamResponse:
+async def review(request: web.BaseRequest) -> web.StreamResponse:
     try:
         uid = (await request.json())["request"]["uid"]
     except ConnectionError:  # The callers are stopped in mid-request.
@@ -149,7 +149,7 @@ async def _review(request: web.BaseRequest) -> web.StreamResponse:
 
 
 @asynccontextmanager
-async def _serving(
+async def serving(
     handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], context: ssl.SSLContext | None = None
 ) -> AsyncIterator[int]:
     runner = web.ServerRunner(web.Server(handler), shutdown_timeout=0.05)
