@@ -209,3 +209,37 @@ groups:
           summary: The proxy turns callers away.
           description: "{{ $labels.namespace }}/{{ $labels.pod }} gets too many connections or wrong tokens."
           runbook_url: docs/runbook.md#reloaderproxyoverloaded
+
+      # These three come from `reloader audit --serve`. Ten minutes are two audits, so a rollout stays quiet.
+      - alert: ReloaderWebhookBroken
+        expr: group by (namespace, object, impact) (reloader_audit_state{namespace!="", state="broken"})
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The API server cannot call a webhook.
+          description: >-
+            {{ $labels.object }} is broken, so requests
+            {{ if eq $labels.impact "skips" }}pass unchecked{{ else }}fail{{ end }}.
+          runbook_url: docs/runbook.md#reloaderwebhookbroken
+
+      # The reasons that are left out are standing choices, which time does not turn into an outage.
+      - alert: ReloaderWebhookAtRisk
+        expr: |
+          group by (namespace, object) (
+            reloader_audit_state{namespace!="", state="warning", impact!="none", reason!~"not_verified|covers_itself"}
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A webhook works, and is on course to break.
+          description: The certificate of {{ $labels.object }} is ending, stale, or not renewed.
+          runbook_url: docs/runbook.md#reloaderwebhookatrisk
+
+      - alert: ReloaderWebhookUnknown
+        expr: group by (namespace, object) (reloader_audit_state{namespace!="", state="unknown"})
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: The audit cannot check a webhook.
+          description: A fault in {{ $labels.object }} would go unnoticed.
+          runbook_url: docs/runbook.md#reloaderwebhookunknown

@@ -88,6 +88,24 @@ def test_a_fault_fires_once_it_lasts_and_only_in_our_namespace(promtool, alert, 
 
 
 @pytest.mark.parametrize(
+    ("state", "reason", "impact", "firing"),
+    [
+        ("broken", "untrusted", "skips", ["ReloaderWebhookBroken"]),
+        ("warning", "ending", "blocks", ["ReloaderWebhookAtRisk"]),
+        ("unknown", "unreachable", "blocks", ["ReloaderWebhookUnknown"]),
+        ("warning", "not_verified", "blocks", []),
+        ("warning", "untrusted", "none", []),
+        ("ok", "", "blocks", []),
+    ],
+)
+def test_an_audits_finding_fires_once_it_lasts(promtool, state, reason, impact, firing):
+    labels = f'namespace="policy", object="a/b", state="{state}", reason="{reason}", impact="{impact}"'
+    inputs = [{"series": f"reloader_audit_state{{{labels}}}", "values": "1x30"}]
+
+    promtool(inputs, {9 * MINUTE: [], 21 * MINUTE: firing})
+
+
+@pytest.mark.parametrize(
     ("values", "firing"),
     [
         pytest.param(renewed(0, 5 * MINUTE, MINUTE, 12), [], id="a list every five minutes"),

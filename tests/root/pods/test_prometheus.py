@@ -17,7 +17,7 @@ pytestmark = pytest.mark.timeout(600)
 ON = {"enabled": True}
 MONITORING = "--set=monitoring.prometheusRule.enabled=true,monitoring.dashboard.enabled=true"
 #: Panels of roles that this test does not install. tests/chart checks their metrics.
-IDLE = {"Signer", "Proxy"}
+IDLE = {"Signer", "Proxy", "Audit: states", "Audit: findings", "Audit: time left"}
 
 
 @pytest.fixture(scope="module")
