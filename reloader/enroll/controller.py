@@ -19,7 +19,7 @@ from reloader.certdir import CertDir
 from reloader.enroll.csr import CsrEnded, PendingCsr
 from reloader.enroll.decide import RENEWAL_WINDOW, Decision, Facts, decide, is_fresh, is_valid, renewal_time
 from reloader.enroll.settings import Wanted
-from reloader.errors import ConfigError, Reason, ReloaderError
+from reloader.errors import ConfigError, Fault, Reason, ReloaderError
 from reloader.files import Stamps
 from reloader.kube.client import Client, connect
 from reloader.kube.credentials import Credentials, Loader
@@ -69,6 +69,7 @@ class Controller:
         self._changed = asyncio.Event()
         self._valid_until = time.monotonic()
         self._warned = False
+        self._refused: Fault | None = None
 
     def is_ready(self) -> bool:
         return is_valid(self.pair, datetime.now(UTC))
@@ -130,6 +131,12 @@ class Controller:
         )
 
     async def _apply(self, decision: Decision) -> None:
+        if (refused := decision.refused) and refused != self._refused:
+            where = self._directory.path
+            log.warning(
+                "not using the certificate in %s: %s", where, refused, extra={"reason": refused.reason}
+            )
+        self._refused = refused
         if decision.adopt:
             await self._use(decision.adopt)
             self._renewals.wake()
@@ -183,10 +190,6 @@ class Controller:
         request: PendingCsr = await in_thread(PendingCsr)(wanted, self._directory.path, self.pair)
         try:
             pair = await self._obtain(request)
-            if pair.info.not_after <= datetime.now(UTC):
-                raise CsrEnded(
-                    Reason.EXPIRED, f"the certificate {pair.info} came too late", "check the clocks"
-                )
         except CsrEnded:
             await in_thread(request.forget)()
             raise

@@ -6,14 +6,15 @@ import hashlib
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
+from reloader.enroll.decide import issued_fault
 from reloader.enroll.settings import Wanted
-from reloader.errors import CertificateError, Reason, ReloaderError
+from reloader.errors import CertificateError, Fault, Reason, ReloaderError
 from reloader.files import read_file, write_new_file
 from reloader.kube.client import Client
 from reloader.kube.csrs import CSRS, CsrState, certificate_of, condition, state_of
@@ -25,6 +26,7 @@ from reloader.pki.issue import digest_for
 from reloader.pki.keys import PrivateKey, generate_key
 from reloader.pki.pair import CERT, KEY, Pair, read_pair
 from reloader.tasks import background
+from reloader.text import one_line
 
 log = logging.getLogger(__name__)
 
@@ -70,12 +72,30 @@ class PendingCsr:
                 if view.error:
                     raise view.error
                 if pair := self._outcome(view.only):
-                    return pair
+                    break
                 on_pending()
+        await self._accept(pair, client)
+        return pair
 
     def forget(self) -> None:
         with suppress(OSError):
             self._path.unlink()
+
+    async def _accept(self, pair: Pair, client: Client) -> None:
+        """Return once the API server, by its own clock, would take the pair. Raises CsrEnded."""
+        now = datetime.now(UTC)
+        server_now = client.clock.now() or now
+        if fault := issued_fault(pair, self._wanted.subject, server_now):
+            raise self._unusable(fault)
+        if pair.info.not_after <= now:  # Our own clock says when to renew, so that would be without end.
+            raise self._unusable(Fault(Reason.EXPIRED, "it has expired by our clock", "check the clocks"))
+        if (early := (pair.info.not_before - server_now).total_seconds()) > 0:
+            log.info("waiting %.0f s for the certificate %s to become valid", early, pair.info)
+            await asyncio.sleep(early)
+
+    def _unusable(self, fault: Fault) -> CsrEnded:
+        cause = f"CertificateSigningRequest {self.name} got an unusable certificate: {fault.cause}"
+        return CsrEnded(fault.reason, cause, fault.remedy)
 
     def _outcome(self, csr: Object | None) -> Pair | None:
         which = f"CertificateSigningRequest {self.name}"
@@ -86,11 +106,9 @@ class PendingCsr:
             try:
                 return read_pair({CERT: certificate_of(csr), KEY: pem.write_key(self._key)})
             except CertificateError as error:
-                raise CsrEnded(
-                    error.reason, f"{which} got an unusable certificate: {error.cause}", error.remedy
-                ) from error
+                raise self._unusable(error.fault) from error
         if refusal := condition(csr, state) if state.is_final else None:
-            why = refusal.get("message") or refusal.get("reason") or "no reason given"
+            why = one_line(refusal.get("message") or refusal.get("reason") or "no reason given", 600)
             raise CsrEnded(
                 Reason.FORBIDDEN, f"{which} is {state} ({why})", "check the subject and the signer"
             )

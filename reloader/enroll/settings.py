@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Self
 
 from cryptography import x509
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from reloader.certdir import CertDir
 from reloader.kube.csrs import parse_signer_name
+from reloader.pki.keys import generate_key
 from reloader.runtime.settings import RoleSettings
 
 SHORTEST_LIFETIME = timedelta(minutes=10)  # The API server refuses a smaller expirationSeconds.
@@ -53,10 +56,21 @@ class Settings(RoleSettings):
 def parse_subject(text: str) -> x509.Name:
     """Read RFC 4514, with the spaces that people put after its commas. Raises ValueError."""
     with suppress(ValueError):
-        name = x509.Name.from_rfc4514_string(re.sub(r"(?<!\\),\s+", ",", text.strip()))
-        if len(name.get_attributes_for_oid(x509.NameOID.COMMON_NAME)) == 1:
+        name = _with_any_common_name(re.sub(r"(?<!\\),\s+", ",", text.strip()))
+        if [bool(each.value) for each in name.get_attributes_for_oid(x509.NameOID.COMMON_NAME)] == [True]:
             return name
     raise ValueError(f"{text!r} is not a subject with one CN; write it like CN=agent-1,O=agents")
+
+
+def _with_any_common_name(text: str) -> x509.Name:
+    """cryptography reads a CN of any length from DER, but makes none of over 64 bytes, as a node's can be.
+
+    So the CN is written under an unassigned OID, which is put right in the DER of a throwaway request.
+    """
+    name = x509.Name.from_rfc4514_string(text, {"CN": x509.ObjectIdentifier("2.5.4.127")})
+    request = x509.CertificateSigningRequestBuilder(name).sign(generate_key(), SHA256())
+    der = request.public_bytes(Encoding.DER)
+    return x509.load_der_x509_csr(der.replace(b"\x06\x03\x55\x04\x7f", b"\x06\x03\x55\x04\x03")).subject
 
 
 def check_lifetime(lifetime: timedelta) -> timedelta:

@@ -1,6 +1,7 @@
 """CertificateSigningRequests, as both their signer and their requester read them."""
 
 import base64
+import shlex
 from datetime import datetime
 from enum import StrEnum
 
@@ -60,6 +61,13 @@ def with_condition(csr: Object, kind: CsrState, reason: str, message: str, now: 
 
 def with_certificate(csr: Object, pem: bytes) -> Object:
     return csr | {"status": _status(csr) | {"certificate": base64.b64encode(pem).decode()}}
+
+
+def approve_command(name: str) -> str:
+    """To show between backticks. The API server takes almost any text as a request's name."""
+    if "`" in name or not name.isprintable():  # Even in quotes, it could pass for the end of the command.
+        name = "NAME"
+    return shlex.join(["kubectl", "certificate", "approve", *(["--"] if name.startswith("-") else []), name])
 
 
 def parse_signer_name(text: str) -> str:

@@ -24,7 +24,7 @@ _HARMLESS = ("path_length must be None", "EncodedDefault")
 
 # Go takes a serial number of 0, as old kubeadm CAs have, and names of any length. `catch_warnings` would
 # be narrower in time, but it is not safe with threads.
-warnings.filterwarnings("ignore", "Parsed a serial number|Attribute's length", module=r"reloader\.pki\.")
+warnings.filterwarnings("ignore", "Parsed a serial number|Attribute's length", module=r"reloader\.")
 
 
 def load(certificate: Parsed, name: str) -> x509.Certificate:

@@ -1,6 +1,7 @@
 """RotatingClient and `reloader enroll`, against the real API server and real signers."""
 
 import asyncio
+import base64
 import socket
 import stat
 from datetime import UTC, datetime, timedelta
@@ -8,6 +9,9 @@ from functools import partial
 
 import aiohttp
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.serialization import Encoding
 from kubernetes_asyncio import client as k8s
 from kubernetes_asyncio import watch
 
@@ -16,7 +20,7 @@ from reloader.enroll import NoCertificateError, RotatingClient, controller
 from reloader.enroll.csr import PendingCsr
 from reloader.kube import connector
 from reloader.pki.pair import read_pair
-from tests.harness.certs import CLIENT, HOUR
+from tests.harness.certs import CLIENT, HOUR, b64
 from tests.harness.cluster import RBAC, rule, unique
 from tests.harness.controlplane import Daemon
 from tests.harness.tools import tool
@@ -75,6 +79,27 @@ class Agent:
     def store(self, cn=None, **options):
         leaf = self.cluster.client_ca.issue(usages=[CLIENT], cn=cn or self.user, groups=["agents"], **options)
         self.directory.publish(read_pair(leaf.files))
+        return leaf
+
+    def issue(self, csr, subject=None, begins=-HOUR):
+        """Answer a request as a faulty signer might. Returns the certificate."""
+        request, ca = x509.load_pem_x509_csr(base64.b64decode(csr["spec"]["request"])), self.cluster.client_ca
+        start = datetime.now(UTC) + begins
+        leaf = x509.CertificateBuilder(
+            ca.certificate.subject,
+            x509.Name.from_rfc4514_string(subject) if subject else request.subject,
+            request.public_key(),
+            x509.random_serial_number(),
+            start.replace(tzinfo=None),
+            (start + 24 * HOUR).replace(tzinfo=None),
+        ).sign(ca.key, hashes.SHA256())
+        path = f"{CSRS}/{csr['metadata']['name']}"
+        self.cluster.patch(
+            f"{path}/approval", {"status": {"conditions": [{"type": "Approved", "status": "True"}]}}
+        )
+        self.cluster.patch(
+            f"{path}/status", {"status": {"certificate": b64(leaf.public_bytes(Encoding.PEM))}}
+        )
         return leaf
 
     def configuration(self, **fields):
@@ -298,6 +323,50 @@ def test_a_denied_request_is_followed_by_one_with_a_fresh_key(agent):
     running.logged("is Denied")
     until(lambda: len(agent.requests()) >= 2)
     assert not (agent.directory.path / "tls.crt").exists()
+
+
+def test_the_working_certificate_stays_until_one_comes_that_names_us_and_has_begun(agent):
+    working = agent.store(end=datetime.now(UTC) + HOUR)
+    running = agent.enroll()
+
+    def pending():
+        return until(lambda: [csr for csr in agent.requests() if not csr["status"]])[0]
+
+    for wrong, words in (
+        ({"subject": "CN=another,O=agents"}, "CN=another"),
+        ({"begins": HOUR}, "not valid until"),
+    ):
+        agent.issue(pending(), **wrong)
+        assert "got an unusable certificate" in running.logged(words)["message"]
+        assert agent.directory.read().leaf == working.certificate
+        assert running.http("/readyz").status == 200
+
+    soon = agent.issue(pending(), begins=timedelta(seconds=3))
+    until(lambda: agent.directory.read().leaf == soon)
+    assert datetime.now(UTC) >= soon.not_valid_before_utc
+
+
+def test_a_node_with_the_longest_name_enrolls(agent, reloader):
+    user = f"system:node:{'.'.join(['n' * 62] * 4)}.n"
+    signer = reloader(
+        "sign",
+        KUBECONFIG=agent.cluster.write_kubeconfig(agent.namespace.folder / "admin"),
+        signer_name=agent.signer_name,
+        ca_cert_file=agent.cluster.folder / "client-ca.crt",
+        ca_key_file=agent.cluster.folder / "client-ca.key",
+        approve_group=f"system:serviceaccounts:{agent.namespace.name}",
+    )
+
+    once = agent.enroll("--once", subject=f"CN={user},O=system:nodes")
+
+    assert once.exit_status() == 0
+    assert (
+        user
+        in agent.cluster.kubectl(
+            "auth", "whoami", kubeconfig=agent.namespace.kubeconfig(user=agent.as_user)
+        ).stdout
+    )
+    assert {record["level"] for record in once.records() + signer.records()} == {"info"}
 
 
 def test_once_gets_a_certificate_from_kube_controller_manager(agent, cluster, stack, tmp_path):

@@ -4,13 +4,16 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from reloader.enroll.decide import Decision, Facts, decide, renewal_time
+from reloader.enroll.decide import Decision, Facts, decide, issued_fault, renewal_time
+from reloader.enroll.settings import parse_subject
 from reloader.errors import Fault, Reason
 from reloader.pki.pair import read_pair
-from tests.harness.certs import HOUR, make
+from tests.harness.certs import HOUR, make, new_ca
 
 NOW = datetime.now(UTC)
 OURS, RENEWED, ANOTHERS = (read_pair(make(name).files) for name in ("agent", "agent", "another"))
+EARLY = read_pair(make("agent", start=NOW + HOUR).files)
+FOR_SERVERS = read_pair(new_ca().issue(cn="agent").files)
 EXPIRED = read_pair(make("agent", end=NOW - HOUR).files)
 DENIED = Fault(Reason.FORBIDDEN, "it is Denied", "check the subject")
 LACKING = "no valid client certificate in /certs for 1h0m0s"
@@ -21,8 +24,7 @@ ROWS = {
     "fresh": ({"on_disk": OURS, "in_use": OURS, "renew_at": NOW + HOUR}, Decision()),
     "due": ({"on_disk": OURS, "in_use": OURS, "renew_at": NOW}, Decision(renew=True)),
     "another good pair of ours": ({"on_disk": RENEWED, "in_use": OURS}, Decision(adopt=RENEWED)),
-    "another's pair": ({"on_disk": ANOTHERS, "in_use": OURS}, Decision(restore=OURS)),
-    "an expired pair": ({"on_disk": EXPIRED, "in_use": OURS}, Decision(restore=OURS)),
+    "an early pair, with nothing else": ({"on_disk": EARLY}, Decision(adopt=EARLY)),
     "following takes anyone's": ({"subject": None, "on_disk": ANOTHERS}, Decision(adopt=ANOTHERS)),
     "following never writes": ({"subject": None, "in_use": OURS}, Decision()),
     "refused, in time": ({"refusal": DENIED}, Decision(renew=True)),
@@ -35,6 +37,35 @@ ROWS = {
 @pytest.mark.parametrize(("facts", "decision"), ROWS.values(), ids=ROWS)
 def test_decision(facts, decision):
     assert decide(Facts(**{"directory": "/certs", "subject": OURS.leaf.subject} | facts), NOW) == decision
+
+
+@pytest.mark.parametrize(
+    ("pair", "reason"),
+    [(ANOTHERS, "wrong_names"), (EXPIRED, "expired"), (EARLY, "not_yet_valid"), (FOR_SERVERS, "malformed")],
+)
+def test_a_bad_pair_never_replaces_a_working_one_from_the_directory_or_from_a_signer(pair, reason):
+    subject = OURS.leaf.subject
+
+    decision = decide(Facts(directory="/certs", subject=subject, on_disk=pair, in_use=OURS), NOW)
+
+    assert (decision.adopt, decision.restore, decision.refused.reason) == (None, OURS, reason)
+    assert issued_fault(pair, subject, NOW).reason == reason
+
+
+@pytest.mark.parametrize(
+    ("groups", "is_taken"), [(["agents"], True), (["agents", "more"], True), (["others"], False), ([], False)]
+)
+def test_a_signer_may_add_groups_and_drop_what_kubernetes_does_not_read(groups, is_taken):
+    pair = read_pair(make("agent", groups=groups).files)
+
+    assert (issued_fault(pair, parse_subject("CN=agent,O=agents,OU=lab"), NOW) is None) == is_taken
+
+
+@pytest.mark.parametrize("text", ["O=agents", "CN=", "CN=a,CN=b", "agent", "CN=a,C=Germany"])
+@pytest.mark.filterwarnings("ignore:Attribute.s length")
+def test_a_subject_needs_one_common_name(text):
+    with pytest.raises(ValueError, match="write it like CN="):
+        parse_subject(text)
 
 
 @pytest.mark.parametrize(
