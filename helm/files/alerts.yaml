@@ -103,6 +103,40 @@ groups:
             The chain of {{ $labels.name }} in {{ $labels.namespace }} has {{ $value | humanizeDuration }} left.
           runbook_url: docs/runbook.md#reloaderchainexpiring
 
+      - alert: ReloaderSignerCaNearExpiry
+        expr: |
+          min by (namespace, pod) (
+            reloader_ca_expiration_timestamp_seconds{namespace!=""} - time()
+            < 0.15 * (
+              reloader_ca_expiration_timestamp_seconds{namespace!=""}
+              - reloader_ca_not_before_timestamp_seconds{namespace!=""}
+            )
+          ) < 30 * 24 * 60 * 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The signer's CA, or one above it, is overdue for renewal.
+          description: >-
+            The chain of {{ $labels.namespace }}/{{ $labels.pod }} has {{ $value | humanizeDuration }} left.
+          runbook_url: docs/runbook.md#reloadersignercanearexpiry
+
+      - alert: ReloaderSignerCaExpiring
+        expr: |
+          min by (namespace, pod) (
+            reloader_ca_expiration_timestamp_seconds{namespace!=""} - time()
+            < 0.1 * (
+              reloader_ca_expiration_timestamp_seconds{namespace!=""}
+              - reloader_ca_not_before_timestamp_seconds{namespace!=""}
+            )
+          ) < 24 * 60 * 60
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The signer's CA, or one above it, expires within a day, or has expired.
+          description: >-
+            The chain of {{ $labels.namespace }}/{{ $labels.pod }} has {{ $value | humanizeDuration }} left.
+          runbook_url: docs/runbook.md#reloadersignercaexpiring
+
       - alert: ReloaderServedDiffers
         expr: reloader_served_matches{namespace!=""} == 0
         for: 5m

@@ -11,7 +11,7 @@ from cryptography import x509
 
 from reloader.errors import ConfigError, Fault, ReloaderError
 from reloader.files import Contents, Followed, read_files
-from reloader.pki.ca import date_fault, signing_fault
+from reloader.pki.ca import CaChain, signing_fault
 from reloader.pki.issue import sign_leaf
 from reloader.pki.loading import UNPARSABLE
 from reloader.pki.pair import Pair, PartNames, read_pair
@@ -28,6 +28,7 @@ class SigningCa:
 
     pair: Pair
     purpose: x509.ObjectIdentifier
+    chain: CaChain
 
     @cached_property
     def intermediates(self) -> bytes:
@@ -35,9 +36,15 @@ class SigningCa:
         return write_certificates(each for each in self.pair.chain if each.subject != each.issuer)
 
     def date_fault(self, now: datetime) -> Fault | None:
-        return date_fault(self.pair, "the CA", now)
+        return self.chain.date_fault(now)
+
+    def check_names(self, request: SigningRequest, now: datetime) -> None:
+        """For a request that fits the policy. Raises Breach."""
+        if fault := self.chain.name_fault(request.names, now):
+            raise Breach(Objection.WRONG_NAMES, f"{fault}; leave that name out")
 
     def sign(self, request: SigningRequest, max_lifetime: timedelta, now: datetime) -> x509.Certificate:
+        left = self.chain.first_to_end(now).not_after - now
         try:
             return sign_leaf(
                 self.pair,
@@ -45,7 +52,7 @@ class SigningCa:
                 subject=request.subject,
                 usages=[self.purpose],
                 names=request.names,
-                lifetime=min(request.lifetime or max_lifetime, max_lifetime),
+                lifetime=min(request.lifetime or max_lifetime, max_lifetime, left),
                 now=now,
             )
         except UNPARSABLE:  # cryptography reads some values that it will not write.
@@ -97,4 +104,4 @@ class CaFiles:
         pair = read_pair(contents, PartNames(cert, key, None), as_ca=True)
         if fault := signing_fault(pair, cert, self._purpose):
             raise ConfigError(fault.cause, fault.remedy)
-        return SigningCa(pair, self._purpose)
+        return SigningCa(pair, self._purpose, CaChain.of(pair, cert, self._purpose))

@@ -45,30 +45,48 @@ class Controller:
         await self._apply(csr, facts, decide(facts, now), now)
 
     def forget(self, name: str) -> None:
-        """The request is no longer pending."""
-        if objection := self.pending.pop(name, None):
-            self._metrics.pending.labels(objection).dec()
+        """The request is no longer open."""
+        self._told.pop(name, None)
+        self._count_pending(name, None)
 
-    def report_delay(self, csr: Object, error: ReloaderError) -> None:
-        self.events.post(CSRS, csr, "Delayed", f"Will try again: {error}", warning=True)
+    def report_delay(self, csr: Object, error: ReloaderError, seconds: float) -> None:
+        """`csr` needs only its metadata."""
+        name, is_news = key_of(csr), self._is_news(csr, error.reason)
+        level, extra = logging.ERROR if is_news else logging.DEBUG, {"csr": name, "reason": error.reason}
+        log.log(level, "%s: %s; trying again in %.1f s", name, error, seconds, extra=extra)
+        if is_news and error.reason not in _NO_EVENT:
+            self.events.post(CSRS, csr, "Delayed", f"Will try again: {error}", warning=True)
+
+    def _is_news(self, csr: Object, reason: Objection | Reason) -> bool:
+        name, news = key_of(csr), (csr["metadata"]["uid"], reason)
+        before, self._told[name] = self._told.get(name), news
+        return before != news
+
+    def _count_pending(self, name: str, objection: Objection | None) -> None:
+        if before := self.pending.pop(name, None):
+            self._metrics.pending.labels(before).dec()
+        if objection:
+            self.pending[name] = objection
+            self._metrics.pending.labels(objection).inc()
 
     async def _gather(self, csr: Object, now: datetime) -> Facts:
+        await self._ca.refresh(now)
         request: SigningRequest | Breach
         try:
             request = self._policy.admit(csr)
+            self._ca.in_use.check_names(request, now)
         except Breach as breach:
             request = breach
         is_approved, group = state_of(csr) is CsrState.APPROVED, self._settings.approve_group
         node = None if is_approved or isinstance(request, Breach) else claimed_node(request, group)
         # Not from a cache: one that lags would let a new Node's name be taken.
         node_exists = node is not None and await self._client.get(NODES, node) is not None
-        await self._ca.refresh(now)
         return Facts(
             request=request,
             is_approved=is_approved,
             approve_group=group,
             node_exists=node_exists,
-            ca=self._ca.in_use.pair,
+            ca=self._ca.in_use.chain,
         )
 
     async def _apply(self, csr: Object, facts: Facts, decision: Decision, now: datetime) -> None:

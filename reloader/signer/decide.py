@@ -5,8 +5,7 @@ from datetime import datetime
 from enum import Enum, auto
 
 from reloader.errors import Fault
-from reloader.pki.ca import date_fault
-from reloader.pki.pair import Pair
+from reloader.pki.ca import CaChain
 from reloader.signer.policy import node_named
 from reloader.signer.reasons import Breach, Objection, quoted
 from reloader.signer.request import SigningRequest
@@ -20,7 +19,7 @@ class Facts:
     approve_group: str | None
     #: Whether the Node that `claimed_node` names exists.
     node_exists: bool = False
-    ca: Pair
+    ca: CaChain
 
 
 class CsrAction(Enum):
@@ -50,7 +49,7 @@ def decide(facts: Facts, now: datetime) -> Decision:
         return Decision(action, str(request), request.reason)
     if not facts.is_approved:
         return _review(request, facts.approve_group, node_exists=facts.node_exists)
-    fault = date_fault(facts.ca, "the CA", now)
+    fault = facts.ca.date_fault(now)
     return Decision(CsrAction.RETRY if fault else CsrAction.SIGN, fault=fault)
 
 

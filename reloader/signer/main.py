@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from prometheus_client import CollectorRegistry
 
 from reloader.kube.client import Client, connect
+from reloader.pki.go.certificate import Parsed
 from reloader.pki.info import describe
 from reloader.runtime.endpoints import serve_endpoints
 from reloader.runtime.loop import SyncLoop
@@ -44,8 +45,12 @@ class Signer:
         self._workers = Workers(settings, client, self._controller, self._metrics, SyncMetrics(registry))
         self._queue, self._requests = self._workers.queue, self._workers.requests
         self._metrics.queued.set_function(lambda: len(self._queue))
-        self._metrics.ca_expiration.set_function(lambda: ca.in_use.pair.info.not_after.timestamp())
+        self._metrics.ca_expiration.set_function(lambda: self._first_to_end().not_after.timestamp())
+        self._metrics.ca_not_before.set_function(lambda: self._first_to_end().not_before.timestamp())
         self._metrics.ca_rejected.set_function(lambda: ca.fault is not None)
+
+    def _first_to_end(self) -> Parsed:
+        return self._ca.in_use.chain.first_to_end(datetime.now(UTC))
 
     def is_ready(self) -> bool:
         return self._requests.synced and self._ca.in_use.date_fault(datetime.now(UTC)) is None

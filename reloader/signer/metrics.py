@@ -21,7 +21,10 @@ class Metrics:
         self.pending = new.gauge("reloader_csr_pending", "Requests left pending, by reason.", "reason")
         self.queued = new.gauge("reloader_csr_queued", "Requests that wait for a worker or for another try.")
         self.ca_expiration = new.gauge(
-            "reloader_ca_expiration_timestamp_seconds", "When the CA in use expires."
+            "reloader_ca_expiration_timestamp_seconds", "When the CA in use, or one above it, first expires."
+        )
+        self.ca_not_before = new.gauge(
+            "reloader_ca_not_before_timestamp_seconds", "When that CA became valid."
         )
         self.ca_rejected = new.gauge("reloader_ca_rejected", "1 while the CA files cannot be used.")
         # These start at zero, so that `increase()` sees the first one.

@@ -204,6 +204,25 @@ def test_a_leaf_that_ends_its_own_chain_is_reported_once(promtool):
     promtool(inputs, {6 * MINUTE: [NEAR, EXPIRING]})
 
 
+@pytest.mark.parametrize(
+    ("start", "end", "firing"),
+    [
+        pytest.param(-9 * YEAR, 31 * DAY, [], id="an old CA with 31 days left"),
+        pytest.param(-9 * YEAR, 29 * DAY, ["NearExpiry"], id="with 29 days left"),
+        pytest.param(-9 * YEAR, 23 * HOUR, ["NearExpiry", "Expiring"], id="with 23 hours left"),
+        pytest.param(-YEAR, -DAY, ["NearExpiry", "Expiring"], id="expired"),
+        pytest.param(-18 * HOUR, 6 * HOUR, [], id="a CA of one day, at 75%"),
+    ],
+)
+def test_the_end_of_the_signers_chain(promtool, start, end, firing):
+    inputs = [
+        series("reloader_ca_not_before_timestamp_seconds", f"{start}x10"),
+        series("reloader_ca_expiration_timestamp_seconds", f"{end}x10"),
+    ]
+
+    promtool(inputs, {MINUTE: [], 6 * MINUTE: [f"ReloaderSignerCa{each}" for each in firing]})
+
+
 def test_an_issuer_that_goes_is_missed_and_one_that_is_replaced_is_not(promtool):
     inputs = [
         series(ISSUER, "0x9 stale", pod="issuer-a"),

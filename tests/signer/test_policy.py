@@ -8,6 +8,7 @@ from cryptography import x509
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reloader.pki.ca import CaChain
 from reloader.pki.pair import read_pair
 from reloader.signer.authority import SigningCa
 from reloader.signer.names import AllowedNames, parse_name
@@ -29,8 +30,9 @@ def policy(profile="node-client"):
 
 
 def sign(csr, profile="node-client", longest=timedelta(days=1)):
-    rules = policy(profile)
-    return SigningCa(read_pair(CA.files), rules.purpose).sign(rules.admit(csr), longest, NOW)
+    rules, pair = policy(profile), read_pair(CA.files)
+    signing = SigningCa(pair, rules.purpose, CaChain.of(pair, "tls.crt", rules.purpose))
+    return signing.sign(rules.admit(csr), longest, NOW)
 
 
 def breach(csr, profile="node-client"):
