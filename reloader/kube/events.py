@@ -1,11 +1,14 @@
 """Kubernetes Events, which `kubectl describe` shows beside an object."""
 
 import asyncio
+import hashlib
 import logging
 import time
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
+from reloader.backoff import Backoff
 from reloader.errors import Reason, ReloaderError
 from reloader.kube.client import Client
 from reloader.kube.resources import EVENTS, Object, Resource
@@ -15,10 +18,23 @@ from reloader.text import one_line
 log = logging.getLogger(__name__)
 
 REPEAT_SECONDS = 600.0
-QUEUE_CAPACITY = 4096
+QUEUE_CAPACITY = 25_000  # Above the requests that the signer can have pending.
 FLUSH_SECONDS = 5.0
-_REMEMBERED = 1024
+_REMEMBERED = 4096
 _LONGEST_MESSAGE = 1024
+_OUTAGE = (Reason.UNREACHABLE, Reason.THROTTLED)
+
+
+class _Notice(NamedTuple):
+    """What an Event says. It waits in the queue in this form, which is smaller than the object."""
+
+    resource: Resource
+    namespace: str | None
+    name: str | None
+    uid: str | None
+    reason: str
+    message: str
+    warning: bool
 
 
 class Recorder:
@@ -34,44 +50,31 @@ class Recorder:
         *,
         repeat_seconds: float = REPEAT_SECONDS,
         optional: bool = False,
+        once: bool = False,
     ) -> None:
-        """If Events are `optional`, it is no fault that RBAC forbids them."""
+        """If Events are `optional`, it is no fault that RBAC forbids them.
+
+        With `once`, each is named after what it says, so that a replica or a restart adds no second one. It
+        then also waits out an outage, since its caller will not post it again.
+        """
         self._client = client
         self._component = component
         self._repeat_seconds = repeat_seconds
         self._optional = optional
+        self._once = once
         self._sent: dict[int, float] = {}
-        self._queue: asyncio.Queue[tuple[int, Object]] = asyncio.Queue(QUEUE_CAPACITY)
+        self._queue: asyncio.Queue[tuple[_Notice, datetime]] = asyncio.Queue(QUEUE_CAPACITY)
 
     def post(
         self, resource: Resource, item: Object, reason: str, message: str, *, warning: bool = False
     ) -> None:
         """`item` needs only its metadata: the name, and the namespace and uid if it has them."""
-        about = {key: value for key in ("namespace", "name", "uid") if (value := item["metadata"].get(key))}
-        key = hash((resource, *about.values(), reason, message))
-        if not self._is_due(key):
-            return
-        now = rfc3339(datetime.now(UTC))
-        event = {
-            # Events about objects without a namespace go to `default`.
-            "metadata": {
-                "generateName": f"{self._component}-",
-                "namespace": about.get("namespace", "default"),
-            },
-            "involvedObject": {"apiVersion": resource.api_version, "kind": resource.kind} | about,
-            "type": "Warning" if warning else "Normal",
-            "reason": reason,
-            "message": one_line(message, _LONGEST_MESSAGE),
-            "source": {"component": self._component},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }
-        try:
-            self._queue.put_nowait((key, event))
-        except asyncio.QueueFull:
-            self._sent.pop(key, None)
+        namespace, name, uid = map(item["metadata"].get, ("namespace", "name", "uid"))
+        notice = _Notice(resource, namespace, name, uid, reason, one_line(message, _LONGEST_MESSAGE), warning)
+        if self._queue.full():
             log.debug("dropped the Event %s: too many are waiting", reason)
+        elif self._is_due(hash(notice)):
+            self._queue.put_nowait((notice, datetime.now(UTC)))
 
     async def run(self) -> None:
         while True:
@@ -83,14 +86,46 @@ class Recorder:
             async with asyncio.timeout(FLUSH_SECONDS):
                 await self._queue.join()
 
-    async def _send(self, key: int, event: Object) -> None:
+    async def _send(self, notice: _Notice, posted: datetime) -> None:
         try:
-            await self._client.create(EVENTS, event)
+            await self._create(self._event(notice, posted))
         except ReloaderError as error:
             if error.reason is not Reason.FORBIDDEN:  # The next one may get through.
-                self._sent.pop(key, None)
+                self._sent.pop(hash(notice), None)
             level = logging.DEBUG if self._optional and error.reason is Reason.FORBIDDEN else logging.WARNING
-            log.log(level, "dropped the Event %s: %s", event["reason"], error, extra={"reason": error.reason})
+            log.log(level, "dropped the Event %s: %s", notice.reason, error, extra={"reason": error.reason})
+
+    async def _create(self, event: Object) -> None:
+        backoff = Backoff(timedelta.max)
+        while True:
+            try:
+                await self._client.create(EVENTS, event)
+                return
+            except ReloaderError as error:
+                if self._once and error.reason is Reason.CONFLICT:
+                    return
+                if not (self._once and error.reason in _OUTAGE):
+                    raise
+                await asyncio.sleep(backoff.next(error.retry_after))
+
+    def _event(self, notice: _Notice, posted: datetime) -> Object:
+        about = {"namespace": notice.namespace, "name": notice.name, "uid": notice.uid}
+        digest = hashlib.sha256(f"{notice.uid} {notice.reason} {notice.message}".encode()).hexdigest()[:20]
+        prefix = f"{self._component}-"
+        return {
+            # Events about objects without a namespace go to `default`.
+            "metadata": {"namespace": notice.namespace or "default"}
+            | ({"name": prefix + digest} if self._once else {"generateName": prefix}),
+            "involvedObject": {"apiVersion": notice.resource.api_version, "kind": notice.resource.kind}
+            | {key: value for key, value in about.items() if value},
+            "type": "Warning" if notice.warning else "Normal",
+            "reason": notice.reason,
+            "message": notice.message,
+            "source": {"component": self._component},
+            "firstTimestamp": rfc3339(posted),
+            "lastTimestamp": rfc3339(posted),
+            "count": 1,
+        }
 
     def _is_due(self, key: int) -> bool:
         now = time.monotonic()

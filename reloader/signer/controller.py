@@ -7,9 +7,9 @@ a denial is never overwritten. An approval comes back through the watch, and is 
 import logging
 from datetime import datetime
 
-from reloader.errors import Fault, ReloaderError
+from reloader.errors import Fault, Reason, ReloaderError
 from reloader.kube.client import Client
-from reloader.kube.csrs import CSRS, CsrState, state_of, with_certificate, with_condition
+from reloader.kube.csrs import CSRS, CsrState, approve_command, state_of, with_certificate, with_condition
 from reloader.kube.events import Recorder
 from reloader.kube.resources import NODES, Object, key_of
 from reloader.pki.info import rfc3339
@@ -26,18 +26,22 @@ log = logging.getLogger(__name__)
 # The reasons that kube-controller-manager gives its conditions, so that tools which read them still can.
 _AUTO_APPROVED = "AutoApproved"
 _VALIDATION_FAILURE = "SignerValidationFailure"
+# An Event about these would fail too, or add to the load.
+_NO_EVENT = (Reason.UNREACHABLE, Reason.UNAUTHORIZED, Reason.THROTTLED)
 
 
 class Controller:
     def __init__(self, settings: Settings, client: Client, ca: CaFiles, metrics: Metrics) -> None:
         #: Why each pending request was not approved, by its name.
         self.pending: dict[str, Objection] = {}
+        #: The uid of each open request, and what was last said of it.
+        self._told: dict[str, tuple[str, Objection | Reason]] = {}
         self._settings = settings
         self._policy = settings.full_policy()
         self._client = client
         self._ca = ca
         self._metrics = metrics
-        self.events = Recorder(client, "reloader-signer")
+        self.events = Recorder(client, "reloader-signer", once=True)
 
     async def reconcile(self, csr: Object, now: datetime) -> None:
         """For a request that is Pending or Approved. Raises ReloaderError if it is worth another try."""
@@ -91,7 +95,7 @@ class Controller:
 
     async def _apply(self, csr: Object, facts: Facts, decision: Decision, now: datetime) -> None:
         if facts.is_approved:
-            self.forget(key_of(csr))
+            self._count_pending(key_of(csr), None)
         match decision, facts.request:
             case Decision(CsrAction.APPROVE, message), _:
                 await self._approve(csr, message, now)
@@ -99,7 +103,7 @@ class Controller:
                 advice = (
                     "If approved as it is, it will be marked Failed"
                     if isinstance(request, Breach)
-                    else f"If the request is genuine, run `kubectl certificate approve {key_of(csr)}`"
+                    else f"If the request is genuine, run `{approve_command(key_of(csr))}`"
                 )
                 self._leave_pending(csr, objection, f"{message}. {advice}")
             case Decision(CsrAction.SIGN), SigningRequest() as request:
@@ -119,13 +123,11 @@ class Controller:
 
     def _leave_pending(self, csr: Object, objection: Objection, message: str) -> None:
         name, warning = key_of(csr), objection is not Objection.APPROVAL_OFF
-        if self.pending.get(name) is not objection:
-            self.forget(name)
-            self.pending[name] = objection
-            self._metrics.pending.labels(objection).inc()
+        self._count_pending(name, objection)
+        if self._is_news(csr, objection):
             level = logging.WARNING if warning else logging.INFO
             log.log(level, "left %s pending: %s", name, message, extra={"csr": name, "reason": objection})
-        self.events.post(CSRS, csr, "NotApproved", f"Left pending: {message}", warning=warning)
+            self.events.post(CSRS, csr, "NotApproved", f"Left pending: {message}", warning=warning)
 
     async def _sign(self, csr: Object, request: SigningRequest, now: datetime) -> None:
         ca = self._ca.in_use

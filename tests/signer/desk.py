@@ -2,6 +2,7 @@
 
 import base64
 import re
+from urllib.parse import quote
 
 import urllib3
 from cryptography import x509
@@ -124,7 +125,7 @@ class Desk:
         return until(lambda: conditions(self.get(name)).get("Failed"), lambda: f"Failed: {self.get(name)}")
 
     def events(self, name, reason):
-        selector = f"involvedObject.name={name},reason={reason}"
+        selector = quote(f"involvedObject.name={name},reason={reason}")
         return self.cluster.get(f"/api/v1/namespaces/default/events?fieldSelector={selector}")["items"]
 
     def event(self, name, reason):

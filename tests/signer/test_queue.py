@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from reloader.signer.queue import WorkQueue
+from reloader.signer.queue import Lane, WorkQueue
 
 
 @pytest.fixture
@@ -53,3 +53,14 @@ async def test_a_change_cuts_a_backoff_short_and_a_revisit_does_not(queue):
     async with asyncio.timeout(30):
         assert [await queue.take(), await queue.take()] == ["b", "c"]
     assert len(queue) == 1
+
+
+async def test_approved_work_goes_first_and_revisits_last(queue):
+    queue.revisit("old")
+    for key in ("pending", "then approved"):
+        queue.add(key)
+    for key in ("approved", "then approved"):
+        queue.add(key, Lane.APPROVED)
+    queue.revisit("approved")
+
+    assert [await queue.take() for _ in range(len(queue))] == ["approved", "then approved", "pending", "old"]
