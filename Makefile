@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Most tests wait on a server, so there are more workers than cores. They share one API server.
 WORKERS ?= 4
 
-.PHONY: demo test test-root test-lowest bench lint format dist clean
+.PHONY: demo test test-root test-lowest bench soak lint format dist clean
 
 demo: $(VENV)/.runtime
 	$(BIN)/reloader demo
@@ -27,6 +27,10 @@ test-lowest:
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(VENV)/.dev
+	$(BIN)/python -m compileall -q reloader
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

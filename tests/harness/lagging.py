@@ -1,7 +1,7 @@
 """A second API server that lags: it shares etcd, through a relay that can hold back what etcd says."""
 
 import asyncio
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from urllib.parse import urlsplit
 
 from tests.harness.controlplane import ApiServer
@@ -11,6 +11,8 @@ from tests.harness.relay import InThread
 class EtcdRelay(InThread):
     def __init__(self, port):
         self._port = port
+        #: Seconds for which everything that etcd says is held back.
+        self.delay = 0
         super().__init__()
 
     @contextmanager
@@ -35,17 +37,30 @@ class EtcdRelay(InThread):
     async def _connect(self, reader, writer):
         from_etcd, to_etcd = await asyncio.open_connection("127.0.0.1", self._port)
         with suppress(asyncio.CancelledError):
-            await asyncio.gather(self._copy(reader, to_etcd), self._copy(from_etcd, writer))
+            on_the_way = asyncio.Queue()
+            await asyncio.gather(
+                self._pass_on(reader, to_etcd),
+                self._receive(from_etcd, on_the_way),
+                self._deliver(on_the_way, writer),
+            )
 
-    async def _copy(self, reader, writer):
-        try:
-            with suppress(ConnectionError):
-                while data := await reader.read(2**16):
-                    await self._flowing.wait()
-                    writer.write(data)
-                    await writer.drain()
-        finally:
-            writer.close()
+    async def _pass_on(self, reader, writer):
+        with closing(writer), suppress(ConnectionError):
+            while data := await reader.read(2**16):
+                writer.write(data)
+
+    async def _receive(self, reader, queue):
+        with suppress(ConnectionError):
+            while data := await reader.read(2**16):
+                queue.put_nowait((self._loop.time() + self.delay, data))
+        queue.put_nowait(None)
+
+    async def _deliver(self, queue, writer):
+        with closing(writer):
+            while piece := await queue.get():
+                await asyncio.sleep(piece[0] - self._loop.time())
+                await self._flowing.wait()
+                writer.write(piece[1])
 
 
 @contextmanager

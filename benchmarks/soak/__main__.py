@@ -1,0 +1,111 @@
+"""`python -m benchmarks.soak`: admissions through CA changes and seeded faults. Exits 1 if one fails."""
+
+import argparse
+import itertools
+import random
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from pathlib import Path
+
+from benchmarks.soak.faults import FAULTS
+from benchmarks.soak.rig import Rig
+from tests.harness.cluster import Cluster
+from tests.harness.controlplane import control_plane
+from tests.harness.webhook import Load
+
+REPORT_SECONDS = 30
+
+
+class Soak:
+    def __init__(self, rig: Rig) -> None:
+        self.rig = rig
+        self.admissions: Counter[str] = Counter()
+        self.faults: Counter[str] = Counter()
+        #: The CAs whose leaves have been seen in service.
+        self.signers: set[str] = set()
+        self.loads: list[Load] = []
+
+    @property
+    def failures(self) -> list[str]:
+        return [failure for load in self.loads for failure in load.failures]
+
+    def run(self, seconds: float) -> None:
+        rig = self.rig
+        # A denial comes from the webhook just as well, and does not wait for the lagging API server's etcd.
+        callers = {"prompt": (rig.namespace.cluster, "allowed"), "lagging": (rig.lagging, "denied")}
+        with ExitStack() as stack:
+            for label, (server, name) in callers.items():
+                for connection in (0, 1):
+                    self.loads.append(
+                        stack.enter_context(Load(self._caller(label, server, name, connection), pause=0.002))
+                    )
+            stack.enter_context(Load(self._look, pause=0.4))
+            started = reported = time.monotonic()
+            while (now := time.monotonic()) < started + seconds:
+                time.sleep(rig.chance.uniform(1, 5))
+                fault = rig.chance.choice(FAULTS)
+                fault(rig)
+                self.faults[fault.__name__.replace("_", " ")] += 1
+                for each in [
+                    *rig.issuers,
+                    *(process for replica in rig.replicas for process in replica.processes),
+                ]:
+                    assert each.process.poll() is None, f"a process ended by itself; see {each.log}"
+                if now - reported >= REPORT_SECONDS:
+                    reported = now
+                    print(f"{now - started:5.0f} s  {self}", flush=True)
+
+    def _caller(self, label: str, server: Cluster, name: str, connection: int) -> Callable[[], str | None]:
+        kind = f"{('kept', 'fresh')[connection]} connections, {label} API server"
+        replicas = itertools.cycle(self.rig.replicas)
+
+        def admit() -> str | None:
+            with (replica := next(replicas)).picked() as is_ready:
+                if not is_ready:
+                    return None
+                failure = self.rig.admit(server, replica.ports[connection], name)
+            self.admissions[kind] += 1
+            return failure and f"{datetime.now(UTC):%H:%M:%S.%f} {kind}: {failure}"
+
+        return admit
+
+    def _look(self) -> None:
+        ours = self.rig.namespace.name
+        self.signers.update(signer for each in self.rig.replicas if ours in (signer := each.signer() or ""))
+
+    def __str__(self) -> str:
+        return (
+            f"{self.admissions.total():,} admissions, {len(self.failures)} failed, "
+            f"{max(len(self.signers) - 1, 0)} CA changes, {self.faults.total()} faults"
+        )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="make soak ARGS=", description=__doc__)
+    parser.add_argument("--minutes", type=float, default=15, help="how long to run (default: 15)")
+    parser.add_argument("--seed", type=int, default=1, help="chooses the faults (default: 1)")
+    arguments = parser.parse_args()
+    folder = Path(tempfile.mkdtemp(prefix="soak-"))
+    print(
+        f"Soaking for {arguments.minutes:g} minutes with seed {arguments.seed}. The logs are in {folder}.",
+        flush=True,
+    )
+    with ExitStack() as stack:
+        soak = Soak(Rig(stack.enter_context(control_plane()), folder, stack, random.Random(arguments.seed)))
+        soak.run(arguments.minutes * 60)
+    for what, count in [*sorted(soak.admissions.items()), *sorted(soak.faults.items())]:
+        print(f"{count:9,}  {what}")
+    print(*soak.failures[:20], soak, sep="\n")
+    if soak.failures or len(soak.signers) < 2:
+        return 1
+    shutil.rmtree(folder)
+    return 0
+
+
+sys.exit(main())

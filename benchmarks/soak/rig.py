@@ -1,0 +1,156 @@
+"""What the soak runs: two API servers, two issuers, and three gated replicas of a fail-closed webhook."""
+
+import random
+import ssl
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from cryptography import x509
+
+from tests.harness.certs import served
+from tests.harness.cluster import Cluster, Namespace, Refused
+from tests.harness.command import Reloader, Sidecar, clean_environment, with_clock_ahead
+from tests.harness.controlplane import Daemon
+from tests.harness.gated import read_rule
+from tests.harness.lagging import second_api_server
+from tests.harness.relay import Relay
+from tests.harness.waiting import free_port, until
+from tests.harness.webhook import Registration
+from tests.issuer.site import Site
+
+#: Seconds. The promise needs the settle time to be longer than any API server lags.
+LAG, SETTLE = 0.5, 2
+SKEWS = (-2, 0, 2)
+#: A CA signs for a few seconds, and leaves the caBundle when it expires.
+SIGNER = {"lifetime": "90s", "refresh": "2100ms"}
+SECRET = "server"
+SERVER = Path(__file__).with_name("server.py")
+
+
+class Replica:
+    """A pod. It gets admissions only while it is in the Service."""
+
+    def __init__(
+        self, rig: "Rig", ports: tuple[int, int], relay: Relay, *, is_embedded: bool = False
+    ) -> None:
+        self.ports, self.relay, self.is_embedded = ports, relay, is_embedded
+        self.sidecar: Sidecar | None = None
+        self._rig = rig
+        self._kubeconfig = rig.namespace.kubeconfig(
+            cluster_rules=[read_rule(rig.registration.path)], server=relay.url
+        )
+        self._containers = rig.stack.enter_context(ExitStack())
+        self._changed = threading.Condition()
+        self._is_ready, self._in_flight = False, 0
+
+    @property
+    def processes(self) -> list[Daemon]:
+        return [self.server, self.sidecar] if self.sidecar else [self.server]
+
+    def start(self, skew: int) -> None:
+        """From nothing, as a new pod does."""
+        rig, source = self._rig, [SECRET, self._rig.registration.reference, SETTLE]
+        if not self.is_embedded:
+            self.sidecar = Sidecar(
+                rig.folder,
+                secret=SECRET,
+                trust=rig.registration.reference,
+                settle=SETTLE,
+                KUBECONFIG=self._kubeconfig,
+                program=with_clock_ahead(skew),
+            )
+            source = [self._containers.enter_context(self.sidecar).directory]
+        environment = clean_environment() | {"KUBECONFIG": str(self._kubeconfig)}
+        command, log = (
+            [sys.executable, SERVER, *self.ports, *source],
+            rig.folder / f"server-{self.ports[0]}.log",
+        )
+        self.server = self._containers.enter_context(Daemon(command, log, env=environment))
+        self.server.until(self._serves_the_issuers_leaf, "it was ready", timeout=120)
+        self._is_ready = True
+
+    def stop(self) -> None:
+        """Leave the Service first, as a pod does. A request cut by a kill says nothing about certificates."""
+        with self._changed:
+            self._is_ready = False
+            self._changed.wait_for(lambda: not self._in_flight)
+        self._containers.close()
+
+    @contextmanager
+    def picked(self) -> Iterator[bool]:
+        with self._changed:
+            is_ready = self._is_ready
+            self._in_flight += 1
+        try:
+            yield is_ready
+        finally:
+            with self._changed:
+                self._in_flight -= 1
+                self._changed.notify_all()
+
+    def signer(self) -> str | None:
+        """The CA of the leaf that it serves now."""
+        anyone = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        anyone.check_hostname, anyone.verify_mode = False, ssl.CERT_NONE
+        try:
+            return x509.load_der_x509_certificate(served(self.ports[1], anyone)).issuer.rfc4514_string()
+        except OSError:
+            return None
+
+    def _serves_the_issuers_leaf(self) -> bool:
+        """A new pod that finds only a stranger's Secret serves that, and its readinessProbe keeps it out."""
+        return self._rig.namespace.name in (self.signer() or "")
+
+
+class Rig:
+    def __init__(self, cluster: Cluster, folder: Path, stack: ExitStack, chance: random.Random) -> None:
+        self.folder, self.stack, self.chance = folder, stack, chance
+        self.namespace = Namespace(cluster, folder)
+        self.lagging, etcd = stack.enter_context(second_api_server(cluster))
+        ports = [free_port() for _ in range(6)]
+        self.registration = Registration(self.namespace, *ports)
+        selectors = [
+            {"op": "add", "path": f"/webhooks/{index}/objectSelector/matchLabels/port", "value": str(port)}
+            for index, port in enumerate(ports)
+        ]
+        cluster.patch(self.registration.path, selectors)
+        self.site = Site(
+            self.namespace, lambda *arguments, **settings: Reloader(folder, *arguments, **settings)
+        )
+        self.site.define(inject=[self.registration.reference], **SIGNER)
+
+        prompt, late = (stack.enter_context(Relay(each)) for each in (cluster, self.lagging))
+        self.relays = [prompt, late]
+        self.issuers = [self.new_issuer(relay, 0) for relay in self.relays]
+        stack.callback(lambda: [each.kill() for each in self.issuers])
+        self.replicas = [
+            Replica(self, (ports[0], ports[1]), prompt),
+            Replica(self, (ports[2], ports[3]), late),
+            Replica(self, (ports[4], ports[5]), prompt, is_embedded=True),
+        ]
+        for replica in self.replicas:
+            replica.start(chance.choice(SKEWS))
+        for port in ports:
+            for server in (cluster, self.lagging):
+                until(
+                    lambda port=port, server=server: not self.admit(server, port, "denied"),
+                    "the webhook to be in force",
+                )
+        etcd.delay = LAG
+
+    def new_issuer(self, relay: Relay, skew: int) -> Reloader:
+        return self.site.issuer(
+            settle=SETTLE, KUBECONFIG=self.site.through(relay), program=with_clock_ahead(skew)
+        )
+
+    def admit(self, server: Cluster, port: int, name: str) -> str | None:
+        """None if the webhook's own answer came back, else what did."""
+        config_map = {"metadata": {"name": name, "labels": {"admit": "true", "port": str(port)}}}
+        try:
+            server.post(f"{self.namespace.path}/configmaps?dryRun=All", config_map)
+        except Refused as error:
+            return None if name == "denied" and "denied the request" in str(error) else str(error)
+        return "it was admitted, so the webhook was not asked" if name == "denied" else None
