@@ -5,6 +5,8 @@ from datetime import timedelta
 
 FIRST = 0.25
 CAP = 20.0
+#: A server that is down is not burdened by a try, and what changed meanwhile is needed once it is back.
+OUTAGE_CAP = 2.0
 LONGEST_RETRY_AFTER = 300.0
 
 
@@ -18,8 +20,10 @@ class Backoff:
     def reset(self) -> None:
         self._ceiling = min(FIRST, self._cap)
 
-    def next(self, retry_after: float = 0) -> float:
+    def next(self, retry_after: float = 0, *, in_outage: bool = False) -> float:
         """Seconds to wait. A server's Retry-After outranks the cap, up to five minutes."""
-        delay = random.uniform(self._ceiling / 2, self._ceiling)
-        self._ceiling = min(self._ceiling * 2, self._cap)
+        # An outage holds the ceiling down too, since a server that is starting may refuse a first request.
+        cap = min(self._cap, OUTAGE_CAP) if in_outage else self._cap
+        ceiling = min(self._ceiling, cap)
+        delay, self._ceiling = random.uniform(ceiling / 2, ceiling), min(ceiling * 2, cap)
         return max(delay, min(retry_after, LONGEST_RETRY_AFTER) * random.uniform(1, 1.2))

@@ -95,6 +95,8 @@ class ReloaderError(Exception):
 
     #: Seconds that the other side asked us to stay away.
     retry_after: float = 0
+    #: Whether the API server is down, as opposed to refusing this request.
+    is_outage: bool = False
 
     def __init__(self, reason: Reason, message: str, remedy: str = "") -> None:
         """`message` is the cause. The error's text is the cause and then the remedy."""

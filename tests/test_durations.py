@@ -69,4 +69,5 @@ def test_backoff_is_jittered_and_capped_by_the_period_or_20_seconds(period, cap)
     assert delays[0] <= 0.25
     assert all(cap / 2 <= delay <= cap for delay in delays[10:])
     assert len(set(delays)) == 40
-    assert backoff.next(retry_after=60) >= 60
+    assert all(backoff.next(in_outage=is_down) <= 2 for is_down in [True] * 10 + [False])
+    assert backoff.next(retry_after=60, in_outage=True) >= 60

@@ -24,12 +24,19 @@ _LONGEST_MESSAGE = 600
 
 class ApiError(ReloaderError):
     def __init__(
-        self, reason: Reason, message: str, remedy: str = "", *, status: int = 0, retry_after: float = 0
+        self,
+        reason: Reason,
+        message: str,
+        remedy: str = "",
+        *,
+        status: int = 0,
+        retry_after: float = 0,
+        is_outage: bool = False,
     ) -> None:
         super().__init__(reason, message, remedy)
         #: The HTTP status, or 0 if there was no answer.
         self.status = status
-        self.retry_after = retry_after
+        self.retry_after, self.is_outage = retry_after, is_outage
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,8 @@ def refusal(action: Action, code: int, status: object, retry_after: str = "") ->
         remedy,
         status=code,
         retry_after=float(wait) if wait.isdecimal() else 0,
+        # A write also gets a 500 from a webhook that is down.
+        is_outage=code > 500 or (code == 500 and action.verb in ("get", "list", "watch")),
     )
 
 
@@ -89,4 +98,4 @@ def unreachable(action: Action | str, server: str, error: BaseException) -> ApiE
         cause = error.strerror or str(error) or type(error).__name__
     else:
         cause = f"the connection broke ({type(error).__name__})"
-    return ApiError(Reason.UNREACHABLE, f"cannot {action} at {server}: {cause}", remedy)
+    return ApiError(Reason.UNREACHABLE, f"cannot {action} at {server}: {cause}", remedy, is_outage=True)

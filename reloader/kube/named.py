@@ -48,7 +48,7 @@ class NamedObject:
         self.resource, self.namespace, self.name = resource, namespace, name
         self.item: Object | None = None
         query = Query.named(resource, name, namespace)
-        self.view = View(client, query, self._viewed, period, watch=watch, observer=observer)
+        self.view = View(client, query, self._viewed, period, watch=watch, observer=observer, hurries=watch)
         self._client = client
         self._on_change = on_change
         self._changes = 0

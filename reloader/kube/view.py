@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import aclosing, suppress
 from datetime import timedelta
 
-from reloader.backoff import LONGEST_RETRY_AFTER, Backoff
+from reloader.backoff import CAP, LONGEST_RETRY_AFTER, Backoff
 from reloader.errors import Reason, ReloaderError
 from reloader.kube.client import Client, Listing
 from reloader.kube.failures import ApiError
@@ -49,7 +49,9 @@ class View:
         *,
         watch: bool = True,
         observer: Observer | None = None,
+        hurries: bool = True,
     ) -> None:
+        """One of thousands in a process should not hurry to see the end of an outage."""
         self.query = query
         #: By `namespace/name`. It outlives an outage, and is empty until `synced`.
         self.items: dict[str, Object] = {}
@@ -66,7 +68,9 @@ class View:
         self._backoff = Backoff(period)
         self._version = ""
         self._size = 0
+        self._hurries = hurries
         self._retry_at = 0.0
+        self._quiet_until = 0.0
         self._round: asyncio.Timeout | None = None
 
     @property
@@ -117,10 +121,17 @@ class View:
                 await asyncio.sleep(next_list - time.monotonic())
             self._backoff.reset()
         except ReloaderError as error:
-            delay = self._backoff.next(error.retry_after)
-            level = logging.INFO if error.reason is Reason.GONE else logging.WARNING
+            delay = self._backoff.next(error.retry_after, in_outage=error.is_outage and self._hurries)
+            level = self._log_level(error)
             log.log(level, "%s; listing again in %.1f s", error, delay, extra={"reason": error.reason})
             await asyncio.sleep(delay)
+
+    def _log_level(self, error: ReloaderError) -> int:
+        if error.is_outage and self.error:  # Its quick retries would flood the log.
+            if time.monotonic() < self._quiet_until:
+                return logging.DEBUG
+            self._quiet_until = time.monotonic() + CAP
+        return logging.INFO if error.reason is Reason.GONE else logging.WARNING
 
     async def _list(self) -> None:
         try:

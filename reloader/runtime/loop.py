@@ -21,10 +21,17 @@ CLOCK_JUMP_SECONDS = 2.0
 Reconcile = Callable[[datetime], Awaitable[datetime | None]]
 
 
+def wall_clock() -> datetime:
+    return datetime.fromtimestamp(time.time(), UTC)
+
+
 class SyncLoop:
     """A ReloaderError from `reconcile` is logged and retried with backoff. Anything else ends the loop."""
 
-    def __init__(self, reconcile: Reconcile, period: timedelta) -> None:
+    def __init__(
+        self, reconcile: Reconcile, period: timedelta, clock: Callable[[], datetime] = wall_clock
+    ) -> None:
+        self._clock = clock
         self._reconcile = reconcile
         self._period = period.total_seconds()
         self._backoff = Backoff(period)
@@ -38,14 +45,16 @@ class SyncLoop:
         while True:
             self._woken.clear()
             try:
-                look_again = await self._reconcile(datetime.fromtimestamp(time.time(), UTC))
+                look_again = await self._reconcile(self._clock())
             except ReloaderError as error:
-                delay = self._backoff.next(error.retry_after)
+                delay = self._backoff.next(error.retry_after, in_outage=error.is_outage)
                 log.error("%s; trying again in %.1f s", error, delay, extra={"reason": error.reason})
             else:
                 self._backoff.reset()
                 delay = (
-                    min(self._period, look_again.timestamp() - time.time()) if look_again else self._period
+                    min(self._period, (look_again - self._clock()).total_seconds())
+                    if look_again
+                    else self._period
                 )
             await self._sleep(delay)
 

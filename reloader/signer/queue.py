@@ -54,9 +54,11 @@ class WorkQueue:
         if key not in self._timers and key not in self._taken:
             self.add(key, Lane.REVISIT)
 
-    def retry(self, key: str, retry_after: float = 0, lane: Lane = Lane.PENDING) -> float:
+    def retry(
+        self, key: str, retry_after: float = 0, lane: Lane = Lane.PENDING, *, in_outage: bool = False
+    ) -> float:
         """Queue a key after its own backoff. Returns the seconds until then."""
-        delay = self._backoffs.setdefault(key, Backoff(self._period)).next(retry_after)
+        delay = self._backoffs.setdefault(key, Backoff(self._period)).next(retry_after, in_outage=in_outage)
         if key in self._wanted:
             return 0
         self._cancel_timer(key)

@@ -62,7 +62,7 @@ class Workers:
                     await self._controller.reconcile(csr, datetime.now(UTC))
         except ReloaderError as error:
             if error.reason not in _LOST_RACE:
-                delay = self.queue.retry(name, error.retry_after, _lane(stub))
+                delay = self.queue.retry(name, error.retry_after, _lane(stub), in_outage=error.is_outage)
                 self._metrics.retries.labels(error.reason).inc()
                 self._controller.report_delay(stub, error, delay)
                 return
