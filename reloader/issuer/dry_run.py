@@ -2,117 +2,162 @@
 
 import base64
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import datetime
 
 from reloader.errors import Reason, ReloaderError
+from reloader.issuer.clock import cluster_time
 from reloader.issuer.config.definitions import BundleKey, Definition, Name, Place
 from reloader.issuer.config.file import ConfigFile
 from reloader.issuer.decide import bundles, rotation, targets
-from reloader.issuer.decide.bundles import BundleObject
+from reloader.issuer.decide.bundles import BundleDecision
 from reloader.issuer.decide.decision import Decision, IssuerReason
+from reloader.issuer.decide.observed import BundleObject, TargetObject
 from reloader.issuer.settings import Settings
-from reloader.issuer.stored.ca_state import CaState, read_signer, write_signer
+from reloader.issuer.stored.ca_state import read_signer, write_signer
 from reloader.kube.client import Client, connect
 from reloader.kube.kubeconfig import default_loader
 from reloader.kube.resources import SECRETS, Object
 from reloader.pki.keys import generate_key
 
-
-@dataclass(frozen=True)
-class _Found:
-    signer: Object | None
-    bundles: Sequence[BundleObject]
-    targets: Sequence[Object | None]
+#: A line of the plan: the action, and what it is about.
+_Line = tuple[str, str]
 
 
 async def print_plan(settings: Settings, say: Callable[[str], object]) -> int:
-    """Returns 1 if there is a definition that cannot be planned."""
-    status = 0
+    """Returns 1 if there is a definition that cannot be completed."""
+    actions = set()
     async with connect(default_loader(settings.kubeconfig, settings.context)) as client:
         for definition in await ConfigFile(settings, client.namespace).load():
             say(f"signer {definition.signer}")
             try:
-                found = await _gather(client, definition)
-                for line in _plan(definition, found, settings, datetime.now(UTC)):
-                    say(f"  {line}")
-                    status |= line.startswith("error")
+                lines = list((await _gather(client, definition, settings)).play())
             except ReloaderError as error:
-                say(f"  error   {error}")
-                status = 1
-    return status
+                lines = [("error", str(error))]
+            for action, text in lines:
+                say(f"  {action:<7} {text}")
+                actions.add(action)
+    return int("error" in actions)
 
 
-async def _gather(client: Client, definition: Definition) -> _Found:
+@dataclass
+class _Copy:
+    """One definition's objects, which `play` changes as the controllers would."""
+
+    definition: Definition
+    settings: Settings
+    now: datetime
+    secret: Object | None
+    bundles: list[BundleObject]
+    targets: list[TargetObject]
+
+    def play(self) -> Iterator[_Line]:
+        found_secret, found_items = self.secret, [each.item for each in self.bundles]
+        has_waited, name = False, f"secret/{self.definition.signer}"
+        while True:
+            decision = rotation.decide(self._signer_facts(), self.now)
+            if decision.writes and not (
+                has_waited and decision.issues
+            ):  # The next rotation is another plan's.
+                yield from _lines(name, self.secret, decision)
+                # The key is thrown away, so the quickest kind will do.
+                key = generate_key() if decision.issues else None
+                after = rotation.carry_out(decision, self.definition, key, self.now)
+                self.secret = write_signer(after, self.definition.signer, self.secret)
+                continue
+            before = list(self.bundles)
+            yield from self._write_bundles()
+            if self.bundles != before:
+                continue
+            if decision.reason is not Reason.SETTLING or not decision.look_again:
+                break
+            yield "wait", decision.message
+            self.now, has_waited = decision.look_again, True
+
+        if self.secret is found_secret or decision.failure:
+            yield from _lines(name, self.secret, decision)
+        for item, bundle in zip(found_items, self.bundles, strict=True):
+            if bundle.item is item:
+                yield from _lines(str(bundle), item, self._decide_bundle(bundle))
+        yield from self._write_targets()
+
+    def _signer_facts(self) -> rotation.Facts:
+        return rotation.Facts(
+            definition=self.definition,
+            settle=self.settings.settle,
+            secret=self.secret,
+            stored=read_signer(self.secret, is_external=self.definition.is_external),
+            bundles=self.bundles,
+            targets=self.targets,
+        )
+
+    def _decide_bundle(self, bundle: BundleObject) -> BundleDecision:
+        signer, name = self._signer_facts().stored, self.definition.signer
+        return bundles.decide(
+            bundles.Facts(bundle=bundle, signer_name=name, signer=signer, targets=self.targets), self.now
+        )
+
+    def _write_bundles(self) -> Iterator[_Line]:
+        for index, bundle in enumerate(self.bundles):
+            decision = self._decide_bundle(bundle)
+            if decision.writes:
+                yield from _lines(str(bundle), bundle.item, decision)
+                self.bundles[index] = bundle.seeing(_filled(bundle, decision.wanted), self.now)
+            else:
+                self.bundles[index] = replace(bundle, unwritable=decision.failure)
+
+    def _write_targets(self) -> Iterator[_Line]:
+        signer = self._signer_facts().stored
+        for present in self.targets:
+            facts = targets.Facts(
+                present=present,
+                identity=self.settings.identity,
+                signer_name=self.definition.signer,
+                signer=signer,
+                settle=self.settings.settle,
+                bundles=self.bundles,
+            )
+            name, decision = f"secret/{present.target.secret}", targets.decide(facts, self.now)
+            if decision.reason is Reason.SETTLING and decision.look_again:
+                yield "wait", f"{name}: {decision.message}"
+                decision = targets.decide(facts, decision.look_again)
+            yield from _lines(name, present.item, decision)
+
+
+async def _gather(client: Client, definition: Definition, settings: Settings) -> _Copy:
     async def secret(name: Name) -> Object | None:
         return await client.get(SECRETS, name.name, name.namespace)
 
-    async def bundle(place: Place) -> BundleObject:
+    async def item(place: Place) -> Object | None:
         if isinstance(place, BundleKey):
-            return BundleObject(
-                place, await client.get(place.resource, place.name.name, place.name.namespace)
-            )
-        return BundleObject(place, await client.get(place.resource, place.name))
+            return await client.get(place.resource, place.name.name, place.name.namespace)
+        return await client.get(place.resource, place.name)
 
-    return _Found(
-        bundles=[await bundle(place) for place in definition.places],
-        targets=[await secret(target.secret) for target in definition.targets],
-        signer=await secret(definition.signer),
-    )
+    items = {place: await item(place) for place in definition.places}
+    present = [TargetObject(target, await secret(target.secret)) for target in definition.targets]
+    signer, now = await secret(definition.signer), cluster_time(client)
+    seen = [BundleObject(place).seeing(found, now) for place, found in items.items()]
+    return _Copy(definition, settings, now, signer, seen, present)
 
 
-def _plan(definition: Definition, found: _Found, settings: Settings, now: datetime) -> Iterator[str]:
-    secret, held = found.signer, list(found.bundles)
-    has_waited = False
-    while True:
-        stored = read_signer(secret)
-        facts = rotation.Facts(
-            definition=definition, settle=settings.settle, secret=secret, stored=stored, bundles=held
-        )
-        decision = rotation.decide(facts, now)
-        if decision.writes and not (has_waited and decision.issues):  # The next rotation is another plan's.
-            yield _line(f"secret/{definition.signer}", secret, decision)
-            # The key is thrown away, so the quickest kind will do.
-            after = rotation.carry_out(decision, definition, generate_key() if decision.issues else None, now)
-            secret = write_signer(after, definition.signer, secret)
-            continue
-        assert isinstance(stored, CaState)
-        earlier = list(held)
-        for index, bundle in enumerate(held):
-            if (update := bundles.decide(bundle, stored)).writes:
-                yield _line(str(bundle), bundle.item, update)
-                held[index] = _filled(bundle, stored.bundle_for(str(bundle)))
-        if decision.reason is Reason.SETTLING and decision.look_again:
-            yield f"wait    {decision.message}"
-            now, has_waited = decision.look_again, True
-        elif decision.reason is not Reason.WAITING or held == earlier:
-            break
-
-    if secret is found.signer:
-        yield _line(f"secret/{definition.signer}", secret, decision)
-    for before, bundle in zip(found.bundles, held, strict=True):
-        if bundle is before:
-            yield _line(str(bundle), bundle.item, bundles.decide(bundle, stored))
-    for target, item in zip(definition.targets, found.targets, strict=True):
-        about = targets.Facts(target=target, identity=settings.identity, secret=item, signer=stored)
-        yield _line(f"secret/{target.secret}", item, targets.decide(about, now))
-
-
-def _filled(bundle: BundleObject, wanted: bytes) -> BundleObject:
-    """The bundle as it would be read after a write."""
+def _filled(bundle: BundleObject, wanted: bytes) -> Object:
+    """The object as it would be read after a write."""
     if isinstance(bundle.place, BundleKey):
-        return replace(bundle, item=bundles.holding(bundle.place, bundle.item, wanted))
+        return bundles.holding(bundle.place, bundle.item, wanted)
     item = copy.deepcopy(bundle.item or {})
     for entry in bundle.place.entries(item):
         node = item
         for part in entry.pointer.split("/")[1:]:
             node = node[int(part)] if isinstance(node, list) else node[part]
         node["caBundle"] = base64.b64encode(wanted).decode()
-    return replace(bundle, item=item)
+    return item
 
 
-def _line(what: str, item: Object | None, decision: Decision) -> str:
-    action = ("update" if item else "create") if decision.writes else "keep"
-    action = "error" if decision.reason is IssuerReason.BLOCKED else action
-    return f"{action:<7} {what}: {decision.message or 'it is up to date'}"
+def _lines(what: str, item: Object | None, decision: Decision) -> Iterator[_Line]:
+    if decision.writes:
+        yield "update" if item else "create", f"{what}: {decision.message}"
+    elif decision.reason is not IssuerReason.BLOCKED and (decision.message or not decision.fault):
+        yield "warning" if decision.warns else "keep", f"{what}: {decision.message or 'it is up to date'}"
+    if decision.failure:
+        yield "error", f"{what}: {decision.failure}"

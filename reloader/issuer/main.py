@@ -97,7 +97,14 @@ class Issuer:
                 f"{len(failed)} of {len(controllers)} definitions are not complete: {first.cause}",
                 first.remedy,
             )
-        log.info("every certificate is up to date")
+        if warned := [
+            each for controller in controllers for each in controller.members if each.decision.warns
+        ]:
+            log.warning(
+                "done, but for %s", "; ".join(f"{each.object}: {each.decision.message}" for each in warned)
+            )
+        else:
+            log.info("every certificate is up to date")
 
     async def _follow(self, definitions: tuple[Definition, ...], group: asyncio.TaskGroup) -> None:
         """A controller is restarted only if its definition, or its share of the watches, has changed."""

@@ -31,6 +31,9 @@ class Metrics:
             "reloader_issuer_failing", "1 while a definition cannot be completed.", "signer"
         )
         self.staged = new.gauge("reloader_issuer_staged", "1 while a new CA waits to sign.", "signer")
+        self.external = new.gauge(
+            "reloader_issuer_external", "1 for a signer whose CA is the user's to renew.", "secret"
+        )
         self.config_rejected = new.gauge(
             "reloader_issuer_config_rejected", "1 while the config file is not the one in use."
         )
@@ -39,6 +42,7 @@ class Metrics:
         """Start at zero, so that `increase()` sees the first event."""
         for metric in (self.errors, self.conflicts, self.failing, self.staged):
             metric.labels(definition.signer)
+        self.external.labels(definition.signer).set(definition.is_external)
         for labels in _certificates(definition):
             self.rotations.labels(*labels)
 
@@ -49,7 +53,7 @@ class Metrics:
                 with suppress(KeyError):
                     each.remove(*labels)
         if successor is None:
-            for metric in (self.errors, self.conflicts, self.failing, self.staged):
+            for metric in (self.errors, self.conflicts, self.failing, self.staged, self.external):
                 metric.remove(definition.signer)
 
 

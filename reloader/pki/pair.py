@@ -26,6 +26,14 @@ CA = "ca.crt"
 MAX_CHAIN = 10
 
 
+def data_key(name: str) -> str:
+    """Raises InvalidValue unless it will do as a Secret's key and as a file's name."""
+    if not re.fullmatch(r"(?!\.$|\.\.)[-._a-zA-Z0-9]{1,253}", name):
+        remedy = "use letters, digits, '-', '_' and '.', and do not start with '..'"
+        raise InvalidValue(f"{name[:80]!r} cannot name a Secret's key or a file", remedy)
+    return name
+
+
 @dataclass(frozen=True)
 class PartNames:
     """What a pair's parts are called: a Secret's keys, or a directory's files."""
@@ -40,9 +48,7 @@ class PartNames:
         """For names that a user chose, which must do as a Secret's keys and as files. Raises InvalidValue."""
         names = [cert, key] if ca is None else [cert, key, ca]
         for name in names:
-            if not re.fullmatch(r"(?!\.$|\.\.)[-._a-zA-Z0-9]{1,253}", name):
-                remedy = "use letters, digits, '-', '_' and '.', and do not start with '..'"
-                raise InvalidValue(f"{name[:80]!r} cannot name a Secret's key or a file", remedy)
+            data_key(name)
             if names.count(name) > 1:
                 raise InvalidValue(f"{name!r} is there twice", "give each part a name of its own")
         return cls(cert, key, ca)

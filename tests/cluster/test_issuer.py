@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from reloader.issuer.reconcile.contention import REPAIR_BURST
+from reloader.issuer.reconcile.contention import REPAIR_BURST, REPAIR_INTERVAL
 from tests.harness.certs import b64, served
 from tests.harness.cluster import API_SERVICES, CRDS, MUTATING, VALIDATING, rule
 from tests.harness.waiting import free_port, until
@@ -167,7 +167,7 @@ def test_an_edit_between_the_read_and_the_patch_is_kept(site, namespace, relay):
     assert "RotationError" not in site.reasons()
 
 
-def test_a_fight_over_a_cabundle_is_slowed_and_reported(site, namespace, ca):
+def test_a_fight_over_a_cabundle_is_mended_each_time_and_the_other_writer_is_named(site, namespace, ca):
     registration = Registration(namespace, free_port())
     site.define(inject=[registration.reference])
     issuer = site.issuer()
@@ -176,22 +176,18 @@ def test_a_fight_over_a_cabundle_is_slowed_and_reported(site, namespace, ca):
     def is_mended():
         return site.ca_bundle(registration) == [ours]
 
-    def outcome():
-        """What became of a reset. One scrape, since the wait for the next repair may be short."""
-        values = {sample.name: sample.value for sample in issuer.samples()}
-        if values["reloader_issuer_conflicts_total"] and values["reloader_issuer_failing"]:
-            return "held"
-        return is_mended() and "mended"
+    def reset(pem):
+        change = {"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": b64(pem)}
+        site.cluster.patch(f"{registration.path}?fieldManager=gitops", [change])
 
     issuer.until(is_mended, "the caBundle was injected")
-    outcomes = []
-    while "held" not in outcomes:
-        assert len(outcomes) < 4 * REPAIR_BURST
-        registration.trust(*[ca][: len(outcomes) % 2])  # Blanked, or reset to another CA.
-        outcomes.append(issuer.until(outcome, "the reset was dealt with"))
+    for turn in range(REPAIR_BURST + 3):
+        reset(ca.pem if turn % 2 == 0 else b"")
+        issuer.until(is_mended, "the reset was mended", timeout=0.8 * REPAIR_INTERVAL.total_seconds())
 
-    assert outcomes.count("mended") >= REPAIR_BURST
-    until(lambda: any("another writer keeps changing" in event["message"] for event in site.events()))
+    issuer.logged("another writer (gitops) changed it")
+    until(lambda: any("keeps changing" in each and "(gitops)" in each for each in site.messages()))
+    assert issuer.metric("reloader_issuer_failing") == issuer.metric("reloader_issuer_conflicts_total") == 1
     assert site.certificate("ca") == ours
     # A distrust is no repair, and does not wait its turn.
     site.rotate("ca", "--distrust")

@@ -126,6 +126,9 @@ class Site:
     def events(self):
         return self.cluster.get(f"{self.namespace.path}/events")["items"]
 
+    def messages(self):
+        return [event["message"] for event in self.events()]
+
     def reasons(self):
         return {event["reason"] for event in self.events()}
 

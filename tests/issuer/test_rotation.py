@@ -6,8 +6,8 @@ import pytest
 
 from reloader.errors import Reason
 from reloader.issuer.config.definitions import Profile
-from reloader.issuer.decide.bundles import BundleObject
 from reloader.issuer.decide.decision import IssuerReason
+from reloader.issuer.decide.observed import BundleObject
 from reloader.issuer.stored.ca_state import REQUEST
 from reloader.pki.keys import KeyType
 from tests.harness import certs

@@ -1,102 +1,235 @@
-"""Ten years of the pure decisions, with outages, crashes between writes, and bundles that refuse."""
+"""Ten years of the pure decisions, among outages, crashes, wrong clocks, restores, other writers and edits.
 
+The oracle reads only the objects' bytes, with cryptography. It knows nothing of the issuer's state.
+"""
+
+import copy
 import random
+from collections import Counter
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import pytest
+from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
+from cryptography.x509 import SubjectAlternativeName
 
 from reloader.issuer.config.definitions import Profile
 from reloader.issuer.stored.ca_state import REQUEST
 from tests.harness import certs
 from tests.issuer.site import is_signed
-from tests.issuer.world import DAY, HOOK, HOUR, MAP, SECOND, SERVER, SETTLE, World, secret
+from tests.issuer.world import DAY, HOOK, HOUR, MAP, SECOND, SERVER, SETTLE, World, files, secret
+
+PLACES = (MAP, HOOK)
+#: How long an API server may go by an old caBundle, and a server by an old Secret.
+API_LAG, SERVER_LAG = SETTLE, 120 * SECOND
+TARGET = replace(SERVER, profile=Profile(30 * DAY, 15 * DAY))
+
+
+@cache
+def verifies(leaf, ca):
+    names = leaf.extensions.get_extension_for_class(SubjectAlternativeName).value
+    return "127.0.0.1" in [str(name.value) for name in names] and is_signed(leaf, [ca])
+
+
+class Oracle:
+    def __init__(self, world):
+        self.world, self.checks = world, 0
+        #: By place: since when it has held each CA.
+        self.since = {place: dict.fromkeys(world.trusted(place), world.now - DAY) for place in PLACES}
+        #: Each leaf that may be in service, and when it left the Secret.
+        self.served = {}
+        #: The keys of others' CAs that are in the signer, unless someone else has taken them out.
+        self.keys = set()
+        #: No promise holds before this. None while the issuer has not yet had its turn.
+        self.excused_until = world.now
+
+    def check(self):
+        world, now = self.world, self.world.now
+        stored = b"".join(files(world.signer_secret).values()) if world.signer_secret else b""
+        assert all(key in stored for key in self.keys), f"another's CA key is lost at {now}"
+        self.served = {
+            leaf: left or now for leaf, left in self.served.items() if now < (left or now) + SERVER_LAG
+        }
+        self.served[world.leaf] = None
+        for place, since in self.since.items():
+            self.since[place] = since = {ca: since.get(ca, now) for ca in world.trusted(place)}
+            if self.excused_until is None or now < self.excused_until:
+                continue
+            known = [ca for ca in since if max(since[ca] + API_LAG, ca.not_valid_before_utc) <= now]
+            for leaf in (leaf for leaf in self.served if now < leaf.not_valid_after_utc):
+                cas = [ca for ca in known if now < ca.not_valid_after_utc and ca.subject == leaf.issuer]
+                assert leaf.not_valid_before_utc <= now, f"a leaf has not begun at {now}"
+                assert any(verifies(leaf, ca) for ca in cas), f"{place} does not trust a leaf at {now}"
+                self.checks += 1
 
 
 class Simulation:
     def __init__(self, seed):
-        self.chance = random.Random(seed)
-        self.world = world = World(90 * DAY, 60 * DAY, replace(SERVER, profile=Profile(30 * DAY, 15 * DAY)))
-        theirs = certs.new_ca(end=world.now + 400 * DAY)
-        world.target_secret = secret(SERVER.secret, theirs.issue(end=world.now + 400 * DAY).files)
-        for place in (MAP, HOOK):
-            world.put(place, theirs.pem)
-        #: By place: since when it has held each CA.
-        self.since = {place: {theirs.certificate: world.now - DAY} for place in (MAP, HOOK)}
-        #: No promise holds before this, once the issuer has let a CA run out.
-        self.excused_until = world.now
-        self.issuers, self.outages, self.checks = set(), 0, 0
+        self.chance, self.happened = random.Random(seed), Counter()
+        self.world = World(90 * DAY, 60 * DAY, TARGET)
+        self.install_another_tool()
+        self.oracle = Oracle(self.world)
+        self.backups, self.issuers = [], set()
 
     def run(self, duration):
-        world = self.world
-        end = world.now + duration
-        while world.now < end:
-            look_again = self.act()
-            dice = self.chance.random()
-            if look_again is None or dice < 0.1:
-                self.outage(self.chance.choice([SECOND, SETTLE, HOUR, DAY, 5 * DAY] * 4 + [50 * DAY]))
-                continue
-            assert look_again > world.now
-            world.now = look_again
-            self.check()
-            if dice < 0.15:
-                world.signer_secret["metadata"]["annotations"][REQUEST] = "orderly"
-                world.signer_secret = world.signer_secret
-            world.unwritable = {self.chance.choice([MAP, HOOK])} if dice > 0.8 else set()
-
-    def act(self):
-        """Let the loops write in any order. Returns when they look again, or None after a crash."""
-        world = self.world
-        loops = [
-            world.write_signer,
-            world.write_target,
-            *(partial(world.write_bundle, p) for p in self.since),
+        world, end = self.world, self.world.now + duration
+        mishaps = [
+            *(self.outage, self.outage, self.request, self.refuse, self.refuse, self.wrong_clock),
+            *(self.restore_signer, self.restore_all, self.lose_signer, self.reset_bundle, self.hand_over),
+            *(self.paste_ca, self.paste_locked_ca, self.edit_lifetime, self.mistype_host),
         ]
+        while world.now < end:
+            self.let_it_act(self.chance.choice([HOUR, DAY, 10 * DAY, 40 * DAY]))
+            self.backups = [*self.backups[-7:], copy.deepcopy(self.snapshot())]
+            mishap = self.chance.choice(mishaps)
+            self.happened[mishap.__name__] += 1
+            mishap()
+            self.oracle.check()
+
+    def let_it_act(self, duration):
+        world, oracle, end = self.world, self.oracle, self.world.now + duration
         while True:
+            look_again = self.write_all()
+            if oracle.excused_until is None:
+                oracle.excused_until = world.now + SETTLE + SERVER_LAG
+            assert look_again > world.now
+            self.issuers.add(world.leaf.issuer)
+            if world.now >= end:
+                return
+            assert world.now < world.leaf.not_valid_after_utc
+            # Also stop as an excuse ends, to see that the issuer has mended all by then.
+            world.now = min(look_again, end, *[oracle.excused_until][: oracle.excused_until > world.now])
+            oracle.check()
+
+    def write_all(self):
+        """Let the loops write in any order, and crash now and then. Returns when they look again."""
+        world = self.world
+        loops = [world.write_signer, world.write_target, *(partial(world.write_bundle, p) for p in PLACES)]
+        for _ in range(20):
             decisions = []
             for loop in self.chance.sample(loops, len(loops)):
                 decisions.append(decision := loop())
                 if decision and decision.writes:
-                    self.check()
+                    self.oracle.check()
                     if self.chance.random() < 0.05:
-                        return None
+                        world.restart()
             if not any(decision and decision.writes for decision in decisions):
-                assert world.now < world.leaf.not_valid_after_utc
-                # Someone answers the alert within three days.
-                mended = [world.now + 3 * DAY] if world.unwritable else []
-                return min(
-                    [decision.look_again for decision in decisions if decision and decision.look_again]
-                    + mended
-                )
+                dates = [decision.look_again for decision in decisions if decision and decision.look_again]
+                return min(dates, default=world.now + DAY)
+        raise AssertionError("the writes never end")
 
-    def outage(self, duration):
+    def snapshot(self):
         world = self.world
-        self.outages += 1
-        world.now += duration
-        world.unwritable = set()
-        current = getattr(world.signer, "current", None)
-        if current and world.now > current.certificate.not_valid_after_utc - HOUR:
-            world.converge()
-            self.excused_until = world.now + SETTLE
-        self.check()
+        return world.signer_secret, world.target_secret, [world.bundle(p).values[0] for p in PLACES]
 
-    def check(self):
-        """An API server may lag by the settle time, so the leaf's CA must be that old in each bundle."""
+    def set_signer(self, item):
+        """As someone else does, who answers for the keys that this takes out."""
+        self.world.signer_secret = copy.deepcopy(item)
+        stored = b"".join(files(item).values()) if item else b""
+        self.oracle.keys = {key for key in self.oracle.keys if key in stored}
+
+    def new_ca(self, days):
+        now = self.world.now
+        return certs.new_ca(f"theirs {self.chance.random()}", start=now - 70 * DAY, end=now + days * DAY)
+
+    def install_another_tool(self):
+        world, theirs = self.world, self.new_ca(400)
+        leaf = theirs.issue(start=world.now - DAY, end=world.now + 400 * DAY)
+        world.target_secret = secret(SERVER.secret, leaf.files)
+        for place in PLACES:
+            world.put(place, theirs.pem)
+
+    def outage(self):
         world = self.world
-        for place, since in self.since.items():
-            self.since[place] = since = {ca: since.get(ca, world.now) for ca in world.trusted(place)}
-            if self.excused_until <= world.now < world.leaf.not_valid_after_utc:
-                named = [ca for ca in since if ca.subject == world.leaf.issuer]
-                settled = [ca for ca in named if since[ca] + SETTLE <= world.now < ca.not_valid_after_utc]
-                assert is_signed(world.leaf, settled), f"{place} does not trust the leaf at {world.now}"
-                self.checks += 1
-        self.issuers.add(world.leaf.issuer)
+        world.now += self.chance.choice([SECOND, HOUR, DAY, 5 * DAY, 50 * DAY])
+        world.restart()
+        if world.now > world.leaf.not_valid_after_utc - HOUR:
+            self.oracle.excused_until = None
+
+    def request(self):
+        item = copy.deepcopy(self.world.signer_secret)
+        item["metadata"].setdefault("annotations", {})[REQUEST] = "orderly"
+        self.set_signer(item)
+
+    def refuse(self):
+        """Someone answers the alert within three days."""
+        self.world.unwritable = {self.chance.choice(PLACES)}
+        self.request()
+        self.let_it_act(3 * DAY)
+        self.world.unwritable = set()
+
+    def wrong_clock(self):
+        """A replica runs for a while with its clock ahead, as the first release could."""
+        world, now = self.world, self.world.now
+        world.now += self.chance.choice([HOUR, 2 * DAY])
+        self.request()
+        for _ in range(self.chance.choice([1, 2])):
+            world.after(SETTLE)
+        world.now = now
+        world.restart()
+        self.oracle.excused_until = None
+
+    def restore_signer(self):
+        self.set_signer(self.chance.choice(self.backups)[0])
+
+    def restore_all(self):
+        signer, self.world.target_secret, values = self.chance.choice(self.backups)
+        self.set_signer(signer)
+        for place, value in zip(PLACES, values, strict=True):
+            self.world.put(place, value)
+        self.oracle.excused_until = None
+
+    def lose_signer(self):
+        self.set_signer(None)
+
+    def reset_bundle(self):
+        self.world.put(self.chance.choice(PLACES), self.chance.choice([b"", self.new_ca(400).pem]))
+        self.oracle.excused_until = None
+
+    def hand_over(self):
+        """The objects leave the config for another tool, and are added again later."""
+        self.install_another_tool()
+        self.oracle.excused_until = self.world.now + SERVER_LAG
+        self.oracle.check()
+        self.world.now += HOUR
+        self.world.restart()
+
+    def paste(self, ca, key):
+        item = self.world.signer_secret
+        self.set_signer(
+            item | {"data": item["data"] | secret(SERVER.secret, ca.files | {"tls.key": key})["data"]}
+        )
+        self.oracle.keys.add(key)
+
+    def paste_ca(self):
+        ca = self.new_ca(self.chance.choice([-1, 3650]))
+        self.paste(ca, ca.key_pem)
+
+    def paste_locked_ca(self):
+        before, ca = self.world.signer_secret, self.new_ca(3650)
+        locked = ca.key_as(Encoding.PEM, PrivateFormat.PKCS8, b"password")
+        self.paste(ca, self.chance.choice([locked, self.new_ca(1).key_pem]))
+        self.let_it_act(DAY)
+        self.set_signer(before)
+
+    def edit_lifetime(self):
+        days = self.chance.choice([45, 90, 300])
+        self.world.definition = replace(
+            self.world.definition, profile=Profile(days * DAY, days * DAY * 2 / 3)
+        )
+        self.world.restart()
+
+    def mistype_host(self):
+        self.world.target = replace(TARGET, hostnames=("127.0.0.2", "hook"))
+        self.world.restart()
+        self.let_it_act(20 * DAY)
+        self.world.target = TARGET
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_the_served_leaf_is_always_trusted(seed):
+def test_no_key_of_anothers_is_lost_and_no_served_leaf_loses_trust(seed):
     simulation = Simulation(seed)
     simulation.run(3653 * DAY)
     assert len(simulation.issuers) > 55
-    assert simulation.outages > 40
-    assert simulation.checks > 1000
+    assert len(simulation.happened) == 13 and min(simulation.happened.values()) >= 5
+    assert simulation.oracle.checks > 3000

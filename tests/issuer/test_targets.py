@@ -20,6 +20,7 @@ from tests.issuer.site import certificates, is_signed
 from tests.issuer.world import DAY, HOOK, HOUR, SECOND, SERVER, SETTLE, World, files, secret
 
 CLIENT = replace(SERVER, hostnames=(), user="uploader", groups=("a", "b"))
+UNCALLED = replace(SERVER, hostnames=("hook",))
 BOTH = replace(SERVER, usages=(Usage.CLIENT, Usage.SERVER))
 
 
@@ -52,16 +53,16 @@ def test_a_leaf_is_renewed_when_it_is_due(profile, due):
 @pytest.mark.parametrize(
     ("before", "after"),
     [
-        (SERVER, replace(SERVER, hostnames=("hook",))),
+        (SERVER, replace(SERVER, hostnames=("127.0.0.1",))),
         (SERVER, replace(SERVER, hostnames=("127.0.0.1", "hook", "more"))),
         (SERVER, replace(SERVER, profile=Profile(2 * DAY, 12 * HOUR))),
         (SERVER, replace(SERVER, profile=Profile(DAY, 11 * HOUR))),
         (SERVER, replace(SERVER, profile=Profile(DAY, 12 * HOUR, KeyType.ECDSA_P384))),
-        (SERVER, CLIENT),
+        (UNCALLED, CLIENT),
         (CLIENT, SERVER),
         (SERVER, BOTH),
         (BOTH, SERVER),
-        (BOTH, replace(BOTH, usages=(Usage.CLIENT,))),
+        (UNCALLED, replace(UNCALLED, usages=(Usage.CLIENT,))),
         (CLIENT, replace(CLIENT, user="other")),
         (CLIENT, replace(CLIENT, groups=("a",))),
     ],
@@ -137,4 +138,8 @@ def test_repairs_are_limited_and_progress_is_not():
         assert limit.allowed_at("same", now) <= now
         limit.wrote("same", now)
     assert limit.allowed_at("same", now) == now + REPAIR_INTERVAL
+    for _ in range(100):
+        assert limit.allowed_at("same", now, is_urgent=True) == now + SECOND
+        limit.wrote("same", now := now + SECOND)
+    assert limit.fight_ends(now) == now + REPAIR_INTERVAL
     assert limit.allowed_at("new", now) == limit.allowed_at(None, now) == now

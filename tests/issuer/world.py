@@ -1,12 +1,13 @@
 """One definition's objects in memory, under a clock that the test turns."""
 
 import base64
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from reloader.issuer.config.definitions import BundleKey, Definition, Name, Profile, Target
 from reloader.issuer.decide import bundles, rotation, targets
-from reloader.issuer.decide.bundles import BundleObject
-from reloader.issuer.stored.ca_state import CaState, read_signer, write_signer
+from reloader.issuer.decide.observed import BundleObject, TargetObject
+from reloader.issuer.stored.ca_state import read_signer, write_signer
 from reloader.kube.cabundles import Reference
 from reloader.pki.keys import generate_key
 from tests.harness.certs import b64
@@ -35,8 +36,15 @@ class World:
         self.definition = Definition(Name("certs", "ca"), Profile(lifetime, refresh), (MAP, HOOK))
         self.target = target
         self.signer_secret = self.target_secret = None
-        self.items, self.unwritable, self._parsed = {}, set(), 0
+        self.items, self.unwritable, self._version = {}, set(), 0
+        self.restart()
         self.put(HOOK, b"")
+
+    def restart(self):
+        """A new process, which knows only what is stored."""
+        self._seen = {
+            place: BundleObject(place).seeing(self.items.get(place), self.now) for place in (MAP, HOOK)
+        }
 
     @property
     def signer_secret(self):
@@ -44,24 +52,35 @@ class World:
 
     @signer_secret.setter
     def signer_secret(self, item):
-        self._signer_secret, self.signer = item, read_signer(item)
+        self._signer_secret, self.signer = item, read_signer(item, is_external=self.definition.is_external)
 
     @property
     def leaf(self):
         return certificates(files(self.target_secret)["tls.crt"])[0]
 
     def put(self, place, pem):
-        self._parsed += 1
+        self._version += 1
         if place == HOOK:
             config = {"url": "https://127.0.0.1", "caBundle": b64(pem)}
             item = {"metadata": {}, "webhooks": [{"clientConfig": config}]}
         else:
             item = bundles.holding(place, None, pem)
-        item["metadata"]["resourceVersion"] = str(self._parsed)
+        item["metadata"]["resourceVersion"] = str(self._version)
         self.items[place] = item
+        self._seen[place] = self._seen[place].seeing(item, self.now)
 
     def bundle(self, place):
-        return BundleObject(place, self.items.get(place), unwritable="refused" * (place in self.unwritable))
+        return (
+            replace(self._seen[place], unwritable="refused")
+            if place in self.unwritable
+            else self._seen[place]
+        )
+
+    def bundles(self):
+        return [self.bundle(place) for place in self.definition.places]
+
+    def present(self, target=None):
+        return TargetObject(target or self.target, self.target_secret)
 
     def trusted(self, place):
         return set(certificates(self.bundle(place).values[0]))
@@ -72,13 +91,19 @@ class World:
             "settle": SETTLE,
             "secret": self.signer_secret,
             "stored": self.signer,
-            "bundles": [self.bundle(place) for place in self.definition.places],
+            "bundles": self.bundles(),
+            "targets": [self.present()],
         }
         return rotation.decide(rotation.Facts(**known | facts), self.now)
 
-    def target_facts(self, **facts):
-        known = {"target": self.target, "identity": "test", "secret": self.target_secret}
-        return targets.Facts(signer=self.signer, **known | facts)
+    def decide_bundle(self, place):
+        known = {"signer_name": self.definition.signer, "signer": self.signer, "targets": [self.present()]}
+        return bundles.decide(bundles.Facts(bundle=self.bundle(place), **known), self.now)
+
+    def target_facts(self, target=None, **facts):
+        known = {"identity": "test", "signer_name": self.definition.signer, "signer": self.signer}
+        known |= {"present": self.present(target), "settle": SETTLE, "bundles": self.bundles()}
+        return targets.Facts(**known | facts)
 
     def decide_target(self, **facts):
         return targets.decide(self.target_facts(**facts), self.now)
@@ -93,11 +118,11 @@ class World:
         return decision
 
     def write_bundle(self, place):
-        decision = bundles.decide(self.bundle(place), self.signer)
-        if not decision.writes or place in self.unwritable:
+        decision = self.decide_bundle(place)
+        if place in self.unwritable:
             return None
-        assert isinstance(self.signer, CaState)
-        self.put(place, self.signer.bundle_for(str(self.bundle(place))))
+        if decision.writes:
+            self.put(place, decision.wanted)
         return decision
 
     def write_target(self):
@@ -110,7 +135,11 @@ class World:
     def converge(self):
         """Write until nothing differs, while the clock stands still. Returns the signer's last decision."""
         for _ in range(10):
-            decisions = [self.write_signer(), *map(self.write_bundle, (MAP, HOOK)), self.write_target()]
+            decisions = [
+                self.write_signer(),
+                *map(self.write_bundle, self.definition.places),
+                self.write_target(),
+            ]
             if not any(decision and decision.writes for decision in decisions):
                 return decisions[0]
         raise AssertionError("the writes never end")

@@ -86,3 +86,5 @@ class Definition:
     profile: Profile
     places: tuple[Place, ...] = ()
     targets: tuple[Target, ...] = ()
+    #: Whether the signer holds the user's CA, which is never written. Then `profile` is not used.
+    is_external: bool = False

@@ -1,6 +1,5 @@
 """Read the config file. A fault is named by the path of its key."""
 
-import re
 from collections.abc import Hashable
 from datetime import timedelta
 
@@ -21,7 +20,7 @@ from reloader.kube.resources import CONFIG_MAPS, SECRETS, is_label_value, is_nam
 from reloader.pki.hosts import is_dns_name, parse_host
 from reloader.pki.issue import MAX_COMMON_NAME
 from reloader.pki.keys import KeyType
-from reloader.pki.pair import CA, CERT, KEY, PartNames
+from reloader.pki.pair import CA, CERT, KEY, PartNames, data_key
 from reloader.strict_yaml import Node, load
 
 MAX_BYTES = 1024 * 1024  # What fits in a ConfigMap.
@@ -57,8 +56,12 @@ class _Reader:
 
     def definition(self, node: Node) -> Definition:
         fields = node.mapping("signer", "bundle", "inject", "targets")
-        signer = fields["signer"].mapping("secret", *_PROFILE_KEYS)
+        signer = fields["signer"].mapping("secret", *_PROFILE_KEYS, "external")
         name = self._name(signer["secret"], "Secret")
+        is_external = bool(signer["external"].optional(_boolean))
+        for key in _PROFILE_KEYS if is_external else ():
+            if signer[key].value is not None:
+                raise signer[key].fault("does not apply to an external CA", "remove it, or `external`")
         profile = _profile(signer, SIGNER_LIFETIME, share=2 / 3)
         self._check_rotation(profile, signer)
         places: list[Place] = []
@@ -68,7 +71,7 @@ class _Reader:
             places.append(reference := each.required(Reference.parse))
             self._claim(str(reference), each)
         targets = tuple(self._target(each) for each in fields["targets"].items(MAX_ITEMS))
-        return Definition(name, profile, tuple(places), targets)
+        return Definition(name, profile, tuple(places), targets, is_external)
 
     def _bundle(self, node: Node) -> BundleKey:
         fields = node.mapping("configMap", "secret", "key")
@@ -77,7 +80,7 @@ class _Reader:
             raise node.fault("must name one object", "give it either `configMap` or `secret`")
         field, resource = ("secret", SECRETS) if is_secret else ("configMap", CONFIG_MAPS)
         name = self._name(fields[field], resource.kind)
-        return BundleKey(name, resource, fields["key"].optional(_data_key) or BUNDLE_KEY)
+        return BundleKey(name, resource, fields["key"].optional(data_key) or BUNDLE_KEY)
 
     def _check_rotation(self, profile: Profile, signer: dict[str, Node]) -> None:
         remedy = f"raise it, or lower RELOADER_SETTLE from {format_duration(self._settle)}"
@@ -155,18 +158,11 @@ def _usage(text: str) -> Usage:
 def _part_names(node: Node) -> PartNames:
     defaults = {"cert": CERT, "key": KEY, "ca": CA}
     fields = node.mapping(*defaults, optional=True)
-    names = {part: fields[part].optional(_data_key) or default for part, default in defaults.items()}
-    if len(set(names.values())) < len(names):
-        raise node.fault("has one name for two parts", "give `cert`, `key` and `ca` a name each")
-    return PartNames(**names)
-
-
-def _data_key(text: str) -> str:
-    if not re.fullmatch(r"[-\w.]{1,253}", text, re.ASCII) or text == "." or text.startswith(".."):
-        raise InvalidValue(
-            f"{text[:80]!r} cannot be a key of a Secret or ConfigMap", "use letters, digits, '-', '_' and '.'"
-        )
-    return text
+    names = {part: fields[part].optional(str) or default for part, default in defaults.items()}
+    try:
+        return PartNames.checked(**names)
+    except InvalidValue as error:
+        raise node.fault(error.cause, error.remedy) from None
 
 
 def _profile(fields: dict[str, Node], default: timedelta, share: float) -> Profile:
@@ -188,6 +184,13 @@ def _profile(fields: dict[str, Node], default: timedelta, share: float) -> Profi
             "change it, or the lifetime",
         )
     return Profile(lifetime, refresh, fields["key"].optional(_key_type) or KeyType.ECDSA_P256)
+
+
+def _boolean(text: str) -> bool:
+    words = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+    if text.lower() not in words:
+        raise InvalidValue(f"{text[:80]!r} is not true or false", "write one of the two")
+    return words[text.lower()]
 
 
 def _key_type(text: str) -> KeyType:

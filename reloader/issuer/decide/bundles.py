@@ -1,82 +1,81 @@
-"""What a bundle or an object's caBundles hold, and what they should. Pure."""
+"""What a bundle or an object's caBundles should hold. Pure."""
 
 import base64
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
-
-from cryptography import x509
 
 from reloader.errors import Reason
-from reloader.issuer.config.definitions import BundleKey, Place
-from reloader.issuer.decide.decision import Decision, IssuerReason
+from reloader.issuer.config.definitions import BundleKey, Name
+from reloader.issuer.decide.decision import IMMUTABLE, Decision, IssuerReason
+from reloader.issuer.decide.inherit import to_inherit
+from reloader.issuer.decide.observed import BundleObject, TargetObject
 from reloader.issuer.stored import annotations
-from reloader.issuer.stored.ca_state import CaState, ForeignCas, UnmanagedSecret
-from reloader.kube.cabundles import Reference
-from reloader.kube.resources import SECRETS, Object, secret_data
-from reloader.pki.go.certificate import parse
+from reloader.issuer.stored.ca_state import CaState, UnmanagedSecret
+from reloader.kube.cabundles import API_SERVICES, CRDS, Reference
+from reloader.kube.resources import SECRETS, Object
 from reloader.pki.go.pool import certificates_in
 
 
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    bundle: BundleObject
+    signer_name: Name
+    signer: CaState | UnmanagedSecret
+    targets: Collection[TargetObject] = ()
+
+
 @dataclass(frozen=True)
-class BundleObject:
-    """A ConfigMap or Secret with a bundle, or an object with caBundles, as it was last read."""
-
-    place: Place
-    item: Object | None = None
-    #: Why it cannot be read, if it cannot.
-    unreadable: str = ""
-    #: Why writes to it keep failing, or being undone, if they do.
-    unwritable: str = ""
-
-    @cached_property
-    def values(self) -> list[bytes]:
-        """Empty for an object that does not exist or calls no server. An absent bundle counts as blank."""
-        if isinstance(self.place, Reference):
-            return [entry.ca_bundle for entry in self.place.entries(self.item)] if self.item else []
-        if self.place.resource is SECRETS:
-            return [secret_data(self.item or {}).get(self.place.key, b"")]
-        return [((self.item or {}).get("data") or {}).get(self.place.key, "").encode()]
-
-    @property
-    def version(self) -> str:
-        """Changes whenever the bundle may have. A generation, where there is one, ignores the status."""
-        metadata = self.item["metadata"] if self.item else {}
-        return f"{metadata.get('uid')}/{metadata.get('generation') or metadata.get('resourceVersion')}"
-
-    def holds(self, ca: x509.Certificate) -> bool:
-        return not self.unreadable and all(parse(ca) in each for each in self._parsed)
-
-    def unexpired(self, now: datetime) -> ForeignCas:
-        found = (ca for each in self._parsed for ca in each if now < ca.not_after)
-        return tuple(dict.fromkeys(found))
-
-    @cached_property
-    def _parsed(self) -> list[ForeignCas]:
-        return [certificates_in(value) for value in dict.fromkeys(self.values)]
-
-    def __str__(self) -> str:
-        return str(self.place)
+class BundleDecision(Decision):
+    #: What each of its slots should hold.
+    wanted: bytes = b""
 
 
-def decide(bundle: BundleObject, signer: CaState | UnmanagedSecret) -> Decision:
+def decide(facts: Facts, now: datetime) -> BundleDecision:
+    bundle, signer, place = facts.bundle, facts.signer, facts.bundle.place
+    if not bundle.slots:
+        return BundleDecision(Reason.NOT_FOUND, _why_no_slot(bundle), warns=True)
+    if isinstance(place, BundleKey) and b"PRIVATE KEY" in bundle.values[0]:
+        message = f"its {place.key} holds a private key, and is left as it is; name another `key`"
+        return BundleDecision(IssuerReason.BLOCKED, message)
     if isinstance(signer, UnmanagedSecret):
-        return Decision(Reason.WAITING, "it stays as it is until there is a signer")
-    if not bundle.values:
-        fault = "it has no place for a caBundle" if bundle.item else "it does not exist"
-        return Decision(Reason.NOT_FOUND, f"{fault}; the CAs are injected when that changes")
-    if isinstance(bundle.place, BundleKey) and b"PRIVATE KEY" in bundle.values[0]:
-        message = f"its {bundle.place.key} holds a private key, and is left as it is; name another `key`"
-        return Decision(IssuerReason.BLOCKED, message)
-    wanted = signer.bundle_for(str(bundle))
+        return BundleDecision(Reason.WAITING, "it stays as it is until there is a signer")
+    # An external signer records nothing, so there the bundle itself remembers them until they expire.
+    others = to_inherit(bundle, facts.signer_name, signer, facts.targets, now)
+    if others and not signer.is_external:
+        return BundleDecision(Reason.WAITING, "it stays as it is until the signer has recorded its CAs")
+    wanted = signer.bundle_for(str(bundle), others)
+
+    def write(reason: Reason | IssuerReason, message: str, *, is_urgent: bool = False) -> BundleDecision:
+        return BundleDecision(reason, message, writes=True, is_urgent=is_urgent, wanted=wanted)
+
+    if all(value == wanted for value in bundle.values):
+        if isinstance(place, BundleKey) and holding(place, bundle.item, wanted) != bundle.item:
+            return write(IssuerReason.OUT_OF_DATE, "it lacks its label; adding it")
+        expiry = min((ca.not_after for ca in others), default=None)
+        return BundleDecision(Reason.UP_TO_DATE, look_again=expiry, wanted=wanted)
+    if isinstance(place, BundleKey) and (bundle.item or {}).get("immutable"):
+        return BundleDecision(IssuerReason.BLOCKED, IMMUTABLE)
     if not any(bundle.values):
+        note = ", in place of the API server's system roots" if isinstance(place, Reference) else ""
         reason = Reason.EMPTY if bundle.item else Reason.MISSING
-        return Decision(reason, "it holds no CA; writing the signer's", writes=True)
-    if any(value != wanted for value in bundle.values):
-        return Decision(IssuerReason.OUT_OF_DATE, "its CAs differ; writing the signer's", writes=True)
-    if isinstance(bundle.place, BundleKey) and holding(bundle.place, bundle.item, wanted) != bundle.item:
-        return Decision(IssuerReason.OUT_OF_DATE, "it lacks its label; adding it", writes=True)
-    return Decision(Reason.UP_TO_DATE)
+        return write(reason, f"it holds no CA; writing the signer's{note}", is_urgent=True)
+    is_urgent = not all(map(bundle.holds, certificates_in(wanted)))
+    return write(IssuerReason.OUT_OF_DATE, "its CAs differ; writing the signer's", is_urgent=is_urgent)
+
+
+def _why_no_slot(bundle: BundleObject) -> str:
+    if bundle.item is None:
+        return "it does not exist; check its name under `inject`. The CAs are injected if it appears"
+    if bundle.place.resource is CRDS:
+        cause = "it has no conversion webhook"
+    elif bundle.place.resource is not API_SERVICES:
+        cause = "it lists no webhooks"
+    elif bundle.item["spec"].get("service"):
+        cause = "it sets insecureSkipTLSVerify"
+    else:
+        cause = "it names no Service"
+    return f"{cause}, so it cannot hold a caBundle; the CAs are injected when that changes"
 
 
 def holding(place: BundleKey, item: Object | None, wanted: bytes) -> Object:

@@ -6,11 +6,14 @@ from enum import StrEnum, auto
 
 from reloader.errors import Reason
 
+IMMUTABLE = "it is immutable; name another object in the config, since this one is never deleted"
+
 
 class IssuerReason(StrEnum):
     """The reasons that only the issuer gives."""
 
     ADOPTED = auto()
+    INHERITED = auto()
     DUE = auto()
     REQUESTED = auto()
     DISTRUSTED = auto()
@@ -35,3 +38,14 @@ class Decision:
     #: Whether the object was made under a config other than ours. None where that is not known.
     differs: bool | None = None
     look_again: datetime | None = None
+    #: Whether admissions may be failing until the write, so that it must not be slowed much.
+    is_urgent: bool = False
+    #: Whether the message is a warning: nothing has failed, but not all is as the config asks.
+    warns: bool = False
+    #: What is wrong even while the work goes on.
+    fault: str = ""
+
+    @property
+    def failure(self) -> str:
+        """Why the definition is not complete, if it is for this object."""
+        return self.message if self.reason is IssuerReason.BLOCKED else self.fault

@@ -1,65 +1,55 @@
 """The signer's next step: stage a CA, see it in every bundle, let it settle, promote it. Pure."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from dataclasses import replace
+from datetime import datetime
 
 from cryptography import x509
 
-from reloader.errors import CertificateError, Reason
-from reloader.issuer.config.definitions import BundleKey, Definition, Name
-from reloader.issuer.decide import schedule
-from reloader.issuer.decide.bundles import BundleObject
-from reloader.issuer.decide.decision import Decision, IssuerReason
-from reloader.issuer.stored import annotations
+from reloader.errors import Reason
+from reloader.issuer.config.definitions import Definition
+from reloader.issuer.decide import schedule, takeover
+from reloader.issuer.decide.decision import IssuerReason
+from reloader.issuer.decide.observed import BundleObject
+from reloader.issuer.decide.transitions import Facts, SignerDecision, promoted, pruned, unstaged
+from reloader.issuer.stored import annotations, custody
 from reloader.issuer.stored.ca_state import (
     BundleSighting,
     CaState,
-    Certificates,
-    ForeignCas,
     ManagedCa,
     RotationRequest,
     UnmanagedSecret,
     fingerprint,
     write_signer,
 )
-from reloader.kube.resources import Object
 from reloader.pki.go.certificate import parse
 from reloader.pki.info import rfc3339
-from reloader.pki.issue import MAX_COMMON_NAME, new_ca, subject_name
+from reloader.pki.issue import new_ca, subject_name
 from reloader.pki.keys import PrivateKey
-from reloader.pki.loading import load
 
-
-@dataclass(frozen=True, kw_only=True)
-class Facts:
-    definition: Definition
-    settle: timedelta
-    secret: Object | None
-    #: What `read_signer` makes of the Secret.
-    stored: CaState | UnmanagedSecret
-    bundles: Sequence[BundleObject]
-    #: What this process has seen distrusted. It outlasts a Secret that is deleted or restored.
-    distrusted: frozenset[str] = frozenset()
-    #: Whether to put up with a CA that was made under another config.
-    tolerate_other_config: bool = False
-
-
-@dataclass(frozen=True)
-class SignerDecision(Decision):
-    #: The state to store. If the decision issues, `carry_out` adds the new CA to it.
-    signer: CaState | None = None
-    #: Whether that CA signs at once, instead of being staged.
-    at_once: bool = False
+__all__ = ["Facts", "SignerDecision", "carry_out", "decide"]
 
 
 def decide(facts: Facts, now: datetime) -> SignerDecision:
+    if facts.definition.is_external:
+        return takeover.follow_external(facts, now)
     if isinstance(facts.stored, UnmanagedSecret):
-        return _begin(facts, facts.stored, now)
-    signer = _pruned(replace(facts.stored, distrusted=facts.stored.distrusted | facts.distrusted), now)
-    decision = _replace_at_once(facts, signer, now) or (
-        _advance(facts, signer, signer.staged, now) if signer.staged else _renew(facts, signer, now)
+        decision = takeover.begin(facts, facts.stored, now)
+    else:
+        decision = _maintain(facts, facts.stored, now)
+    changes_data = decision.issues or decision.signer != facts.stored
+    if decision.writes and changes_data and (facts.secret or {}).get("immutable"):
+        message = "it is immutable; name another Secret, or sign with its CA by `external: true`"
+        return SignerDecision(IssuerReason.BLOCKED, message)
+    return decision
+
+
+def _maintain(facts: Facts, stored: CaState, now: datetime) -> SignerDecision:
+    signer = pruned(replace(stored, distrusted=stored.distrusted | facts.distrusted), now)
+    decision = (
+        _distrust(facts, signer, now)
+        or _replace_useless(facts, signer, now)
+        or (takeover.inherit(facts, signer, now) if signer.current or signer.staged else None)
+        or (_advance(facts, signer, signer.staged, now) if signer.staged else _renew(facts, signer, now))
     )
     if decision.writes:
         return decision
@@ -67,8 +57,10 @@ def decide(facts: Facts, now: datetime) -> SignerDecision:
         message = "a CA has lapsed, or its annotations are out of date; updating it"
         return SignerDecision(IssuerReason.OUT_OF_DATE, message, writes=True, signer=signer)
     dates = [ca.not_valid_after_utc for ca in signer.own] + [ca.not_after for ca in signer.foreign]
-    dates += filter(None, (signer.inherited_until, decision.look_again))
-    return replace(decision, look_again=min(dates))
+    dates += filter(
+        None, (signer.inherited_until, takeover.inheritance_review(facts, signer), decision.look_again)
+    )
+    return replace(decision, look_again=min(date for date in dates if date > now))
 
 
 def carry_out(
@@ -78,76 +70,55 @@ def carry_out(
     assert decision.signer is not None
     if key is None:
         return decision.signer
-    profile, stamp = definition.profile, f"@{int(now.timestamp())}"
-    subject = subject_name(_ca_prefix(definition.signer)[: MAX_COMMON_NAME - len(stamp)] + stamp)
+    profile, subject = (
+        definition.profile,
+        subject_name(custody.ca_name(definition.signer, int(now.timestamp()))),
+    )
     ca = ManagedCa(new_ca(subject, key, profile.lifetime, now), annotations.cert_config(profile), profile.key)
     staged = replace(decision.signer, staged=ca, sightings={})
-    return _promoted(staged, definition, now) if decision.at_once else staged
+    return promoted(staged, definition, now) if decision.at_once else staged
 
 
-def _begin(facts: Facts, unmanaged: UnmanagedSecret, now: datetime) -> SignerDecision:
-    """Make or adopt a first CA, and note what each bundle trusts already."""
-    if blind := [bundle for bundle in facts.bundles if bundle.unreadable]:
-        return SignerDecision(
-            IssuerReason.BLOCKED, f"the CAs to keep in {blind[0]} are not known: {blind[0].unreadable}"
-        )
-    definition, distrusted = facts.definition, unmanaged.distrusted | facts.distrusted
-    found = {
-        str(bundle): tuple(ca for ca in bundle.unexpired(now) if fingerprint(ca) not in distrusted)
-        for bundle in facts.bundles
-    }
-    signer = CaState(inherited=_without(found, ()), distrusted=distrusted, request=unmanaged.request)
-    pair = unmanaged.pair
-    if pair is None or now >= pair.leaf.not_valid_after_utc or fingerprint(pair.leaf) in distrusted:
-        fault = unmanaged.message if pair is None else "its CA has expired or is distrusted"
-        reason = unmanaged.reason if pair is None else Reason.EXPIRED
-        at_once = not signer.inherited
-        plan = "making a CA" if at_once else "staging a CA beside those that the bundles trust"
-        return SignerDecision(
-            reason, f"{fault}; {plan}", writes=True, issues=True, signer=signer, at_once=at_once
-        )
-
-    retired = tuple(ca for ca in _predecessors(facts, found) if ca != pair.leaf)
-    adopted = ManagedCa(
-        pair, unmanaged.cert_config or annotations.cert_config(definition.profile), definition.profile.key
+def _distrust(facts: Facts, signer: CaState, now: datetime) -> SignerDecision | None:
+    if signer.request is not RotationRequest.DISTRUST and not signer.fingerprints & signer.distrusted:
+        return None
+    # Or else they would be inherited right after.
+    unrecorded = {fingerprint(ca) for cas in facts.to_inherit(signer, now).values() for ca in cas}
+    return SignerDecision(
+        IssuerReason.DISTRUSTED,
+        "replacing every CA at once; admissions may fail until the new leaves are served",
+        writes=True,
+        issues=True,
+        signer=CaState(distrusted=signer.distrusted | signer.fingerprints | unrecorded),
+        at_once=True,
     )
-    signer = replace(
-        signer, staged=adopted, retired=retired, inherited=_without(found, (pair.leaf, *retired))
-    )
-    if all(bundle.holds(pair.leaf) for bundle in facts.bundles if found[str(bundle)]):
-        signer = _promoted(signer, definition, now)
-    return SignerDecision(IssuerReason.ADOPTED, f"adopting the CA {pair.info}", writes=True, signer=signer)
 
 
-def _predecessors(facts: Facts, found: dict[str, ForeignCas]) -> Iterator[x509.Certificate]:
-    """library-go keeps a signer's earlier CAs in the bundle ConfigMap alone."""
-    prefix = f"{_ca_prefix(facts.definition.signer)}@"
-    for bundle in facts.bundles:
-        for ca in found[str(bundle)]:
-            if isinstance(bundle.place, BundleKey) and ca.common_name.startswith(prefix):
-                with suppress(CertificateError):  # Then it stays among the inherited.
-                    yield load(ca, str(bundle))
-
-
-def _replace_at_once(facts: Facts, signer: CaState, now: datetime) -> SignerDecision | None:
-    """After a distrust or an expiry the served leaves are useless, so a new CA need not settle."""
-    if signer.request is RotationRequest.DISTRUST or signer.fingerprints & signer.distrusted:
-        return SignerDecision(
-            IssuerReason.DISTRUSTED,
-            "replacing every CA at once; admissions may fail until the new leaves are served",
-            writes=True,
-            issues=True,
-            signer=CaState(distrusted=signer.distrusted | signer.fingerprints),
-            at_once=True,
+def _replace_useless(facts: Facts, signer: CaState, now: datetime) -> SignerDecision | None:
+    """No leaf verifies under a CA that is out of date, so its successor need not settle."""
+    if signer.staged and _is_from_the_future(signer.staged, now):
+        message = (
+            f"the staged CA begins only at {rfc3339(signer.staged.pair.info.not_before)}; staging another"
         )
-    if signer.current and now >= signer.current.certificate.not_valid_after_utc:
-        message = f"the CA {signer.current.pair.info} has expired; its successor signs at once"
-        if signer.staged:
-            return SignerDecision(
-                Reason.EXPIRED, message, writes=True, signer=_promoted(signer, facts.definition, now)
-            )
-        return SignerDecision(Reason.EXPIRED, message, writes=True, issues=True, signer=signer, at_once=True)
-    return None
+        return SignerDecision(
+            Reason.NOT_YET_VALID, message, writes=True, issues=True, signer=unstaged(signer, now)
+        )
+    if (current := signer.current) is None:
+        return None
+    if now >= current.certificate.not_valid_after_utc:
+        reason, fault = Reason.EXPIRED, "has expired"
+    elif _is_from_the_future(current, now):
+        reason, fault = Reason.NOT_YET_VALID, f"begins only at {rfc3339(current.pair.info.not_before)}"
+    else:
+        return takeover.await_start(current.pair, now)
+    message = f"the CA {current.pair.info} {fault}; its successor signs at once"
+    if signer.staged:
+        return SignerDecision(reason, message, writes=True, signer=promoted(signer, facts.definition, now))
+    return SignerDecision(reason, message, writes=True, issues=True, signer=signer, at_once=True)
+
+
+def _is_from_the_future(ca: ManagedCa, now: datetime) -> bool:
+    return custody.is_generated(ca.certificate) and ca.pair.info.not_before > now + schedule.CLOCK_SKEW
 
 
 def _renew(facts: Facts, signer: CaState, now: datetime) -> SignerDecision:
@@ -175,53 +146,59 @@ def _renew(facts: Facts, signer: CaState, now: datetime) -> SignerDecision:
 
 def _advance(facts: Facts, signer: CaState, staged: ManagedCa, now: datetime) -> SignerDecision:
     def promote(reason: IssuerReason, why: str) -> SignerDecision:
-        after = _promoted(replace(signer, request=None), facts.definition, now)
+        after = promoted(replace(signer, request=None), facts.definition, now)
         return SignerDecision(
             reason, f"{why}; promoting the CA {staged.pair.info}", writes=True, signer=after
         )
 
     awaited = [each for each in facts.bundles if _is_awaited(each, signer, staged.certificate, now)]
     lagging = [each for each in awaited if not each.holds(staged.certificate)]
-    # A bundle that has changed since its sighting may have been without the CA for a while.
-    sightings = {
-        str(each): BundleSighting(each.version, now)
-        for each in awaited
-        if str(each) not in signer.sightings or signer.sightings[str(each)].version != each.version
+    # A sighting from the future was made by a wrong clock, and would hold the rotation up.
+    sighted = {
+        place: each for place, each in signer.sightings.items() if each.since <= now + schedule.CLOCK_SKEW
     }
+    # A bundle whose CAs have changed since its sighting may have been without this one for a while.
+    unsighted = [
+        each for each in awaited if str(each) not in sighted or not each.is_at(sighted[str(each)].version)
+    ]
     # Count every sighting: another replica's config may name bundles that ours does not.
-    settled_at = max((each.since + facts.settle for each in signer.sightings.values()), default=now)
-    if not lagging and not sightings and now >= settled_at:
+    starts = [each.since for each in sighted.values()]
+    starts += filter(None, (each.regained(staged.certificate) for each in awaited))
+    settled_at = max([staged.pair.info.not_before, *(start + facts.settle for start in starts)])
+    if not lagging and not unsighted and now >= settled_at:
         return promote(IssuerReason.SETTLED, "every bundle has held it for the settle time")
 
-    faults = [f"{each}: {fault}" for each in lagging if (fault := each.unreadable or each.unwritable)]
-    deadline = None
-    if signer.current:
-        # If no bundle is at fault, we were merely late, as after an outage. Then wait almost to the end.
-        ca = signer.current.certificate
-        deadline = ca.not_valid_after_utc - schedule.last_stretch(ca) / (1 if faults else 10)
-        if now >= deadline:
-            return promote(
-                IssuerReason.FORCED, "the old CA is about to expire, and its successor has not settled"
-            )
+    faults = [f"{each}: {each.fault}" for each in lagging if each.fault]
+    old = signer.current
+    deadline = schedule.last_call(old.certificate, is_blocked=bool(faults)) if old else None
+    if deadline and now >= deadline:
+        return promote(
+            IssuerReason.FORCED, "the old CA is about to expire, and its successor has not settled"
+        )
     if faults:
         until = f"until {rfc3339(deadline)} at the latest" if deadline else "until that is mended"
         return SignerDecision(
             IssuerReason.BLOCKED, f"the staged CA waits {until}, for {faults[0]}", look_again=deadline
         )
     if lagging:
-        return SignerDecision(
-            Reason.WAITING, f"the staged CA is not yet in {lagging[0]}", look_again=deadline
+        decision = SignerDecision(Reason.WAITING, f"the staged CA is not yet in {lagging[0]}")
+    elif unsighted:
+        after = replace(
+            signer, sightings=sighted | {str(each): BundleSighting(each.version, now) for each in unsighted}
         )
-    if sightings:
-        after = replace(signer, sightings={**signer.sightings, **sightings})
-        return SignerDecision(
-            IssuerReason.PUBLISHED,
-            "every bundle holds the staged CA; letting it settle",
-            writes=True,
-            signer=after,
-        )
-    message = f"the staged CA signs from {rfc3339(settled_at)}"
-    return SignerDecision(Reason.SETTLING, message, look_again=min(settled_at, deadline or settled_at))
+        message = "every bundle holds the staged CA; letting it settle"
+        decision = SignerDecision(IssuerReason.PUBLISHED, message, writes=True, signer=after)
+    else:
+        message = f"the staged CA signs from {rfc3339(settled_at)}"
+        decision = SignerDecision(Reason.SETTLING, message, look_again=settled_at)
+    overdue = schedule.rotation_overdue(
+        max(facts.staged_since or now, staged.pair.info.not_before), facts.settle
+    )
+    if now >= overdue:
+        fault = "the rotation is overdue, since a bundle's CAs keep changing; stop the other writer"
+        decision = replace(decision, fault=fault)
+    dates = filter(None, (decision.look_again, deadline, overdue if lagging and now < overdue else None))
+    return replace(decision, look_again=min(dates, default=None))
 
 
 def _is_awaited(bundle: BundleObject, signer: CaState, staged: x509.Certificate, now: datetime) -> bool:
@@ -233,42 +210,3 @@ def _is_awaited(bundle: BundleObject, signer: CaState, staged: x509.Certificate,
     # Waiting could also deadlock: a fail-closed webhook with no leaf yet may refuse the write to it.
     earlier = (*bundle.unexpired(now), *signer.inherited.get(str(bundle), ()))
     return bool(bundle.values) and any(ca != parse(staged) for ca in earlier)
-
-
-def _promoted(signer: CaState, definition: Definition, now: datetime) -> CaState:
-    outgoing = (signer.current.certificate,) if signer.current else ()
-    until = signer.inherited_until or now + definition.profile.lifetime
-    return replace(
-        signer,
-        current=signer.staged,
-        staged=None,
-        sightings={},
-        retired=_unexpired((*signer.retired, *outgoing), now),
-        inherited_until=until if signer.inherited else None,
-    )
-
-
-def _pruned(signer: CaState, now: datetime) -> CaState:
-    """Drop the CAs that have lapsed. An expired current CA stays until it has a successor."""
-    if signer.staged and now >= signer.staged.certificate.not_valid_after_utc:
-        signer = replace(signer, staged=None, sightings={})
-    is_over = signer.inherited_until is not None and now >= signer.inherited_until
-    live = {place: tuple(ca for ca in cas if now < ca.not_after) for place, cas in signer.inherited.items()}
-    inherited = _without(live, ())
-    if is_over or not inherited:
-        inherited, signer = {}, replace(signer, inherited_until=None)
-    return replace(signer, retired=_unexpired(signer.retired, now), inherited=inherited)
-
-
-def _unexpired(cas: Certificates, now: datetime) -> Certificates:
-    return tuple(ca for ca in cas if now < ca.not_valid_after_utc)
-
-
-def _without(found: dict[str, ForeignCas], ours: Certificates) -> dict[str, ForeignCas]:
-    """The places that have a CA other than `ours`."""
-    others = {place: tuple(ca for ca in cas if ca not in map(parse, ours)) for place, cas in found.items()}
-    return {place: cas for place, cas in others.items() if cas}
-
-
-def _ca_prefix(signer: Name) -> str:
-    return f"{signer.namespace}_{signer.name}"

@@ -5,10 +5,13 @@ from datetime import datetime, timedelta
 from cryptography import x509
 
 from reloader.issuer.config.definitions import Profile
+from reloader.pki.go.certificate import AnyCertificate, parse
 from reloader.pki.issue import backdate
 
 LATEST_RENEWAL = 0.8
 OVERDUE = 0.9
+#: How far ahead a certificate of ours may begin before it is replaced.
+CLOCK_SKEW = timedelta(minutes=5)
 
 
 def leaf_renewal(leaf: x509.Certificate, ca: x509.Certificate, profile: Profile) -> datetime:
@@ -28,7 +31,25 @@ def ca_renewal(ca: x509.Certificate, profile: Profile, settle: timedelta) -> dat
     return min(_renewal(ca, profile), ca.not_valid_after_utc - last_stretch(ca) - 1.5 * settle)
 
 
-def last_stretch(ca: x509.Certificate) -> timedelta:
+def external_renewal(ca: x509.Certificate) -> datetime:
+    """When its owner is reminded to replace it."""
+    return ca.not_valid_after_utc - min(_validity(ca) * 0.15, timedelta(days=30))
+
+
+def rotation_overdue(staged_since: datetime, settle: timedelta) -> datetime:
+    """Long enough for the settle time to have started again twice."""
+    return staged_since + 3 * settle + timedelta(seconds=5)
+
+
+def last_call(certificate: AnyCertificate, *, is_blocked: bool) -> datetime:
+    """When to stop waiting for a bundle, and move off a certificate that is about to expire.
+
+    If no bundle is at fault, we were merely late, as after an outage. Then wait almost to the end.
+    """
+    return parse(certificate).not_after - last_stretch(certificate) / (1 if is_blocked else 10)
+
+
+def last_stretch(ca: AnyCertificate) -> timedelta:
     """The time before a CA's end that its successor's leaves need to reach their servers."""
     return min(_validity(ca) / 20, timedelta(hours=1))
 
@@ -45,5 +66,6 @@ def _issued_at(certificate: x509.Certificate, profile: Profile) -> datetime:
     return certificate.not_valid_before_utc + backdate(profile.lifetime)
 
 
-def _validity(certificate: x509.Certificate) -> timedelta:
-    return certificate.not_valid_after_utc - certificate.not_valid_before_utc
+def _validity(certificate: AnyCertificate) -> timedelta:
+    parsed = parse(certificate)
+    return parsed.not_after - parsed.not_before

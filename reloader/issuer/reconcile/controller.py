@@ -7,18 +7,20 @@ not grow with their number.
 import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
-from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from collections.abc import Collection, Hashable
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from typing import ClassVar, Generic, TypeVar
 
 from reloader.backoff import Backoff
 from reloader.errors import Reason, ReloaderError
+from reloader.issuer.clock import cluster_time
 from reloader.issuer.config.definitions import Name, Profile
 from reloader.issuer.decide.decision import Decision, IssuerReason
 from reloader.issuer.metrics import Metrics
 from reloader.issuer.reconcile.contention import ConfigBackoff, RepairLimit
+from reloader.issuer.reconcile.writers import other_writer
 from reloader.issuer.settings import Settings
 from reloader.kube.client import Client
 from reloader.kube.events import Recorder
@@ -52,6 +54,9 @@ class Context:
     events: Recorder
     starts: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(CONCURRENT_STARTS))
 
+    def now(self) -> datetime:
+        return cluster_time(self.client)
+
 
 @dataclass
 class DefinitionFaults:
@@ -72,11 +77,12 @@ class Controller(ABC, Generic[_Facts, _Decision]):
         resource: Resource,
         namespace: str | None,
         name: str,
+        fields: Collection[str],
         *,
         watch: bool = True,
         write_slot: AbstractAsyncContextManager[object] | None = None,
     ) -> None:
-        """`write_slot` is held during each write, to limit how many run at a time."""
+        """`fields` are those that we write. `write_slot` is held during each write, to limit their number."""
         period = context.settings.sync_period
         self.object = NamedObject(
             context.client,
@@ -93,7 +99,10 @@ class Controller(ABC, Generic[_Facts, _Decision]):
         self._write_slot = write_slot or nullcontext()
         #: The object that its Events are about.
         self._subject = self.object
-        self._loop = SyncLoop(self.reconcile, period)
+        self._loop = SyncLoop(self.reconcile, period, context.now)
+        self._fields = fields
+        #: The fault to report for as long as another writer keeps undoing our writes.
+        self._fight: ReloaderError | None = None
         self._repairs, self._config_backoff = RepairLimit(), ConfigBackoff()
         self._conflict_backoff = Backoff(period)
         self._failures = 0
@@ -131,7 +140,7 @@ class Controller(ABC, Generic[_Facts, _Decision]):
     @property
     def is_finished(self) -> bool:
         """Whether there is nothing more to do for now, or it is stuck."""
-        if self._is_woken or self._is_busy:
+        if self._is_woken or self._is_busy or (self.decision.fault and self._goes_on_despite_a_fault()):
             return False
         return self.is_stuck or not (self.fault or self._is_pending())
 
@@ -173,29 +182,33 @@ class Controller(ABC, Generic[_Facts, _Decision]):
             self._reconciled.set()
 
     def _is_pending(self) -> bool:
-        return self.decision.writes
+        return self.decision.writes or self.decision.reason is Reason.SETTLING
+
+    def _goes_on_despite_a_fault(self) -> bool:
+        return False
 
     def _changed(self) -> None:
         self.wake()
 
     async def _decide_and_apply(self, now: datetime) -> datetime | None:
-        decision = self._decide(await self._gather(now, live=False), now)
+        facts = await self._gather(now, live=False)
+        now = self._context.now()  # The first replies may have set the clock since.
+        decision = self._decide(facts, now)
         if decision.writes or decision.reason is IssuerReason.CONTESTED:
             async with self._write_slot:
                 facts = await self._gather(now, live=True)
-                now = datetime.now(UTC)
+                now = self._context.now()
                 decision = self._decide(facts, now)
                 if decision.writes:
                     return await self._write(facts, decision, now)
-        return self._note_no_write(decision, now)
+        return self._note_no_write(facts, decision, now)
 
-    def _note_no_write(self, decision: Decision, now: datetime) -> datetime | None:
+    def _note_no_write(self, facts: _Facts, decision: _Decision, now: datetime) -> datetime | None:
         has_changed = (decision.reason, decision.message) != (self.decision.reason, self.decision.message)
         self.decision = decision
-        if decision.reason is IssuerReason.BLOCKED:
-            self._report_blocked(ReloaderError(Reason.WAITING, f"{self.object}: {decision.message}"))
-            return decision.look_again
-        self._recover()
+        if decision.reason is Reason.UP_TO_DATE:
+            self._repairs.reached(self._goal(facts, decision))
+        self._review_faults(decision, now)
         if decision.reason is IssuerReason.CONTESTED:
             self._config_backoff.replaced(now)
             assert self._config_backoff.until is not None
@@ -207,18 +220,26 @@ class Controller(ABC, Generic[_Facts, _Decision]):
             return min(self._config_backoff.until, decision.look_again or self._config_backoff.until)
         if decision.differs is False:
             self._config_backoff.in_force()
-        if has_changed and decision.reason in (Reason.NOT_FOUND, Reason.SETTLING):
+        if has_changed and decision.warns:
+            log.warning("%s: %s", self.object, decision.message, extra={"reason": decision.reason})
+            self._post("RotationWarning", f"{self.object}: {decision.message}", warning=True)
+        elif has_changed and decision.reason is Reason.SETTLING:
             log.info("%s: %s", self.object, decision.message, extra={"reason": decision.reason})
-        return decision.look_again
+        fight_ends = self._repairs.fight_ends(now) if self._fight else None
+        return min(filter(None, (decision.look_again, fight_ends)), default=None)
 
     async def _write(self, facts: _Facts, decision: _Decision, now: datetime) -> datetime:
         """Returns when to look again."""
         self.decision = decision
-        goal = self._goal(facts, decision)
-        if (allowed_at := self._repairs.allowed_at(goal, now)) > now:
-            cause = f"another writer keeps changing {self.object}, so repairs are slowed"
-            self._report_blocked(ReloaderError(Reason.CONFLICT, cause, "stop it there"))
-            return allowed_at
+        goal, why = self._goal(facts, decision), decision.message
+        if is_repair := self._repairs.is_repair(goal):
+            writer = await self._other_writer()
+            why = f"{writer} changed it: {why}"
+            cause = f"another writer keeps changing {self.object}{writer.removeprefix('another writer')}"
+            self._fight = self._fight or ReloaderError(Reason.CONFLICT, cause, "stop it there")
+            if (allowed_at := self._repairs.allowed_at(goal, now, is_urgent=decision.is_urgent)) > now:
+                self._report_blocked(self._fight)
+                return allowed_at
         kind, verb = self.object.resource.kind, "Update" if self.object.item else "Create"
         try:
             await self._apply(facts, decision)
@@ -230,15 +251,33 @@ class Controller(ABC, Generic[_Facts, _Decision]):
         self._repairs.wrote(goal, now)
         if decision.issues:
             self._config_backoff.in_force()
-        self._recover()
-        message = f"{self.object}: {decision.message}"
-        is_risky = decision.reason in (IssuerReason.FORCED, IssuerReason.DISTRUSTED)
-        log.log(
-            logging.WARNING if is_risky else logging.INFO, "%s", message, extra={"reason": decision.reason}
-        )
-        self._post(self.UPDATE_REQUIRED, message, warning=is_risky)
+        self._review_faults(decision, now)
+        message = f"{self.object}: {why}"
+        warns = is_repair or decision.reason in (IssuerReason.FORCED, IssuerReason.DISTRUSTED)
+        log.log(logging.WARNING if warns else logging.INFO, "%s", message, extra={"reason": decision.reason})
+        self._post(self.UPDATE_REQUIRED, message, warning=warns)
         self._post(f"{kind}{verb}d", f"{verb}d {self.object}: {decision.message}")
         return now
+
+    async def _other_writer(self) -> str:
+        """`managedFields` is large, so it is read only when it is needed."""
+        items = []
+        with suppress(ReloaderError):
+            items = (
+                await self._context.client.list(replace(self.object.view.query, managed_fields=True))
+            ).items
+        return other_writer(next(iter(items), None), self._fields)
+
+    def _review_faults(self, decision: Decision, now: datetime) -> None:
+        self._conflict_backoff.reset()
+        if self._repairs.fight_ends(now) <= now:
+            self._fight = None
+        if decision.failure:
+            self._report_blocked(ReloaderError(Reason.WAITING, f"{self.object}: {decision.failure}"))
+        elif self._fight:
+            self._report_blocked(self._fight)
+        else:
+            self._recover()
 
     def _report_blocked(self, error: ReloaderError) -> None:
         """Report a fault once, and count the object as stuck: a quick retry would not help."""
@@ -263,7 +302,6 @@ class Controller(ABC, Generic[_Facts, _Decision]):
 
     def _recover(self) -> None:
         self._failures = 0
-        self._conflict_backoff.reset()
         if self._faults.by_object.pop(str(self.object), None):
             self._faults_changed()
 
@@ -284,8 +322,5 @@ async def key_for(decision: Decision, profile: Profile) -> PrivateKey | None:
 def _with_remedy(error: ReloaderError) -> ReloaderError:
     if "failed calling webhook" in str(error) or "admission webhook" in str(error):
         remedy = "exempt this namespace from that webhook, which must not stand before its own certificate"
-    elif "immutable" in str(error):
-        remedy = "name another object in the config, since this one is never deleted"
-    else:
-        return error
-    return ReloaderError(error.reason, str(error), remedy)
+        return ReloaderError(error.reason, str(error), remedy)
+    return error

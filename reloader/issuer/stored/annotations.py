@@ -33,6 +33,12 @@ def certificate_annotations(certificate: x509.Certificate) -> dict[str, str]:
     }
 
 
+def describe(item: Object | None, certificate: x509.Certificate) -> bool:
+    """Whether library-go's annotations are about this very certificate. CDI edits `not-after`."""
+    expected = certificate_annotations(certificate)
+    return all(annotation(item, key) == value for key, value in expected.items() if "not-after" not in key)
+
+
 def common_name(name: x509.Name) -> str:
     return next((str(each.value) for each in name.get_attributes_for_oid(x509.NameOID.COMMON_NAME)), "")
 

@@ -14,7 +14,7 @@ from cryptography import x509
 
 from reloader.errors import CertificateError, Reason, ReloaderError
 from reloader.issuer.config.definitions import Name
-from reloader.issuer.stored import annotations
+from reloader.issuer.stored import annotations, custody
 from reloader.kube.resources import Object, key_of, secret_data
 from reloader.pki import pem
 from reloader.pki.ca import signing_fault
@@ -74,6 +74,9 @@ class CaState:
     sightings: Mapping[str, BundleSighting] = field(default_factory=dict)
     distrusted: frozenset[str] = frozenset()
     request: RotationRequest | None = None
+    adopted: custody.Adopted = field(default_factory=custody.Adopted)
+    #: Whether the Secret is the user's. Then it holds a current CA, and none of the rest is stored.
+    is_external: bool = False
     #: The other certificates in the Secret, among which are an intermediate's issuers. Only read.
     beside: ForeignCas = field(default=(), compare=False)
 
@@ -119,9 +122,10 @@ class CaState:
                 path += [each for each in self.beside if each not in path and issued_by(child, each)]
         return path
 
-    def bundle_for(self, place: str) -> bytes:
+    def bundle_for(self, place: str, more: ForeignCas = ()) -> bytes:
         """It does not depend on the time, so replicas whose clocks differ still agree."""
-        return _bundle((*self.own, *self.inherited[place])) if place in self.inherited else self.own_bundle
+        others = (*self.inherited.get(place, ()), *more)
+        return _bundle((*self.own, *others)) if others else self.own_bundle
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,6 +136,8 @@ class UnmanagedSecret:
     message: str
     pair: Pair | None = None
     cert_config: str | None = None
+    #: The fingerprints that its `state.json` gives for the current and the staged CA.
+    described: frozenset[str] = frozenset()
     distrusted: frozenset[str] = frozenset()
     request: RotationRequest | None = None
 
@@ -140,7 +146,7 @@ def fingerprint(certificate: AnyCertificate) -> str:
     return hashlib.sha256(parse(certificate).der).hexdigest()
 
 
-def read_signer(secret: Object | None) -> CaState | UnmanagedSecret:
+def read_signer(secret: Object | None, *, is_external: bool = False) -> CaState | UnmanagedSecret:
     """Raises ReloaderError for a Secret that must not be overwritten."""
     if secret is None:
         return UnmanagedSecret(reason=Reason.MISSING, message="it does not exist")
@@ -149,17 +155,30 @@ def read_signer(secret: Object | None) -> CaState | UnmanagedSecret:
     request = next(
         (each for each in RotationRequest if each == annotations.annotation(secret, REQUEST)), None
     )
-    state = _read_state(data.get(STATE, b""), secret)
+    state = None if is_external else _read_state(data.get(STATE, b""), secret)
     try:
         pair = read_pair(data, PartNames(ca=None), as_ca=True)
     except CertificateError as error:
-        fault = error.cause
-        return UnmanagedSecret(reason=error.reason, message=fault, distrusted=distrusted, request=request)
+        return UnmanagedSecret(
+            reason=error.reason,
+            message=error.cause,
+            described=_described(state),
+            distrusted=distrusted,
+            request=request,
+        )
     if unfit := signing_fault(pair, f"the certificate in Secret {key_of(secret)}"):
         raise ReloaderError(
             unfit.reason,
             f"{unfit.cause}, and is left as it is",
             "name another Secret as the signer",
+        )
+    if is_external:
+        return CaState(
+            current=ManagedCa(pair, "", ""),
+            distrusted=distrusted,
+            request=request,
+            is_external=True,
+            beside=_beside(data),
         )
     with suppress(CertificateError, LookupError, TypeError, ValueError, AttributeError):
         return _read_intact(pair, data, state, distrusted, request)
@@ -194,6 +213,8 @@ def write_signer(signer: CaState, name: Name, secret: Object | None) -> Object:
         STAGED_KEY: second.key_pem if second else b"",
         RETIRED: _bundle(signer.retired),
         INHERITED: _bundle(signer.foreign),
+        custody.ADOPTED_CERT: signer.adopted.certs,
+        custody.ADOPTED_KEY: signer.adopted.keys,
         STATE: json.dumps(state, sort_keys=True).encode(),
     }
     noted = {
@@ -252,16 +273,20 @@ def _read_intact(
         },
         distrusted=distrusted,
         request=request,
+        adopted=custody.Adopted.read(data),
         beside=_beside(data),
     )
 
 
 def _beside(data: Mapping[str, bytes]) -> ForeignCas:
-    found: list[Parsed] = []
-    for key in (CERT, CA):
-        with suppress(CertificateError):
-            found += _certificates(data, key)
-    return tuple(dict.fromkeys(found))
+    values = (data.get(key, b"") for key in (CERT, CA, custody.ADOPTED_CERT))
+    return tuple(dict.fromkeys(each for value in values for each in custody.certificates_in(value)))
+
+
+def _described(state: Any) -> frozenset[str]:
+    with suppress(LookupError, TypeError):
+        return frozenset(str(state[role]["fingerprint"]) for role in ("current", "staged") if state[role])
+    return frozenset()
 
 
 def _managed_ca(pair: Pair, described: Any) -> ManagedCa:

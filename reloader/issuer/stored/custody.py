@@ -1,0 +1,95 @@
+"""Tell the CA keys that the issuer may drop from those that are someone else's, and keep the latter."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+from reloader.errors import CertificateError, Reason
+from reloader.issuer.config.definitions import Name
+from reloader.pki import pem
+from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
+from reloader.pki.issue import MAX_COMMON_NAME
+from reloader.pki.keys import PrivateKey
+from reloader.pki.loading import UNPARSABLE
+from reloader.pki.pair import Pair
+
+ADOPTED_CERT, ADOPTED_KEY = "adopted.crt", "adopted.key"
+#: No key of any kind fits in less, so anything shorter is a placeholder.
+SHORTEST_KEY_BYTES = 32
+
+_STAMP = re.compile(r"@\d{10}\Z")
+
+
+def ca_name(signer: Name, unix_time: int) -> str:
+    """The common name of a new CA, as library-go forms it."""
+    stamp = f"@{unix_time}"
+    return f"{signer.namespace}_{signer.name}"[: MAX_COMMON_NAME - len(stamp)] + stamp
+
+
+def is_generated(ca: AnyCertificate) -> bool:
+    """Whether it is named as the CAs are that this issuer and library-go make, to be rotated away."""
+    return bool(_STAMP.search(parse(ca).common_name))
+
+
+def is_generated_for(signer: Name, ca: Parsed) -> bool:
+    stamp = _STAMP.search(ca.common_name)
+    return stamp is not None and ca.common_name == ca_name(signer, int(stamp[0][1:]))
+
+
+@dataclass(frozen=True, repr=False)
+class Adopted:
+    """The copies of CAs that someone else made, byte for byte, one after another."""
+
+    certs: bytes = b""
+    keys: bytes = b""
+
+    @classmethod
+    def read(cls, data: Mapping[str, bytes]) -> Self:
+        return cls(data.get(ADOPTED_CERT, b""), data.get(ADOPTED_KEY, b""))
+
+    def adding(self, cert: bytes, key: bytes) -> "Adopted":
+        return Adopted(_appended(self.certs, cert), _appended(self.keys, key))
+
+    def keeping(self, ca: Pair) -> "Adopted":
+        """For a CA whose key is about to be dropped. One that an earlier release adopted has no copy yet."""
+        if is_generated(ca.leaf) or any(is_key_of(parse(ca.leaf), key) for key in keys_in(self.keys)):
+            return self
+        return self.adding(ca.cert_pem, ca.key_pem)
+
+
+def keys_in(value: bytes) -> list[PrivateKey]:
+    with suppress(CertificateError):
+        return pem.read(value, "").keys
+    return []
+
+
+def certificates_in(value: bytes) -> list[Parsed]:
+    with suppress(CertificateError):
+        return pem.read(value, "", keys=False).certificates
+    return []
+
+
+def is_key_of(certificate: Parsed, key: PrivateKey) -> bool:
+    with suppress(*UNPARSABLE):
+        return certificate.key.key == key.public_key()
+    return False
+
+
+def may_hold_a_key(value: bytes) -> bool:
+    return len(value.strip()) >= SHORTEST_KEY_BYTES
+
+
+def is_beyond_repair(key: bytes) -> bool:
+    """Whether it is junk or a fragment, as opposed to a key in a form that we cannot use."""
+    try:
+        return not pem.read(key, "").keys
+    except CertificateError as error:
+        return error.reason in (Reason.MALFORMED, Reason.TRUNCATED)
+
+
+def _appended(kept: bytes, more: bytes) -> bytes:
+    if more in kept:
+        return kept
+    return kept + (b"\n" if kept and not kept.endswith(b"\n") else b"") + more
