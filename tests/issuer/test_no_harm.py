@@ -170,6 +170,18 @@ def test_a_blank_cabundle_keeps_what_vouches_for_the_targets_leaf(theirs, has_ca
     assert is_signed(world.leaf, world.trusted(MAP))
 
 
+def test_an_adopted_ca_that_a_restore_has_lost_stays_trusted_even_if_the_target_comes_first(world, theirs):
+    backup = world.signer_secret
+    paste(world, theirs.files)
+    world.converge()
+    world.after(SETTLE)
+    served, world.signer_secret = world.leaf, backup
+    world.write_target()
+    world.converge()
+    assert world.leaf != served and is_signed(served, [theirs.certificate])
+    assert theirs.certificate in world.trusted(HOOK)
+
+
 def test_a_distrust_also_removes_the_cas_that_a_restore_had_lost(world):
     backup = world.signer_secret
     world.after(20 * DAY)

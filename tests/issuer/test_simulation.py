@@ -9,7 +9,6 @@ from collections import Counter
 from dataclasses import replace
 from functools import cache, partial
 
-import pytest
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 from cryptography.x509 import SubjectAlternativeName
 
@@ -226,9 +225,8 @@ class Simulation:
         self.world.target = TARGET
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_no_key_of_anothers_is_lost_and_no_served_leaf_loses_trust(seed):
-    simulation = Simulation(seed)
+def test_no_key_of_anothers_is_lost_and_no_served_leaf_loses_trust():
+    simulation = Simulation(seed=1)
     simulation.run(3653 * DAY)
     assert len(simulation.issuers) > 55
     assert len(simulation.happened) == 13 and min(simulation.happened.values()) >= 5

@@ -118,6 +118,21 @@ def await_trust(facts: Facts, signer: CaState, now: datetime) -> Decision | None
     return Decision(Reason.SETTLING, message, look_again=ready_at)
 
 
+def await_record(facts: Facts, signer: CaState, now: datetime) -> Decision | None:
+    """The leaf may be all that shows a CA to be needed, so it stays until the signer has recorded that CA."""
+    present = facts.present
+    if signer.is_external or present.leaf is None:
+        return None
+    deadline = schedule.last_call(present.leaf, is_blocked=True)
+    unrecorded = (
+        ca for bundle in facts.bundles for ca in to_inherit(bundle, facts.signer_name, signer, [present], now)
+    )
+    if now < deadline and any(present.needs(ca, now) for ca in unrecorded):
+        message = "it keeps its leaf until the signer has recorded that leaf's CA"
+        return Decision(Reason.WAITING, message, look_again=deadline)
+    return None
+
+
 def _vouching(facts: Facts, bundle: BundleObject, signer: CaState, now: datetime) -> list[Parsed]:
     """The CAs by which the bundle trusts the present leaf, or will once it is written."""
     coming = to_inherit(bundle, facts.signer_name, signer, [facts.present], now)

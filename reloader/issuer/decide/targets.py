@@ -127,7 +127,7 @@ def _obstacle(
         return None
     if refusal := _ruled_out(signer, target, now):
         return Decision(IssuerReason.BLOCKED, refusal)
-    return guards.await_trust(facts, signer, now)
+    return guards.await_record(facts, signer, now) or guards.await_trust(facts, signer, now)
 
 
 def _ruled_out(signer: CaState, target: Target, now: datetime) -> str | None:

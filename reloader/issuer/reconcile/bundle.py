@@ -67,8 +67,8 @@ class BundleController(Controller[bundles.Facts, bundles.BundleDecision]):
         return bundles.Facts(
             bundle=await self._read(live=live),
             signer_name=self._owner.definition.signer,
+            targets=list(self._owner.targets.values()),
             signer=await self._owner.signer(live=live),
-            targets=self._owner.targets.values(),
         )
 
     def _decide(self, facts: bundles.Facts, now: datetime) -> bundles.BundleDecision:

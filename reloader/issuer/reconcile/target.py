@@ -55,6 +55,8 @@ class TargetController(Controller[targets.Facts, targets.TargetDecision]):
             self._owner.waiting.add(self)
         else:
             self._owner.waiting.discard(self)
+        if decision.reason is Reason.WAITING:
+            self._owner.wake()  # It may have a CA to record for this leaf.
         metrics, labels = self._context.metrics, ("target", self._target.secret)
         if decision.pair:
             metrics.expiration.labels(*labels).set(decision.pair.leaf.not_valid_after_utc.timestamp())
