@@ -11,7 +11,7 @@ from reloader.kube.resources import Object, key_of, secret_data
 from reloader.pki import pem
 from reloader.pki.go.certificate import AnyCertificate, Parsed
 from reloader.pki.info import is_ca
-from reloader.pki.pair import CA, CERT, KEY, PartNames, issued_by, read_pair
+from reloader.pki.pair import CA, CERT, KEY, Pair, PartNames, issued_by, read_pair
 from reloader.trust.chain import Chain
 
 _MOST_PAIRINGS = 64
@@ -59,8 +59,7 @@ def read_secret(item: Object, mount: Mount) -> Secret:
             pairs[cert, key] = read_pair(data, PartNames(cert, key, None))
         except CertificateError as error:
             faults.append(error.fault)
-    # OpenSSL marks a self-signed server's certificate as a CA, so a leaf is also told by its names.
-    best = min(pairs, key=lambda each: (is_ca(pairs[each].leaf), not pairs[each].info.names), default=None)
+    best = min(pairs, key=lambda each: _rank(each[0], pairs[each]), default=None)
     parts = chain = None
     if best:
         pair = pairs[best]
@@ -82,6 +81,15 @@ def read_secret(item: Object, mount: Mount) -> Secret:
         fault=faults[0] if faults and not best else None,
         has_ca_key=any(is_ca(each.leaf) and each.leaf != pair.leaf for each in pairs.values()),
     )
+
+
+def _rank(cert_key: str, pair: Pair) -> tuple[bool, ...]:
+    """Lowest for the likeliest serving pair.
+
+    OpenSSL marks a self-signed server's certificate as a CA, so a leaf is also told by its names. And such a
+    leaf is often stored twice, once as its own CA, so that only the key's name tells the two apart.
+    """
+    return is_ca(pair.leaf), not pair.info.names, cert_key.lower().startswith("ca")
 
 
 def _key_of_ca(others: Mapping[str, list[Parsed]], chain: Iterable[AnyCertificate]) -> str | None:

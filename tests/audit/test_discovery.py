@@ -81,6 +81,15 @@ def test_the_keys_are_found_by_their_content(ca, names, manager):
     assert manager_of(Webhook(reference=None, entry=None), found) == manager
 
 
+@pytest.mark.parametrize("names", [("tls.crt", "tls.key", "ca.crt"), ("cert", "key", "ca")])
+def test_a_leaf_that_is_its_own_ca_is_served_from_the_other_key(names):
+    leaf = certs.make("web")
+
+    found = secret(dict(zip(names, (leaf.pem, leaf.key_pem, leaf.pem), strict=True)))
+
+    assert found.parts == PartNames(*names)
+
+
 GARDENER = {"managed-by": "secrets-manager"}
 INJECTED = {"cert-manager.io/inject-ca-from": "a/b"}
 HELM = {"annotations": {"meta.helm.sh/release-name": "a"}}
