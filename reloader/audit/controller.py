@@ -20,9 +20,8 @@ from reloader.audit.scope import guards_new_pods
 from reloader.audit.settings import Settings
 from reloader.audit.webhooks import Webhook
 from reloader.kube.client import Client
-from reloader.kube.resources import Resource, is_object_name
+from reloader.kube.resources import NAMESPACES, Resource, is_object_name
 
-NAMESPACES = Resource("", "namespaces", "Namespace")
 CERTIFICATES = Resource("cert-manager.io", "certificates", "Certificate")
 _CLOCK_SLACK = timedelta(seconds=5)
 

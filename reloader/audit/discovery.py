@@ -55,7 +55,7 @@ class Discovery:
         route = await self._once(self._route, called)
         if isinstance(route, Fault):
             return Backend(route=Route(), unseen=route)
-        pods = await self._pods(called.namespace, route.selector) if route.selector else None
+        pods = await self.pods(called.namespace, route.selector) if route.selector else None
         mounts = {mount.secret: mount for pod in pods or () for mount in pod.mounts}
         secrets = [await self._secret(called.namespace, mount) for mount in mounts.values()]
         return Backend(
@@ -98,7 +98,8 @@ class Discovery:
     async def _route(self, called: ServicePort) -> Route:
         return await find_route(self._client, called)
 
-    async def _pods(self, namespace: str, selector: Mapping[str, str]) -> tuple[Pod, ...] | None:
+    async def pods(self, namespace: str, selector: Mapping[str, str]) -> tuple[Pod, ...] | None:
+        """As in `Backend.pods`. An empty selector matches all."""
         labels = ",".join(f"{name}={value}" for name, value in sorted(selector.items()))
         pods = self._noted("list", PODS, await self._once(self._list_pods, Query(PODS, namespace, labels)))
         if isinstance(pods, Fault):

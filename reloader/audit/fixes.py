@@ -26,7 +26,6 @@ _INJECT = {
     Manager.HELM: "run `helm upgrade`, which writes both the Secret and the caBundle, and restart the pods",
     Manager.ITSELF: "the webhook writes its own caBundle, so see its log, and restart it",
 }
-_DEPLOY_TOOLS = ("helm", "argocd", "kustomize-controller", "kubectl", "terraform")
 
 
 def renew(facts: Facts) -> str:
@@ -48,7 +47,7 @@ def inject(facts: Facts) -> str:
         if secret and secret.parts and secret.parts.ca:
             return f"copy `{secret.parts.ca}` of Secret {secret.name} to the caBundle"
         return "put the PEM of the leaf's CA in the caBundle, base64-encoded once"
-    if facts.manager is not Manager.HELM and writer and writer.name.lower().startswith(_DEPLOY_TOOLS):
+    if facts.manager is not Manager.HELM and writer and writer.applies_manifests:
         return f"take caBundle out of the manifest that {writer.name} applies; then {_INJECT[facts.manager]}"
     return _INJECT[facts.manager]
 

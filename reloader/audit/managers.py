@@ -7,6 +7,7 @@ from reloader.audit.webhooks import Webhook
 from reloader.issuer.stored.annotations import CERT_CONFIG
 
 CERTIFICATE_NAME = "cert-manager.io/certificate-name"
+HELM_RELEASE = "meta.helm.sh/release-name"
 
 
 class Manager(StrEnum):
@@ -24,6 +25,14 @@ class Manager(StrEnum):
         return self not in (Manager.CERTGEN, Manager.HELM)
 
 
+#: The annotations that ask for an object's caBundles to be filled.
+INJECTORS = {
+    "cert-manager.io/inject-ca-from": Manager.CERT_MANAGER,
+    "cert-manager.io/inject-ca-from-secret": Manager.CERT_MANAGER,
+    "cert-manager.io/inject-apiserver-ca": Manager.CERT_MANAGER,
+    "service.beta.openshift.io/inject-cabundle": Manager.OPENSHIFT,
+    "service.alpha.openshift.io/inject-cabundle": Manager.OPENSHIFT,
+}
 _WRITERS = {
     "cert-manager-cainjector": Manager.CERT_MANAGER,
     "cainjector": Manager.CERT_MANAGER,
@@ -35,7 +44,7 @@ _WRITERS = {
 
 def manager_of(webhook: Webhook, secret: Secret | None) -> Manager | None:
     """The Secret's marks count first: an injector's annotation often outlives a move to another manager."""
-    by_helm = secret and secret.chain and "meta.helm.sh/release-name" in secret.annotations
+    by_helm = secret and secret.chain and HELM_RELEASE in secret.annotations
     return (
         (_by_secret(secret) if secret else None)
         or _by_object(webhook)
@@ -61,11 +70,11 @@ def _by_secret(secret: Secret) -> Manager | None:
     return None
 
 
+def manager_writing(webhook: Webhook) -> Manager | None:
+    """The one that wrote its caBundle last."""
+    return _WRITERS.get(webhook.writer.name) if webhook.writer else None
+
+
 def _by_object(webhook: Webhook) -> Manager | None:
-    if webhook.writer and webhook.writer.name in _WRITERS:
-        return _WRITERS[webhook.writer.name]
-    if any(name.startswith("cert-manager.io/inject-ca-from") for name in webhook.annotations):
-        return Manager.CERT_MANAGER
-    if "service.beta.openshift.io/inject-cabundle" in webhook.annotations:
-        return Manager.OPENSHIFT
-    return None
+    asked = (manager for name, manager in INJECTORS.items() if name in webhook.annotations)
+    return manager_writing(webhook) or next(asked, None)

@@ -1,4 +1,4 @@
-"""Whether an admission webhook stands in the way of its own pods."""
+"""Whether an admission webhook stands in the way of its own pods, or of other writes."""
 
 from collections.abc import Mapping
 
@@ -8,11 +8,13 @@ from reloader.kube.resources import Object
 
 def guards_new_pods(webhook: Webhook) -> bool:
     """Whether it fails closed on the creation of some pods. With `matchConditions` we cannot tell."""
-    return (
-        webhook.failure_policy == "Fail"
-        and "matchConditions" not in webhook.scope
-        and any(map(_is_for_new_pods, webhook.scope.get("rules", [])))
-    )
+    return "matchConditions" not in webhook.scope and guards(webhook, "CREATE", "pods")
+
+
+def guards(webhook: Webhook, operation: str, resource: str) -> bool:
+    """Whether its rules fail closed on that, for a namespaced resource of the core group."""
+    rules = webhook.scope.get("rules", [])
+    return webhook.failure_policy == "Fail" and any(_is_for(each, operation, resource) for each in rules)
 
 
 def selects(webhook: Webhook, namespace_labels: Mapping[str, str], pod_labels: Mapping[str, str]) -> bool:
@@ -20,8 +22,8 @@ def selects(webhook: Webhook, namespace_labels: Mapping[str, str], pod_labels: M
     return all(_matches(webhook.scope.get(name, {}), labels) for name, labels in selectors.items())
 
 
-def _is_for_new_pods(rule: Object) -> bool:
-    wanted = {"operations": "CREATE", "apiGroups": "", "apiVersions": "v1", "resources": "pods"}
+def _is_for(rule: Object, operation: str, resource: str) -> bool:
+    wanted = {"operations": operation, "apiGroups": "", "apiVersions": "v1", "resources": resource}
     return rule.get("scope") != "Cluster" and all(
         {value, "*", "*/*", f"{value}/*"} & set(rule.get(name) or []) for name, value in wanted.items()
     )

@@ -8,6 +8,7 @@ from reloader.kube.cabundles import API_SERVICES, CRDS, Entry, Reference
 from reloader.kube.resources import Object
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_DEPLOYERS = ("helm", "argocd", "kustomize-controller", "kubectl", "terraform")
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,10 @@ class Writer:
     name: str
     #: Its latest write to the object, which may have been to another field.
     time: str | None = None
+
+    @property
+    def applies_manifests(self) -> bool:
+        return self.name.lower().startswith(_DEPLOYERS) and self.name not in ("kubectl-edit", "kubectl-patch")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -37,10 +37,7 @@ def command(
     It checks the admission webhooks, conversion webhooks and APIServices in the objects named, or in all.
     Exits 1 if any is broken, else 3 if any could not be checked, else 0.
     """
-    try:
-        references = tuple(dict.fromkeys(map(Reference.parse, objects)))
-    except ValueError as error:
-        raise click.UsageError(str(error)) from None
+    references = parse_objects(objects)
     if serve and json:
         raise click.UsageError("--serve prints no report; drop --json, and read the same JSON from /status")
 
@@ -51,3 +48,10 @@ def command(
     if serve:
         launch(partial(main.serve, settings), log_level, log_format, daemon=True)
     launch(partial(main.run, settings, as_json=json), log_level, log_format or "text")
+
+
+def parse_objects(arguments: tuple[str, ...]) -> tuple[Reference, ...]:
+    try:
+        return tuple(dict.fromkeys(map(Reference.parse, arguments)))
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None

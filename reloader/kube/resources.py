@@ -40,6 +40,7 @@ class Resource:
 SECRETS = Resource("", "secrets", "Secret")
 CONFIG_MAPS = Resource("", "configmaps", "ConfigMap")
 EVENTS = Resource("", "events", "Event")
+NAMESPACES = Resource("", "namespaces", "Namespace")
 NODES = Resource("", "nodes", "Node")
 PODS = Resource("", "pods", "Pod")
 SERVICES = Resource("", "services", "Service")

@@ -34,6 +34,7 @@ SHORTEST_LIFETIME = timedelta(seconds=5)
 SHORTEST_REFRESH = timedelta(seconds=1)
 SIGNER_LIFETIME = timedelta(days=30)
 TARGET_LIFETIME = timedelta(days=7)
+DEFAULT_DOMAIN = "cluster.local"
 
 _PROFILE_KEYS = ("lifetime", "refresh", "renewBefore", "key")
 
@@ -43,7 +44,7 @@ def parse_config(text: bytes, namespace: str, settle: timedelta) -> tuple[Defini
     if len(text) > MAX_BYTES:
         raise ConfigError("the file is larger than 1 MiB", "split it between several issuers")
     top = load(text).mapping("certificates", "clusterDomain")
-    reader = _Reader(namespace, settle, top["clusterDomain"].optional(_domain) or "cluster.local")
+    reader = _Reader(namespace, settle, top["clusterDomain"].optional(_domain) or DEFAULT_DOMAIN)
     if top["certificates"].value is None:
         raise top["certificates"].fault("is missing", "list the signers there, or write [] for none")
     return tuple(reader.definition(each) for each in top["certificates"].items(MAX_ITEMS))
@@ -103,10 +104,9 @@ class _Reader:
         hostnames = {each.required(_host) for each in fields["hostnames"].items(MAX_NAMES)}
         for each in _one_or_more(fields["service"], MAX_SERVICES):
             service = each.required(lambda text: _service(text, secret.namespace))
-            short = f"{service.name}.{service.namespace}"
-            hostnames |= {service.name, short, f"{short}.svc", f"{short}.svc.{self._domain}"}
-        user = fields["user"].optional(_subject_part)
-        groups = {each.required(_subject_part) for each in fields["groups"].items(MAX_NAMES)}
+            hostnames |= service_hosts(service.name, service.namespace, self._domain)
+        user = fields["user"].optional(subject_part)
+        groups = {each.required(subject_part) for each in fields["groups"].items(MAX_NAMES)}
         usages = _usages(fields, node, has_hosts=bool(hostnames), has_user=bool(user))
         if groups and not user:
             raise fields["groups"].fault("is for a client", "remove it from a serving certificate")
@@ -129,6 +129,10 @@ class _Reader:
             raise node.fault(
                 f"is past the limit of {MAX_ITEMS} objects", "split them between several issuers"
             )
+
+
+def service_hosts(name: str, namespace: str, domain: str) -> set[str]:
+    return {name, f"{name}.{namespace}", f"{name}.{namespace}.svc", f"{name}.{namespace}.svc.{domain}"}
 
 
 def _one_or_more(node: Node, limit: int) -> list[Node]:
@@ -218,7 +222,7 @@ def _domain(text: str) -> str:
     return domain
 
 
-def _subject_part(text: str) -> str:
+def subject_part(text: str) -> str:
     if not text.isprintable() or not 0 < len(text.encode()) <= MAX_COMMON_NAME:
         raise InvalidValue(f"must be printable text of 1 to {MAX_COMMON_NAME} bytes", "shorten or retype it")
     return text
