@@ -8,7 +8,7 @@ import click
 from reloader.cli import lean
 from reloader.runtime import signals
 
-COMMANDS = ("audit", "run", "doctor", "demo", "issue", "rotate", "sign", "enroll", "proxy")
+COMMANDS = ("audit", "adopt", "run", "doctor", "demo", "issue", "rotate", "sign", "enroll", "proxy")
 
 
 class _Commands(click.Group):

@@ -1,0 +1,29 @@
+"""Gather, decide and print."""
+
+import logging
+from datetime import UTC, datetime
+
+from reloader.audit.adopt.decide import decide
+from reloader.audit.adopt.gather import gather
+from reloader.audit.adopt.render import render
+from reloader.audit.adopt.settings import Settings
+from reloader.audit.discovery import Discovery
+from reloader.kube.client import connect
+from reloader.kube.kubeconfig import default_loader
+
+log = logging.getLogger(__name__)
+
+
+async def run(settings: Settings) -> int:
+    """Returns 1 if there is no config, 3 if it lacks something that could not be found out, else 0."""
+    async with connect(default_loader(settings.kubeconfig, settings.context)) as client:
+        facts = await gather(Discovery(client), settings.objects, settings.namespace)
+    decision = decide(facts, datetime.now(UTC))
+    for fault in decision.obstacles:
+        log.error("%s", fault, extra={"reason": fault.reason})
+    if decision.obstacles:
+        return 1
+    print(render(decision, settings), end="", flush=True)
+    for note in decision.unknowns:
+        log.warning("%s", note.text)
+    return 3 if decision.unknowns else 0

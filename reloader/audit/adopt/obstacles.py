@@ -1,0 +1,79 @@
+"""Why no config can be given: it would rest on a guess, or the issuer could not carry it out. Pure."""
+
+from collections.abc import Iterator
+
+from reloader.audit.adopt.facts import Facts
+from reloader.audit.adopt.groups import Group, Server
+from reloader.audit.adopt.target import part_names
+from reloader.audit.managers import Manager, manager_of, manager_writing
+from reloader.audit.webhooks import Webhook
+from reloader.errors import Fault, Reason
+from reloader.issuer.stored.annotations import TLS_TYPE
+from reloader.pki.pair import CERT, KEY
+
+_BY_HAND = "write the config by hand, as in docs/migration.md#takeover"
+
+
+def obstacles(facts: Facts, group: Group) -> Iterator[Fault]:
+    if not group.webhooks:
+        yield Fault(Reason.NOT_FOUND, f"{group.objects[0]} calls no server", "name an object that does")
+    for webhook in group.strays:
+        fault = _why_no_secret(facts, webhook)
+        if any(webhook.reference == one.reference for each in group.servers for one in each.webhooks):
+            remedy = "the issuer sets every caBundle of an object, so move that webhook to another one"
+            fault = Fault(fault.reason, fault.cause, remedy)
+        yield fault.about(f"{webhook.reference} {webhook.entry.name}".rstrip())
+    for server in group.servers:
+        if unfit := _why_no_target(server):
+            yield unfit.about(f"Secret {server.secret.name}")
+    if group.servers and isinstance(signer := facts.signers[group.servers[0].secret.name], Fault):
+        yield signer
+
+
+def _why_no_secret(facts: Facts, webhook: Webhook) -> Fault:
+    called, host, backend = webhook.entry.service, webhook.entry.host, facts.backend(webhook)
+    if backend is None:
+        return Fault(Reason.NO_SERVICE, f"it calls {host} by URL, which leads to no pod or Secret", _BY_HAND)
+    if backend.unseen:
+        return backend.unseen
+    if backend.route.fault and backend.route.fault.reason is Reason.NO_SERVICE:
+        return backend.route.fault
+    if not backend.route.selector:
+        return Fault(Reason.NO_MATCH, f"{called} has no selector, so its pods are not known", _BY_HAND)
+    if backend.pods is None:
+        return next(fault for what, fault in facts.missed.items() if what.startswith("list"))
+    if not backend.pods:
+        cause = f"{called} selects no pod, Deployment, StatefulSet or DaemonSet"
+        return Fault(Reason.NO_MATCH, cause, "deploy its server, or correct its selector")
+    if any(each.exists is None for each in backend.secrets):
+        return facts.missed["get secrets"]
+    if not backend.secrets:
+        cause = f"the pods of {called} mount no Secret, so they make their pair or fetch it themselves"
+        return Fault(Reason.MISSING, cause, f"look for a recipe in docs/charts.md, or {_BY_HAND}")
+    mounted = ", ".join(each.mount.secret for each in backend.secrets)
+    cause = f"of the Secrets that its pods mount ({mounted}), none has a pair that is clearly for {host}"
+    return Fault(Reason.NO_MATCH, cause, _BY_HAND)
+
+
+def _why_no_target(server: Server) -> Fault | None:
+    secret, parts = server.secret, part_names(server.secret)
+    managers = {manager_of(each, secret) for each in server.webhooks}
+    # In the middle of a takeover, the caBundle is the issuer's and the Secret is not yet.
+    if Manager.RELOADER in managers.union(map(manager_writing, server.webhooks)):
+        remedy = "a second signer would fight it, so edit the config that it runs with"
+        return Fault(Reason.CONFLICT, "the issuer manages it already", remedy)
+    if Manager.GARDENER in managers:
+        remedy = "see docs/migration.md#gardener"
+        return Fault(Reason.CONFLICT, "Gardener deletes its Secrets, so the issuer cannot keep one", remedy)
+    if secret.is_immutable:
+        return Fault(Reason.LOCKED, "it is immutable", "have the pods mount a copy that is not")
+    if parts is None and secret.keys:
+        cause = f"its keys ({', '.join(secret.keys)}) make no pair, so we cannot tell which the server reads"
+        return Fault(Reason.MALFORMED, cause, _BY_HAND)
+    if parts and parts.cert == parts.key:
+        cause = f"its {parts.cert} holds both the certificate and the key, which the issuer writes apart"
+        return Fault(Reason.BAD_CONFIG, cause, "have the server read two keys")
+    if parts and secret.type == TLS_TYPE and (parts.cert, parts.key) != (CERT, KEY):
+        cause = f"its pair is in {parts.cert} and {parts.key}, but its type is {TLS_TYPE}"
+        return Fault(Reason.BAD_CONFIG, cause, "have the pods mount an Opaque copy")
+    return None

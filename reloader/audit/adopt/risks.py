@@ -1,0 +1,179 @@
+"""What may fail a call during the takeover or after it, and what could not be found out. Pure."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from reloader.audit.adopt.facts import Facts
+from reloader.audit.adopt.groups import Group, Server
+from reloader.audit.adopt.notes import Note, listed
+from reloader.audit.adopt.target import SPARE_CA_KEY, has_other_ca, losses, part_names
+from reloader.audit.pods import Pod
+from reloader.audit.scope import guards, selects
+from reloader.issuer.config.definitions import Name
+from reloader.issuer.config.parse import SIGNER_LIFETIME, TARGET_LIFETIME
+from reloader.pki.go.certificate import parse
+from reloader.pki.go.pool import certificates_in
+from reloader.pki.info import rfc3339
+from reloader.pki.issue import CLIENT_AUTH
+from reloader.trust.bundle import LONG_AGO, Bundle
+
+#: Longer than a kubelet takes, by default, to refresh a mounted Secret.
+SETTLE_FOR_MOUNTS = "3m"
+
+
+def risks(facts: Facts, group: Group, signer: Name, now: datetime) -> Iterator[Note]:
+    for server in group.servers:
+        yield from _trust(server, now)
+        yield from _reloading(facts, server)
+        yield from _clients(facts, server)
+        yield from _contents(server)
+    yield from _own_way(facts, group, signer)
+
+
+def unknowns(facts: Facts, group: Group) -> Iterator[Note]:
+    for secret in (each.secret for each in group.servers if not each.secret.chain):
+        keys = "" if part_names(secret) else "the keys that the server reads (tls.crt and tls.key if unset), "
+        yield Note(
+            f"Secret {secret.name} {'holds no usable pair' if secret.exists else 'does not exist'}. It is "
+            "the only one mounted that could hold the certificate, so check that it is meant to. Nothing "
+            f"tells {keys}its other names, its usages or its key type: add them to the target if it needs "
+            "any."
+        )
+    namespaces = {each.namespace for each in group.servers}
+    for webhook in facts.webhooks:
+        called, backend = webhook.entry.service, facts.backend(webhook)
+        is_near = called and called.namespace in namespaces and webhook.reference not in group.objects
+        if is_near and backend and (backend.unseen or (backend.pods is None and backend.route.selector)):
+            yield Note(
+                f"The pods of {called} could not be read. If they mount one of these Secrets, add "
+                f"{webhook.reference} to `inject`."
+            )
+    if fault := facts.missed.get("list pods"):
+        yield Note(f"Other pods may mount these Secrets: {fault.cause}.")
+
+
+def has_mounting_clients(facts: Facts, server: Server) -> bool:
+    return bool(_other_pods(facts, server)) or _is_client(server)
+
+
+def _trust(server: Server, now: datetime) -> Iterator[Note]:
+    """The takeover is seamless because the old CAs stay. That needs them to be there, and to be right."""
+    chain = server.secret.chain
+    for webhook in server.webhooks:
+        entry, where = webhook.entry, str(webhook.reference)
+        cas = {ca.der: LONG_AGO for ca in certificates_in(entry.ca_bundle)}
+        if not entry.is_verified:
+            yield Note(
+                f"{where} has insecureSkipTLSVerify, and gets no caBundle until you turn that off. Do so "
+                "once the pods serve the new leaf; calls fail for the moment until the issuer has written "
+                "it."
+            )
+        elif not cas:
+            yield Note(
+                f"{where} has a caBundle with no CA to keep. If its calls work now, by the API server's "
+                "system roots, put the leaf's CA in it first, or they fail until the pods serve the new "
+                "leaf."
+            )
+        elif chain and (fault := Bundle(where, entry.host, cas).rule_on(chain, now).fault):
+            yield Note(
+                f"Going by {server.secret.name}, calls may be failing already: {fault.cause}. If they work, "
+                "the pods serve another pair; `reloader audit` shows which."
+            )
+    if chain and now < (end := chain.own_validity.not_after) < now + SIGNER_LIFETIME:
+        yield Note(f"Finish before {rfc3339(end)}, when the certificate in {server.secret.name} expires.")
+
+
+def _reloading(facts: Facts, server: Server) -> Iterator[Note]:
+    name, pods = server.secret.name, _own_pods(facts, server)
+    mounts = [
+        (pod.name, each) for pod in pods for each in pod.mounts if each.secret == server.secret.mount.secret
+    ]
+    if stuck := [pod for pod, mount in mounts if mount.by_sub_path]:
+        yield Note(
+            f"{name} is mounted by subPath in {listed(stuck)}, and the kubelet never updates such a file. "
+            "Mount the whole volume before you start, or calls fail when the old CA leaves the caBundle."
+        )
+    if not all(mount.by_sidecar for _, mount in mounts):
+        yield Note(
+            "The server must reload its mounted pair, which cannot be seen from here. A new leaf takes a "
+            "minute or two to reach a pod, and the old one stays trusted meanwhile. But a server that "
+            f"reads it only at start fails once its leaf expires, after {TARGET_LIFETIME.days} days, or the "
+            f"old CA leaves, after {SIGNER_LIFETIME.days}. If yours does, raise `lifetime` on the signer "
+            "and the target, and restart it at each renewal."
+        )
+
+
+def _clients(facts: Facts, server: Server) -> Iterator[Note]:
+    name, others = server.secret.name, _other_pods(facts, server)
+    if has_mounting_clients(facts, server):
+        who = f"is also mounted by {listed(others)}" if others else "holds a client certificate too"
+        yield Note(
+            f"{name} {who}. Its CA and its leaf are replaced together, so peers that verify each other by "
+            f"it fail until both have the new Secret. For later CAs, a settle time of {SETTLE_FOR_MOUNTS} "
+            "lets the kubelet go first."
+        )
+    yield Note(
+        "Any other client that has a copy of the old CA, such as a Prometheus that scrapes these pods, "
+        "must follow the issuer's, which changes regularly. A `bundle` publishes it; see docs/issuer.md."
+    )
+
+
+def _contents(server: Server) -> Iterator[Note]:
+    secret, parts = server.secret, part_names(server.secret)
+    if secret.chain and (lost := listed(losses(secret.chain))):
+        yield Note(f"The issuer cannot give the new leaf in {secret.name} what the old one has: {lost}.")
+    if secret.parts and has_other_ca(secret):
+        yield Note(
+            f"The {secret.parts.ca} of {secret.name} did not sign its leaf, and may be for verifying "
+            f"clients. It is left as it is, and the issuer's CAs go in {SPARE_CA_KEY}."
+        )
+    if secret.has_ca_key:
+        yield Note(
+            f"A CA's key lies beside the pair in {secret.name}. The issuer neither uses nor removes it, and "
+            f"what it signs stays trusted for {SIGNER_LIFETIME.days} days. Remove it once the pods serve "
+            "the new leaf."
+        )
+    elif parts and (rest := set(secret.keys) - {*vars(parts).values(), secret.parts and secret.parts.ca}):
+        yield Note(
+            f"The other keys of {secret.name} ({listed(sorted(rest))}) are left as they are. If the server "
+            "reads a copy of its pair from one of them, it stays on the old leaf."
+        )
+
+
+def _own_way(facts: Facts, group: Group, signer: Name) -> Iterator[Note]:
+    """A webhook whose leaf has lapsed cannot admit the write that would mend it."""
+    written = [(signer.namespace, {}), *((each.namespace, each.secret.labels) for each in group.servers)]
+    for webhook in group.webhooks:
+        if not any(guards(webhook, operation, "secrets") for operation in ("CREATE", "UPDATE")):
+            continue
+        # A namespace whose labels could not be read may be selected.
+        covered = [
+            namespace
+            for namespace, labels in written
+            if namespace not in facts.labels or selects(webhook, facts.labels[namespace], labels)
+        ]
+        if covered:
+            yield Note(
+                f"{webhook.reference} fails closed on Secrets in {listed(covered)}, so the issuer's own "
+                "writes need its consent. If it is down, or its leaf lapses, nothing can give it a new "
+                "one. Exempt those with a namespaceSelector."
+            )
+
+
+def _own_pods(facts: Facts, server: Server) -> list[Pod]:
+    return [pod for each in server.webhooks if (backend := facts.backend(each)) for pod in backend.pods or ()]
+
+
+def _other_pods(facts: Facts, server: Server) -> list[str]:
+    own = {pod.name for pod in _own_pods(facts, server)}
+    return [
+        pod.name
+        for pod in facts.pods.get(server.namespace, ())
+        if pod.name not in own and any(each.secret == server.secret.mount.secret for each in pod.mounts)
+    ]
+
+
+def _is_client(server: Server) -> bool:
+    """By its own word. A leaf that names no usage allows every one, and is seldom meant as a client."""
+    chain = server.secret.chain
+    return bool(chain and CLIENT_AUTH.dotted_string in parse(chain.leaf).extensions.purposes)

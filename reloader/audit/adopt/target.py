@@ -1,0 +1,96 @@
+"""The target that gives a server a leaf like the one that it has. Pure."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from cryptography import x509
+
+from reloader.audit.adopt.groups import Server, leads_to
+from reloader.audit.secrets import Secret
+from reloader.errors import InvalidValue
+from reloader.issuer.config.parse import DEFAULT_DOMAIN, service_hosts, subject_part
+from reloader.issuer.stored.annotations import common_name
+from reloader.kube.resources import Object
+from reloader.pki.go import names
+from reloader.pki.go.certificate import parse
+from reloader.pki.hosts import parse_host
+from reloader.pki.info import allows
+from reloader.pki.issue import CLIENT_AUTH
+from reloader.pki.keys import KeyType
+from reloader.pki.pair import CA, STANDARD, PartNames
+from reloader.trust.chain import Chain
+
+#: For our CAs, in a Secret whose own CA key holds something else.
+SPARE_CA_KEY = "issuer-ca.crt"
+_CERTGEN = PartNames("cert", "key", "ca")
+
+
+def target_for(server: Server) -> Object:
+    """As the config file has it."""
+    called = sorted({(one.namespace, one.name) for each in server.webhooks if (one := each.entry.service)})
+    services = [f"{namespace}/{name}" for namespace, name in called]
+    target: Object = {"secret": server.secret.name, "service": services[0] if len(called) == 1 else services}
+    if chain := server.secret.chain:
+        implied = {
+            host for namespace, name in called for host in service_hosts(name, namespace, DEFAULT_DOMAIN)
+        }
+        target["hostnames"] = sorted({host for each in chain.info.names if (host := _host(each))} - implied)
+        if allows(chain.leaf, CLIENT_AUTH):
+            target |= {"usages": ["server", "client"], **_subject(chain)}
+        target["key"] = _key_type(chain).value
+    if (parts := part_names(server.secret) or STANDARD) != STANDARD:
+        target["keys"] = vars(parts)
+    return {name: value for name, value in target.items() if value}
+
+
+def part_names(secret: Secret) -> PartNames | None:
+    """By content; or, with no pair to go by, by the two conventions that leave no doubt."""
+    if parts := secret.parts:
+        return PartNames(parts.cert, parts.key, SPARE_CA_KEY if has_other_ca(secret) else parts.ca or CA)
+    return next((each for each in (STANDARD, _CERTGEN) if {each.cert, each.key} <= set(secret.keys)), None)
+
+
+def has_other_ca(secret: Secret) -> bool:
+    """Its `ca.crt` did not sign the leaf, so it may be what the server verifies its clients by."""
+    return bool(secret.chain and secret.chain.ca and not leads_to(secret.chain, secret.chain.ca))
+
+
+def losses(chain: Chain) -> Iterator[str]:
+    """What the leaf has and its successor cannot."""
+    for name in parse(chain.leaf).extensions.names:
+        if name.kind not in (names.DNS, names.IP):
+            yield "names that are no hosts, such as URIs"
+    yield from (f"the name {each!r}" for each in chain.info.names if not _host(each))
+    if allows(chain.leaf, CLIENT_AUTH) and any(_identity(chain)) and not _subject(chain):
+        yield f"the subject {chain.info.subject!r}"
+    if _key_type(chain) != chain.info.key_type:
+        yield f"a key of type {chain.info.key_type}"
+
+
+def _key_type(chain: Chain) -> KeyType:
+    """The same, or else the strongest of its family."""
+    with suppress(ValueError):
+        return KeyType(chain.info.key_type)
+    return KeyType.RSA_4096 if chain.info.key_type.startswith("rsa") else KeyType.ECDSA_P384
+
+
+def _identity(chain: Chain) -> tuple[str, list[str]]:
+    groups = chain.leaf.subject.get_attributes_for_oid(x509.NameOID.ORGANIZATION_NAME)
+    return common_name(chain.leaf.subject), [str(each.value) for each in groups]
+
+
+def _subject(chain: Chain) -> Object:
+    """A client is known by its subject, so that is kept whole or not at all."""
+    user, groups = _identity(chain)
+    is_whole = all(_accepted(subject_part, each.strip()) == each for each in (user, *groups))
+    return {"user": user, "groups": groups} if is_whole else {}
+
+
+def _host(text: str) -> str | None:
+    return _accepted(lambda each: parse_host(each, wildcard=True), text)
+
+
+def _accepted(read: Callable[[str], str], text: str) -> str | None:
+    with suppress(InvalidValue):
+        return read(text)
+    return None

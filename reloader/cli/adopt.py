@@ -1,0 +1,35 @@
+"""`reloader adopt`."""
+
+from functools import partial
+from typing import Any
+
+import click
+
+from reloader.cli.audit import parse_objects
+from reloader.cli.options import cluster_options, launch, log_options, namespace_name, option
+
+
+@click.command("adopt")
+@click.argument("objects", metavar="KIND/NAME...", nargs=-1, required=True)
+@option("--values", "Print the chart's values instead.", is_flag=True)
+@option(
+    "--namespace",
+    "Where the signer goes. Unset: beside the webhook's Secret.",
+    namespace_name,
+    "NAME",
+    aliases=("-n",),
+)
+@cluster_options
+@log_options
+def command(objects: tuple[str, ...], log_level: str, log_format: str | None, **options: Any) -> None:
+    """Print an issuer config that takes over a running webhook. Writes nothing.
+
+    Its comments give the steps, and warn of what could fail a call.
+    Exits 1 if no config can be given, and 3 if its comments name something that could not be found out.
+    """
+    references = parse_objects(objects)
+
+    from reloader.audit.adopt.main import run
+    from reloader.audit.adopt.settings import Settings
+
+    launch(partial(run, Settings(objects=references, **options)), log_level, log_format or "text")
