@@ -4,8 +4,10 @@ import asyncio
 import os
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
-from subprocess import DEVNULL, PIPE
+from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
+from subprocess import DEVNULL, PIPE, Popen
+from typing import Any
 
 Job = Callable[[], Awaitable[object]]
 
@@ -56,39 +58,43 @@ async def run_program(arguments: Sequence[str], environment: Mapping[str, str], 
 
     Nothing that it prints is quoted or passed on, since that may be a credential.
     """
-    starting = asyncio.create_task(
-        asyncio.create_subprocess_exec(
-            *arguments,
-            env={**os.environ, **environment},
-            stdin=DEVNULL,
-            stdout=PIPE,
-            stderr=DEVNULL,
-            start_new_session=True,
-        )
-    )
-    try:
-        # Cancelled in the middle of a start, asyncio would kill the program and leave its children.
-        child = await asyncio.shield(starting)
-    except OSError as error:
-        raise ChildProcessError(f"it cannot be started ({error.strerror})") from error
-    except asyncio.CancelledError:
-        with suppress(OSError):
-            await _kill_with_children(await starting)
-        raise
+    child = start_program(arguments, environment, stdin=DEVNULL, stderr=DEVNULL, start_new_session=True)
     try:
         async with asyncio.timeout(timeout):
-            output, _ = await child.communicate()
+            return await output_of(child)
+    except ExitStatusError:
+        raise
     except BaseException as error:
-        await _kill_with_children(child)
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+        await _exit_status(child)
         if isinstance(error, TimeoutError):
             raise ChildProcessError(f"it did not finish in {timeout:g} s") from None
         raise
-    if child.returncode:
-        raise ExitStatusError(f"it exited with status {child.returncode}")
+
+
+def start_program(arguments: Sequence[str], environment: Mapping[str, str], **options: Any) -> Popen[bytes]:
+    """Not by asyncio, which asks the process's event loop policy for a child watcher. uvloop's has none."""
+    try:
+        return Popen(arguments, env={**os.environ, **environment}, stdout=PIPE, **options)
+    except OSError as error:
+        raise ChildProcessError(f"it cannot be started ({error.strerror})") from error
+
+
+async def output_of(child: Popen[bytes]) -> bytes:
+    """Wait for its end. Raises ExitStatusError."""
+    reader = asyncio.StreamReader()
+    protocol = partial(asyncio.StreamReaderProtocol, reader)
+    pipe, _ = await asyncio.get_running_loop().connect_read_pipe(protocol, child.stdout)
+    with closing(pipe):
+        output = await reader.read()
+    if status := await _exit_status(child):
+        raise ExitStatusError(f"it exited with status {status}")
     return output
 
 
-async def _kill_with_children(child: asyncio.subprocess.Process) -> None:
-    with suppress(ProcessLookupError):
-        os.killpg(child.pid, signal.SIGKILL)
-    await child.wait()
+async def _exit_status(child: Popen[bytes]) -> int:
+    """Polling is cheap here: the child has been killed or has closed its output, so it is about to end."""
+    while (status := child.poll()) is None:
+        await asyncio.sleep(0.005)
+    return status

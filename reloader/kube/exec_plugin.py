@@ -8,18 +8,17 @@ import asyncio
 import base64
 import json
 import os
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
+from subprocess import DEVNULL
 from typing import Any
 
 from reloader.errors import CertificateError, ConfigError, Reason
 from reloader.kube.credentials import Credentials
 from reloader.kube.failures import ApiError
 from reloader.pki.pair import PartNames, read_pair
-from reloader.tasks import run_program
+from reloader.tasks import output_of, run_program, start_program
 
 TIMEOUT_SECONDS = 20.0
 #: The extension of a cluster that its plugin is given as `config`.
@@ -104,21 +103,12 @@ async def _run_at_terminal(arguments: list[str], environment: dict[str, str], in
 
     Unlike `run_program`, this keeps it in our process group, where it can open /dev/tty and gets Ctrl-C.
     """
+    child = start_program(arguments, environment, stdin=None if interactive else DEVNULL)
     try:
-        child = await asyncio.create_subprocess_exec(
-            *arguments, env=os.environ | environment, stdin=None if interactive else DEVNULL, stdout=PIPE
-        )
-    except OSError as error:
-        raise ChildProcessError(f"it cannot be started ({error.strerror})") from error
-    try:
-        output, _ = await child.communicate()
+        return await output_of(child)
     except asyncio.CancelledError:
-        with suppress(ProcessLookupError):
-            child.terminate()  # Not a kill: it may have the terminal's echo to turn back on.
+        child.terminate()  # Not a kill: it may have the terminal's echo to turn back on.
         raise
-    if child.returncode:
-        raise ChildProcessError(f"it exited with status {child.returncode}")
-    return output
 
 
 def _complete(credentials: Credentials, status: dict[str, str]) -> Credentials:
