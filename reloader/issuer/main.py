@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
+from functools import partial
 
 from prometheus_client import CollectorRegistry
 
@@ -70,6 +71,8 @@ class Issuer:
             await self._follow(definitions, group)
             if config is None:
                 return await forever()
+            following = partial(log.info, "following %s, with %d definitions", self._context.settings.config)
+            following(len(definitions))
             while True:
                 await config.edited()
                 try:
@@ -80,6 +83,7 @@ class Issuer:
                 else:
                     self._config_fault = None
                     await self._follow(definitions, group)
+                    following(len(definitions))
                 self._context.metrics.config_rejected.set(self._config_fault is not None)
 
     async def run_once(self, definitions: tuple[Definition, ...]) -> None:
@@ -121,7 +125,6 @@ class Issuer:
             if name not in self._controllers:
                 self._controllers[name] = self._controller(definition, watches[name])
                 self._tasks[name] = group.create_task(self._controllers[name].run_all())
-        log.info("following %s, with %d definitions", self._context.settings.config, len(wanted))
         if (extra := sum(len(each.targets) for each in definitions) - limit) > 0:
             log.info("%d targets are past RELOADER_WATCHED_TARGETS, and are read each sync period", extra)
 

@@ -63,7 +63,7 @@ class Controller:
         self._store = store or DirectoryStore(self.directory)
         self._source = source
         self._metrics = metrics
-        self._report = Report(name, metrics, alarms)
+        self._report = Report(name, metrics, alarms, str(store or "the directory"))
         self._on_sync = on_sync
         self._decision = Decision(reason=Reason.WAITING)
         self._health: Health | None = None

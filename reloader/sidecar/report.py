@@ -17,8 +17,10 @@ log = logging.getLogger(__name__)
 
 
 class Report:
-    def __init__(self, name: str, metrics: Metrics, alarms: Alarms) -> None:
+    def __init__(self, name: str, metrics: Metrics, alarms: Alarms, holder: str) -> None:
+        """`holder` is what the messages call the place of the pair."""
         self._name = name
+        self._holder = holder
         self._metrics = metrics
         self._rejection = alarms.new("SecretRejected", "SecretAccepted")
         self._hold = alarms.new("LeafHeld", "HoldEnded")
@@ -33,7 +35,7 @@ class Report:
                 self._metrics.rejections.labels(error.reason).inc()
                 fields = {"reason": error.reason, "secret": candidate.secret}
                 log.warning(
-                    "rejected Secret %s: %s; %s", candidate.secret, error, _has(current), extra=fields
+                    "rejected Secret %s: %s; %s", candidate.secret, error, self._has(current), extra=fields
                 )
         self._refused = {(candidate, error.reason) for candidate, error in refused.items()}
 
@@ -45,13 +47,13 @@ class Report:
             metrics.expiration.labels(self._name).set(current.info.not_after.timestamp())
             metrics.not_before.labels(self._name).set(current.info.not_before.timestamp())
 
-        message, secret = f"{explanation}; {_has(current)}", newest.secret if newest else None
+        message, secret = f"{explanation}; {self._has(current)}", newest.secret if newest else None
         if decision.held:
             # These two end by themselves, and are part of many a healthy rotation.
             level = logging.INFO if reason in (Reason.SETTLING, Reason.NOT_YET_VALID) else logging.WARNING
             self._hold.sound(reason, f"holding {message}", now, about=newest, level=level, secret=secret)
         else:
-            self._hold.clear(f"the hold is over; {_has(current)}")
+            self._hold.clear(f"the hold is over; {self._has(current)}")
         if decision.rejected:
             self._rejection.sound(reason, f"rejected {message}", now, about=newest, level=None)
         elif newest:
@@ -74,6 +76,5 @@ class Report:
         elif health.trusted:
             self._distrust.clear(f"the leaf in service, {served.info}, is trusted again")
 
-
-def _has(current: Pair | None) -> str:
-    return f"the directory has {current.info if current else 'no pair'}"
+    def _has(self, current: Pair | None) -> str:
+        return f"{self._holder} has {current.info if current else 'no pair'}"
