@@ -41,10 +41,12 @@ class JobThread:
 
     @property
     def is_running(self) -> bool:
-        return self._run is not None
+        run = self._run
+        return run is not None and run.thread.is_alive()
 
     def start(self) -> None:
-        self._run = self._run or _Run(self._job, self._on_crash)
+        if not self.is_running:
+            self._run = _Run(self._job, self._on_crash)
 
     def stop(self) -> threading.Thread | None:
         """Tell it to end. Returns the thread to wait for, unless that is the caller's."""
@@ -59,11 +61,12 @@ class JobThread:
         run, parked = self._run, threading.Event()
         self._forking.done = done = threading.Event()
 
-        def park() -> None:
+        def park(run: _Run) -> None:
+            run.helpers.join()
             parked.set()
             done.wait(PATIENCE_SECONDS)
 
-        if run and run.thread is not threading.current_thread() and run.call_soon(park):
+        if run and run.thread is not threading.current_thread() and run.call_soon(partial(park, run)):
             parked.wait(PATIENCE_SECONDS)
 
     def _after_fork_in_parent(self) -> None:
@@ -82,8 +85,10 @@ class _Run:
     def __init__(self, job: Job, on_crash: Callable[[BaseException], bool]) -> None:
         self._job, self._on_crash = job, on_crash
         self._is_stopping = False
-        self._loop = asyncio.new_event_loop()
-        self._loop.set_default_executor(_ThreadPerCall())
+        # Not the host's kind: once uvloop has looked up a name, each forked child crashes at its exit.
+        self._loop = asyncio.SelectorEventLoop()
+        self.helpers = _ThreadPerCall()
+        self._loop.set_default_executor(self.helpers)
         # In a blank context, since the caller's variables may belong to one request.
         self._task = self._loop.create_task(self._supervise(), context=Context())
         self.thread = threading.Thread(target=self._main, name=NAME, daemon=True)
@@ -104,6 +109,7 @@ class _Run:
     def _main(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner, suppress(asyncio.CancelledError):
             runner.get_loop().run_until_complete(self._task)
+        self.helpers.join()
 
     async def _supervise(self) -> None:
         backoff = Backoff(timedelta(seconds=CAP))
@@ -124,6 +130,14 @@ class _ThreadPerCall(ThreadPoolExecutor):
     """For keys and name lookups. A pool would refuse work once the host's main thread has returned, and a
     lookup that hangs would hold up the host's exit."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._calls: list[threading.Thread] = []
+
+    def join(self) -> None:
+        for each in self._calls:
+            each.join(PATIENCE_SECONDS)
+
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
         future: Future[_T] = Future()
 
@@ -134,7 +148,9 @@ class _ThreadPerCall(ThreadPoolExecutor):
                 except Exception as error:
                     future.set_exception(error)
 
-        threading.Thread(target=call, name=NAME, daemon=True).start()
+        thread = threading.Thread(target=call, name=NAME, daemon=True)
+        thread.start()
+        self._calls = [*filter(threading.Thread.is_alive, self._calls), thread]
         return future
 
 

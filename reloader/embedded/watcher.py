@@ -142,12 +142,13 @@ class SecretWatcher(Watcher):
             self._thread.start()
         try:
             while not self._has_started:
+                has_ended = not self._thread.is_running  # First, since it notes its crash before it ends.
                 if isinstance(self._crash, ReloaderError):
                     cause, remedy = map(settings.in_keywords, (self._crash.cause, self._crash.remedy))
                     raise CertificateError(self._crash.reason, cause, remedy)
                 if self._crash:
                     raise self._crash
-                if not self._thread.is_running:
+                if has_ended:
                     raise self._unusable()
                 yield _WAIT_STEP_SECONDS
         except BaseException:  # A cancellation or an interrupt too.

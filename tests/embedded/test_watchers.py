@@ -18,7 +18,7 @@ from tests.embedded.rig import ca_bundle, documented_rbac, serves
 from tests.harness.certs import new_ca, served, trusting
 from tests.harness.cluster import rule
 from tests.harness.relay import answer
-from tests.harness.waiting import eventually, free_port, until
+from tests.harness.waiting import PATIENCE, eventually, free_port, until
 from tests.harness.webhook import Registration, TlsServer
 from tests.issuer.site import certificates, inject_rules, is_signed
 
@@ -111,6 +111,17 @@ def test_a_crash_is_seen_and_survived(reader, namespace, ca, monkeypatch, caplog
 
         until(lambda: watcher.alive and serves(server.port) == second.certificate)
     assert (watcher.alive, ours()) == (False, [])
+
+
+def test_a_thread_that_is_stuck_is_not_alive(reader, namespace, ca, monkeypatch):
+    namespace.put_secret("tls", ca.issue().files)
+    monkeypatch.setattr("reloader.embedded.watcher.STUCK_SECONDS", 2)
+    release = threading.Event()
+    with SecretWatcher("tls", on_reload=lambda _: release.wait(PATIENCE)) as watcher:
+        namespace.put_secret("tls", ca.issue().files)
+        until(lambda: not watcher.alive)
+        release.set()
+        until(lambda: watcher.alive)
 
 
 def test_a_pair_that_no_context_takes_is_not_reported_as_published(reader, namespace, ca):
