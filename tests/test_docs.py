@@ -11,6 +11,7 @@ from reloader import CertWatcher
 from reloader.audit import metrics as audit
 from reloader.certdir import CertDir
 from reloader.cli import COMMANDS, reloader
+from reloader.embedded import metrics as embedded
 from reloader.enroll import metrics as enroll
 from reloader.enroll.controller import Controller
 from reloader.errors import Reason
@@ -74,7 +75,7 @@ def test_every_flag_that_is_not_a_variable_is_documented_with_its_commands(name)
 def test_every_metric_is_documented_with_its_labels(tmp_path):
     registry, minute = CollectorRegistry(auto_describe=True), timedelta(minutes=1)
     sidecar.Metrics(registry, ())
-    for role in (issuer, signer, proxy, audit):
+    for role in (issuer, signer, proxy, audit, embedded):
         role.Metrics(registry)
     registry.register(Probe(Address("", 1), minute, list, list))
     registry.register(enroll.Metrics(Controller(CertDir(tmp_path), None, None, exit_after=minute)))

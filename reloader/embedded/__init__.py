@@ -1,4 +1,4 @@
-"""The sidecar and the issuer, inside a server's own process."""
+"""The sidecar and the issuer, inside a server's own process. docs/embedded.md is the manual."""
 
 from reloader.embedded.managed import ManagedCertificate
 from reloader.embedded.watcher import SecretWatcher
