@@ -101,6 +101,12 @@ class Service(Route):
             return admit()
 
 
+def none_failed(admissions):
+    """`pytest -rP` shows the count."""
+    print(f"{len(admissions.failures)} of {admissions.count} admissions failed")
+    assert admissions.failures == []
+
+
 def serves(port):
     """The leaf at a port, or None."""
     with suppress(OSError):
