@@ -136,10 +136,14 @@ class _Pool:
     async def websocket(
         self, credentials: Credentials, url: str, protocol: str
     ) -> aiohttp.ClientWebSocketResponse:
-        options = self._addressed(credentials, url, {})
-        socket: aiohttp.ClientWebSocketResponse = await self._session.ws_connect(
-            **options, protocols=[protocol]
-        )
+        # `ws_connect` has no `allow_redirects`. The socket outlives its session, which owns no connection.
+        async with aiohttp.ClientSession(
+            connector=self._connector, connector_owner=False, middlewares=[_refuse_redirect]
+        ) as session:
+            options = self._addressed(credentials, url, {})
+            socket: aiohttp.ClientWebSocketResponse = await session.ws_connect(
+                **options, protocols=[protocol]
+            )
         return socket
 
     def _addressed(self, credentials: Credentials, url: str, headers: Mapping[str, str]) -> dict[str, Any]:
@@ -162,3 +166,13 @@ class _Pool:
             if not response.closed:
                 response.close()
         await self._connector.cut()
+
+
+async def _refuse_redirect(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    response = await send(request)
+    if 300 <= response.status < 400:
+        response.close()
+        raise aiohttp.WSServerHandshakeError(response.request_info, (), status=response.status)
+    return response
