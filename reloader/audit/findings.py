@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 
 from reloader.audit.managers import Manager
 from reloader.audit.webhooks import Writer
-from reloader.errors import Fault
+from reloader.errors import Fault, Reason
 from reloader.kube.cabundles import Reference
 from reloader.kube.routes import Endpoint
 from reloader.pki.info import CertInfo
@@ -85,4 +85,8 @@ class Decision:
     def rank(self) -> tuple[object, ...]:
         """Sorts the most harmful first, and then the soonest to end."""
         impact = list(Impact).index(self.impact) if self.impact and self.state is not State.OK else 0
-        return self.state.rank, impact, self.is_partial, self.expires or _NEVER, str(self.reference)
+        can_recover = (State.BROKEN, Reason.COVERS_ITSELF) not in [
+            (each.state, each.fault.reason) for each in self.findings
+        ]
+        harm = self.state.rank, impact, can_recover, self.is_partial
+        return *harm, self.expires or _NEVER, str(self.reference)

@@ -22,7 +22,7 @@ _INJECT = {
     "`service.beta.openshift.io/inject-cabundle` is true",
     Manager.GARDENER: "see the log of the Gardener extension that leads, which writes the caBundle",
     Manager.RELOADER: "list the object under `inject` in the issuer's config, and see the issuer's log",
-    Manager.CERTGEN: "run `helm upgrade`, whose certgen Job patches the caBundle again",
+    Manager.CERTGEN: "upgrade or sync the Helm release, so that its certgen Job patches the caBundle again",
     Manager.HELM: "run `helm upgrade`, which writes both the Secret and the caBundle, and restart the pods",
     Manager.ITSELF: "the webhook writes its own caBundle, so see its log, and restart it",
 }

@@ -46,16 +46,20 @@ def _may_skip_loopback(facts: Facts) -> bool:
 
 
 def _blaming_the_lag(finding: Finding, chain: Chain, facts: Facts, now: datetime) -> Finding:
-    """If the Secret or another replica has a leaf that passes, the caBundle is not what needs changing."""
-    secret = facts.backend.secret
-    others = [(f"Secret {secret.name}", secret.chain)] if secret and secret.chain else []
-    for holder, other in others + [(str(where), each) for where, each in facts.served.items()]:
-        if other.leaf != chain.leaf and not verify(other, facts, now):
-            cause = f"{finding.fault.cause}. It is stale: {holder} has a leaf that passes"
-            return replace(
-                finding, fault=Fault(finding.fault.reason, cause, fixes.reload(facts, at_once=True))
-            )
-    return finding
+    """If a later leaf passes, the replica is behind. If an earlier one does, the caBundle is."""
+    fault, stored = finding.fault, facts.stored
+    passing = {str(where): each for where, each in facts.served.items() if not verify(each, facts, now)}
+    later = [name for name, each in passing.items() if each.info.not_before >= chain.info.not_before]
+    if stored and stored.leaf == chain.leaf:
+        later = []  # A restart would bring the same leaf back.
+    elif stored and facts.backend.secret and not verify(stored, facts, now):
+        later = [f"Secret {facts.backend.secret.name}"]
+    if later:
+        cause = f"its leaf is stale, and {later[0]} has one that passes ({fault.cause})"
+        fault = Fault(fault.reason, cause, fixes.reload(facts, at_once=True))
+    elif passing:
+        fault = replace(fault, remedy=f"{fault.remedy}; until then, do not restart the replicas that pass")
+    return replace(finding, fault=fault)
 
 
 def _lag(chain: Chain, facts: Facts, now: datetime) -> Finding | None:
@@ -93,4 +97,5 @@ def together(replicas: Sequence[Replica], *states: State) -> Iterator[Finding]:
                 if is_all
                 else f"{who} ({len(endpoints)} of {len(replicas)} replicas)"
             )
-        yield replace(finding, fault=finding.fault.about(who))
+        is_about_them = finding.fault.reason is not Reason.BUNDLE_EMPTY or len(endpoints) < len(replicas)
+        yield replace(finding, fault=finding.fault.about(who)) if is_about_them else finding
