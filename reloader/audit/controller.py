@@ -56,7 +56,9 @@ class Controller:
         decisions = [decide(facts, now) for facts in gathered]
         for reference, fault in unread.items():
             decisions.append(Decision(reference=reference, findings=(Finding(State.UNKNOWN, fault),)))
-        return Report(now, tuple(sorted(decisions, key=lambda each: each.rank)), discovery.missed)
+        decisions.sort(key=lambda each: each.rank)
+        failed = *unread.values(), *filter(None, (each.backend.unseen for each in read))
+        return Report(now, tuple(decisions), discovery.missed, failed, self.settings.namespace)
 
     async def _read(self, webhook: Webhook, discovery: Discovery) -> Facts:
         backend = await discovery.backend(webhook.entry)

@@ -16,7 +16,7 @@ from reloader.audit.findings import Decision, State
 from reloader.audit.metrics import Metrics
 from reloader.audit.report import Report
 from reloader.audit.settings import Settings
-from reloader.errors import Reason, ReloaderError
+from reloader.errors import ReloaderError
 from reloader.kube.client import connect
 from reloader.kube.credentials import load_pod_credentials
 from reloader.kube.kubeconfig import default_loader
@@ -67,8 +67,9 @@ class Exporter:
 
     async def reconcile(self, _now: datetime) -> None:
         report = await self._controller.audit()
-        # An outage must not end an alert, so the last report stands until the objects can be listed again.
-        error = _outage(report)
+        # An outage must not end an alert, so the last report stands until the API server answers again.
+        fault = report.outage
+        error = ReloaderError(fault.reason, fault.cause, fault.remedy) if fault else None
         self._syncs.listed(error)
         if error:
             raise error
@@ -78,12 +79,6 @@ class Exporter:
                 _log_change(each)
         self._report = report
         self._metrics.export(report)
-
-
-def _outage(report: Report) -> ReloaderError | None:
-    unread = (each.fault for each in report.decisions if each.fault and each.impact is None)
-    passing = (each for each in unread if each.reason not in (Reason.FORBIDDEN, Reason.NOT_FOUND))
-    return next((ReloaderError(each.reason, each.cause, each.remedy) for each in passing), None)
 
 
 def _summary(decision: Decision) -> tuple[object, ...]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from reloader.audit.findings import Decision, Finding, Replica, State
-from reloader.errors import Fault
+from reloader.errors import Fault, Reason
 from reloader.pki.info import describe, rfc3339
 
 _ANY_FIX = "try again, and check the API server if this lasts"
@@ -19,6 +19,10 @@ class Report:
     decisions: tuple[Decision, ...]
     #: The reads that would have told more, but changed no state by failing.
     missed: Mapping[str, Fault]
+    #: Why some objects or Services could not be read, which left their webhooks unknown.
+    unread: tuple[Fault, ...] = ()
+    #: The one that it was limited to.
+    namespace: str | None = None
 
     @property
     def counts(self) -> Counter[State]:
@@ -27,6 +31,12 @@ class Report:
     @property
     def exit_status(self) -> int:
         return 1 if self.counts[State.BROKEN] else 3 if self.counts[State.UNKNOWN] else 0
+
+    @property
+    def outage(self) -> Fault | None:
+        """A failed read that may well pass next time."""
+        lasting = Reason.FORBIDDEN, Reason.NOT_FOUND
+        return next((each for each in self.unread if each.reason not in lasting), None)
 
     def as_json(self) -> dict[str, object]:
         return {

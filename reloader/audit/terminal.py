@@ -4,13 +4,13 @@ All text from the cluster goes through `_text`, which escapes control characters
 """
 
 import os
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 
-from rich.console import Console, RenderableType
+from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 from rich.text import Text
@@ -19,12 +19,14 @@ from reloader.audit import controller
 from reloader.audit.findings import Decision, Impact, State
 from reloader.audit.report import Report, fix_of
 from reloader.errors import Reason
-from reloader.kube.cabundles import API_SERVICES, CRDS, MUTATING, VALIDATING
+from reloader.kube.cabundles import API_SERVICES, CRDS, SHORT_NAMES, Reference
 from reloader.text import printable
 
 _STYLES = {State.BROKEN: "bold red", State.UNKNOWN: "magenta", State.WARNING: "yellow", State.OK: "green"}
-_KINDS = {VALIDATING: "validating", MUTATING: "mutating", CRDS: "crd", API_SERVICES: "apiservice"}
-_WIDE = 120
+#: A name is cut to this width before the reason is left out for it.
+_LEAST_NAME = 30
+_GAP = 2
+_LABEL = 8
 _UNWRAPPED = 10_000
 _NAMED = 5
 
@@ -47,87 +49,168 @@ def show(report: Report, width: int | None = None) -> None:
         console.width = _UNWRAPPED  # For grep.
     with console.capture() as captured:
         for part in _parts(report, console.width):
-            console.print(part)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+            # The terminal wraps a plain line itself, so that a name in it can be copied whole.
+            console.print(part, soft_wrap=isinstance(part, Text))
+    text = "\n".join(line.rstrip() for line in captured.get().splitlines())
+    print(text.encode(console.encoding, "replace").decode(console.encoding), flush=True)
 
 
-def _parts(report: Report, width: int) -> Iterator[RenderableType]:
-    if report.decisions:
-        yield _table(report, width)
-        yield ""
-    for group in _alike([each for each in report.decisions if each.findings], across_objects=True):
-        yield _details(group)
-        yield ""
-    denied = [read for read, fault in sorted(report.missed.items()) if fault.reason is Reason.FORBIDDEN]
-    if denied:
-        yield _text(f"For more on the causes, grant: {', '.join(denied)}.", "dim")
-    yield from (
-        _text(f"Missed: {each.cause}.", "dim")
-        for each in report.missed.values()
-        if each.reason is not Reason.FORBIDDEN
-    )
+def _parts(report: Report, width: int) -> Iterator[Text | Table]:
+    if not report.decisions:
+        where = f" whose Service is in namespace {report.namespace}" if report.namespace else ""
+        yield _text(f"Found no webhook{where}.")
+        return
+    yield from _table(report, width)
+    yield Text()
+    sizes = Counter(each.reference for each in report.decisions)
+    explained = (each for each in report.decisions if each.findings and not _lacks_only_rights(each))
+    for group in _grouped(explained, _explanation):
+        yield from _titles(group, sizes)
+        yield _details(group[0])
+        yield Text()
+    if notes := list(_unseen(report)):
+        yield _grid(notes)
+        yield Text()
     counts = [_text(f"{report.counts[each]} {each}", _STYLES[each]) for each in State if report.counts[each]]
-    yield Text(", ").join(counts) if counts else "Found no webhook to audit."
+    yield Text(", ").join(counts)
 
 
-def _alike(decisions: Sequence[Decision], *, across_objects: bool = False) -> list[list[Decision]]:
-    """A server often has dozens of webhooks, which all fare the same."""
+def _grouped(decisions: Iterable[Decision], key: Callable[[Decision], Hashable]) -> list[list[Decision]]:
     groups = defaultdict(list)
     for each in decisions:
-        shared = replace(each, webhook="", writer=each.writer and replace(each.writer, time=None))
-        groups[replace(shared, reference=decisions[0].reference) if across_objects else shared].append(each)
+        groups[key(each)].append(each)
     return list(groups.values())
 
 
-def _table(report: Report, width: int) -> Table:
-    headers = ["STATE", "WEBHOOK", "REQUESTS", "EXPIRES", "MANAGER", "REASON", "SECRET"]
-    headers = headers if width >= _WIDE else headers[:-2]
-    columns = (Column(each, overflow="fold", no_wrap=each not in ("WEBHOOK", "SECRET")) for each in headers)
-    table = Table(*columns, box=None, pad_edge=False)
-    for group in _alike(report.decisions):
-        first = group[0]
-        name = _text(f"{_KINDS[first.reference.resource]}/{first.reference.name}")
-        cells = [
-            _state(first),
-            name + _text(f" ({len(group)})" if group[1:] else "", "dim"),
-            _requests(first),
-            _text(_time_left(first.expires, report.time)),
-            _text(first.manager or "-"),
-            _text(first.fault.reason if first.fault else "-"),
-            _text(first.secret or "-"),
-        ]
-        table.add_row(*cells[: len(headers)])
-    return table
+def _outcome(decision: Decision) -> Hashable:
+    """All but its name. One server often has dozens of webhooks or CRDs, which fare the same."""
+    writer = decision.writer and replace(decision.writer, time=None)
+    return replace(decision, reference=Reference(CRDS, ""), webhook="", writer=writer)
 
 
-def _details(group: Sequence[Decision]) -> Table:
+def _row(decision: Decision) -> Hashable:
+    return _outcome(decision), decision.reference.resource is CRDS or decision.reference
+
+
+def _explanation(decision: Decision) -> Hashable:
+    """If the API server cannot be asked at all, that is said once, and not for each kind."""
+    fault = decision.fault
+    if fault and decision.impact is None and fault.reason is not Reason.NOT_FOUND:
+        return fault.reason, fault.remedy
+    return _outcome(decision), _cost(decision)
+
+
+def _table(report: Report, width: int) -> Iterator[Text]:
+    """One line for each row, whatever the width."""
+    groups = _grouped(report.decisions, _row)
+    rows = [_cells(group, report.time) for group in groups]
+    rows.insert(0, {header: _text(header, "bold") for header in rows[0]})
+    widths = _fitted({header: max(row[header].cell_len for row in rows) for header in rows[0]}, width)
+    for row, group in zip(rows[1:], groups, strict=True):
+        row["WEBHOOK"] = _name(group, widths["WEBHOOK"])
+    for row in rows:
+        for header, room in widths.items():
+            row[header].align("left", room)
+        yield Text(" " * _GAP).join(row[header] for header in widths)
+
+
+def _fitted(widths: dict[str, int], room: int) -> dict[str, int]:
+    """Leave out the columns that matter least, and then cut the names."""
+    name = widths["WEBHOOK"]
+
+    def left_for_name() -> int:
+        return room - sum(size + _GAP for header, size in widths.items() if header != "WEBHOOK")
+
+    least = min(name, _LEAST_NAME)
+    for header, needed in {"SECRET": name, "MANAGER": name, "REASON": least, "EXPIRES": least}.items():
+        if left_for_name() < needed:
+            del widths[header]
+    return widths | {"WEBHOOK": max(len("WEBHOOK"), min(name, left_for_name()))}
+
+
+def _cells(group: Sequence[Decision], now: datetime) -> dict[str, Text]:
     first = group[0]
-    grid = Table.grid(Column(no_wrap=True, style="dim", width=8), Column(overflow="fold"), padding=(0, 1))
-    by_object = defaultdict(list)
-    for each in group:
-        by_object[each.reference].append(each.webhook)
-    for index, (reference, names) in enumerate(by_object.items()):
-        which = f"{len(names)} webhooks" if names[_NAMED:] else ", ".join(names)
-        title = _text(str(reference), "bold") + _text(f" ({which})" if which else "")
-        grid.add_row("" if index else _state(first), title)
-    for index, finding in enumerate(first.findings):
-        grid.add_row("  Also" if index else "  Cause", _text(finding.fault.cause))
-        grid.add_row("  Fix", _text(fix_of(finding.fault), "cyan"))
-    if cost := _cost(first):
-        grid.add_row("  Cost", _text(cost))
+    return {
+        "STATE": _state(first),
+        "WEBHOOK": _name(group, _UNWRAPPED),
+        "REASON": _text(first.fault.reason if first.fault else "-"),
+        "REQUESTS": _requests(first),
+        "EXPIRES": _text(_time_left(first.expires, now)),
+        "MANAGER": _text(first.manager or "-"),
+        "SECRET": _text(first.secret or "-"),
+    }
+
+
+def _name(group: Sequence[Decision], room: int) -> Text:
+    reference = group[0].reference
+    number = f" +{len(group) - 1} more" if reference.resource is CRDS else f" ({len(group)})"
+    name = _text(f"{SHORT_NAMES[reference.resource]}/{reference.name}")
+    number = number if group[1:] else ""
+    name.truncate(max(1, room - len(number)), overflow="ellipsis")
+    return name + _text(number, "dim")
+
+
+def _titles(group: Sequence[Decision], sizes: Counter[Reference]) -> Iterator[Text]:
+    """An object's webhooks are named only if they do not all fare the same."""
+    titles = []
+    for alike in _grouped(group, lambda each: each.reference):
+        reference = alike[0].reference
+        names = ", ".join(each.webhook for each in alike) if len(alike) < sizes[reference] else ""
+        titles.append(_text(str(reference), "bold") + _text(f" ({names})" if names else ""))
+    if titles[_NAMED + 1 :]:
+        titles[_NAMED:] = [_text(f"and {len(titles) - _NAMED} more, which --json lists")]
+    for index, title in enumerate(titles):
+        label = Text() if index else _state(group[0])
+        label.align("left", _LABEL + 1)
+        yield label + title
+
+
+def _details(decision: Decision) -> Table:
+    lines = []
+    for index, finding in enumerate(decision.findings):
+        fix = "  Fix", _text(fix_of(finding.fault), "cyan")
+        lines.append(("  Also" if index else "  Cause", _text(finding.fault.cause)))
+        if fix not in lines:
+            lines.append(fix)
+    if cost := _cost(decision):
+        lines.append(("  Cost", _text(cost)))
+    manager = decision.manager and f"manager {decision.manager}"
     notes = [
-        f"Secret {first.secret}" if first.secret else "",
-        f"caBundle last written by {first.writer.name}" if first.writer else "",
-        "nothing renews it" if first.renews is False else "",
+        f"Secret {decision.secret}" if decision.secret else "",
+        f"{manager}, and nothing renews it" if decision.renews is False else manager,
+        f"caBundle last written by {decision.writer.name}" if decision.writer else "",
     ]
     if any(notes):
-        grid.add_row("  Seen", _text("; ".join(filter(None, notes))))
+        lines.append(("  Seen", _text("; ".join(filter(None, notes)))))
+    return _grid(lines)
+
+
+def _lacks_only_rights(decision: Decision) -> bool:
+    return all(each.fault.reason is Reason.FORBIDDEN and each.fault.remedy for each in decision.findings)
+
+
+def _unseen(report: Report) -> Iterator[tuple[str, Text]]:
+    """Each missing right once, however many webhooks it hides."""
+    blind = (each for each in report.decisions if _lacks_only_rights(each))
+    for remedy in sorted({finding.fault.remedy for each in blind for finding in each.findings}):
+        yield "Rights", _text(remedy, "cyan")
+    if denied := sorted(read for read, fault in report.missed.items() if fault.reason is Reason.FORBIDDEN):
+        yield "Rights", _text(f"for more causes and warnings, grant: {', '.join(denied)}")
+    for fault in report.missed.values():
+        if fault.reason is not Reason.FORBIDDEN:
+            yield "Missed", _text(fault.cause)
+
+
+def _grid(lines: Iterable[tuple[str, Text]]) -> Table:
+    grid = Table.grid(Column(no_wrap=True, style="dim", width=_LABEL + 1), Column(overflow="fold"))
+    for label, text in lines:
+        grid.add_row(label, text)
     return grid
 
 
 def _state(decision: Decision) -> Text:
     state = decision.state
-    return _text(state.upper() if state is State.BROKEN else state, f"not dim {_STYLES[state]}")
+    return _text(state.upper() if state is State.BROKEN else state, _STYLES[state])
 
 
 def _requests(decision: Decision) -> Text:
@@ -135,7 +218,7 @@ def _requests(decision: Decision) -> Text:
         return _text("none", "dim")
     if decision.state is not State.BROKEN:
         return _text("?" if decision.state is State.UNKNOWN else "pass")
-    harm = "fail" if decision.impact is Impact.BLOCKS else "skip it"
+    harm = "fail" if decision.impact is Impact.BLOCKS else "unchecked"
     return _text(f"some {harm}" if decision.is_partial else harm, "red")
 
 

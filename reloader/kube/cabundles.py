@@ -15,11 +15,17 @@ CRDS = Resource("apiextensions.k8s.io", "customresourcedefinitions", "CustomReso
 API_SERVICES = Resource("apiregistration.k8s.io", "apiservices", "APIService")
 
 KINDS = (VALIDATING, MUTATING, CRDS, API_SERVICES)
-_SPELLINGS = {"crd": CRDS, "crds": CRDS} | {
-    word + group: kind
-    for kind in KINDS
-    for word in (kind.kind.lower(), kind.plural)
-    for group in ("", f".{kind.group}")
+#: For where there is little room. They can be read back.
+SHORT_NAMES = {VALIDATING: "validating", MUTATING: "mutating", CRDS: "crd", API_SERVICES: "apiservice"}
+_SPELLINGS = {
+    "crds": CRDS,
+    **{word: kind for kind, word in SHORT_NAMES.items()},
+    **{
+        word + group: kind
+        for kind in KINDS
+        for word in (kind.kind.lower(), kind.plural)
+        for group in ("", f".{kind.group}")
+    },
 }
 
 

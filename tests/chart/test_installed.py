@@ -3,12 +3,13 @@
 import base64
 import re
 import ssl
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
+from tests.audit.site import Site
 from tests.harness import certs
 from tests.harness.cluster import ROOT, VALIDATING, Namespace, Refused, rule, unique
 from tests.harness.helm import CHART, Manifests, Release, containers, render, restrict, variables
@@ -242,10 +243,27 @@ def test_the_proxy_serves_and_keeps_its_service_under_its_rbac(namespace, instal
     until(lambda: not may(namespace, name, "create", "secrets"), "it to lose what it no longer needs")
 
 
+def test_the_audit_only_reads_and_reads_no_secret_unless_asked(namespace, install, start, ca, stack):
+    site = stack.enter_context(closing(Site(namespace)))
+    site.service("web", selector={"app": "web"}, ports=[{"port": 443}])
+    site.webhook("web", site.calls("web", 443, ca.pem))
+    name = install({"audit": ON}).named("audit")
+
+    running = start(name, "audit", RELOADER_NAMESPACE=namespace.name).wait_ready()
+
+    report = running.status()
+    assert [each["reason"] for each in report["webhooks"]] == ["no_endpoints"] and not report["missed"]
+    assert_exported(running, "audit")
+    assert not any(may(namespace, name, verb, "secrets") for verb in ("get", "list", "watch"))
+    rules = render({"audit": ON | {"readSecrets": True}}).one("ClusterRole")["rules"]
+    assert {verb for each in rules for verb in each["verbs"]} == {"get", "list"}
+    assert [each["verbs"] for each in rules if "secrets" in each["resources"]] == [["get"]]
+
+
 def test_every_pod_passes_the_restricted_level(namespace, users_chart):
     values = {"example": ON, "proxy": ON, "signer": ON | {"signerName": "example.com/a", "caSecret": "ca"}}
     pods = [
-        *render(values).pods(),
+        *render(values | {"audit": ON}).pods(),
         render(values, "--kube-version=1.28.0").pod("example"),
         render({}, chart=users_chart).pod("demo"),
         Manifests.parse((ROOT / "examples/sidecar.yaml").read_text()).pod(),
@@ -262,4 +280,4 @@ def test_every_pod_passes_the_restricted_level(namespace, users_chart):
         return ""
 
     until(lambda: "violates PodSecurity" in refusal(pods[0] | {"hostPID": True}), "the level to apply")
-    assert [refusal(pod) for pod in pods] == [""] * 8
+    assert [refusal(pod) for pod in pods] == [""] * 9

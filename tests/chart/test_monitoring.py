@@ -19,7 +19,7 @@ def manifests():
         "prometheusRule": ON | {"runbookUrl": RUNBOOK},
         "dashboard": ON,
     }
-    return render({"example": ON, "proxy": ON, "monitoring": monitoring})
+    return render({"example": ON, "proxy": ON, "audit": ON, "monitoring": monitoring})
 
 
 def test_each_alert_links_to_its_own_entry_in_the_runbook(manifests):
@@ -35,7 +35,7 @@ def test_the_podmonitor_names_a_port_of_every_deployment(manifests):
 
     (endpoint,) = monitor["spec"]["podMetricsEndpoints"]
     assert monitor["metadata"]["labels"]["release"] == "prometheus"
-    for suffix in ("example", "issuer", "proxy"):
+    for suffix in ("example", "issuer", "proxy", "audit"):
         ports = [
             port["name"] for each in containers(manifests.pod(suffix)).values() for port in each["ports"]
         ]

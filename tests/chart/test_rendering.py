@@ -23,6 +23,7 @@ EVERYTHING = {
     "example": ON,
     "signer": SIGNER,
     "proxy": ON,
+    "audit": ON,
     "monitoring": {"podMonitor": ON, "prometheusRule": ON, "dashboard": ON},
 }
 MOUNT = {"name": "mine", "mountPath": "/run/mine"}
@@ -52,7 +53,7 @@ def test_each_pod_has_its_own_account_and_the_chosen_image_and_settings():
 
     pods = render(EVERYTHING | {"image": image, "pods": settings}).pods()
 
-    assert len({pod["serviceAccountName"] for pod in pods}) == len(pods) == 5
+    assert len({pod["serviceAccountName"] for pod in pods}) == len(pods) == 6
     for pod in pods:
         assert settings.items() <= pod.items()
         for container in containers(pod).values():

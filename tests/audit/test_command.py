@@ -1,0 +1,166 @@
+"""The command on the shared API server, where each audit is limited to its own webhooks."""
+
+import json
+import os
+import pty
+import socket
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+
+import pytest
+
+from reloader.audit.dialler import Dialler
+from reloader.kube.client import connect
+from reloader.kube.kubeconfig import default_loader
+from reloader.kube.routes import Endpoint
+from tests.audit.site import Site
+from tests.harness import certs
+from tests.harness.cluster import rule
+from tests.harness.command import clean_environment
+from tests.harness.relay import answer
+
+LIST = rule("admissionregistration.k8s.io", "validatingwebhookconfigurations", "list")
+
+
+@pytest.fixture
+def site(namespace, stack):
+    return stack.enter_context(closing(Site(namespace)))
+
+
+@pytest.fixture
+def hook(site, ca):
+    """A healthy webhook, whose pod mounts its Secret."""
+    leaf = ca.issue(site.host("web"))
+    site.service("web", selector={"app": "web"})
+    site.pod("web", "tls")
+    site.namespace.put_secret("tls", leaf.files | {"ca.crt": ca.pem})
+    return site.webhook("web", site.calls("web", site.serve(leaf), ca.pem))
+
+
+def trust(site, hook, ca):
+    patch = [{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": certs.b64(ca.pem)}]
+    site.cluster.patch(hook.path, patch)
+
+
+def test_on_a_terminal_it_has_progress_and_colour_and_shows_no_key(site, hook):
+    trust(site, hook, certs.new_ca("other"))
+    ours, its = pty.openpty()
+    environment = {k: v for k, v in clean_environment().items() if "COLOR" not in k and "TTY_" not in k}
+    environment |= {"KUBECONFIG": str(site.kubeconfig), "TERM": "xterm", "COLUMNS": "200"}
+    arguments = [sys.executable, "-m", "reloader", "audit", "-n", site.namespace.name, "--log-level=debug"]
+
+    with (
+        subprocess.Popen(arguments, stdout=its, stderr=its, env=environment) as process,
+        os.fdopen(ours, "rb", 0) as tty,
+    ):
+        os.close(its)
+        output = b""
+        with suppress(OSError):  # How Linux says that the other end has closed.
+            while chunk := tty.read(65536):
+                output += chunk
+
+    assert process.returncode == 1
+    assert b"Checking webhooks" in output and b"\x1b[1;31mBROKEN" in output
+    assert f"copy `ca.crt` of Secret {site.namespace.name}/tls".encode() in output
+    assert b"PRIVATE" not in output and certs.b64(b"-----BEGIN PRIV").encode() not in output
+
+
+def test_with_fewer_rights_it_does_what_it_can_and_says_what_to_grant(site, hook, reloader):
+    namespace = site.namespace
+    account = namespace.account([], [LIST])
+    kubeconfig = namespace.kubeconfig(user={"token": namespace.token(account)})
+    short = hook.reference.replace("validatingwebhookconfiguration", "validating")
+
+    blind = reloader("audit", "-n", namespace.name, KUBECONFIG=kubeconfig)
+    assert blind.exit_status() == 3
+    assert f"unknown  {short}  forbidden" in blind.output()
+    assert f'"get" on "services" (API group "") with a Role in namespace {namespace.name}' in blind.output()
+    assert '"list" on "apiservices"' in blind.output()
+
+    namespace.grant(account, [rule("", "services", "get"), rule("", "pods", "list")], namespace.name)
+    seeing = reloader("audit", "--json", short, KUBECONFIG=kubeconfig)
+    assert seeing.exit_status() == 0, seeing.output()
+    report = json.loads(seeing.output())
+    assert report["ok"] and [each["state"] for each in report["webhooks"]] == ["ok"]
+    assert [each["read"] for each in report["missed"]] == ["get secrets"]
+
+
+def test_it_only_reads_and_a_misspelt_name_is_not_ok(site, hook, relay, reloader):
+    kubeconfig = site.namespace.kubeconfig(user={"token": site.cluster.token}, server=relay.url)
+    arguments = "--json", "--warn-within=2d", hook.reference, f"{hook.reference}x"
+
+    command = reloader("audit", *arguments, KUBECONFIG=kubeconfig)
+
+    assert command.exit_status() == 3, command.output()
+    missing, found = json.loads(command.output())["webhooks"]
+    assert (missing["state"], missing["reason"]) == ("unknown", "not_found")
+    assert (found["reason"], found["secret"]) == ("ending", f"{site.namespace.name}/tls")
+    assert {each.method for each in relay.seen} == {"GET"} and not site.requests
+
+
+def test_endpoints_that_hang_are_dialled_once_each_and_together(site, ca, stack, reloader):
+    silent = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    silent.settimeout(30)
+    for name in ("a", "b", "c"):
+        site.service(name)
+        for suffix in ("one", "two"):
+            site.webhook(f"{name}-{suffix}", site.calls(name, silent.getsockname()[1], ca.pem))
+
+    command = reloader("audit", "--json", "-n", site.namespace.name, KUBECONFIG=site.kubeconfig)
+
+    first, *_ = (stack.enter_context(silent.accept()[0]) for _ in range(3))
+    first.recv(65536)
+    with pytest.raises(BlockingIOError):  # It has not given up on the first.
+        first.recv(1, socket.MSG_DONTWAIT)
+    assert command.exit_status() == 3
+    assert [each["reason"] for each in json.loads(command.output())["webhooks"]] == ["unreachable"] * 6
+    silent.setblocking(False)
+    with pytest.raises(BlockingIOError):
+        silent.accept()
+
+
+def test_serve_follows_the_cluster_and_keeps_its_report_through_an_outage(site, hook, relay, reloader):
+    kubeconfig = site.namespace.kubeconfig(user={"token": site.cluster.token}, server=relay.url)
+    command = reloader(
+        "audit", "--serve", hook.reference, sync_period="1s", KUBECONFIG=kubeconfig
+    ).wait_ready()
+    assert command.metric("reloader_audit_state", object=hook.reference, state="ok") == 1
+    expires = command.metric("reloader_audit_expiration_timestamp_seconds", webhook="web.example.com")
+    assert 0 < expires - time.time() <= 86400
+
+    trust(site, hook, certs.new_ca("other"))
+    assert command.logged("broken")["reason"] == "untrusted"
+    assert command.metric("reloader_audit_state", state="ok") is None
+    for failing in ("services", "validatingwebhookconfigurations"):
+        relay.intercept = lambda seen, failing=failing: answer(500) if failing in seen.path else None
+        command.until(
+            lambda failing=failing: failing in command.logged("trying again")["message"], "it failed"
+        )
+
+    assert command.metric("reloader_audit_state", state="broken", reason="untrusted", impact="blocks") == 1
+    assert command.metric("reloader_audit_webhooks", state="broken") == 1
+    assert command.status()["webhooks"][0]["state"] == "broken"
+
+
+async def test_from_outside_it_dials_no_address_of_the_cluster_and_follows_no_redirect(site, ca, relay):
+    port = site.serve(ca.issue("web"))
+    relay.intercept = lambda seen: answer(307, {"Location": f"{relay.url}/elsewhere"})
+    kubeconfig = site.namespace.kubeconfig(user={"token": site.cluster.token}, server=relay.url)
+
+    async with connect(default_loader(str(kubeconfig))) as client:
+        inside, outside = Dialler(client, is_inside=True), Dialler(client, is_inside=False)
+        assert (await inside.dial(Endpoint("127.0.0.1", port), "web")).chain
+        no_pod = await outside.dial(Endpoint("127.0.0.1", port), "web")
+        redirected = await outside.dial(Endpoint("127.0.0.1", port, pod="team/web"), "web")
+
+    assert "not a pod" in no_pod.fault.cause and "answered 307" in redirected.fault.cause
+    assert [each.path for each in relay.seen] == ["/api/v1/namespaces/team/pods/web/portforward"]
+
+
+def test_only_the_table_loads_rich():
+    modules = "reloader.cli.run, reloader.sidecar.main, reloader.audit.main"
+    code = f"import sys, {modules}; print('rich' in sys.modules)"
+
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
