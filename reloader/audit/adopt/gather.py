@@ -68,7 +68,7 @@ async def _with_namespace(discovery: Discovery, facts: Facts, namespace: str) ->
 
 
 async def _free_name(discovery: Discovery, facts: Facts, server: Server, namespace: str) -> Name | Fault:
-    """The issuer would adopt a CA that it found there, and keeps the old CAs only beside a new signer."""
+    """The issuer would sign with a CA that it found there, and a pod that mounts it would get the key."""
     mounted = {mount.secret for pod in facts.pods.get(namespace, ()) for mount in pod.mounts}
     names = [f"{server.secret.mount.secret}-{suffix}" for suffix in _SIGNER_SUFFIXES]
     for name in (each for each in names if each not in mounted):

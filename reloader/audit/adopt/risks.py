@@ -70,9 +70,9 @@ def _trust(server: Server, now: datetime) -> Iterator[Note]:
             )
         elif not cas:
             yield Note(
-                f"{where} has a caBundle with no CA to keep. If its calls work now, by the API server's "
-                "system roots, put the leaf's CA in it first, or they fail until the pods serve the new "
-                "leaf."
+                f"{where} has a caBundle with no CA to keep. The API server's system roots stop counting "
+                f"once the issuer fills it. It vouches for a leaf in {server.secret.name}, but if the pods "
+                "serve another, put that one's CA in the caBundle first."
             )
         elif chain and (fault := Bundle(where, entry.host, cas).rule_on(chain, now).fault):
             yield Note(
