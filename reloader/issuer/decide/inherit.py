@@ -17,17 +17,20 @@ def to_inherit(
     """Those that a leaf in service may need. Any other was put there by another writer, and is removed."""
     own = set(map(parse, signer.own))
     known = own.union(signer.inherited.get(str(bundle), ()))
-    found = []
+    found: list[Parsed] = []
     for slot in bundle.slots:
         # Where a CA of ours has never been, we cannot know which leaves are served.
         is_takeover = signer.is_external or not any((slot.host, ca) in bundle.once_held for ca in own)
-        for ca in slot.cas or _in_place_of_system_roots(slot, own, targets, now):
-            if ca in known or now >= ca.not_after or fingerprint(ca) in signer.distrusted:
-                continue
-            # One with the signer's name is from a later state, which a restore has undone.
-            is_lost = custody.is_generated_for(name, ca)
-            if is_takeover or is_lost or (slot.cas and any(each.needs(ca, now) for each in targets)):
-                found.append(ca)
+        unknown = [
+            ca
+            for ca in slot.cas or _in_place_of_system_roots(slot, own, targets, now)
+            if ca not in known and now < ca.not_after and fingerprint(ca) not in signer.distrusted
+        ]
+        # One with the signer's name shows that a restore has undone a later state, which may have known all.
+        if is_takeover or any(custody.is_generated_for(name, ca) for ca in unknown):
+            found += unknown
+        elif slot.cas:
+            found += (ca for ca in unknown if any(each.needs(ca, now) for each in targets))
     return tuple(dict.fromkeys(found))
 
 
