@@ -33,6 +33,8 @@ jobs:
         python: ["3.11", "3.13"]
     steps:
       - uses: actions/checkout@v4
+        # tests/released runs the released commit.
+        with: {fetch-depth: 0}
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}

@@ -1,0 +1,65 @@
+"""An upgrade and a rollback of the issuer: each opens what the other stored, and issues nothing for it."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.harness import certs
+from tests.harness.cluster import ROOT
+from tests.harness.waiting import free_port, until
+from tests.harness.webhook import Registration
+from tests.issuer.site import Site
+
+RELEASE = "5825748fc90aea16d163665ab4da7af125c0ddb1"
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    """The settings that run the released code, which is taken from this repository's history."""
+    folder = tmp_path_factory.mktemp("released")
+    archive = subprocess.run(["git", "archive", RELEASE, "reloader"], cwd=ROOT, capture_output=True)
+    assert archive.returncode == 0, f"{archive.stderr.decode()}; run `git fetch --unshallow`"
+    subprocess.run(["tar", "x"], input=archive.stdout, cwd=folder, check=True)
+    check = f"import reloader.cli; assert reloader.__file__.startswith({str(folder)!r})"
+    return {"program": (sys.executable, "-c", f"{check}; reloader.cli.main()"), "PYTHONPATH": folder}
+
+
+@pytest.fixture
+def site(namespace, reloader):
+    return Site(namespace, reloader)
+
+
+def test_an_upgrade_writes_nothing(site, namespace, ca, released):
+    registration = Registration(namespace, free_port(), ca_bundle=ca.pem)
+    site.define(inject=[registration.reference])
+    site.once(**released)
+    before = site.versions(registration.path)
+
+    site.once()
+
+    assert site.versions(registration.path) == before
+
+
+def test_a_rotation_that_either_has_begun_is_finished_by_the_other(site, namespace, ca, released):
+    adopted = certs.new_ca("adopted", end=ca.certificate.not_valid_after_utc + 500 * certs.HOUR)
+    namespace.put_secret("ca", adopted.files)
+    registration = Registration(namespace, free_port(), ca_bundle=ca.pem)
+    site.define(inject=[registration.reference])
+    site.once()
+    expected = {ca.certificate, adopted.certificate}
+
+    for begins, finishes in ((released, {}), ({}, released)):
+        leaf = site.certificate("server")
+        with site.issuer(settle="1h", **begins).wait_ready():
+            site.request_rotation()
+            until(lambda: site.state()["sightings"])
+        staged = site.files("ca")["staged.crt"]
+        assert site.certificate("server") == leaf
+
+        site.once(**finishes)
+
+        assert site.files("ca")["tls.crt"] == staged
+        expected.add(site.issued())
+        assert set(site.ca_bundle(registration)) == expected
+        assert site.files("ca")["adopted.key"] == adopted.key_pem
