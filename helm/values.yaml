@@ -58,6 +58,7 @@ issuer:
   enabled: false
   # For the CA and the leaf of `sidecar.service` and of the example, such as
   # {lifetime: 24h, refresh: 12h, key: rsa-2048}. Empty: ECDSA P-256, for 30 days and for 7.
+  # With `ca: {external: true}`, you put your own CA in the Secret `<sidecar.secret>-ca`, and renew it.
   ca: {}
   leaf: {}
   # Further definitions, as in docs/issuer.md. The issuer's RBAC is derived from them.

@@ -184,6 +184,21 @@ groups:
             {{ with $labels.signer }}keeps failing on {{ . }}{{ else }}refuses its config file{{ end }}.
           runbook_url: docs/runbook.md#reloaderrotationfailing
 
+      # The issuer says when it is due: in the last 15% of its life, and at most 30 days before its end.
+      - alert: ReloaderExternalCaNearExpiry
+        expr: |
+          min by (namespace, secret) (
+            reloader_issuer_certificate_expiration_timestamp_seconds{namespace!=""} - time()
+            and reloader_issuer_next_renewal_timestamp_seconds{namespace!=""} < time()
+            and ignoring (kind) reloader_issuer_external{namespace!=""} == 1
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A CA that the issuer signs with, and does not rotate, is near its end.
+          description: The CA in Secret {{ $labels.secret }} has {{ $value | humanizeDuration }} left.
+          runbook_url: docs/runbook.md#reloaderexternalcanearexpiry
+
       # Not every namespace needs an issuer, so this misses one only where one ran lately. Every issuer exports
       # this metric. A release that has an issuer adds `or absent(...)` for it, which needs no history.
       - alert: ReloaderIssuerAbsent

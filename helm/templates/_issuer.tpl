@@ -29,15 +29,19 @@
 {{- end }}
 
 {{/*
-What those definitions name, as JSON: `namespaces` has the `secrets`, `signers` and `configmaps` of each
-namespace, and `inject` lists the objects with a caBundle.
+What those definitions name, as JSON: `namespaces` has the `secrets`, `signers`, `externals` and `configmaps`
+of each namespace, and `inject` lists the objects with a caBundle.
 */}}
 {{- define "cert-reloader.issuerObjects" -}}
 {{- $named := list }}
 {{- $inject := list }}
 {{- range (include "cert-reloader.issuerConfig" . | fromYaml).certificates }}
-{{- range prepend (.targets | default list) .signer }}{{ $named = append $named (list "secrets" .secret) }}{{ end }}
-{{- $named = append $named (list "signers" .signer.secret) }}
+{{- if .signer.external }}
+{{- $named = append $named (list "externals" .signer.secret) }}
+{{- else }}
+{{- $named = concat $named (list (list "secrets" .signer.secret) (list "signers" .signer.secret)) }}
+{{- end }}
+{{- range .targets }}{{ $named = append $named (list "secrets" .secret) }}{{ end }}
 {{- with (.bundle).configMap }}{{ $named = append $named (list "configmaps" .) }}{{ end }}
 {{- with (.bundle).secret }}{{ $named = append $named (list "secrets" .) }}{{ end }}
 {{- $inject = concat $inject (.inject | default list) }}
@@ -58,10 +62,13 @@ namespace, and `inject` lists the objects with a caBundle.
 
 {{/* Takes one of those namespaces. */}}
 {{- define "cert-reloader.issuerRules" -}}
-{{- range $resource, $names := omit . "signers" }}
+{{- range $resource, $names := omit . "signers" "externals" }}
 - {apiGroups: [""], resources: [{{ $resource }}], resourceNames: {{ toJson $names }}, verbs: [get, list, watch, update]}
 {{- /* Kubernetes cannot limit `create` by name. */}}
 - {apiGroups: [""], resources: [{{ $resource }}], verbs: [create]}
+{{- end }}
+{{- with .externals }}
+- {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson . }}, verbs: [get, list, watch]}
 {{- end }}
 {{- /* For `reloader rotate` in the issuer's pod. */}}
 {{- with .signers }}

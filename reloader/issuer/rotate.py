@@ -58,7 +58,8 @@ async def _ask(client: Client, name: Name, request: RotationRequest) -> tuple[Ca
             raise ReloaderError(
                 Reason.NOT_FOUND,
                 f"Secret {name} {'is not a signer of `reloader issue`' if secret else 'does not exist'}",
-                "give the `signer.secret` of a definition that the issuer has run",
+                "give the `signer.secret` of a definition that the issuer has run; "
+                "an external CA is not rotated, so replace that yourself",
             )
         if signer.request is RotationRequest.DISTRUST:  # An orderly request must not cancel it.
             return signer, signer.request

@@ -2,10 +2,13 @@
 
 import re
 import shutil
+from datetime import timedelta
 
 import pytest
 import yaml
 
+from reloader.issuer.config.parse import parse_config
+from reloader.pki.pair import PartNames
 from tests.harness.helm import (
     CHART,
     HelmError,
@@ -222,6 +225,26 @@ def test_several_secrets_are_each_granted_and_other_names_reach_the_sidecar(user
     ]
 
 
+def test_the_issuer_gets_the_sidecars_keys_and_may_only_read_an_external_ca(users_chart):
+    elsewhere = {"signer": {"secret": "pki/root", "external": True}}
+    values = {
+        "sidecar": {"secretKeys": ["cert", "key", "ca"]},
+        "issuer": {"ca": {"external": True}, "certificates": [elsewhere]},
+    }
+
+    manifests = render({"reloader": values}, chart=users_chart)
+
+    text = manifests.one("ConfigMap", "issuer")["data"]["config.yaml"]
+    first, second = parse_config(text.encode(), "default", timedelta(0))
+    assert first.is_external and second.is_external
+    assert second.targets[0].keys == PartNames("cert", "key", "ca")
+    rules = [rule for role in manifests.of("Role") for rule in role["rules"]]
+    for name in ("root", "demo-tls-ca"):
+        assert [rule["verbs"] for rule in rules if name in rule.get("resourceNames", ())] == [
+            ["get", "list", "watch"]
+        ]
+
+
 @pytest.mark.parametrize(
     ("values", "words"),
     [
@@ -235,6 +258,7 @@ def test_several_secrets_are_each_granted_and_other_names_reach_the_sidecar(user
         ({"sidecar": {"env": {"RELOADER_SECRET": "other"}}}, "sidecar.env.RELOADER_SECRET would contradict"),
         ({"sidecar": {"readinessProbe": False}}, "/sidecar/readinessProbe"),
         ({"sidecar": {"service": ""}}, "the issuer has nothing to issue"),
+        ({"issuer": {"ca": {"external": True, "lifetime": "1h"}}}, "/issuer/ca"),
         ({"issuer": {"leaf": {"lifetime": "1 year"}}}, "/issuer/leaf/lifetime"),
         ({"issuer": {"certificates": [{"signer": {"secret": "a/b/c"}}]}}, '"a/b/c" is not NAMESPACE/NAME'),
         ({"signer": ON}, "signer.signerName is empty"),

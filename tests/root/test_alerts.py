@@ -223,6 +223,25 @@ def test_the_end_of_the_signers_chain(promtool, start, end, firing):
     promtool(inputs, {MINUTE: [], 6 * MINUTE: [f"ReloaderSignerCa{each}" for each in firing]})
 
 
+@pytest.mark.parametrize("is_external", [True, False])
+def test_only_an_external_ca_warns_when_it_is_due(promtool, is_external):
+    def of(metric, value, labels):
+        return {
+            "series": f'reloader_issuer_{metric}{{namespace="policy", {labels}}}',
+            "values": f"{value}x30",
+        }
+
+    inputs = [of("external", int(is_external), 'secret="certs/ca"')]
+    for labels, due in (
+        ('kind="signer", secret="certs/ca"', 10 * MINUTE),
+        ('kind="target", secret="a/b"', 0),
+    ):
+        inputs.append(of("certificate_expiration_timestamp_seconds", 30 * DAY, labels))
+        inputs.append(of("next_renewal_timestamp_seconds", due, labels))
+
+    promtool(inputs, {14 * MINUTE: [], 17 * MINUTE: ["ReloaderExternalCaNearExpiry"] * is_external})
+
+
 def test_an_issuer_that_goes_is_missed_and_one_that_is_replaced_is_not(promtool):
     inputs = [
         series(ISSUER, "0x9 stale", pod="issuer-a"),
