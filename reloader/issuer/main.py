@@ -105,7 +105,8 @@ class Issuer:
             each for controller in controllers for each in controller.members if each.decision.warns
         ]:
             log.warning(
-                "done, but for %s", "; ".join(f"{each.object}: {each.decision.message}" for each in warned)
+                "done, with warnings: %s",
+                "; ".join(f"{each.object}: {each.decision.message}" for each in warned),
             )
         else:
             log.info("every certificate is up to date")
