@@ -16,6 +16,7 @@ from reloader.enroll import metrics as enroll
 from reloader.enroll.controller import Controller
 from reloader.errors import Reason
 from reloader.issuer import metrics as issuer
+from reloader.issuer.decide.decision import IssuerReason
 from reloader.proxy import metrics as proxy
 from reloader.runtime.settings import Address
 from reloader.sidecar import metrics as sidecar
@@ -96,6 +97,14 @@ def test_every_reason_for_a_fault_is_documented():
     text = (ROOT / "docs/failures.md").read_text()
 
     assert {reason for reason in Reason if f"`{reason}`" not in text} == {"up_to_date", "waiting"}
+
+
+def test_every_reason_of_the_issuer_is_documented():
+    table = (ROOT / "docs/issuer.md").read_text().partition("## Reasons\n")[2].partition("\n## ")[0]
+    words = set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|.*?\|", table, re.MULTILINE))))
+
+    # A decision that is blocked is reported as `waiting`.
+    assert set(IssuerReason) - {IssuerReason.BLOCKED} <= words <= {*IssuerReason, *Reason}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
