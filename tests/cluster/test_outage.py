@@ -21,7 +21,7 @@ def test_no_role_sleeps_through_the_end_of_an_outage(namespace, reloader, sideca
     configure(namespace, mode="disabled")
     running = sidecar(KUBECONFIG=namespace.kubeconfig(server=relay.url))
     proxy = stack.enter_context(Proxy(namespace, server=relay.url))
-    site.issuer(KUBECONFIG=site.through(relay))
+    issuer = site.issuer(KUBECONFIG=site.through(relay))
     agent.start_signer(server=relay.url)
     site.issued()
     running.wait_ready()
@@ -44,6 +44,7 @@ def test_no_role_sleeps_through_the_end_of_an_outage(namespace, reloader, sideca
 
     until(enroll_has_failed_often)
     relay.intercept = lambda seen: None
+    assert issuer.output().count("dropped the Event RotationError") < FAILURES
 
     def current():
         return {

@@ -297,7 +297,8 @@ class Controller(ABC, Generic[_Facts, _Decision]):
         self._failures += 1
         self._faults.by_object[str(self.object)] = error
         self._context.metrics.errors.labels(self._faults.signer).inc()
-        self._post("RotationError", str(error), warning=True)
+        if not error.is_outage:  # The Event would fail too, at every try.
+            self._post("RotationError", str(error), warning=True)
         self._faults_changed()
 
     def _recover(self) -> None:
