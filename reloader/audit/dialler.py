@@ -27,6 +27,7 @@ class Dialler:
         """Outside the cluster a pod's address means nothing, or means some other machine."""
         self._client, self._is_inside = client, is_inside
         self._dials: dict[tuple[Endpoint, str], asyncio.Future[Answer]] = {}
+        self._turn = asyncio.Lock()
 
     def dial(self, endpoint: Endpoint, host: str) -> asyncio.Future[Answer]:
         key = replace(endpoint, is_ready=True), host
@@ -40,6 +41,10 @@ class Dialler:
             cause = "it is not a pod, so no port-forward leads there"
             return Answer(fault=Fault(Reason.UNREACHABLE, cause, _IN_A_POD))
         namespace, _, pod = (endpoint.pod or "").partition("/")
+        # One starts in each turn of the event loop. If all started in one, they would advance in step, and on
+        # a slow machine our own work on the others would use up each one's time.
+        async with self._turn:
+            await asyncio.sleep(0)
         try:
             async with (
                 asyncio.timeout(TIMEOUT_SECONDS),
