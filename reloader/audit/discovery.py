@@ -101,7 +101,8 @@ class Discovery:
     async def pods(self, namespace: str, selector: Mapping[str, str]) -> tuple[Pod, ...] | None:
         """As in `Backend.pods`. An empty selector matches all."""
         labels = ",".join(f"{name}={value}" for name, value in sorted(selector.items()))
-        pods = self._noted("list", PODS, await self._once(self._list_pods, Query(PODS, namespace, labels)))
+        query = Query(PODS, namespace, labels, from_cache=True)
+        pods = self._noted("list", PODS, await self._once(self._list_pods, query))
         if isinstance(pods, Fault):
             return None
         for kind in () if pods else WORKLOADS:

@@ -91,6 +91,8 @@ class Client:
         """
         action = Action("list", query.resource, query.namespace)
         parameters, limit, accept = _selectors(query), size, _METADATA if metadata_only else _JSON
+        if query.from_cache:
+            parameters["resourceVersion"] = "0"
         while True:
             body, most = bytearray(), MAX_PAGE_BYTES if limit > 1 else math.inf
             async with self._open("GET", action, parameters | {"limit": str(limit)}, accept=accept) as reply:

@@ -62,6 +62,9 @@ class Query:
     keep: Callable[[Object], Object | None] | None = None
     #: A list fails if what is kept comes to more than this, as JSON.
     max_bytes: int | None = None
+    #: Let the API server list from its cache, which may be a moment behind. Otherwise an older one reads
+    #: the whole namespace from etcd for each label selector.
+    from_cache: bool = False
 
     @classmethod
     def named(cls, resource: Resource, name: str, namespace: str | None = None) -> Self:

@@ -13,5 +13,6 @@ async def find_route(client: Client, called: ServicePort) -> Route:
     service = await client.get(SERVICES, called.name, called.namespace) if can_exist else None
     if service is None or is_external(service):
         return route_of(called, service, [])
-    query = Query(ENDPOINT_SLICES, called.namespace, f"kubernetes.io/service-name={called.name}")
+    labels = f"kubernetes.io/service-name={called.name}"
+    query = Query(ENDPOINT_SLICES, called.namespace, labels, from_cache=True)
     return route_of(called, service, (await client.list(query)).items)
