@@ -7,13 +7,14 @@ import json
 import os
 import socket
 import time
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.figures import Figure
-from reloader.tls.probe import TIMEOUT_SECONDS
 from tests.audit.site import Site
 from tests.harness import certs
 from tests.harness.cluster import CRDS, Cluster, Namespace
@@ -26,27 +27,41 @@ TARGET_SECONDS, TARGET_MIB = 10, 200
 _FIELDS = {f"field{index}": {"type": "string", "description": "word " * 32} for index in range(100)}
 
 
+class _Cost(NamedTuple):
+    #: From the start to the exit.
+    seconds: float
+    cpu_seconds: float
+    #: The peak resident memory.
+    mib: float
+
+
 def measure(_shared: Cluster, folder: Path) -> Iterator[Figure]:
     with control_plane() as cluster, closing(Site(Namespace(cluster, folder))) as site:
         ca = certs.new_ca()
+        yield _hanging(Site(Namespace(cluster, folder)), ca)
         _add(site, ca, range(FEW))
-        few_seconds, few_mib = _audit(site, "ok", FEW)
+        few = _audit(site, "ok", FEW)
         _add(site, ca, range(FEW, MANY))
-        seconds, mib = _audit(site, "ok", MANY)
-        size = f"{MANY} webhooks and {2 * MANY:,} CRDs"
-        yield Figure(f"Audit, time for {size}", seconds, "s", few_seconds, at_most=MANY / FEW)
-        yield Figure("Audit, that time against its limit", seconds, "s", TARGET_SECONDS, at_most=1)
-        yield Figure(f"Audit, memory for {size}", mib, "MiB", few_mib, at_most=MANY / FEW)
-        yield Figure("Audit, that memory against its limit", mib, "MiB", TARGET_MIB, at_most=1)
+        many = _audit(site, "ok", MANY)
+    size, linear = f"{MANY} webhooks and {2 * MANY:,} CRDs", MANY / FEW
+    yield Figure(f"Audit, time for {size}", many.seconds, "s", few.seconds, at_most=linear)
+    yield Figure("Audit, that time against its limit", many.seconds, "s", TARGET_SECONDS, at_most=1)
+    yield Figure("Audit, its own CPU in that time", many.cpu_seconds, "s", few.cpu_seconds, at_most=linear)
+    yield Figure(f"Audit, memory for {size}", many.mib, "MiB", few.mib, at_most=linear)
+    yield Figure("Audit, that memory against its limit", many.mib, "MiB", TARGET_MIB, at_most=1)
 
-        with socket.create_server(("127.0.0.1", 0), backlog=HANGING) as silent:
-            hanging = Site(Namespace(cluster, folder))
-            for index in range(HANGING):
-                hanging.service(name := f"silent-{index}")
-                hanging.webhook(name, hanging.calls(name, silent.getsockname()[1], ca.pem))
-            total, _ = _audit(hanging, "unknown", HANGING)
-        name = f"Audit, added by {HANGING} endpoints that hang"
-        yield Figure(name, total - seconds, "s", TIMEOUT_SECONDS, at_most=1.5)
+
+def _hanging(site: Site, ca: certs.Cert) -> Figure:
+    with socket.create_server(("127.0.0.1", 0), backlog=HANGING + 1) as silent:
+        seconds = {}
+        for count in range(1, HANGING + 1):
+            site.service(name := f"silent-{count}")
+            site.webhook(name, site.calls(name, silent.getsockname()[1], ca.pem))
+            if count in (1, HANGING):
+                seconds[count] = _audit(site, "unknown", count).seconds
+    site.namespace.close()
+    name = f"Audit, {HANGING} endpoints that hang against one"
+    return Figure(name, seconds[HANGING], "s", seconds[1], at_most=1.5)
 
 
 def _add(site: Site, ca: certs.Cert, numbers: range) -> None:
@@ -74,13 +89,12 @@ def _add(site: Site, ca: certs.Cert, numbers: range) -> None:
         list(pool.map(add, numbers))
 
 
-def _audit(site: Site, state: str, count: int) -> tuple[float, float]:
-    """Seconds from the start to the exit, and the peak resident memory."""
+def _audit(site: Site, state: str, count: int) -> _Cost:
     started = time.monotonic()
     with Reloader(site.namespace.folder, "audit", "--json", KUBECONFIG=site.kubeconfig) as command:
         usage = os.wait4(command.process.pid, 0)[2]
         seconds = time.monotonic() - started
         command.process.returncode = 0
-    states = [each["state"] for each in json.loads(command.output())["webhooks"]]
-    assert states.count(state) == count, states
-    return seconds, usage.ru_maxrss / 1024
+    states = Counter(each["state"] for each in json.loads(command.output())["webhooks"])
+    assert states[state] == count, states
+    return _Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
