@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
-from benchmarks import audit, floods, handshakes, issuer, proxy, sidecar, signer
+from benchmarks import audit, embedded, floods, handshakes, issuer, proxy, sidecar, signer
 from benchmarks.figures import Figure
 from tests.harness.cluster import ROOT, Cluster
 from tests.harness.controlplane import control_plane
@@ -17,6 +17,7 @@ BENCHMARKS = {
     "start": sidecar.start,
     "names": sidecar.names,
     "handshakes": handshakes.measure,
+    "embedded": embedded.measure,
     "signer": signer.measure,
     "proxy": proxy.measure,
     "issuer": issuer.measure,
