@@ -1,7 +1,6 @@
 """Shake hands with endpoints: each once, all at the same time, and with no request."""
 
 import asyncio
-import errno
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -36,6 +35,8 @@ class Dialler:
         return self._dials[key]
 
     async def _dial(self, endpoint: Endpoint, host: str) -> Answer:
+        if not 0 < endpoint.port < 65536:
+            return _impossible("its port is out of range")
         is_direct = self._is_inside or endpoint.is_external
         if not (is_direct or endpoint.pod):
             cause = "it is not a pod, so no port-forward leads there"
@@ -52,13 +53,14 @@ class Dialler:
                 if is_direct
                 else forward(self._client, namespace, pod, endpoint.port) as stream,
             ):
-                return _read(await shake_hands(stream, host), endpoint)
+                handshake = await shake_hands(stream, host)
         except ApiError as error:
             return _not_forwarded(error, endpoint)
         except OSError as error:
             return _not_reached(error, endpoint)
         except ValueError:  # From the IDNA codec, for a label that is empty or too long.
-            return Answer(fault=Fault(Reason.UNREACHABLE, "that is no host name", "correct the webhook"))
+            return _impossible("that is no host name")
+        return _read(handshake, endpoint)
 
 
 @dataclass(frozen=True)
@@ -75,8 +77,6 @@ class _Socket:
 
 @asynccontextmanager
 async def _connect(endpoint: Endpoint) -> AsyncIterator[Stream]:
-    if not 0 < endpoint.port < 65536:
-        raise OSError(errno.EINVAL, "the port is out of range")
     reader, writer = await asyncio.open_connection(endpoint.address, endpoint.port)
     try:
         yield _Socket(reader, writer)
@@ -112,6 +112,10 @@ def _read(handshake: Handshake, endpoint: Endpoint) -> Answer:
     cause = f"it broke off after showing its leaf ({failure}), as if it wants a client certificate"
     remedy = "check that the API server's admission configuration gives it one"
     return Answer(chain, Fault(Reason.HANDSHAKE_FAILED, cause, remedy))
+
+
+def _impossible(cause: str) -> Answer:
+    return Answer(fault=Fault(Reason.UNREACHABLE, cause, "correct the webhook's `url`"), is_certain=True)
 
 
 def _not_listening(endpoint: Endpoint) -> Answer:

@@ -78,6 +78,8 @@ def all_of(site):
     add("for-clients", "broken untrusted", site.serve(ca.issue(host, usages=[CLIENT])))
     add("plain-http", "broken handshake_failed", site.listen(None))
     add("url-other-name", "broken wrong_names", config=url(good))
+    add("url-no-such-port", "broken unreachable", config=url(99999))
+    add("url-no-host-name", "broken unreachable", config={"url": "https://a..invalid/validate"})
     add("conversion-other-ca", "broken untrusted", bundle=certs.new_ca().pem, make=site.crd)
     add("aggregated-other-ca", "broken untrusted", bundle=certs.new_ca().pem, make=site.api_service)
     add("aggregated-down", "broken unavailable", free_port(), make=site.api_service)
