@@ -110,6 +110,7 @@ REFUSALS = [
     (signer("refresh: 31d"), "signer.refresh: must give a refresh between 1s and the lifetime"),
     (signer("refresh: 1d, renewBefore: 1d"), "signer.renewBefore: says the same"),
     (signer("key: rsa-1024"), "signer.key: 'rsa-1024' is not a key type"),
+    (signer("external: "), "signer.external: is empty"),
     (signer("external: maybe"), "signer.external: 'maybe' is not true or false"),
     (signer("external: true, lifetime: 1h"), "signer.lifetime: does not apply to an external CA"),
     (signer("key: [a]"), "signer.key: must be a single value"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from datetime import timedelta
+from typing import cast
 
 from reloader.durations import format_duration, parse_duration
 from reloader.errors import ConfigError, InvalidValue
@@ -60,6 +61,9 @@ class _Reader:
         signer = fields["signer"].mapping("secret", *_PROFILE_KEYS, "external")
         name = self._name(signer["secret"], "Secret")
         is_external = bool(signer["external"].optional(_boolean))
+        if signer["external"].value is None and "external" in cast(dict[str, object], fields["signer"].value):
+            # Taken for false, it would have the user's CA rotated away.
+            raise signer["external"].fault("is empty", "write true or false")
         for key in _PROFILE_KEYS if is_external else ():
             if signer[key].value is not None:
                 raise signer[key].fault("does not apply to an external CA", "remove it, or `external`")
