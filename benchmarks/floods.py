@@ -4,7 +4,6 @@ Each flood is there before the process starts, so that it arrives all at once. T
 peak of the same process with nothing to read. Every process runs under `CAPS`.
 """
 
-import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,13 +13,14 @@ from pathlib import Path
 from benchmarks.figures import Figure, cpu_seconds, peak_mib
 from tests.harness import certs
 from tests.harness.cluster import Cluster, Namespace
-from tests.harness.command import Reloader, Sidecar
+from tests.harness.command import Reloader, Sidecar, capped
 from tests.harness.waiting import until
 from tests.signer.csrs import Ask
 from tests.signer.desk import Desk
 
 MANY, LARGE = 5000, 100
-CAPS = ("prlimit", "--nofile=128", f"--data={2**30}", sys.executable, "-m", "reloader")
+CAPS = capped(mib=1024)
+_EVENTS = "/api/v1/namespaces/default/events"
 
 
 def measure(cluster: Cluster, folder: Path) -> Iterator[Figure]:
@@ -49,6 +49,10 @@ def _signer(cluster, folder, flood, count, padding):
         until(lambda: signer.metric("reloader_csr_pending") == count, timeout=300)
         yield Figure(f"Signer, {flood}: peak", peak_mib(signer.process.pid), "MiB", floor)
         yield Figure(f"Signer, {flood}: CPU for 4 lists", cpu_seconds(signer.process.pid), "s")
+        desk.event(desk.submit(ask), "NotApproved", timeout=600)  # Events go out in order.
+        events = cluster.get(f"{_EVENTS}?fieldSelector=reason=NotApproved")["items"]
+        yield Figure(f"Signer, {flood}: Events", len(events) - 1, "", count, at_most=1)
+        cluster.delete(_EVENTS)
 
 
 def _sidecar(cluster, folder):

@@ -13,6 +13,7 @@ from reloader.kube.view import View
 from reloader.runtime.logs import LONGEST_TEXT
 from reloader.sidecar.settings import MAX_MATCHING_BYTES
 from reloader.tasks import background
+from tests.harness.command import capped
 from tests.harness.waiting import eventually
 
 PERIOD = timedelta(hours=1)
@@ -81,7 +82,7 @@ async def test_a_view_that_outgrows_its_limit_says_so_until_there_is_room(client
 
 
 def test_the_sidecar_keeps_only_the_pair_of_a_secret_and_limits_what_it_says(sidecar, namespace, ca):
-    running = sidecar(hostnames="127.0.0.1")
+    running = sidecar(hostnames="127.0.0.1", program=capped())
     for _ in range(MAX_MATCHING_BYTES // 2**20):
         namespace.rotate((good := ca.issue()).files | {"keystore": bytes(900_000)})
     running.publishes(good)

@@ -1,31 +1,21 @@
 """The proxy on loopback, with few descriptors and little memory, under more callers than it has room for."""
 
-import re
 import resource
 import socket
-import sys
 import time
 from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
 from reloader.proxy.auth import tokens
 from tests.harness.cluster import Namespace, unique
+from tests.harness.command import capped
 from tests.harness.waiting import PATIENCE
 from tests.proxy.rig import Caller, Proxy, configure
 
-MIB = 2**20
 ROOM = 384  # With 1,024 descriptors, as docs/proxy.md says.
-CAPPED = f"""
-from resource import *
-setrlimit(RLIMIT_NOFILE, (512, 1024))
-setrlimit(RLIMIT_DATA, ({256 * MIB}, {256 * MIB}))
-from reloader import cli
-cli.main()
-"""
 
 
 @pytest.fixture(scope="module")
@@ -34,14 +24,9 @@ def proxy(cluster, tmp_path_factory):
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))  # The test holds the other ends.
     namespace = Namespace(cluster, tmp_path_factory.mktemp("proxy"))
     configure(namespace, mode="enabled", endpoint="127.0.0.1")
-    with Proxy(namespace, program=(sys.executable, "-c", CAPPED)) as running:
+    with Proxy(namespace, program=capped("512:1024")) as running:
         yield running.wait_listening()
     namespace.close()
-
-
-def peak_memory(proxy):
-    status = Path(f"/proc/{proxy.process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) * 1024
 
 
 def new_token(proxy):
@@ -68,7 +53,7 @@ def test_idle_connections_on_both_ports_starve_no_probe_and_no_caller(proxy, clu
     assert proxy.metric("reloader_proxy_connections_dropped_total") >= 5000 - ROOM
     assert 2 <= proxy.output().count("drops unauthenticated connections") <= 4
     assert "Too many open files" not in proxy.output()
-    assert peak_memory(proxy) < 128 * MIB
+    assert proxy.peak_mib() < 128
 
 
 def test_unfinished_requests_hold_little_memory(proxy, cluster, stack):
@@ -81,7 +66,7 @@ def test_unfinished_requests_hold_little_memory(proxy, cluster, stack):
 
     with proxy.connect(token=cluster.token) as caller:
         assert caller.whoami()["username"] == "admin"
-    assert peak_memory(proxy) < 160 * MIB
+    assert proxy.peak_mib() < 160
 
 
 def test_as_many_watches_as_it_has_room_for_leave_room_for_the_probes(proxy, cluster, stack):
@@ -96,7 +81,7 @@ def test_as_many_watches_as_it_has_room_for_leave_room_for_the_probes(proxy, clu
 
     assert proxy.http("/readyz").status == 200
     assert proxy.metric("reloader_proxy_requests_in_flight") == ROOM
-    assert peak_memory(proxy) < 160 * MIB
+    assert proxy.peak_mib() < 160
     stack.close()
     proxy.wait_metric("connections", 0)
 

@@ -1,4 +1,4 @@
-"""The signer, when requests are many, large or oddly named. benchmarks/floods.py has the sizes in full."""
+"""The signer, when requests are many, large or oddly named. test_capped.py has larger sizes."""
 
 import re
 import shlex

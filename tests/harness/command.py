@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+from pathlib import Path
 
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
@@ -24,6 +25,11 @@ def with_clock_ahead(seconds):
     return sys.executable, "-c", f"{script}; from reloader import cli; cli.main()"
 
 
+def capped(descriptors=128, mib=256):
+    """The `program` of a command with few descriptors and little memory, its threads' stacks included."""
+    return "prlimit", f"--nofile={descriptors}", f"--data={mib * 2**20}", sys.executable, "-m", "reloader"
+
+
 class Reloader(Daemon):
     """Lower-case keywords become RELOADER_ variables, upper-case ones pass as they are, and None unsets."""
 
@@ -39,6 +45,10 @@ class Reloader(Daemon):
 
     def exit_status(self):
         return self.process.wait(2 * PATIENCE)
+
+    def peak_mib(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) / 1024
 
     def records(self):
         lines = self.output().splitlines(keepends=True)

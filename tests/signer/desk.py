@@ -128,8 +128,10 @@ class Desk:
         selector = quote(f"involvedObject.name={name},reason={reason}")
         return self.cluster.get(f"/api/v1/namespaces/default/events?fieldSelector={selector}")["items"]
 
-    def event(self, name, reason):
-        return until(lambda: self.events(name, reason), lambda: f"the Event {reason}: {self.get(name)}")[0]
+    def event(self, name, reason, **options):
+        return until(
+            lambda: self.events(name, reason), lambda: f"the Event {reason}: {self.get(name)}", **options
+        )[0]
 
     def close(self):
         self.cluster.delete(f"{CSRS}?fieldSelector=spec.signerName={self.signer_name}")

@@ -1,0 +1,73 @@
+"""Roles with few descriptors and little memory, at ten times the usual size or more.
+
+The sidecar's turn is in test_large_lists.py, and the proxy's in test_proxy_load.py.
+"""
+
+from contextlib import closing
+from datetime import UTC, datetime
+
+import yaml
+
+from tests.enroll.agent import Agent
+from tests.harness.certs import HOUR, b64
+from tests.harness.command import capped
+from tests.harness.waiting import until
+from tests.signer.csrs import Ask
+from tests.signer.desk import CSRS, Desk
+
+
+def test_the_signer_under_many_requests_and_large_ones(namespace, reloader, stack):
+    desk, ask = stack.enter_context(closing(Desk(namespace, reloader))), Ask()
+    small = ask.pem()
+    requests = [small] * 100 + [small + b"\n" * 750_000] * 20
+    for pem in requests:
+        desk.submit(ask, pem=pem)
+    good = desk.approve(desk.submit(ask))
+
+    signer = desk.start(program=capped())
+
+    desk.issued(good)
+    signer.until(lambda: signer.metric("reloader_csr_pending") == len(requests), "it reviewed them all")
+    assert signer.metric("reloader_csr_retries_total") is None
+    assert signer.peak_mib() < 128
+
+
+def test_the_issuer_with_more_targets_than_descriptors(namespace, reloader):
+    targets = [{"secret": f"target-{number}", "service": f"service-{number}"} for number in range(100)]
+    config = namespace.folder / "issuer.yaml"
+    config.write_text(yaml.safe_dump({"certificates": [{"signer": {"secret": "ca"}, "targets": targets}]}))
+    kubeconfig = namespace.kubeconfig(user={"token": namespace.cluster.token})
+
+    issuer = reloader("issue", program=capped(96), config=config, watched_targets=10, KUBECONFIG=kubeconfig)
+
+    def secrets():
+        return namespace.cluster.get(f"{namespace.path}/secrets")["items"]
+
+    issuer.wait_ready().until(lambda: len(secrets()) == len(targets) + 1, "it issued them all")
+    assert {record["level"] for record in issuer.records()} == {"info"}
+    assert issuer.peak_mib() < 96
+
+
+def test_enroll_under_answers_as_large_as_the_api_server_stores(namespace, reloader):
+    agent, cluster = Agent(namespace, reloader), namespace.cluster
+    working = agent.store(end=datetime.now(UTC) + HOUR)
+    running = agent.enroll(program=capped())
+
+    def pending():
+        csr, *_ = until(lambda: [each for each in agent.requests() if not each["status"]])
+        return f"{CSRS}/{csr['metadata']['name']}"
+
+    denial = {"type": "Denied", "status": "True", "message": "no\n\x1b[2J" * 100_000}
+    cluster.patch(f"{pending()}/approval", {"status": {"conditions": [denial]}})
+    said = running.logged("is Denied")["message"]
+    assert said.isprintable()
+    assert len(said) < 1000
+
+    path = pending()
+    cluster.patch(f"{path}/approval", {"status": {"conditions": [{"type": "Approved", "status": "True"}]}})
+    cluster.patch(f"{path}/status", {"status": {"certificate": b64(working.pem * 1000)}})
+    running.logged("got an unusable certificate")
+
+    assert agent.directory.read().leaf == working.certificate
+    assert running.peak_mib() < 96
+    cluster.delete(f"{CSRS}?fieldSelector=spec.signerName={agent.signer_name}")
