@@ -80,7 +80,8 @@ class Controller:
             request = self._policy.admit(csr)
             self._ca.in_use.check_names(request, now)
         except Breach as breach:
-            request = breach
+            # A copy: the traceback would make a cycle, and so keep the whole request until a collection.
+            request = Breach(breach.reason, str(breach))
         is_approved, group = state_of(csr) is CsrState.APPROVED, self._settings.approve_group
         node = None if is_approved or isinstance(request, Breach) else claimed_node(request, group)
         # Not from a cache: one that lags would let a new Node's name be taken.

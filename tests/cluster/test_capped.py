@@ -29,7 +29,7 @@ def test_the_signer_under_many_requests_and_large_ones(namespace, reloader, stac
     desk.issued(good)
     signer.until(lambda: signer.metric("reloader_csr_pending") == len(requests), "it reviewed them all")
     assert signer.metric("reloader_csr_retries_total") is None
-    assert signer.peak_mib() < 128
+    assert signer.peak_mib() < 85
 
 
 def test_the_issuer_with_more_targets_than_descriptors(namespace, reloader):
