@@ -16,7 +16,7 @@ from pathlib import Path
 import urllib3
 from cryptography import x509
 
-from benchmarks.figures import Figure
+from benchmarks.figures import Figure, cpu_seconds
 from tests.harness.certs import trusting
 from tests.harness.cluster import Cluster, unique
 from tests.harness.command import Reloader
@@ -32,7 +32,7 @@ SIGNER_NAME = "kubernetes.io/kube-apiserver-client-kubelet"
 
 
 def measure(cluster: Cluster, folder: Path) -> Iterator[Figure]:
-    """Each rate is the median of its rounds."""
+    """Each figure is the median of its rounds."""
     kubeconfig = cluster.write_kubeconfig(folder / "signer.kubeconfig")
     cert_file, key_file = cluster.client_ca.write(folder, "signer-ca")
 
@@ -54,26 +54,28 @@ def measure(cluster: Cluster, folder: Path) -> Iterator[Figure]:
         ]
         return Daemon(arguments, folder / "kube-controller-manager.log")
 
-    rates = {ours: [], theirs: []}
+    rounds = {ours: [], theirs: []}
     for number in range(ROUNDS):
         for start in (ours, theirs) if number % 2 else (theirs, ours):
-            rates[start].append(_rate(cluster, start))
-    rate, floor = statistics.median(rates[ours]), statistics.median(rates[theirs])
+            rounds[start].append(_round(cluster, start))
+    rate, cpu = map(statistics.median, zip(*rounds[ours], strict=True))
+    floor, cpu_floor = map(statistics.median, zip(*rounds[theirs], strict=True))
     yield Figure(f"Signer, {REQUESTS} approved requests", rate, "/s", floor, at_least=1.0)
+    yield Figure("Signer, its own CPU for each", cpu * 1000, "ms", cpu_floor * 1000)
 
 
-def _rate(cluster, start):
+def _round(cluster, start):
     batch = unique("batch")
     selected = f"{CSRS}?labelSelector=batch={batch}"
     try:
         with ThreadPoolExecutor(4) as threads:
             list(threads.map(lambda number: _submit_approved(cluster, batch, number), range(REQUESTS)))
         watch = _watch(cluster, selected)
-        with start():
-            rate = _steady_rate(watch)
+        with start() as signer:
+            figures = _steady(watch, signer.process.pid)
         for csr in cluster.get(selected)["items"]:
             _check(csr, cluster.client_ca.certificate)
-        return rate
+        return figures
     finally:
         cluster.delete(selected)
 
@@ -100,15 +102,20 @@ def _watch(cluster, selected):
     )
 
 
-def _steady_rate(watch):
-    """A request changes once, when it is signed. `_check` proves afterwards that it was."""
-    seen = {}
+def _steady(watch, pid):
+    """The rate, and the CPU seconds for each.
+
+    A request changes once, when it is signed. `_check` proves afterwards that it was.
+    """
+    seen, marks = set(), {}
     with watch:
         for line in watch:
-            seen.setdefault(json.loads(line)["object"]["metadata"]["name"], time.perf_counter())
+            seen.add(json.loads(line)["object"]["metadata"]["name"])
+            if len(seen) in (FIRST, LAST):
+                marks[len(seen)] = time.perf_counter(), cpu_seconds(pid)
             if len(seen) == REQUESTS:
-                times = list(seen.values())
-                return (LAST - FIRST) / (times[LAST] - times[FIRST])
+                seconds, cpu = (end - start for start, end in zip(marks[FIRST], marks[LAST], strict=True))
+                return (LAST - FIRST) / seconds, cpu / (LAST - FIRST)
     raise RuntimeError(f"the watch ended after {len(seen)} of {REQUESTS} requests")
 
 

@@ -60,7 +60,9 @@ def with_condition(csr: Object, kind: CsrState, reason: str, message: str, now: 
 
 
 def with_certificate(csr: Object, pem: bytes) -> Object:
-    return csr | {"status": _status(csr) | {"certificate": base64.b64encode(pem).decode()}}
+    """A body for `/status`. That keeps the stored spec whatever it is sent, so the spec is left out."""
+    status = _status(csr) | {"certificate": base64.b64encode(pem).decode()}
+    return {"metadata": csr["metadata"], "status": status}
 
 
 def approve_command(name: str) -> str:

@@ -7,13 +7,14 @@ a denial is never overwritten. An approval comes back through the watch, and is 
 import logging
 from datetime import datetime
 
+from cryptography.hazmat.primitives.serialization import Encoding
+
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.kube.client import Client
 from reloader.kube.csrs import CSRS, CsrState, approve_command, state_of, with_certificate, with_condition
 from reloader.kube.events import Recorder
 from reloader.kube.resources import NODES, Object, key_of
 from reloader.pki.info import rfc3339
-from reloader.pki.pem import write_certificates
 from reloader.signer.authority import CaFiles
 from reloader.signer.decide import CsrAction, Decision, Facts, claimed_node, decide
 from reloader.signer.metrics import Metrics
@@ -137,7 +138,7 @@ class Controller:
         except Breach as breach:
             await self._fail(csr, breach, now)
             return
-        issued = with_certificate(csr, write_certificates([leaf]) + ca.intermediates)
+        issued = with_certificate(csr, leaf.public_bytes(Encoding.PEM) + ca.intermediates)
         await self._client.update(CSRS, issued, "status")
         self._metrics.issued.inc()
         name = key_of(csr)

@@ -59,7 +59,9 @@ def test_what_is_not_kept_is_read_again_and_loses_nothing(desk):
     desk.cluster.patch(f"{CSRS}/{annotated}", {"metadata": {"annotations": notes}})
 
     assert "larger than 64 KiB" in desk.failed(huge)["message"]
+    spec = desk.get(annotated)["spec"]
     desk.issued(desk.approve(annotated))
+    assert desk.get(annotated)["spec"] == spec
     assert desk.get(annotated)["metadata"]["annotations"] == notes
     desk.issued(desk.submit(ask, desk.member()))
     assert signer.metric("reloader_csr_retries_total") is None
