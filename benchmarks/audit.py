@@ -20,6 +20,7 @@ from tests.harness import certs
 from tests.harness.cluster import CRDS, Cluster, Namespace
 from tests.harness.command import Reloader
 from tests.harness.controlplane import control_plane
+from tests.harness.waiting import until
 
 FEW, MANY, HANGING = 100, 500, 100
 TARGET_SECONDS, TARGET_MIB = 10, 200
@@ -87,6 +88,18 @@ def _add(site: Site, ca: certs.Cert, numbers: range) -> None:
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(add, numbers))
+    until(lambda: _cpu_share(site.cluster) < 0.15, "the API server to finish with the new CRDs", timeout=300)
+
+
+def _cpu_share(cluster: Cluster, seconds: int = 5) -> float:
+    """How much of a core the API server uses."""
+
+    def used() -> float:
+        return float(cluster.get("/metrics").partition(b"\nprocess_cpu_seconds_total ")[2].split()[0])
+
+    before = used()
+    time.sleep(seconds)
+    return (used() - before) / seconds
 
 
 def _audit(site: Site, state: str, count: int) -> _Cost:
