@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from benchmarks.soak.faults import FAULTS
-from benchmarks.soak.rig import Rig
+from benchmarks.soak.rig import SETTLE, Rig
 from tests.harness.cluster import Cluster
 from tests.harness.controlplane import control_plane
 from tests.harness.webhook import Load
@@ -30,6 +30,7 @@ class Soak:
         #: The CAs whose leaves have been seen in service.
         self.signers: set[str] = set()
         self.loads: list[Load] = []
+        self.worst_lag = 0.0
 
     @property
     def failures(self) -> list[str]:
@@ -45,11 +46,14 @@ class Soak:
                     self.loads.append(
                         stack.enter_context(Load(self._caller(label, server, name, connection), pause=0.002))
                     )
-            stack.enter_context(Load(self._look, pause=0.4))
+            self.loads += [
+                stack.enter_context(Load(each, pause=0.4)) for each in (self._look, self._time_lag)
+            ]
             started = reported = time.monotonic()
             while (now := time.monotonic()) < started + seconds:
                 time.sleep(rig.chance.uniform(1, 5))
                 fault = rig.chance.choice(FAULTS)
+                self._record(fault.__name__)
                 fault(rig)
                 self.faults[fault.__name__.replace("_", " ")] += 1
                 for each in [
@@ -71,13 +75,24 @@ class Soak:
                     return None
                 failure = self.rig.admit(server, replica.ports[connection], name)
             self.admissions[kind] += 1
-            return failure and f"{datetime.now(UTC):%H:%M:%S.%f} {kind}: {failure}"
+            return failure and self._record(f"FAILED on {kind}: {failure}")
 
         return admit
 
     def _look(self) -> None:
         ours = self.rig.namespace.name
         self.signers.update(signer for each in self.rig.replicas if ours in (signer := each.signer() or ""))
+
+    def _time_lag(self) -> None:
+        if (lag := self.rig.lag()) > SETTLE:
+            self._record(f"the lagging API server was {lag:.1f} s behind, which is over the settle time")
+        self.worst_lag = max(self.worst_lag, lag)
+
+    def _record(self, what: str) -> str:
+        line = f"{datetime.now(UTC):%H:%M:%S.%f} {what}"
+        with (self.rig.folder / "timeline.txt").open("a") as timeline:
+            print(line, file=timeline)
+        return line
 
     def __str__(self) -> str:
         return (
@@ -101,8 +116,10 @@ def main() -> int:
         soak.run(arguments.minutes * 60)
     for what, count in [*sorted(soak.admissions.items()), *sorted(soak.faults.items())]:
         print(f"{count:9,}  {what}")
-    print(*soak.failures[:20], soak, sep="\n")
+    print(f"The lagging API server was up to {soak.worst_lag:.1f} s behind. The settle time is {SETTLE} s.")
+    print(*soak.failures[:5], soak, sep="\n")
     if soak.failures or len(soak.signers) < 2:
+        print(f"The soak has failed. Start with {folder}/timeline.txt.")
         return 1
     shutil.rmtree(folder)
     return 0

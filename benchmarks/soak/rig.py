@@ -1,9 +1,11 @@
 """What the soak runs: two API servers, two issuers, and three gated replicas of a fail-closed webhook."""
 
+import json
 import random
 import ssl
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -22,10 +24,10 @@ from tests.harness.webhook import Registration
 from tests.issuer.site import Site
 
 #: Seconds. The promise needs the settle time to be longer than any API server lags.
-LAG, SETTLE = 0.5, 2
+LAG, SETTLE = 0.5, 3
 SKEWS = (-2, 0, 2)
 #: A CA signs for a few seconds, and leaves the caBundle when it expires.
-SIGNER = {"lifetime": "90s", "refresh": "2100ms"}
+SIGNER = {"lifetime": "90s", "refresh": "3100ms"}
 SECRET = "server"
 SERVER = Path(__file__).with_name("server.py")
 
@@ -146,11 +148,25 @@ class Rig:
             settle=SETTLE, KUBECONFIG=self.site.through(relay), program=with_clock_ahead(skew)
         )
 
+    def lag(self) -> float:
+        """How long the lagging API server's cache takes to get the caBundles that the other has now."""
+
+        def version(server: Cluster) -> int:
+            return int(
+                server.get(f"{self.registration.path}?resourceVersion=0")["metadata"]["resourceVersion"]
+            )
+
+        latest, started = version(self.namespace.cluster), time.monotonic()
+        while version(self.lagging) < latest:
+            time.sleep(0.1)
+        return time.monotonic() - started
+
     def admit(self, server: Cluster, port: int, name: str) -> str | None:
         """None if the webhook's own answer came back, else what did."""
         config_map = {"metadata": {"name": name, "labels": {"admit": "true", "port": str(port)}}}
         try:
             server.post(f"{self.namespace.path}/configmaps?dryRun=All", config_map)
         except Refused as error:
-            return None if name == "denied" and "denied the request" in str(error) else str(error)
+            words = json.loads(str(error).partition(": ")[2])["message"]
+            return None if name == "denied" and "denied the request" in words else words
         return "it was admitted, so the webhook was not asked" if name == "denied" else None

@@ -148,7 +148,7 @@ class Relay(InThread):
             return injected
         headers = {
             name: request.headers[name]
-            for name in ("Authorization", "Content-Type")
+            for name in ("Authorization", "Content-Type", "User-Agent")
             if name in request.headers
         }
         url, body = self._cluster.url + request.raw_path, await request.read()
