@@ -1,129 +1,23 @@
 """What crosses the proxy, byte for byte. The test plays the API server, to stall and break at will."""
 
 import os
-import socket
-import ssl
 import threading
 from contextlib import suppress
 
 import pytest
-from prometheus_client import CollectorRegistry
 
-from reloader.kube.client import client_on
-from reloader.kube.credentials import Credentials
-from reloader.kube.transport import Transport
-from reloader.pki.pair import read_pair
-from reloader.proxy.auth.client_certs import ClientCa
-from reloader.proxy.auth.tokens import Tokens
-from reloader.proxy.metrics import Metrics
 from reloader.proxy.traffic import connection, forwarding
-from reloader.proxy.traffic.listener import Listener
-from reloader.runtime.settings import Address
-from tests.harness import certs
-from tests.harness.relay import InThread
 from tests.harness.waiting import PATIENCE, until
-from tests.proxy.rig import Caller, client_cert
+from tests.proxy.wire import MIB, Wire, assert_back_pressure, head, is_closed, switch, take
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}"
 STREAM = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
-MIB = 2**20
 upgrades = pytest.mark.parametrize("protocol", ["websocket", "SPDY/3.1"])
-
-
-class Wire(InThread):
-    """A listener in this process, between a caller and a socket that the test accepts from."""
-
-    def __init__(self, folder, stack):
-        self._folder, self._stack, self._ca = folder, stack, certs.new_ca()
-        self.registry = CollectorRegistry()
-        self.upstream = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        self.upstream.settimeout(PATIENCE)
-        super().__init__()
-
-    async def _start(self):
-        server = f"https://127.0.0.1:{self.upstream.getsockname()[1]}"
-        credentials = Credentials(server, ca=(self._ca.certificate,), authorization="Bearer the-proxys")
-
-        async def load():
-            return credentials
-
-        self._transport, metrics = Transport(load, credentials), Metrics(self.registry)
-        client_ca = ClientCa(self._ca.write(self._folder, "ca")[0])
-        backend = connection.Backend(
-            self._transport, Tokens(await client_on(self._transport), metrics), client_ca, metrics
-        )
-        self._listener = Listener(Address("127.0.0.1", 0), backend, max_connections=8)
-        self._listener.serve(read_pair(self._ca.issue("impersonation-proxy").files))
-        await self._listener.start()
-
-    async def _stop(self):
-        self._listener.stop()
-        await self._transport.close()
-
-    def stop_listening(self):
-        self._loop.call_soon_threadsafe(self._listener.stop)
-
-    def call(self, *, anonymous=False, token=None):
-        context = certs.trusting(self._ca)
-        if not anonymous:
-            context.load_cert_chain(*client_cert(self._ca, "ada", "importers").write(self._folder, "ada"))
-        return self._stack.enter_context(Caller(self._listener.address.port, context, token))
-
-    def accept(self):
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(*self._ca.issue().write(self._folder, "server"))
-        raw, _ = self.upstream.accept()
-        raw.settimeout(PATIENCE)
-        return self._stack.enter_context(context.wrap_socket(raw, server_side=True))
-
-    def tunnel(self, protocol, greeting=b""):
-        caller = self.call().send("GET /exec", "Connection: Upgrade", f"Upgrade: {protocol}")
-        server = self.accept()
-        assert {"Connection: Upgrade", f"Upgrade: {protocol}"} <= set(head(server))
-        server.sendall(switch(protocol) + greeting)
-        assert {"HTTP/1.1 101 Switching Protocols", f"Upgrade: {protocol}"} <= set(head(caller.socket))
-        return caller.socket, server
 
 
 @pytest.fixture
 def wire(tmp_path, stack):
     return stack.enter_context(Wire(tmp_path, stack))
-
-
-def switch(protocol):
-    return f"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: {protocol}\r\n\r\n".encode()
-
-
-def take(peer, size):
-    data = bytearray()
-    while len(data) < size:
-        piece = peer.recv(min(size - len(data), MIB))
-        assert piece, f"closed after {len(data)} of {size} bytes"
-        data += piece
-    return bytes(data)
-
-
-def head(peer):
-    data = b""
-    while not data.endswith(b"\r\n\r\n"):
-        data += take(peer, 1)
-    return data.decode().split("\r\n")[:-2]
-
-
-def is_closed(peer):
-    with suppress(ConnectionError, ssl.SSLError):
-        return peer.recv(1) == b""
-    return True
-
-
-def assert_back_pressure(sender, receiver):
-    """With nobody reading, the sender must block long before 128 MiB. Then nothing is missing."""
-    block, sent = os.urandom(2**14), 0
-    sender.settimeout(0.3)
-    with pytest.raises(TimeoutError):
-        while sent < 128 * MIB:
-            sent += sender.send(block)
-    assert take(receiver, sent) == block * (sent // len(block))
 
 
 def test_only_listed_headers_go_up_and_never_the_callers_credential(wire):
@@ -287,10 +181,12 @@ def test_no_proper_answer_is_a_502(wire, answer):
 
 def test_headers_past_the_limit_are_refused_before_they_end(wire):
     caller = wire.call(anonymous=True)
+    endless = b"GET / HTTP/1.1\r\n" + b"X-Long: %s\r\n" % (b"x" * 14_000) * 5
 
-    caller.socket.sendall(b"GET / HTTP/1.1\r\n" + b"X-Long: %s\r\n" % (b"x" * 14_000) * 5)
+    caller.socket.sendall(endless)
 
     assert b"64 KiB" in caller.reply().read()
+    assert b" 400 " in wire.call_with(endless)
 
 
 def test_what_follows_a_request_is_not_read_during_its_token_review_and_not_lost(wire):

@@ -103,7 +103,8 @@ class _Connection(web.RequestHandler):
 
     @property
     def _awaits_head(self) -> bool:
-        return self._waiter is not None and not self._waiter.done()
+        """The first bytes may come with the handshake's last, before aiohttp has begun to wait."""
+        return not self._request_count or (self._waiter is not None and not self._waiter.done())
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._certificate = peer_certificate(transport.get_extra_info("ssl_object"))
