@@ -92,7 +92,7 @@ def assert_never_forbidden(process):
 def assert_exported(process, role):
     """Each metric in an alert or a panel belongs to one role, and that role's process must export it."""
     owners = {"reloader_issuer_": "issuer", "reloader_csr_": "signer", "reloader_proxy_": "proxy"}
-    owners["reloader_audit_"] = "audit"
+    owners |= {"reloader_audit_": "audit", "reloader_ca_": "signer"}
     text = "".join((CHART / "files" / name).read_text() for name in ("alerts.yaml", "dashboard.json"))
     named = {
         metric

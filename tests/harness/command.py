@@ -15,7 +15,7 @@ from tests.harness.waiting import PATIENCE
 
 
 def clean_environment():
-    ours = re.compile(r"RELOADER_|KUBE|.*_proxy$", re.IGNORECASE)
+    ours = re.compile(r"RELOADER_|KUBE|.*_proxy$|COLUMNS$|.*_COLOR$", re.IGNORECASE)
     return {name: value for name, value in os.environ.items() if not ours.match(name)}
 
 

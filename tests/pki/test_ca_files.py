@@ -9,7 +9,7 @@ from reloader.pki.issue import SERVER_AUTH
 from reloader.pki.pair import read_pair
 from reloader.pki.pem import read_cas
 from reloader.proxy.auth.client_certs import ClientCa, PeerCertificate
-from reloader.signer.authority import AuthorityFiles
+from reloader.signer.authority import CaFiles
 from reloader.tls.contexts import client_context
 from tests.harness import forge as f
 from tests.harness.certs import served
@@ -46,7 +46,7 @@ def test_the_signer_takes_an_intermediate_that_comes_with_odd_roots(tmp_path):
     middle = ODD.ca()
     write(tmp_path, middle.files | {"tls.crt": middle.pem + ROOTS})
 
-    files = AuthorityFiles(tmp_path / "tls.crt", tmp_path / "tls.key", SERVER_AUTH)
+    files = CaFiles(tmp_path / "tls.crt", tmp_path / "tls.key", SERVER_AUTH)
 
     assert files.in_use.intermediates == middle.pem
 
