@@ -62,32 +62,27 @@ def check_strength(key: object, name: str) -> PublicKey:
     raise CertificateError(Reason.UNSUPPORTED_KEY, f"{name} has an unsupported {key_type(key)} key", _REMEDY)
 
 
-def works_with(key: PrivateKey, public: PublicKey) -> bool:
-    """Whether a signature by `key` would verify with `public`, as it must in a handshake."""
+def is_intact(key: PrivateKey) -> bool:
+    """Whether the private part belongs to the public part that the key's file carries.
+
+    cryptography has checked that of an ECDSA key as it loaded it, and an Ed25519 key is only a seed.
+    """
     try:
-        if isinstance(key, rsa.RSAPrivateKey) and isinstance(public, rsa.RSAPublicKey):
-            return _is_consistent(key.private_numbers(), public.public_numbers())
-        if isinstance(key, ec.EllipticCurvePrivateKey) and isinstance(public, ec.EllipticCurvePublicKey):
-            # A key file carries its own copy of the public point. Deriving that is quicker than signing.
-            return (
-                ec.derive_private_key(key.private_numbers().private_value, key.curve).public_key() == public
-            )
-        return key.public_key() == public  # An Ed25519 key is only a seed, from which that is derived.
+        return not isinstance(key, rsa.RSAPrivateKey) or _is_consistent(key.private_numbers())
     except (InternalError, ValueError):
         return False
 
 
-def _is_consistent(key: rsa.RSAPrivateNumbers, public: rsa.RSAPublicNumbers) -> bool:
-    """Every value of the key is tied to the certificate's modulus, so any damage to one shows.
+def _is_consistent(key: rsa.RSAPrivateNumbers) -> bool:
+    """Every value of the key is tied to its modulus, so any damage to one shows.
 
     A trial signature would show less: OpenSSL signs correctly despite one damaged value, where Go refuses
     the key. All that it could add is that the modulus itself was not made of two primes.
     """
-    p, q, e = key.p, key.q, public.e
+    p, q, e = key.p, key.q, key.public_numbers.e
     return (
         min(p, q) > 2
-        and key.public_numbers == public
-        and p * q == public.n
+        and p * q == key.public_numbers.n
         and key.iqmp * q % p == 1
         and all(
             exponent == key.d % (prime - 1) and exponent * e % (prime - 1) == 1

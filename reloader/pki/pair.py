@@ -16,7 +16,7 @@ from reloader.pki import pem
 from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
 from reloader.pki.go.verify import MAX_SIGNATURE_CHECKS
 from reloader.pki.info import CertInfo, is_ca
-from reloader.pki.keys import PrivateKey, check_strength, works_with
+from reloader.pki.keys import PrivateKey, check_strength, is_intact
 from reloader.pki.loading import UNPARSABLE, load
 
 CERT = "tls.crt"
@@ -116,7 +116,8 @@ def read_pair(values: Mapping[str, bytes], names: PartNames = STANDARD, *, as_ca
             f"{key} is the key of the CA {leaf} in {cert}",
             "store the leaf's key instead",
         )
-    if not works_with(private, check_strength(leaf.key.key, cert)):
+    check_strength(leaf.key.key, cert)
+    if not is_intact(private):
         raise CertificateError(Reason.MALFORMED, f"{key} is damaged and cannot sign", "copy it again")
     chain = _chain(leaf, certificates, cert) if len(certificates) > 1 else [leaf]
     ca = _read_ca(values.get(names.ca, b""), names.ca) if names.ca else ()

@@ -187,7 +187,7 @@ def _add_key(der: bytes, name: str, found: Contents) -> None:
         raise CertificateError(Reason.TOO_LARGE, f"{name} holds over {MAX_KEYS} keys", "keep only the leaf's")
     try:
         # OpenSSL's check of an RSA key tests its primes, which takes 100 times longer than all the rest
-        # of a rotation. `keys.works_with` checks the key's arithmetic instead.
+        # of a rotation. `keys.is_intact` checks the key's arithmetic instead.
         key = serialization.load_der_private_key(der, None, unsafe_skip_rsa_key_validation=True)
     except TypeError:
         raise _encrypted(name) from None

@@ -1,7 +1,7 @@
 """The sidecar's settings, and the Secrets and directories that follow from them."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from signal import Signals
@@ -65,7 +65,7 @@ class Settings(RoleSettings):
 
     def _needed_of(self, secret: Object) -> Object:
         """Other keys keep their names, which help to explain a missing one."""
-        keys = astuple(self.keys_to_read)
+        keys = vars(self.keys_to_read).values()
         data = {key: value if key in keys else "" for key, value in (secret.get("data") or {}).items()}
         return {"metadata": secret["metadata"] | {"annotations": {}}, "data": data}
 
