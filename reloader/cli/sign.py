@@ -66,7 +66,7 @@ def _read_settings(values: dict[str, Any]) -> Settings:
 )
 @list_option("--allowed-groups", "The groups that they may issue, comma-separated.", parse_group, "GROUPS")
 @option("--max-lifetime", "The longest that a certificate lasts.", _lifetime, "DURATION", default="365d")
-@option("--workers", "Requests handled at once.", type=click.IntRange(1, 256), metavar="COUNT", default=16)
+@option("--workers", "Requests handled at once.", type=click.IntRange(1, 256), metavar="COUNT", default=64)
 @role_options
 def command(log_level: str, log_format: str | None, **values: Any) -> None:
     """Approve and sign the CertificateSigningRequests of one signer name."""
