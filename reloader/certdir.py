@@ -6,7 +6,7 @@ The default layout is the kubelet's, so whatever follows a Secret volume follows
     tls.key -> ..data/tls.key
     ..data  -> ..2026_01_02_03_04_05.k3x9q1ab/
 
-Every function here blocks. Call it in one thread hop, so that a cancellation cannot split it.
+Every function here blocks. Call it whole, as in one thread hop, so that a cancellation cannot split it.
 """
 
 import fcntl

@@ -66,6 +66,17 @@ def write_new_file(path: str | Path, content: bytes, mode: int) -> None:
         os.close(descriptor)
 
 
+def is_in_memory(path: Path) -> bool:
+    """Whether it is known to be on a tmpfs, where a write never waits for a device."""
+    try:
+        device = path.stat().st_dev
+        mounts = Path("/proc/self/mountinfo").read_bytes().splitlines()
+    except OSError:
+        return False
+    number = b"%d:%d" % (os.major(device), os.minor(device))
+    return any(each.split()[2] == number and b" - tmpfs " in each for each in mounts)
+
+
 def stamp(path: str) -> FileStamp:
     """A value that changes when the file behind `path` does. Cheap enough for every handshake."""
     try:

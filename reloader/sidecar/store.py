@@ -1,12 +1,14 @@
 """Where a controller publishes: a cert directory, or the context of a server in the same process."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 from aiofiles.base import wrap as in_thread
 
 from reloader.certdir import CertDir
 from reloader.errors import CertificateError
+from reloader.files import is_in_memory
 from reloader.pki.pair import Pair, read_pair
 
 
@@ -29,7 +31,15 @@ class DirectoryStore:
         return pair, intact
 
     async def publish(self, pair: Pair) -> None:
-        await in_thread(self.directory.publish)(pair)
+        """A disk may hang, and the probes must not. Memory cannot, and spares the wait for a thread."""
+        if self._is_in_memory:
+            self.directory.publish(pair)
+        else:
+            await in_thread(self.directory.publish)(pair)
+
+    @cached_property
+    def _is_in_memory(self) -> bool:
+        return is_in_memory(self.directory.path)
 
     def _read(self, known: Pair | None) -> tuple[Pair | None, bool]:
         names = self.directory.names
