@@ -10,11 +10,11 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.figures import Figure
+from benchmarks.figures import Figure, peak_mib
 from tests.audit.site import Site
 from tests.harness import certs
 from tests.harness.cluster import CRDS, Cluster, Namespace
@@ -105,9 +105,13 @@ def _cpu_share(cluster: Cluster, seconds: int = 5) -> float:
 def _audit(site: Site, state: str, count: int) -> _Cost:
     started = time.monotonic()
     with Reloader(site.namespace.folder, "audit", "--json", KUBECONFIG=site.kubeconfig) as command:
-        usage = os.wait4(command.process.pid, 0)[2]
-        seconds = time.monotonic() - started
+        # The usage's own peak would count this process, from which the command was forked.
+        while not (ended := os.wait4(command.process.pid, os.WNOHANG))[0]:
+            with suppress(IndexError):  # It is exiting.
+                peak = peak_mib(command.process.pid)
+            time.sleep(0.01)
+        usage, seconds = ended[2], time.monotonic() - started
         command.process.returncode = 0
     states = Counter(each["state"] for each in json.loads(command.output())["webhooks"])
     assert states[state] == count, states
-    return _Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    return _Cost(seconds, usage.ru_utime + usage.ru_stime, peak)
