@@ -23,8 +23,7 @@ from reloader.sidecar import metrics as sidecar
 from reloader.sidecar.probe import Probe
 from reloader.signer import metrics as signer
 from tests.harness.cluster import ROOT
-
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+from tests.harness.manual import PAGES
 
 
 def section(heading):
@@ -52,7 +51,7 @@ def default_of(option):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_setting_is_documented_with_its_default(name):
     options = [each for each in options_of(name) if each.envvar]
-    actual = {each.envvar.removeprefix("RELOADER_"): default_of(each) for each in options}
+    actual = {each.envvar: default_of(each) for each in options}
     own = documented_settings(f"reloader {name}")
     shared = documented_settings("Every role") | (
         documented_settings("reloader run") if name == "doctor" else {}

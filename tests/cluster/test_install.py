@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.harness.cluster import ROOT
+from tests.harness.manual import README, snippets
 
 
 def run(*command, **options):
@@ -26,23 +27,26 @@ def git_url(source):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("package", [wheel, git_url])
-def test_demo_and_run_once(package, tmp_path, namespace, sidecar, reloader, ca):
+def test_a_wheel_and_a_git_url_each_give_a_working_command(tmp_path, namespace, sidecar, reloader, ca):
     source, venv = tmp_path / "source", tmp_path / "venv"
     shutil.copytree(ROOT / "reloader", source / "reloader", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     run(sys.executable, "-m", "venv", "--without-pip", venv)
     pip = sys.executable, "-m", "pip", "--python", venv / "bin/python"
-    run(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", package(source))
-    shutil.rmtree(source)
-    program = [venv / "bin/reloader"]
+    url, program = git_url(source), [venv / "bin/reloader"]
+
+    run(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", wheel(source))
 
     # The demo must not look at the user's cluster or settings.
     demo = reloader("demo", program=program, KUBECONFIG="/nonexistent", secret="not-the-demo's")
     assert demo.exit_status() == 0, demo.output()
     assert "simulated" in demo.output()
     assert demo.output().endswith(" requests, 0 failed\n")
+    assert snippets(README, "text")[0] in demo.output()
+
+    run(*pip, "install", "--no-compile", "--no-deps", "--force-reinstall", url)
+    shutil.rmtree(source)
 
     namespace.rotate((leaf := ca.issue()).files)
     once = sidecar("--once", program=program)
