@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Most tests wait on a server, so there are more workers than cores. They share one API server.
-WORKERS ?= 4
+WORKERS ?= 5
 
 .PHONY: demo test test-root test-lowest bench soak lint format dist clean
 

@@ -64,19 +64,29 @@ def relay(cluster):
         yield relay
 
 
+@pytest.fixture(scope="session")
+def system_roots(tmp_path_factory):
+    """One root in place of this machine's, which take a sixth of a command's start to load."""
+    return {"SSL_CERT_FILE": certs.new_ca("public CA").write(tmp_path_factory.mktemp("roots"))[0]}
+
+
 @pytest.fixture
-def reloader(tmp_path, stack):
+def reloader(tmp_path, stack, system_roots):
     """Starts the command. See `Reloader`."""
-    return lambda *arguments, **settings: stack.enter_context(Reloader(tmp_path, *arguments, **settings))
+
+    def start(*arguments, **settings):
+        return stack.enter_context(Reloader(tmp_path, *arguments, **system_roots | settings))
+
+    return start
 
 
 @pytest.fixture
-def sidecar(namespace, tmp_path, stack):
+def sidecar(namespace, tmp_path, stack, system_roots):
     """Starts `reloader run`, by default under a ServiceAccount with only the documented RBAC."""
 
     def start(*arguments, **settings):
         if "KUBECONFIG" not in settings:
             settings["KUBECONFIG"] = namespace.kubeconfig()
-        return stack.enter_context(Sidecar(tmp_path, *arguments, **settings))
+        return stack.enter_context(Sidecar(tmp_path, *arguments, **system_roots | settings))
 
     return start
