@@ -65,7 +65,9 @@ class Desk:
 
     def start(self, policy="node-client", *, approving=True, without=None, server=None, **settings):
         """A signer with only the rules that the manual lists for its settings, less one resource."""
-        everywhere, in_default = documented_rules(self.signer_name, policy, *["RELOADER_APPROVE_GROUP"] * approving)
+        everywhere, in_default = documented_rules(
+            self.signer_name, policy, *["RELOADER_APPROVE_GROUP"] * approving
+        )
         self.account = self.namespace.account([], [r for r in everywhere if r["resources"] != [without]])
         self.namespace.grant(self.account, in_default, "default")
         user = {"token": self.namespace.token(self.account)}
