@@ -14,14 +14,7 @@ from tests.harness.relay import answer, ignore_events
 from tests.harness.waiting import until
 from tests.harness.webhook import TlsServer
 from tests.signer.csrs import ALLOWED, OFF_POLICY, SERVER, Ask, dns, ip
-from tests.signer.desk import CSRS, Desk, chain, conditions
-
-
-@pytest.fixture
-def desk(namespace, reloader):
-    desk = Desk(namespace, reloader)
-    yield desk
-    desk.close()
+from tests.signer.desk import CSRS, chain, conditions
 
 
 def for_node(name, **options):

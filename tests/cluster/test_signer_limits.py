@@ -13,14 +13,7 @@ from tests.harness import certs
 from tests.harness.certs import HOUR, Cert
 from tests.harness.relay import answer
 from tests.signer.csrs import Ask, dns
-from tests.signer.desk import CSRS, Desk, chain
-
-
-@pytest.fixture
-def desk(namespace, reloader):
-    desk = Desk(namespace, reloader)
-    yield desk
-    desk.close()
+from tests.signer.desk import CSRS, chain
 
 
 def with_limits(**limits):

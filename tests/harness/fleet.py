@@ -1,6 +1,5 @@
 """A kubebuilder-shaped project, and the commands that docs/migration.md gives for it."""
 
-import re
 import shutil
 import subprocess
 import sys
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from tests.harness.cluster import ROOT
 from tests.harness.command import clean_environment
+from tests.harness.manual import snippets
 from tests.harness.tools import tool
 
 
@@ -28,8 +28,7 @@ class Fleet:
 
     def follow(self, words):
         """Run the page's one block of commands that has these words."""
-        blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/migration.md").read_text(), re.DOTALL)
-        (block,) = (each for each in blocks if words in each)
+        (block,) = (each for each in snippets(ROOT / "docs/migration.md", "sh") if words in each)
         return self.run(block.replace("fleet-system", self._namespace))
 
     def run(self, script):

@@ -8,6 +8,7 @@ from reloader.issuer.config.definitions import Name, Profile
 from reloader.issuer.config.parse import parse_config
 from reloader.pki.keys import KeyType
 from tests.harness.cluster import ROOT
+from tests.harness.manual import snippets
 from tests.issuer.world import DAY, HOUR
 
 
@@ -24,7 +25,7 @@ def target(fields):
 
 
 def test_the_manuals_example():
-    (definition,) = parse(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/issuer.md").read_text(), re.S)[1])
+    (definition,) = parse(snippets(ROOT / "docs/issuer.md", "yaml")[0])
     server, local, uploader = definition.targets
     assert [str(place) for place in definition.places] == [
         "configmap/certs/webhook-ca-bundle",
