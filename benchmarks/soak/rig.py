@@ -23,8 +23,9 @@ from tests.harness.waiting import free_port, until
 from tests.harness.webhook import Registration
 from tests.issuer.site import Site
 
-#: Seconds. The promise needs the settle time to be longer than any API server lags.
-LAG, SETTLE = 0.5, 3
+#: Seconds. The promise needs the settle time to be longer than any API server lags, and a large caBundle
+#: takes several round trips to etcd.
+LAG, SETTLE = 0.25, 3
 SKEWS = (-2, 0, 2)
 #: A CA signs for a few seconds, and leaves the caBundle when it expires.
 SIGNER = {"lifetime": "90s", "refresh": "3100ms"}

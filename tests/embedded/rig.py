@@ -104,7 +104,7 @@ class Service(Route):
 def none_failed(admissions):
     """`pytest -rP` shows the count."""
     print(f"{len(admissions.failures)} of {admissions.count} admissions failed")
-    assert admissions.failures == []
+    assert not admissions.failures, admissions.failures
 
 
 def serves(port):

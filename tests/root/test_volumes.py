@@ -49,7 +49,7 @@ def publish_as_the_sidecar(directory, pair):
 def test_the_server_can_read_after_every_rotation_and_others_cannot(volume, ca, layout):
     directory = CertDir(volume / "name", layout=layout)
     for _ in range(3):
-        publish_as_the_sidecar(directory, read_pair(ca.issue().parts()))
+        publish_as_the_sidecar(directory, read_pair(ca.issue().files))
 
         assert can_read(directory.path / "tls.key", SERVER, [FS_GROUP])
         assert not can_read(directory.path / "tls.key", STRANGER, [])
