@@ -1,6 +1,9 @@
 """A whole webhook, which issues and rotates its own certificate. webhook.yaml deploys it."""
 
 import logging
+import signal
+import threading
+from types import FrameType
 
 import uvicorn
 from fastapi import FastAPI, Response
@@ -8,10 +11,13 @@ from fastapi import FastAPI, Response
 from reloader.embedded import ManagedCertificate
 
 app = FastAPI()
+leaving = threading.Event()
 
 
 @app.post("/validate")
-async def validate(admission: dict) -> dict:
+async def validate(admission: dict, reply: Response) -> dict:
+    if leaving.is_set():
+        reply.headers["Connection"] = "close"
     request = admission["request"]
     response = {"uid": request["uid"], "allowed": "owner" in request["object"]["metadata"].get("labels", {})}
     if not response["allowed"]:
@@ -29,16 +35,27 @@ async def livez() -> Response:
     return Response(status_code=200 if app.state.certificate.alive else 503)
 
 
+class Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Serve until the Service has let go of the pod, and meanwhile end each connection with its reply.
+
+        The API server keeps its connections, and an admission that meets one as it closes would fail.
+        """
+        leaving.set()
+        threading.Timer(5 if sig == signal.SIGTERM else 0, super().handle_exit, [sig, frame]).start()
+
+
 def serve(certificate: ManagedCertificate, host: str = "0.0.0.0", port: int = 9443) -> None:
     logging.basicConfig(level=logging.INFO)
     with certificate as app.state.certificate:
-        uvicorn.run(
+        config = uvicorn.Config(
             app,
             host=host,
             port=port,
             ssl_context_factory=lambda *_: certificate.context,
             timeout_keep_alive=100,  # Longer than the API server keeps an idle connection.
         )
+        Server(config).run()
 
 
 if __name__ == "__main__":

@@ -36,7 +36,6 @@ spec:
           securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           readinessProbe: {httpGet: {scheme: HTTPS, port: 9443, path: /readyz}, periodSeconds: 2}
           livenessProbe: {httpGet: {scheme: HTTPS, port: 9443, path: /livez}, initialDelaySeconds: 60}
-          lifecycle: {preStop: {sleep: {seconds: 5}}}  # Serve until the Service has let go of the pod.
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

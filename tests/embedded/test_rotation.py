@@ -186,3 +186,35 @@ def test_the_laptop_example_answers_a_development_cluster(cluster, namespace, st
     server.until(lambda: serves(port), "it listened")
     wait_in_force(namespace)
     assert admit(namespace, owner="me") is None
+
+
+def test_the_example_leaves_a_kept_connection_before_it_stops(
+    namespace, service, kubeconfig, stack, tmp_path
+):
+    certificate = (
+        f"ManagedCertificate('policy-tls', service='webhook', inject={service.registration.reference!r})"
+    )
+
+    def start():
+        program = f"from webhook import *; serve({certificate}, '127.0.0.1', {(port := free_port())})"
+        join(
+            service,
+            port,
+            server := stack.enter_context(python(tmp_path, "-c", program, KUBECONFIG=kubeconfig)),
+        )
+        return server
+
+    def unanswered():
+        return None if "add an owner label" in (words := service.admit() or "admitted") else words
+
+    old = start()
+    until(lambda: not unanswered(), unanswered)
+    with Load(unanswered) as admissions:
+        start()
+        opened = service.opened
+        old.process.terminate()
+        until(lambda: service.opened > opened, "a connection to the new replica")
+        assert "Shutting down" not in old.output()
+        old.process.wait(30)
+        admissions.more()
+    none_failed(admissions)
