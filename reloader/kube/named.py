@@ -140,10 +140,6 @@ class NamedObjects:
             raise named.view.error or NotSeenYet
         return named.item
 
-    def peek(self, resource: Resource, name: str) -> Object | None:
-        """None also if it has not been seen yet."""
-        return self.follow(resource, name).item
-
     def keep_only(self, resource: Resource, names: Collection[str | None]) -> None:
         """Stop following the other objects of this resource."""
         for kind, name in list(self._followed):

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 
@@ -15,7 +14,7 @@ from reloader.errors import CertificateError, Reason
 from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
 from reloader.pki.go.der import SEQUENCE, CutShort, Malformed, Reader
 from reloader.pki.keys import PrivateKey, supported
-from reloader.pki.loading import UNPARSABLE, load
+from reloader.pki.loading import UNPARSABLE
 
 MAX_BYTES = 1024 * 1024  # What fits in a Secret.
 MAX_KEYS = 16
@@ -63,11 +62,6 @@ def read_cas(data: bytes, name: str) -> tuple[Parsed, ...]:
     if not certificates:
         raise absent(data, name, "certificate")
     return tuple(certificates)
-
-
-def read_certificates(data: bytes, name: str) -> list[x509.Certificate]:
-    """The same, for a caller that needs cryptography to read each."""
-    return [load(each, name) for each in read_cas(data, name)]
 
 
 def write_certificates(certificates: Iterable[AnyCertificate]) -> bytes:
