@@ -27,7 +27,7 @@ from reloader.cli.options import (
 from reloader.durations import parse_duration
 from reloader.errors import InvalidValue
 from reloader.kube.cabundles import Reference
-from reloader.pki.hosts import parse_host
+from reloader.pki.hosts import required_host
 from reloader.pki.pair import CA, CERT, KEY, PartNames
 from reloader.runtime.settings import Address
 from reloader.sidecar.settings import Settings
@@ -42,11 +42,6 @@ def _part_names(text: str) -> PartNames:
     if len(names) not in (2, 3):
         raise InvalidValue(f"{text[:80]!r} is not two or three names", f"write it like {_STANDARD_NAMES}")
     return PartNames.checked(*names)
-
-
-def _hostname(text: str) -> str:
-    parse_host(text, wildcard=True)
-    return text.lower()  # A final dot stays: a leaf that spells the name with one matches only that.
 
 
 def _url(text: str) -> URL:
@@ -117,7 +112,7 @@ sidecar_options = options(
         "DURATION",
         default="2m",
     ),
-    list_option("--hostnames", "Names that a leaf must cover, comma-separated.", _hostname, "NAMES"),
+    list_option("--hostnames", "Names that a leaf must cover, comma-separated.", required_host, "NAMES"),
     list_option(
         "--trust",
         "Hold a new leaf until the caBundles of these objects trust it. Comma-separated.",

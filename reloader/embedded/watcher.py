@@ -18,7 +18,7 @@ from reloader.errors import CertificateError, ReloaderError
 from reloader.kube.cabundles import Reference
 from reloader.kube.client import Client, connect
 from reloader.kube.kubeconfig import default_loader
-from reloader.pki.hosts import parse_host
+from reloader.pki.hosts import required_host
 from reloader.pki.info import CertInfo
 from reloader.pki.pair import CA, CERT, KEY, Pair, PartNames
 from reloader.sidecar.main import Sidecar
@@ -85,7 +85,7 @@ class SecretWatcher(Watcher):
             label_selector=label_selector,
             secret_keys=PartNames.checked(cert_name, key_name, CA),
             trust=settings.each_of("trust", trust, Reference.parse),
-            hostnames=settings.each_of("hostnames", hostnames, _hostname),
+            hostnames=settings.each_of("hostnames", hostnames, required_host),
             namespace=namespace,
             settle=settings.duration("settle", settle),
             startup_timeout=settings.duration("wait", wait),
@@ -234,8 +234,3 @@ class _ContextStore:
 
     def __str__(self) -> str:
         return "the server's context"
-
-
-def _hostname(text: str) -> str:
-    parse_host(text, wildcard=True)
-    return text.lower()

@@ -34,6 +34,12 @@ def parse_host(text: str, *, wildcard: bool = False) -> str:
     )
 
 
+def required_host(text: str) -> str:
+    """A name that a leaf must cover. Raises InvalidValue."""
+    parse_host(text, wildcard=True)
+    return text.lower()  # A final dot stays: a leaf that spells the name with one matches only that.
+
+
 def host_or_none(text: str) -> str | None:
     with suppress(InvalidValue):
         return parse_host(text)

@@ -105,7 +105,7 @@ def read_pair(values: Mapping[str, bytes], names: PartNames = STANDARD, *, as_ca
     if not keys:
         raise pem.absent(values.get(key), key, "private key")
 
-    matches = [(each, its_key) for each in certificates for its_key in keys if _is_for(each, its_key)]
+    matches = [(each, its_key) for each in certificates for its_key in keys if is_key_of(each, its_key)]
     if not matches:
         raise _mismatch(certificates, cert, key)
     # A renewal may reuse the key, and be appended to the file.
@@ -129,7 +129,7 @@ def issued_by(certificate: AnyCertificate, issuer: AnyCertificate) -> bool:
     return parse(certificate).is_issued_by(parse(issuer))
 
 
-def _is_for(certificate: Parsed, key: PrivateKey) -> bool:
+def is_key_of(certificate: Parsed, key: PrivateKey) -> bool:
     with suppress(*UNPARSABLE):
         return certificate.key.key == key.public_key()
     return False

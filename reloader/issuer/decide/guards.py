@@ -19,7 +19,7 @@ from reloader.pki.go.certificate import Parsed, parse
 from reloader.pki.hosts import host_or_none
 from reloader.pki.info import allows, covers, rfc3339
 from reloader.pki.issue import SERVER_AUTH
-from reloader.pki.pair import CERT, KEY
+from reloader.pki.pair import CERT, KEY, is_key_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ def endangered_key(present: TargetObject, signer: CaState) -> str | None:
     cas = {ca for value in data.values() for ca in custody.certificates_in(value) if is_only_a_ca(ca)} - own
     for name in filter(None, (keys.key, keys.cert, keys.ca) if cas else ()):
         value = data.get(name, b"")
-        is_a_cas = any(custody.is_key_of(ca, key) for key in custody.keys_in(value) for ca in cas)
+        is_a_cas = any(is_key_of(ca, key) for key in custody.keys_in(value) for ca in cas)
         is_beside_a_ca = name == keys.key and not present.leaf and not cas.isdisjoint(present.chain)
         if is_a_cas or (is_beside_a_ca and custody.may_hold_a_key(value)):
             return f"its {name} holds a CA's key, and is left as it is; name another Secret, or other `keys`"

@@ -24,7 +24,7 @@ from reloader.issuer.stored.ca_state import (
 from reloader.kube.resources import secret_data
 from reloader.pki.ca import date_fault
 from reloader.pki.loading import load
-from reloader.pki.pair import CERT, KEY, Pair
+from reloader.pki.pair import CERT, KEY, Pair, is_key_of
 
 
 def begin(facts: Facts, unmanaged: UnmanagedSecret, now: datetime) -> SignerDecision:
@@ -141,7 +141,7 @@ def _has_anothers_key(facts: Facts, unmanaged: UnmanagedSecret, data: dict[str, 
     seen += filter(None, (target.anchor for target in facts.targets))
     ours = [ca for ca in seen if custody.is_generated(ca) and fingerprint(ca) in unmanaged.described]
     if keys := custody.keys_in(key):
-        return not all(any(custody.is_key_of(ca, each) for ca in ours) for each in keys)
+        return not all(any(is_key_of(ca, each) for ca in ours) for each in keys)
     return not (custody.is_beyond_repair(key) and any(ca in ours for ca in in_cert))
 
 

@@ -12,8 +12,7 @@ from reloader.pki import pem
 from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
 from reloader.pki.issue import MAX_COMMON_NAME
 from reloader.pki.keys import PrivateKey
-from reloader.pki.loading import UNPARSABLE
-from reloader.pki.pair import Pair
+from reloader.pki.pair import Pair, is_key_of
 
 ADOPTED_CERT, ADOPTED_KEY = "adopted.crt", "adopted.key"
 #: No key of any kind fits in less, so anything shorter is a placeholder.
@@ -69,12 +68,6 @@ def certificates_in(value: bytes) -> list[Parsed]:
     with suppress(CertificateError):
         return pem.read(value, "", keys=False).certificates
     return []
-
-
-def is_key_of(certificate: Parsed, key: PrivateKey) -> bool:
-    with suppress(*UNPARSABLE):
-        return certificate.key.key == key.public_key()
-    return False
 
 
 def may_hold_a_key(value: bytes) -> bool:
