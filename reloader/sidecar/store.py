@@ -1,6 +1,5 @@
 """Where a controller publishes: a cert directory, or the context of a server in the same process."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
@@ -22,9 +21,10 @@ class Store(Protocol):
         """Raises ReloaderError."""
 
 
-@dataclass(frozen=True)
 class DirectoryStore:
-    directory: CertDir
+    def __init__(self, directory: CertDir) -> None:
+        self.directory = directory
+        self._last_finished = False
 
     async def read(self, known: Pair | None) -> tuple[Pair | None, bool]:
         pair, intact = await in_thread(self._read)(known)
@@ -32,10 +32,12 @@ class DirectoryStore:
 
     async def publish(self, pair: Pair) -> None:
         """A disk may hang, and the probes must not. Memory cannot, and spares the wait for a thread."""
+        last_finished, self._last_finished = self._last_finished, False
         if self._is_in_memory:
-            self.directory.publish(pair)
+            self.directory.publish(pair, last_finished=last_finished)
         else:
-            await in_thread(self.directory.publish)(pair)
+            await in_thread(self.directory.publish)(pair, last_finished=last_finished)
+        self._last_finished = True
 
     @cached_property
     def _is_in_memory(self) -> bool:
