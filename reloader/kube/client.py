@@ -46,6 +46,8 @@ class WatchEvent:
     #: ADDED, MODIFIED, DELETED or BOOKMARK.
     type: str
     item: Object
+    #: The bytes that it came in, before anything was dropped.
+    size: int
 
 
 class Client:
@@ -154,7 +156,7 @@ class Client:
                 if b"\n" in chunk:
                     *lines, pending = pending.split(b"\n")
                     for line in filter(None, lines):
-                        yield _event(action, query, _json(line))
+                        yield _event(action, query, line)
 
     async def _call(self, method: str, action: Action, body: object = None, kind: str = _JSON) -> Object:
         async with self._open(method, action, None, body, kind) as response:
@@ -242,15 +244,16 @@ def _json(text: bytes | bytearray) -> Object | None:
     return value if isinstance(value, dict) else None
 
 
-def _event(action: Action, query: Query, event: Object | None) -> WatchEvent:
+def _event(action: Action, query: Query, line: bytes | bytearray) -> WatchEvent:
+    event = _json(line)
     if event is None or "type" not in event or not isinstance(event.get("object"), dict):
         raise _not_kubernetes(action)
     if event["type"] == "ERROR":  # Such as a 410, inside an HTTP 200.
         raise refusal(action, event["object"].get("code", 500), event["object"])
     if event["type"] in ("BOOKMARK", "DELETED"):
-        return WatchEvent(event["type"], event["object"])
+        return WatchEvent(event["type"], event["object"], len(line))
     kept = _kept(event["object"], query)
-    return WatchEvent(event["type"], kept) if kept else WatchEvent("DELETED", event["object"])
+    return WatchEvent(event["type"] if kept else "DELETED", kept or event["object"], len(line))
 
 
 def _not_kubernetes(action: Action) -> ApiError:

@@ -9,17 +9,18 @@ class ServerClock:
     """Runs on from the `Date` header of the latest reply, whatever happens to our own wall clock."""
 
     def __init__(self) -> None:
-        self._date: str | None = None
+        self._header: str | None = None
+        self._date: datetime | None = None
         self._read_at = 0.0
 
-    def set(self, date: str | None) -> None:
-        if date and date != self._date:
-            self._date, self._read_at = date, time.monotonic()
+    def set(self, header: str | None) -> None:
+        if header and header != self._header:
+            self._header, self._read_at = header, time.monotonic()
+            try:
+                self._date = parsedate_to_datetime(header).replace(tzinfo=UTC)
+            except (ValueError, OverflowError):
+                self._date = None
 
     def now(self) -> datetime | None:
         """Never ahead of the server, and about a second behind it at most. None before any reply."""
-        try:
-            date = parsedate_to_datetime(self._date or "").replace(tzinfo=UTC)
-        except ValueError:
-            return None
-        return date + timedelta(seconds=time.monotonic() - self._read_at)
+        return self._date + timedelta(seconds=time.monotonic() - self._read_at) if self._date else None

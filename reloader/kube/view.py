@@ -11,7 +11,7 @@ from datetime import timedelta
 
 from reloader.backoff import CAP, LONGEST_RETRY_AFTER, Backoff
 from reloader.errors import Reason, ReloaderError
-from reloader.kube.client import Client, Listing
+from reloader.kube.client import Client, Listing, WatchEvent
 from reloader.kube.failures import ApiError
 from reloader.kube.resources import Object, Query, key_of, same_version
 
@@ -179,7 +179,7 @@ class View:
                 aclosing(self._client.watch(self.query, self._version, seconds)) as events,
             ):
                 async for event in events:
-                    self._apply(event.type, event.item)
+                    self._apply(event)
         except TimeoutError:
             if remaining <= stalled_after:
                 return
@@ -188,16 +188,16 @@ class View:
             raise ApiError(Reason.ENDED_EARLY, f"the watch of {self.query} ended at once")
         self._backoff.reset()
 
-    def _apply(self, change: str, item: Object) -> None:
-        self._version = item["metadata"]["resourceVersion"]
-        if change == "BOOKMARK":
+    def _apply(self, event: WatchEvent) -> None:
+        self._version = event.item["metadata"]["resourceVersion"]
+        if event.type == "BOOKMARK":
             return
-        key = key_of(item)
-        if change == "DELETED":
+        key = key_of(event.item)
+        if event.type == "DELETED":
             self.items.pop(key, None)
         else:
-            self.items[key] = item
-            self._size += self.query.size_of(item)
+            self.items[key] = event.item
+            self._size += event.size
             if self.query.max_bytes and self._size > self.query.max_bytes:
-                self._start_over()  # The sum includes what has gone since the list. A new one is exact.
+                self._start_over()  # The sum includes what was dropped or replaced. A list is exact.
         self._on_change(key)

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from reloader.backoff import Backoff
@@ -35,15 +34,17 @@ class SyncLoop:
         self._reconcile = reconcile
         self._period = period.total_seconds()
         self._backoff = Backoff(period)
-        self._woken = asyncio.Event()
+        self._is_woken = False
+        self._nap: asyncio.Future[None] | None = None
 
     def wake(self, _cause: object = None) -> None:
         """Reconcile soon. Wakes that come before it starts are one; a wake during it is not lost."""
-        self._woken.set()
+        self._is_woken = True
+        self._end_nap()
 
     async def run(self) -> None:
         while True:
-            self._woken.clear()
+            self._is_woken = False
             try:
                 look_again = await self._reconcile(self._clock())
             except ReloaderError as error:
@@ -62,11 +63,19 @@ class SyncLoop:
         deadline = time.monotonic() + seconds
         offset = time.time() - time.monotonic()
         await asyncio.sleep(0)  # A reconcile that never waits must not starve the other tasks.
-        while not self._woken.is_set() and (remaining := deadline - time.monotonic()) > 0:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(remaining, NAP_SECONDS)):
-                    await self._woken.wait()
+        loop = asyncio.get_running_loop()
+        while not self._is_woken and (remaining := deadline - time.monotonic()) > 0:
+            self._nap = loop.create_future()
+            timer = loop.call_later(min(remaining, NAP_SECONDS), self._end_nap)
+            try:
+                await self._nap
+            finally:
+                timer.cancel()
             jump = time.time() - time.monotonic() - offset
             if abs(jump) > CLOCK_JUMP_SECONDS:
                 log.warning("the wall clock jumped by %+.0f s; checking again", jump)
                 return
+
+    def _end_nap(self) -> None:
+        if self._nap and not self._nap.done():
+            self._nap.set_result(None)
