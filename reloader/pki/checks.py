@@ -1,6 +1,6 @@
 """Whether a pair that parses can be served now."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from reloader.errors import CertificateError, Reason
@@ -20,7 +20,7 @@ def check_servable(pair: Pair, now: datetime, hostnames: Iterable[str] = (), nam
 
     Errors call its certificate `name`.
     """
-    chain = [parse(each) for each in pair.chain]
+    chain = pair.parsed
     _check_encoding(chain, name)
     _check_algorithms(chain, name)
     _check_usage(chain[0], name)
@@ -32,11 +32,11 @@ def check_servable(pair: Pair, now: datetime, hostnames: Iterable[str] = (), nam
             "issue it again with these subject alternative names",
         )
     # Last, so that `not_yet_valid` means that waiting is enough.
-    _check_dates(chain, pair, now, name)
+    _check_dates(pair, now, name)
 
 
-def _check_dates(chain: list[Parsed], pair: Pair, now: datetime, name: str) -> None:
-    leaf, *issuers = chain
+def _check_dates(pair: Pair, now: datetime, name: str) -> None:
+    leaf, *issuers = pair.parsed
     expiries = {name: leaf.not_after}
     signers = [each for each in issuers if each.subject == leaf.issuer]
     if any(not each.is_self_issued and now > each.not_after for each in signers):
@@ -54,7 +54,7 @@ def _check_dates(chain: list[Parsed], pair: Pair, now: datetime, name: str) -> N
         )
 
 
-def _check_encoding(chain: list[Parsed], name: str) -> None:
+def _check_encoding(chain: Sequence[Parsed], name: str) -> None:
     """Go ends the handshake if it cannot parse any one certificate that it is sent."""
     for each in chain:
         if each.fault:
@@ -73,7 +73,7 @@ def _check_encoding(chain: list[Parsed], name: str) -> None:
         )
 
 
-def _check_algorithms(chain: list[Parsed], name: str) -> None:
+def _check_algorithms(chain: Sequence[Parsed], name: str) -> None:
     """OpenSSL refuses to load these, or Go to verify them. Nobody checks a root's own signature."""
     for each in chain:
         scheme = scheme_of(each.algorithm)

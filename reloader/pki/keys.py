@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from reloader.errors import CertificateError, Reason
 from reloader.pki.go.verify import MAX_RSA_BITS
 
-PrivateKey = rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey | ed25519.Ed25519PrivateKey
+PrivateKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey | ed25519.Ed25519PrivateKey
 PublicKey = rsa.RSAPublicKey | ec.EllipticCurvePublicKey | ed25519.Ed25519PublicKey
 
 MIN_RSA_BITS = 2048
@@ -50,16 +50,23 @@ def supported(key: object, name: str) -> PrivateKey:
 
 def check_strength(key: object, name: str) -> PublicKey:
     """Refuse a public key that is too weak, or that the API server cannot shake hands with."""
-    if isinstance(key, ed25519.Ed25519PublicKey):
-        return key
-    if isinstance(key, rsa.RSAPublicKey | ec.EllipticCurvePublicKey):
-        is_rsa = isinstance(key, rsa.RSAPublicKey)
-        if key.key_size < (MIN_RSA_BITS if is_rsa else 256):
-            kind = f"{key.key_size}-bit {'RSA' if is_rsa else 'ECDSA'}"
-            raise CertificateError(Reason.TOO_WEAK, f"{name} has a {kind} key, which is too weak", _REMEDY)
-        if key.key_size <= MAX_RSA_BITS if is_rsa else key_type(key) in _CURVES.values():
+    if isinstance(key, ec.EllipticCurvePublicKey):
+        if key.curve.name in _CURVES:
             return key
+        if key.key_size < 256:
+            raise _too_weak(name, f"{key.key_size}-bit ECDSA")
+    elif isinstance(key, rsa.RSAPublicKey):
+        if key.key_size < MIN_RSA_BITS:
+            raise _too_weak(name, f"{key.key_size}-bit RSA")
+        if key.key_size <= MAX_RSA_BITS:
+            return key
+    elif isinstance(key, ed25519.Ed25519PublicKey):
+        return key
     raise CertificateError(Reason.UNSUPPORTED_KEY, f"{name} has an unsupported {key_type(key)} key", _REMEDY)
+
+
+def _too_weak(name: str, kind: str) -> CertificateError:
+    return CertificateError(Reason.TOO_WEAK, f"{name} has a {kind} key, which is too weak", _REMEDY)
 
 
 def is_intact(key: PrivateKey) -> bool:

@@ -66,6 +66,13 @@ class Pair:
     key: PrivateKey = field(repr=False, compare=False)
     #: What `ca.crt` holds. It passes through, whether or not cryptography or Go could parse it.
     ca: tuple[Parsed | x509.Certificate, ...] = ()
+    #: `parsed`, if its maker had that at hand.
+    _parsed: tuple[Parsed, ...] = field(default=(), repr=False, compare=False)
+
+    @property
+    def parsed(self) -> tuple[Parsed, ...]:
+        """The chain, as Go reads it."""
+        return self._parsed or tuple(map(parse, self.chain))
 
     @property
     def leaf(self) -> x509.Certificate:
@@ -77,7 +84,7 @@ class Pair:
 
     @cached_property
     def cert_pem(self) -> bytes:
-        return pem.write_certificates(self.chain)
+        return pem.write_certificates(self.parsed)
 
     @cached_property
     def key_pem(self) -> bytes:
@@ -121,7 +128,8 @@ def read_pair(values: Mapping[str, bytes], names: PartNames = STANDARD, *, as_ca
         raise CertificateError(Reason.MALFORMED, f"{key} is damaged and cannot sign", "copy it again")
     chain = _chain(leaf, certificates, cert) if len(certificates) > 1 else [leaf]
     ca = _read_ca(values.get(names.ca, b""), names.ca) if names.ca else ()
-    return Pair(_loaded(chain, cert), private, ca)
+    loaded = _loaded(chain, cert)
+    return Pair(tuple(loaded.values()), private, ca, tuple(loaded))
 
 
 def issued_by(certificate: AnyCertificate, issuer: AnyCertificate) -> bool:
@@ -152,16 +160,16 @@ def _is_above_a_leaf(ca: Parsed, certificates: Sequence[Parsed], name: str) -> b
     return is_ca(ca) and any(ca in _chain(each, certificates, name) for each in islice(leaves, MAX_CHAIN))
 
 
-def _loaded(chain: Sequence[Parsed], name: str) -> tuple[x509.Certificate, ...]:
+def _loaded(chain: Sequence[Parsed], name: str) -> dict[Parsed, x509.Certificate]:
     """A root that only cryptography cannot read is left out: a client that trusts it has its own copy."""
-    loaded = []
+    loaded = {}
     for each in chain:
         try:
-            loaded.append(load(each, name))
+            loaded[each] = load(each, name)
         except CertificateError:
             if each is chain[0] or each.fault or not each.is_issued_by(each):
                 raise
-    return tuple(loaded)
+    return loaded
 
 
 @lru_cache(maxsize=2)  # It seldom changes from one pair to the next, and may hold hundreds of roots.

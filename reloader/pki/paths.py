@@ -110,12 +110,12 @@ def refused_anywhere(chain: Sequence[AnyCertificate]) -> Fault | None:
 
 def same_signer(one: Pair, other: Pair, cas: Sequence[bytes]) -> bool:
     """Whether one key signed both leaves. An issuer's name alone proves nothing."""
-    first, second = parse(one.leaf), parse(other.leaf)
+    first, second = one.parsed[0], other.parsed[0]
     if first.issuer != second.issuer:
         return False
     if first == second:
         return True
-    for ca in _parsed((*one.chain, *other.chain, *one.ca, *other.ca, *cas)):
+    for ca in _parsed((*one.parsed, *other.parsed, *one.ca, *other.ca, *cas)):
         if any(signed := [first.is_issued_by(ca), second.is_issued_by(ca)]):
             return all(signed)
     return first.extensions.authority_key_id == second.extensions.authority_key_id != b""

@@ -54,7 +54,7 @@ class Candidate:
     @property
     def recency(self) -> tuple[datetime, datetime, str]:
         """The greatest is the newest. Creation times are whole seconds, so they can tie."""
-        begins = self.content.leaf.not_valid_before_utc if isinstance(self.content, Pair) else _NO_DATE
+        begins = self.content.parsed[0].not_before if isinstance(self.content, Pair) else _NO_DATE
         return self.created, begins, self.secret or ""
 
     def is_like(self, other: "Candidate | None") -> bool:

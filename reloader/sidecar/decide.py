@@ -17,6 +17,7 @@ from reloader.sidecar.standing import Assessment, Standing, assess
 
 #: The last pair that was vouched for is mostly the one on disk. A caBundle's rollback needs the one before.
 KEPT_IN_MEMORY = 2
+_JUST_AFTER = timedelta(milliseconds=1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +77,8 @@ def refusals(facts: Facts, now: datetime) -> dict[Candidate, CertificateError]:
 
 def next_date(dates: Iterable[datetime], now: datetime) -> datetime | None:
     """A certificate is still valid at the instant of its notAfter, so this looks just after each date."""
-    return min((date + timedelta(milliseconds=1) for date in dates if date >= now), default=None)
+    coming = [date for date in dates if date >= now]
+    return min(coming) + _JUST_AFTER if coming else None
 
 
 def _newest_first(secrets: Sequence[Candidate], facts: Facts) -> list[Candidate]:
@@ -137,9 +139,9 @@ def _remember(winner: Assessment | None, vouched: list[Candidate], facts: Facts)
     return [winner.candidate, *others][:KEPT_IN_MEMORY]
 
 
-def _dates(candidates: Iterable[Candidate], contenders: Iterable[Assessment]) -> Iterable[datetime]:
+def _dates(candidates: Iterable[Candidate], contenders: Iterable[Assessment]) -> list[datetime]:
+    dates = [date for contender in contenders for date in contender.dates]
     for candidate in candidates:
-        for each in candidate.content.chain if isinstance(candidate.content, Pair) else ():
-            yield from (each.not_valid_before_utc, each.not_valid_after_utc)
-    for contender in contenders:
-        yield from contender.dates
+        for each in candidate.content.parsed if isinstance(candidate.content, Pair) else ():
+            dates += each.not_before, each.not_after
+    return dates

@@ -4,12 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import IntEnum, auto
+from typing import NamedTuple
 
 from reloader.errors import Fault, Reason
+from reloader.pki.go.certificate import Parsed
 from reloader.pki.info import rfc3339
 from reloader.sidecar.candidates import Candidate
 from reloader.sidecar.facts import Facts
 from reloader.trust.bundle import Bundle, Ruling, covered_by
+from reloader.trust.chain import Chain
 
 #: A pair gives way this long before its end, or a tenth of its life if that is less.
 LAST_STRETCH = timedelta(minutes=1)
@@ -35,16 +38,20 @@ class Standing(IntEnum):
     TRUSTED = auto()
 
 
-@dataclass(frozen=True)
-class Doubt:
+class Doubt(NamedTuple):
     standing: Standing
     fault: Fault | None = None
-    #: It applies from `since`, and before `until`.
-    since: datetime | None = None
-    until: datetime | None = None
 
-    def applies(self, now: datetime) -> bool:
-        return (self.since is None or self.since <= now) and (self.until is None or now < self.until)
+
+class Life(NamedTuple):
+    """The dates of a leaf, cut to those of the CAs that vouch for it."""
+
+    start: datetime
+    #: When the API server's clock has reached `start`.
+    begun: datetime
+    last_stretch: datetime
+    last_second: datetime
+    end: datetime
 
 
 @dataclass(frozen=True)
@@ -56,7 +63,7 @@ class Assessment:
     #: How many of our entries vouch for it.
     vouchers: int
     #: When any of this may change.
-    dates: frozenset[datetime]
+    dates: Sequence[datetime]
 
     @property
     def rank(self) -> tuple[Standing, int]:
@@ -66,29 +73,30 @@ class Assessment:
 
 def assess(candidate: Candidate, facts: Facts, now: datetime) -> Assessment:
     """For a candidate that can be served."""
-    on_disk = facts.on_disk.chain if facts.on_disk else None
-    ours = covered_by(on_disk, facts.bundles) or covered_by(candidate.chain, facts.bundles)
-    rulings = [(bundle, bundle.rule_on(candidate.chain, now)) for bundle in ours if bundle.cas]
-    doubts = [
-        *_doubts_of_trust(candidate, facts, ours, rulings),
-        *_doubts_of_time(candidate, facts, [ruling for _, ruling in rulings if ruling.paths]),
-    ]
-    gravest = min(
-        (doubt for doubt in doubts if doubt.applies(now)),
-        key=lambda doubt: doubt.standing,
-        default=Doubt(Standing.TRUSTED),
-    )
-    dates = {date for doubt in doubts for date in (doubt.since, doubt.until) if date}
-    dates.update(date for bundle, _ in rulings for date in bundle.dates(candidate.chain))
-    vouchers = sum(bool(ruling.paths) for _, ruling in rulings)
-    return Assessment(candidate, gravest.standing, gravest.fault, vouchers, frozenset(dates))
+    chain, on_disk = candidate.chain, facts.on_disk.chain if facts.on_disk else None
+    ours = facts.bundles and (covered_by(on_disk, facts.bundles) or covered_by(chain, facts.bundles))
+    rulings = [(bundle, bundle.rule_on(chain, now)) for bundle in ours if bundle.cas]
+    vouching = [ruling for _, ruling in rulings if ruling.paths]
+    life = _life(chain.certificates[0], vouching, facts.skew)
+    # The skew is known to a second only. Were the pair on disk to be doubted for it, it could come and go.
+    may_be_early = not candidate.is_like(facts.on_disk)
+    doubts = [*_doubts_of_trust(chain, facts, ours, rulings, now), *_doubts_of_time(life, may_be_early, now)]
+    standing, fault = min(doubts, key=lambda doubt: doubt.standing) if doubts else Doubt(Standing.TRUSTED)
+    dates = [life.last_stretch, life.last_second, *([life.begun] if may_be_early else [])]
+    for bundle, _ in rulings:
+        dates += bundle.dates(chain)
+    return Assessment(candidate, standing, fault, len(vouching), dates)
 
 
 def _doubts_of_trust(
-    candidate: Candidate, facts: Facts, ours: Sequence[Bundle], rulings: Sequence[tuple[Bundle, Ruling]]
+    chain: Chain,
+    facts: Facts,
+    ours: Sequence[Bundle],
+    rulings: Sequence[tuple[Bundle, Ruling]],
+    now: datetime,
 ) -> Iterator[Doubt]:
-    if candidate.chain.flaw:
-        yield Doubt(Standing.UNTRUSTED, candidate.chain.flaw)
+    if chain.flaw:
+        yield Doubt(Standing.UNTRUSTED, chain.flaw)
     if facts.bundles and not ours:
         first = facts.bundles[0]
         cause = f"the leaf covers none of the hosts that {first.where} calls, such as {first.host}"
@@ -99,24 +107,24 @@ def _doubts_of_trust(
     for bundle, ruling in rulings:
         if ruling.fault:
             yield Doubt(Standing.UNTRUSTED if ruling.refuses else Standing.UNKNOWN, ruling.fault)
-        else:
-            settled_at = min(bundle.settled_at[path.ca] for path in ruling.paths)
+        elif now < (settled_at := min(bundle.settled_at[path.ca] for path in ruling.paths)):
             cause = f"its CA may be new in {bundle.where}, and settles at {rfc3339(settled_at)}"
-            yield Doubt(Standing.SETTLING, Fault(Reason.SETTLING, cause), until=settled_at)
+            yield Doubt(Standing.SETTLING, Fault(Reason.SETTLING, cause))
 
 
-def _doubts_of_time(candidate: Candidate, facts: Facts, vouching: Sequence[Ruling]) -> Iterator[Doubt]:
-    leaf = candidate.chain.certificates[0]
-    start = max([leaf.not_before, *(min(path.not_before for path in each.paths) for each in vouching)])
-    end = min([leaf.not_after, *(max(path.not_after for path in each.paths) for each in vouching)])
+def _doubts_of_time(life: Life, may_be_early: bool, now: datetime) -> Iterator[Doubt]:
+    for standing, since in ((Standing.EXPIRING, life.last_second), (Standing.ENDING, life.last_stretch)):
+        if now >= since:
+            yield Doubt(standing, Fault(Reason.ENDING, f"its chain ends at {rfc3339(life.end)}", "renew it"))
+    if may_be_early and now < life.begun:
+        cause = f"it begins at {rfc3339(life.start)}, which the API server's clock may not have reached"
+        yield Doubt(Standing.EARLY, Fault(Reason.NOT_YET_VALID, cause, "if this lasts, check the clocks"))
 
-    ending = Fault(Reason.ENDING, f"its chain ends at {rfc3339(end)}", "renew it")
-    yield Doubt(Standing.EXPIRING, ending, since=leaf.not_after - LAST_SECOND)
-    yield Doubt(
-        Standing.ENDING, ending, since=end - min(LAST_STRETCH, (leaf.not_after - leaf.not_before) / 10)
-    )
-    # The skew is known to a second only. Were the pair on disk to be doubted too, it could come and go.
-    if not candidate.is_like(facts.on_disk):
-        cause = f"it begins at {rfc3339(start)}, which the API server's clock may not have reached"
-        early = Fault(Reason.NOT_YET_VALID, cause, "if this lasts, check the clocks")
-        yield Doubt(Standing.EARLY, early, until=start + facts.skew)
+
+def _life(leaf: Parsed, vouching: Sequence[Ruling], skew: timedelta) -> Life:
+    start, end = leaf.not_before, leaf.not_after
+    stretch = min(LAST_STRETCH, (end - start) / 10)
+    for ruling in vouching:
+        start = max(start, min(path.not_before for path in ruling.paths))
+        end = min(end, max(path.not_after for path in ruling.paths))
+    return Life(start, start + skew, end - stretch, leaf.not_after - LAST_SECOND, end)

@@ -51,16 +51,7 @@ class Parsed:
 
     @cached_property
     def extensions(self) -> Extensions:
-        fields = Reader(self.optional_fields)
-        try:
-            for unique_id in (FIELD + 1, FIELD + 2):
-                if self.version > 1 and fields.has(unique_id):
-                    fields.read()
-            if self.version == 3 and fields.has(NESTED + 3):
-                return read_extensions(fields.enter(NESTED + 3).enter())
-        except Malformed as error:
-            return Extensions(fault=str(error))
-        return Extensions()
+        return _extensions(self.version, self.optional_fields)
 
     @cached_property
     def key(self) -> PublicKeyInfo:
@@ -140,6 +131,20 @@ def _parse(data: bytes) -> Parsed:
         algorithm=algorithm,
         signature=outer.aligned_bits(),
     )
+
+
+@lru_cache(maxsize=8)  # A renewal often repeats them.
+def _extensions(version: int, optional_fields: bytes) -> Extensions:
+    fields = Reader(optional_fields)
+    try:
+        for unique_id in (FIELD + 1, FIELD + 2):
+            if version > 1 and fields.has(unique_id):
+                fields.read()
+        if version == 3 and fields.has(NESTED + 3):
+            return read_extensions(fields.enter(NESTED + 3).enter())
+    except Malformed as error:
+        return Extensions(fault=str(error))
+    return Extensions()
 
 
 @lru_cache(maxsize=32)
