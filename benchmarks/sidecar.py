@@ -22,8 +22,8 @@ from tests.harness.webhook import Registration
 
 #: What any Python sidecar with these libraries pays.
 FLOOR = "import aiohttp.web, aiofiles, cryptography.x509, prometheus_client"
-WRITES, STARTS, ROTATIONS, UNRELATED, IDLE_SECONDS = 300, 15, 5_000, 10_000, 310
-NAMES, WEBHOOKS = 50, 100
+WRITES, STARTS, ROTATIONS, UNRELATED, IDLE_SECONDS = 1_000, 15, 5_000, 10_000, 310
+NAMES, WEBHOOKS, GATED_WRITES = 50, 100, 300
 LABELS = {"name": "webhook", "managed-by": "secrets-manager", "manager-identity": "test"}
 
 
@@ -123,13 +123,13 @@ def names(cluster: Cluster, folder: Path) -> Iterator[Figure]:
         ) as sidecar:
             with observer("flips", sidecar.wait_ready().directory / ("n0" if count > 1 else "")) as flipped:
                 before = cpu_seconds(sidecar.process.pid)
-                for _ in range(WRITES):
+                for _ in range(GATED_WRITES):
                     rotate(0)
                     flipped()
                     time.sleep(0.02)
             spent = cpu_seconds(sidecar.process.pid) - before
         namespace.close()
-        return spent / WRITES * 1000
+        return spent / GATED_WRITES * 1000
 
     yield Figure(
         f"CPU for a rotation, {NAMES} names, {WEBHOOKS} webhooks", cost(NAMES), "ms", cost(1), at_most=2
