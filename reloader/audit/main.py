@@ -77,6 +77,9 @@ class Exporter:
         for each in report.decisions:
             if _summary(each) not in (before or ()) and (each.fault or before is not None):
                 _log_change(each)
+        if before is None:  # Otherwise the log of a healthy cluster would not show that the audit works.
+            counts = ", ".join(f"{count} {state}" for state, count in report.counts.items())
+            log.info("the first audit is done: %s", counts or "no webhook")
         self._report = report
         self._metrics.export(report)
 

@@ -71,7 +71,7 @@ class Issuer:
             await self._follow(definitions, group)
             if config is None:
                 return await forever()
-            following = partial(log.info, "following %s, with %d definitions", self._context.settings.config)
+            following = partial(log.info, "following %s; definitions: %d", self._context.settings.config)
             following(len(definitions))
             while True:
                 await config.edited()

@@ -127,6 +127,7 @@ def test_serve_follows_the_cluster_and_keeps_its_report_through_an_outage(site, 
         "audit", "--serve", hook.reference, sync_period="1s", KUBECONFIG=kubeconfig
     ).wait_ready()
     assert command.metric("reloader_audit_state", object=hook.reference, state="ok") == 1
+    assert command.logged("the first audit is done")["message"].endswith(": 1 ok")
     expires = command.metric("reloader_audit_expiration_timestamp_seconds", webhook="web.example.com")
     assert 0 < expires - time.time() <= 86400
 
