@@ -8,7 +8,9 @@ README = ROOT / "README.md"
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("benchmarks/*.md")]
 
 
-def snippets(page, *languages):
-    return re.findall(
-        rf"^```(?:{'|'.join(languages)})\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE
-    )
+def snippets(page, *languages, under=None):
+    """All those of a page, or those `under` one of its headings."""
+    text = page.read_text()
+    if under:
+        text = text.split(f"\n## {under}\n")[1].split("\n## ")[0]
+    return re.findall(rf"^```(?:{'|'.join(languages)})\n(.*?)^```", text, re.DOTALL | re.MULTILINE)

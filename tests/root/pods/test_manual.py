@@ -1,0 +1,81 @@
+"""The manual's install commands, pasted into a shell as they stand."""
+
+import subprocess
+
+import pytest
+
+from tests.harness import debian, images
+from tests.harness.cluster import ROOT
+from tests.harness.helm import CHART
+from tests.harness.manual import snippets
+from tests.harness.pods import PATIENCE
+from tests.harness.tools import tool
+
+pytestmark = pytest.mark.timeout(900)
+
+
+def commands(page, heading):
+    return snippets(ROOT / "docs" / page, "sh", under=heading)
+
+
+@pytest.fixture
+def shell(node, cluster, tmp_path):
+    """In a folder with the chart, on a node that has the image under the name that the manual gives it."""
+    (pushed,) = (line.split()[-1] for line in commands("helm.md", "Build the image")[0].splitlines()[1:])
+    built = f"{images.REPOSITORY}:{images.TAG}"
+    node.sandbox.run("ctr", "-n", "k8s.io", "images", "tag", "--force", built, pushed)
+    (tmp_path / "helm").symlink_to(CHART)
+    (programs := tmp_path / "bin").mkdir()
+    for name in ("helm", "kubectl"):
+        (programs / name).symlink_to(tool(name))
+    environment = {
+        "HOME": tmp_path,
+        "KUBECONFIG": node.kubeconfig,
+        "PATH": f"{programs}:{debian.SYSTEM_PATH}",
+    }
+
+    def run(script):
+        bash = "bash", "-e", "-o", "pipefail", "-c", script
+        done = subprocess.run(bash, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run
+
+
+def test_the_example_with_helm_and_without(shell, stack):
+    (with_helm,), (without,) = commands("helm.md", "Try the example"), commands("helm.md", "Without Helm")
+
+    stack.callback(shell, "kubectl delete namespace demo --ignore-not-found")
+    try:
+        assert "add an owner label" in shell(with_helm)
+    finally:
+        shell("helm uninstall demo -n demo --ignore-not-found; kubectl delete namespace demo")
+
+    stack.callback(shell, "kubectl delete -f demo.yaml --ignore-not-found")
+    shell(without)
+    waited = shell(f"kubectl -n demo wait deployment --all --for condition=Available --timeout {PATIENCE}s")
+    assert waited.count("condition met") == 2
+
+
+def test_the_audit(shell, stack):
+    (script,) = commands("audit.md", "All the time")
+    stack.callback(shell, "helm uninstall audit -n audit; kubectl delete namespace audit")
+
+    assert "the first audit is done" in shell(script)
+
+
+def test_the_proxy(shell, stack, ca, tmp_path):
+    install, connect = commands("proxy.md", "Install and connect")
+    ca.write(tmp_path, "ca")
+    ca.issue(cn="agent-1", usages=()).write(tmp_path)
+    stack.callback(shell, "helm uninstall proxy -n proxy; kubectl delete namespace proxy")
+
+    shell(install)
+    # This node has no load balancer.
+    pod = shell("kubectl -n proxy get pods -o jsonpath='{.items[0].status.podIP}'")
+    said = shell(
+        connect.replace("https://ADDRESS", f"https://{pod}:8444 --tls-server-name impersonation-proxy")
+    )
+
+    assert "agent-1" in said
