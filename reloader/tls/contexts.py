@@ -12,6 +12,8 @@ from reloader.pki.go.certificate import AnyCertificate
 from reloader.pki.pair import Pair
 from reloader.pki.pem import write_certificates
 
+_MFD_CLOEXEC = 1
+
 
 def server_context(pair: Pair, client_ca: Sequence[AnyCertificate] = ()) -> ssl.SSLContext:
     """TLS 1.2 or later. With `client_ca`, a client must show a certificate from it."""
@@ -54,11 +56,22 @@ def as_file(content: bytes) -> Iterator[str]:
 
     On Linux the file is anonymous memory: no key reaches a disk, and a read-only root is no obstacle.
     """
-    in_memory = hasattr(os, "memfd_create")
-    with os.fdopen(os.memfd_create("pem"), "wb") if in_memory else tempfile.NamedTemporaryFile() as file:
+    in_memory = sys.platform == "linux"
+    with os.fdopen(_memory_file(), "wb") if in_memory else tempfile.NamedTemporaryFile() as file:
         file.write(content)
         file.flush()
         yield f"/proc/self/fd/{file.fileno()}" if in_memory else str(file.name)
+
+
+def _memory_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("pem")
+    import ctypes  # A Python that was built against an old C library, as conda-forge's is, lacks the call.
+
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"pem", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def sent_chain(tls: ssl.SSLSocket | ssl.SSLObject) -> list[bytes]:
