@@ -1,6 +1,7 @@
-"""Shake hands with endpoints: each once, all at the same time, and with no request."""
+"""Shake hands with endpoints: each once, as many at a time as we can, and with no request."""
 
 import asyncio
+import resource
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -27,6 +28,8 @@ class Dialler:
         self._client, self._is_inside = client, is_inside
         self._dials: dict[tuple[Endpoint, str], asyncio.Future[Answer]] = {}
         self._turn = asyncio.Lock()
+        # Out of descriptors, we would report a healthy endpoint as out of reach.
+        self._sockets = asyncio.Semaphore(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
 
     def dial(self, endpoint: Endpoint, host: str) -> asyncio.Future[Answer]:
         key = replace(endpoint, is_ready=True), host
@@ -48,6 +51,7 @@ class Dialler:
             await asyncio.sleep(0)
         try:
             async with (
+                self._sockets,
                 asyncio.timeout(TIMEOUT_SECONDS),
                 _connect(endpoint)
                 if is_direct

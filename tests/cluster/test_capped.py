@@ -3,11 +3,15 @@
 The sidecar's turn is in test_large_lists.py, and the proxy's in test_proxy_load.py.
 """
 
+import json
+import time
+from collections import Counter
 from contextlib import closing
 from datetime import UTC, datetime
 
 import yaml
 
+from tests.audit.site import Site
 from tests.enroll.agent import Agent
 from tests.harness.certs import HOUR, b64
 from tests.harness.command import capped
@@ -30,6 +34,19 @@ def test_the_signer_under_many_requests_and_large_ones(namespace, reloader, stac
     signer.until(lambda: signer.metric("reloader_csr_pending") == len(requests), "it reviewed them all")
     assert signer.metric("reloader_csr_retries_total") is None
     assert signer.peak_mib() < 85
+
+
+def test_the_audit_with_more_endpoints_than_descriptors(namespace, reloader, stack, ca):
+    site, count = stack.enter_context(closing(Site(namespace))), 150
+    port = site.serve(ca.issue(site.host("*")), sni_callback=lambda *_: time.sleep(0.3))  # As if far away.
+    for name in (f"web-{number}" for number in range(count)):
+        site.service(name)
+        site.webhook(name, site.calls(name, port, ca.pem))
+
+    audit = reloader("audit", "--json", "-n", namespace.name, program=capped(96), KUBECONFIG=site.kubeconfig)
+
+    status, webhooks = audit.exit_status(), json.loads(audit.output())["webhooks"]
+    assert (status, Counter(each["state"] for each in webhooks)) == (0, {"ok": count}), webhooks[0]
 
 
 def test_the_issuer_with_more_targets_than_descriptors(namespace, reloader):
