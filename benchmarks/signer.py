@@ -26,13 +26,14 @@ from tests.signer.csrs import Ask
 from tests.signer.desk import CSRS
 
 REQUESTS, FIRST, LAST = 500, 100, 400
-ROUNDS = 5
+#: A round lasts under a second, so one collection of the API server's garbage can halve its rate.
+ROUNDS = 20
 #: kube-controller-manager signs only for its own names. This one's rules are nearest to `node-client`.
 SIGNER_NAME = "kubernetes.io/kube-apiserver-client-kubelet"
 
 
 def measure(cluster: Cluster, folder: Path) -> Iterator[Figure]:
-    """Each figure is the median of its rounds."""
+    """The two take turns, and each figure is over all their rounds together."""
     kubeconfig = cluster.write_kubeconfig(folder / "signer.kubeconfig")
     cert_file, key_file = cluster.client_ca.write(folder, "signer-ca")
 
@@ -58,9 +59,9 @@ def measure(cluster: Cluster, folder: Path) -> Iterator[Figure]:
     for number in range(ROUNDS):
         for start in (ours, theirs) if number % 2 else (theirs, ours):
             rounds[start].append(_round(cluster, start))
-    rate, cpu = map(statistics.median, zip(*rounds[ours], strict=True))
-    floor, cpu_floor = map(statistics.median, zip(*rounds[theirs], strict=True))
-    yield Figure(f"Signer, {REQUESTS} approved requests", rate, "/s", floor, at_least=1.0)
+    seconds, cpu = map(statistics.mean, zip(*rounds[ours], strict=True))
+    floor, cpu_floor = map(statistics.mean, zip(*rounds[theirs], strict=True))
+    yield Figure(f"Signer, {REQUESTS} approved requests", 1 / seconds, "/s", 1 / floor, at_least=1.0)
     yield Figure("Signer, its own CPU for each", cpu * 1000, "ms", cpu_floor * 1000)
 
 
@@ -103,7 +104,7 @@ def _watch(cluster, selected):
 
 
 def _steady(watch, pid):
-    """The rate, and the CPU seconds for each.
+    """The seconds for each request, and the CPU seconds.
 
     A request changes once, when it is signed. `_check` proves afterwards that it was.
     """
@@ -115,7 +116,7 @@ def _steady(watch, pid):
                 marks[len(seen)] = time.perf_counter(), cpu_seconds(pid)
             if len(seen) == REQUESTS:
                 seconds, cpu = (end - start for start, end in zip(marks[FIRST], marks[LAST], strict=True))
-                return (LAST - FIRST) / seconds, cpu / (LAST - FIRST)
+                return seconds / (LAST - FIRST), cpu / (LAST - FIRST)
     raise RuntimeError(f"the watch ended after {len(seen)} of {REQUESTS} requests")
 
 
