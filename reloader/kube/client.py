@@ -28,7 +28,8 @@ JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
 
 _JSON = "application/json"
-_METADATA = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_METADATA = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+_METADATA_LIST = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, connect=10)
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(connect=10)  # The view keeps a watch's deadline.
 
@@ -92,7 +93,7 @@ class Client:
         The server counts a page in objects. One that proves too large is asked for again, with fewer.
         """
         action = Action("list", query.resource, query.namespace)
-        parameters, limit, accept = _selectors(query), size, _METADATA if metadata_only else _JSON
+        parameters, limit, accept = _selectors(query), size, _METADATA_LIST if metadata_only else _JSON
         if query.from_cache:
             parameters["resourceVersion"] = "0"
         while True:
@@ -120,11 +121,16 @@ class Client:
         action = Action("create", resource, item.get("metadata", {}).get("namespace"))
         return await self._call("POST", action, body=_typed(resource, item))
 
-    async def update(self, resource: Resource, item: Object, subresource: str | None = None) -> Object:
-        """Replace an object. A stale resourceVersion in it fails with `Reason.CONFLICT`."""
-        metadata = item["metadata"]
+    async def update(
+        self, resource: Resource, item: Object, subresource: str | None = None, *, metadata_only: bool = False
+    ) -> Object:
+        """Replace an object. A stale resourceVersion in it fails with `Reason.CONFLICT`.
+
+        With `metadata_only` the reply has nothing else, which spares the API server encoding the rest.
+        """
+        metadata, accept = item["metadata"], _METADATA if metadata_only else _JSON
         action = Action("update", resource, metadata.get("namespace"), metadata["name"], subresource)
-        return await self._call("PUT", action, body=_typed(resource, item))
+        return await self._call("PUT", action, body=_typed(resource, item), accept=accept)
 
     async def patch(
         self, resource: Resource, name: str, namespace: str | None, patch: object, kind: str = MERGE_PATCH
@@ -158,8 +164,10 @@ class Client:
                     for line in filter(None, lines):
                         yield _event(action, query, line)
 
-    async def _call(self, method: str, action: Action, body: object = None, kind: str = _JSON) -> Object:
-        async with self._open(method, action, None, body, kind) as response:
+    async def _call(
+        self, method: str, action: Action, body: object = None, kind: str = _JSON, accept: str = _JSON
+    ) -> Object:
+        async with self._open(method, action, None, body, kind, accept) as response:
             reply = _json(await response.read())
         if reply is None:
             raise _not_kubernetes(action)

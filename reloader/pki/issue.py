@@ -10,7 +10,6 @@ from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from reloader.errors import CertificateError, Reason
-from reloader.pki.go.certificate import parse
 from reloader.pki.info import rfc3339
 from reloader.pki.keys import PrivateKey, PublicKey
 from reloader.pki.pair import Pair
@@ -64,7 +63,7 @@ def sign_leaf(
     ca_expiry = ca.leaf.not_valid_after_utc
     if now >= ca_expiry:
         raise CertificateError(Reason.EXPIRED, f"the CA expired at {rfc3339(ca_expiry)}", "renew it")
-    ca_id = parse(ca.leaf).extensions.key_id
+    ca_id = ca.parsed[0].extensions.key_id
     builder = (
         _builder(subject, public_key, now - backdate(lifetime), min(now + lifetime, ca_expiry))
         .issuer_name(ca.leaf.subject)

@@ -117,7 +117,7 @@ class Controller:
 
     async def _approve(self, csr: Object, message: str, now: datetime) -> None:
         approved = with_condition(csr, CsrState.APPROVED, _AUTO_APPROVED, message, now)
-        await self._client.update(CSRS, approved, "approval")
+        await self._client.update(CSRS, approved, "approval", metadata_only=True)
         self._metrics.approved.inc()
         name = key_of(csr)
         log.info("approved %s: %s", name, message, extra={"csr": name})
@@ -139,7 +139,7 @@ class Controller:
             await self._fail(csr, breach, now)
             return
         issued = with_certificate(csr, leaf.public_bytes(Encoding.PEM) + ca.intermediates)
-        await self._client.update(CSRS, issued, "status")
+        await self._client.update(CSRS, issued, "status", metadata_only=True)
         self._metrics.issued.inc()
         name = key_of(csr)
         log.info(
@@ -152,7 +152,7 @@ class Controller:
 
     async def _fail(self, csr: Object, breach: Breach, now: datetime) -> None:
         failed = with_condition(csr, CsrState.FAILED, _VALIDATION_FAILURE, str(breach), now)
-        await self._client.update(CSRS, failed, "status")
+        await self._client.update(CSRS, failed, "status", metadata_only=True)
         self._metrics.failed.labels(breach.reason).inc()
         name = key_of(csr)
         log.warning("marked %s Failed: %s", name, breach, extra={"csr": name, "reason": breach.reason})
