@@ -187,7 +187,8 @@ def test_a_server_that_writes_its_pid_file_after_our_start_is_awaited_quietly_an
     namespace.rotate(ca.issue().files)
     running = sidecar(notify_pid_file=pid_file, sync_period="200ms")
     waits_quietly(running, "pid_file")
-    server = stack.enter_context(Daemon(["sleep", "100"], tmp_path / "server.log"))
+    command = ["env", "--default-signal=HUP", "sleep", "100"]  # Under nohup it would ignore the signal.
+    server = stack.enter_context(Daemon(command, tmp_path / "server.log"))
 
     pid_file.write_text(f"{server.process.pid}\n")
 
