@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import resource
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -23,6 +22,7 @@ from reloader.kube.kubeconfig import default_loader
 from reloader.runtime.endpoints import serve_endpoints
 from reloader.runtime.loop import SyncLoop
 from reloader.runtime.metrics import SyncMetrics, new_registry
+from reloader.runtime.process import allow_open_files
 
 log = logging.getLogger(__name__)
 
@@ -100,10 +100,7 @@ def _log_change(decision: Decision) -> None:
 @asynccontextmanager
 async def _controller(settings: Settings) -> AsyncIterator[Controller]:
     # Every endpoint is dialled at once. Each takes a file, and a name that hangs in DNS takes a thread.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < _OPEN_FILES:
-        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    allow_open_files(_OPEN_FILES)
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_LOOKUP_THREADS))
     load = default_loader(settings.kubeconfig, settings.context)
     async with connect(load) as client:

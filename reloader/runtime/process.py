@@ -1,8 +1,9 @@
-"""Run a role as a process: signals, and the exit status."""
+"""Run a role as a process: signals, open files, and the exit status."""
 
 import asyncio
 import logging
 import os
+import resource
 import signal
 import threading
 from collections.abc import Awaitable, Callable
@@ -32,6 +33,15 @@ def run_process(role: Callable[[], Awaitable[int | None]], *, daemon: bool) -> i
     signals.release(lambda number: os._exit(stopped_by(number)))
     disable_created_metrics()  # type: ignore[no-untyped-call]
     return asyncio.run(_supervise(role, stopped_by))
+
+
+def allow_open_files(wanted: int) -> int:
+    """Raise the soft limit if it is lower. Returns how many of `wanted` the hard limit allows."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    if 0 <= soft < allowed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+    return allowed
 
 
 async def sigterm() -> None:

@@ -1,7 +1,8 @@
 """How many connections the process can hold, and what each may cost."""
 
-import resource
 from asyncio.sslproto import SSLProtocol
+
+from reloader.runtime.process import allow_open_files
 
 MAX_CONNECTIONS = 4096
 MAX_UNAUTHENTICATED = 512
@@ -15,9 +16,5 @@ def claim() -> int:
     """Set the process up for many connections, and return how many. Each needs a second, upstream."""
     # asyncio gives every TLS connection a buffer of 256 KiB, idle or not, and has no setting for that.
     SSLProtocol.max_size = _TLS_BUFFER_BYTES
-    wanted = 2 * MAX_CONNECTIONS + _RESERVED_DESCRIPTORS
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-    if 0 <= soft < allowed:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+    allowed = allow_open_files(2 * MAX_CONNECTIONS + _RESERVED_DESCRIPTORS)
     return max(_FEWEST_CONNECTIONS, (allowed - _RESERVED_DESCRIPTORS) // 2)
