@@ -13,7 +13,6 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 from prometheus_client import CollectorRegistry, generate_latest
 
-from reloader.errors import Reason, ReloaderError
 from reloader.runtime.port import Peer, Port
 from reloader.runtime.settings import Address
 
@@ -66,14 +65,7 @@ async def serve_endpoints(
     server = cast(web.Server, runner.server)
     port = Port(partial(_Connection, server), max_peers=MAX_CONNECTIONS, max_strangers=MAX_CONNECTIONS)
     try:
-        try:
-            await port.open(address)
-        except OSError as error:
-            raise ReloaderError(
-                Reason.PORT_BUSY,
-                f"cannot listen on {address}: {error.strerror}",
-                "change RELOADER_METRICS_ADDRESS",
-            ) from error
+        await port.open(address, "change RELOADER_METRICS_ADDRESS")
         log.info("serving metrics and health on %s", port.address)
         yield
     finally:

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
+from reloader.errors import Reason, ReloaderError
 from reloader.runtime.settings import Address
 
 log = logging.getLogger(__name__)
@@ -80,8 +81,16 @@ class Port:
         self._handshakes: set[asyncio.Task[None]] = set()
         self._quiet_until = 0.0
 
-    async def open(self, address: Address) -> None:
-        """Raises OSError."""
+    async def open(self, address: Address, remedy: str) -> None:
+        """Raises ReloaderError, with `remedy`."""
+        try:
+            await self._listen(address)
+        except OSError as error:
+            self.close()
+            cause = f"cannot listen on {address}: {error.strerror}"
+            raise ReloaderError(Reason.PORT_BUSY, cause, remedy) from error
+
+    async def _listen(self, address: Address) -> None:
         # asyncio only binds: it knows which address families this machine has.
         async with await self._loop.create_server(
             asyncio.Protocol, address.host or None, address.port, start_serving=False

@@ -5,7 +5,7 @@ import logging
 import ssl
 from contextlib import suppress
 
-from reloader.errors import CertificateError, Reason, ReloaderError
+from reloader.errors import CertificateError
 from reloader.pki.pair import Pair
 from reloader.proxy.auth.client_certs import Roots
 from reloader.proxy.traffic.capacity import MAX_UNAUTHENTICATED
@@ -60,15 +60,7 @@ class Listener:
             tls=self._context,
             on_drop=self._backend.metrics.dropped.inc,
         )
-        try:
-            await port.open(self._wanted)
-        except OSError as error:
-            port.close()
-            raise ReloaderError(
-                Reason.PORT_BUSY,
-                f"cannot listen on {self._wanted}: {error.strerror}",
-                "free the port, or change RELOADER_LISTEN_ADDRESS",
-            ) from error
+        await port.open(self._wanted, "free the port, or change RELOADER_LISTEN_ADDRESS")
         self._port, self.address = port, port.address
         self._backend.metrics.listening.set(1)
         log.info("the proxy is listening on %s, for %d connections", self.address, self._max_connections)
