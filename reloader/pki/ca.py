@@ -16,6 +16,7 @@ from reloader.pki.info import allows, is_ca, rfc3339
 from reloader.pki.issue import CLIENT_AUTH, SERVER_AUTH, sign_leaf, subject_name
 from reloader.pki.keys import generate_key
 from reloader.pki.pair import Pair
+from reloader.pki.paths import tops_of
 
 _PURPOSES = {SERVER_AUTH: "server", CLIENT_AUTH: "client"}
 
@@ -53,8 +54,6 @@ class CaChain:
     def of(cls, ca: Pair, name: str, purpose: x509.ObjectIdentifier) -> Self:
         """Raises CertificateError if Go would refuse a leaf of this CA, whatever its names and dates."""
         chain = [parse(each) for each in ca.chain]
-        subjects = {each.subject for each in chain}
-        tops = [each for each in chain if each.is_self_issued or each.issuer not in subjects]
         trial = sign_leaf(
             ca,
             generate_key().public_key(),
@@ -63,7 +62,7 @@ class CaChain:
             lifetime=timedelta(seconds=1),
             now=ca.info.not_before,
         )
-        outcome = verify([parse(trial), *chain], tops or chain, purpose.dotted_string)
+        outcome = verify([parse(trial), *chain], tops_of(chain) or chain, purpose.dotted_string)
         if not outcome.routes:
             why = next(iter(outcome.obstacles), "it leads to no root")
             cause = f"clients would refuse what the chain in {name} signs: {why}"

@@ -124,12 +124,16 @@ def same_signer(one: Pair, other: Pair, cas: Sequence[bytes]) -> bool:
 def own_validity(chain: Sequence[AnyCertificate], ca: Sequence[AnyCertificate]) -> Validity:
     """What ends the longest-lived path, going by a pair's own `ca.crt`, or else by its chain."""
     parsed = [parse(each) for each in chain]
-    subjects = {each.subject for each in parsed}
-    tops = [each for each in parsed if each.is_self_issued or each.issuer not in subjects]
-    for cas in ([parse(each) for each in ca], tops):
+    for cas in ([parse(each) for each in ca], tops_of(parsed)):
         if routes := verify(parsed, cas, SERVER_AUTH).routes:
             return max(_validity(route) for route, _ in routes)
     return _validity(tuple(parsed))
+
+
+def tops_of(chain: Sequence[Parsed]) -> list[Parsed]:
+    """Those that have no issuer above them in it."""
+    subjects = {each.subject for each in chain}
+    return [each for each in chain if each.is_self_issued or each.issuer not in subjects]
 
 
 def _validity(route: Route) -> Validity:
