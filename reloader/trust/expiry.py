@@ -12,13 +12,18 @@ NEAR = timedelta(days=30)
 NEAR_SHARE = 0.15
 
 
+def warning_time(life: timedelta) -> timedelta:
+    """How long before its end a certificate of this life is near it."""
+    return min(NEAR, life * NEAR_SHARE)
+
+
 def near_end(
     chain: Chain, validity: Validity, now: datetime, within: timedelta | None = None
 ) -> Fault | None:
     """`validity` is of the certificate that ends the chain. `within` takes the place of both limits."""
     left = validity.not_after - now
     if within is None:
-        within = min(NEAR, (validity.not_after - validity.not_before) * NEAR_SHARE)
+        within = warning_time(validity.not_after - validity.not_before)
     if left >= within:
         return None
     which = "the leaf" if validity.not_after == chain.info.not_after else "a CA above the leaf"

@@ -7,6 +7,7 @@ from cryptography import x509
 from reloader.issuer.config.definitions import Profile
 from reloader.pki.go.certificate import AnyCertificate, parse
 from reloader.pki.issue import backdate
+from reloader.trust.expiry import warning_time
 
 LATEST_RENEWAL = 0.8
 OVERDUE = 0.9
@@ -33,7 +34,7 @@ def ca_renewal(ca: x509.Certificate, profile: Profile, settle: timedelta) -> dat
 
 def external_renewal(ca: x509.Certificate) -> datetime:
     """When its owner is reminded to replace it."""
-    return ca.not_valid_after_utc - min(_validity(ca) * 0.15, timedelta(days=30))
+    return ca.not_valid_after_utc - warning_time(_validity(ca))
 
 
 def rotation_overdue(staged_since: datetime, settle: timedelta) -> datetime:
