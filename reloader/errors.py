@@ -83,6 +83,11 @@ class Fault:
     cause: str
     remedy: str = ""
 
+    @property
+    def fix(self) -> str:
+        """For a report, where every fault has one."""
+        return self.remedy or "try again, and check the API server if this lasts"
+
     def about(self, subject: str) -> Self:
         return replace(self, cause=f"{subject}: {self.cause}")
 

@@ -9,8 +9,6 @@ from reloader.audit.findings import Decision, Finding, Replica, State
 from reloader.errors import Fault, Reason
 from reloader.pki.info import describe, rfc3339
 
-_ANY_FIX = "try again, and check the API server if this lasts"
-
 
 @dataclass(frozen=True)
 class Report:
@@ -45,10 +43,6 @@ class Report:
             "webhooks": [_webhook(each) for each in self.decisions],
             "missed": [{"read": read} | _fault(fault) for read, fault in sorted(self.missed.items())],
         }
-
-
-def fix_of(fault: Fault) -> str:
-    return fault.remedy or _ANY_FIX
 
 
 def _webhook(decision: Decision) -> dict[str, object]:
@@ -87,4 +81,4 @@ def _finding(finding: Finding | None, when_ok: str) -> dict[str, object]:
 
 
 def _fault(fault: Fault) -> dict[str, object]:
-    return {"reason": fault.reason, "message": fault.cause, "fix": fix_of(fault)}
+    return {"reason": fault.reason, "message": fault.cause, "fix": fault.fix}

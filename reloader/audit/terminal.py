@@ -17,7 +17,7 @@ from rich.text import Text
 
 from reloader.audit import controller
 from reloader.audit.findings import Decision, Impact, State
-from reloader.audit.report import Report, fix_of
+from reloader.audit.report import Report
 from reloader.errors import Reason
 from reloader.kube.cabundles import API_SERVICES, CRDS, SHORT_NAMES, Reference
 from reloader.text import printable
@@ -168,7 +168,7 @@ def _titles(group: Sequence[Decision], sizes: Counter[Reference]) -> Iterator[Te
 def _details(decision: Decision) -> Table:
     lines = []
     for index, finding in enumerate(decision.findings):
-        fix = "  Fix", _text(fix_of(finding.fault), "cyan")
+        fix = "  Fix", _text(finding.fault.fix, "cyan")
         lines.append(("  Also" if index else "  Cause", _text(finding.fault.cause)))
         if fix not in lines:
             lines.append(fix)

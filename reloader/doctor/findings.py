@@ -34,5 +34,4 @@ class Finding:
 
     @classmethod
     def of(cls, link: Link, fault: Fault, state: State = State.BROKEN) -> Self:
-        fix = fault.remedy or "try again, and check the API server if this lasts"
-        return cls(link, state, fault.cause, fault.reason, fix)
+        return cls(link, state, fault.cause, fault.reason, fault.fix)
