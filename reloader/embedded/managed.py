@@ -15,7 +15,6 @@ from reloader.issuer.stored.ca_state import CaState, read_signer
 from reloader.kube.client import Client
 from reloader.kube.resources import SECRETS, Query
 from reloader.kube.view import View
-from reloader.pki.go.certificate import parse
 from reloader.pki.info import CertInfo
 from reloader.pki.pair import CERT, KEY
 from reloader.pki.pem import write_certificates
@@ -111,8 +110,7 @@ class ManagedCertificate(SecretWatcher):
         with suppress(ReloaderError):  # The issuer reports it.
             if key and isinstance(signer := read_signer(self._signer.only), CaState):
                 # In the issuer's order, so that whoever registers these writes what the issuer would.
-                cas = sorted({ca.der for ca in (*map(parse, signer.own), *signer.foreign)})
-                self._signers_cas = write_certificates(cas)
+                self._signers_cas = signer.whole_bundle
                 self._on_ca_bundle()
 
     async def _first_pair(self, sidecar: Sidecar) -> None:

@@ -103,6 +103,11 @@ class CaState:
     def own_bundle(self) -> bytes:
         return _bundle(self.own)
 
+    @property
+    def whole_bundle(self) -> bytes:
+        """Our own CAs, and those inherited in any place."""
+        return _bundle((*self.own, *self.foreign))
+
     @cached_property
     def target_bundle(self) -> bytes:
         """A target's `ca.crt`. The signing CA is first, since some programs read no further."""
