@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Most tests wait on a server, so there are more workers than cores. They share one API server.
 WORKERS ?= 5
 
-.PHONY: demo test test-root test-lowest bench soak lint format dist clean
+.PHONY: demo test test-fast test-root test-lowest bench soak lint format dist clean
 
 demo: $(VENV)/.runtime
 	$(BIN)/reloader demo
@@ -12,6 +12,11 @@ demo: $(VENV)/.runtime
 test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q reloader
 	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal $(ARGS)
+
+# Those that need no cluster. They are bound by CPU, so there is a worker for each core.
+test-fast: $(VENV)/.dev
+	$(BIN)/python -m compileall -q reloader
+	$(BIN)/pytest -q -n auto --dist worksteal -m "not cluster" $(ARGS)
 
 test-root: $(VENV)/.dev
 	$(BIN)/pytest -q tests/root $(ARGS)

@@ -4,39 +4,53 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.harness import certs
-from tests.harness.cluster import Cluster, Namespace
+from tests.harness.cluster import Namespace
 from tests.harness.command import Reloader, Sidecar
 from tests.harness.controlplane import control_plane
+from tests.harness.lender import Lender, borrow
 from tests.harness.relay import Relay
+from tests.signer.desk import Desk
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
-_CLUSTER = pytest.StashKey()
+#: A test that uses one of these, however indirectly, has the mark `cluster`.
+CLUSTER_FIXTURES = {"cluster", "own_cluster"}
+_LENDER = pytest.StashKey()
 
 
-def _shared_cluster(config):
-    if _CLUSTER not in config.stash:
-        stack = ExitStack()
-        config.add_cleanup(stack.close)
-        config.stash[_CLUSTER] = stack.enter_context(control_plane())
-    return config.stash[_CLUSTER]
+def pytest_itemcollected(item):
+    if CLUSTER_FIXTURES & set(item.fixturenames):
+        item.add_marker(pytest.mark.cluster)
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node):
-    """With several workers, the main process runs the control plane and tells each where it is."""
-    cluster = _shared_cluster(node.config)
-    node.workerinput["cluster"] = (str(cluster.folder), cluster.port)
+    """With several workers, the main process keeps the control plane, and tells each where to ask for it."""
+    config = node.config
+    if _LENDER not in config.stash:
+        config.stash[_LENDER] = Lender()
+        config.add_cleanup(config.stash[_LENDER].close)
+    node.workerinput["lender"] = config.stash[_LENDER].address
 
 
 @pytest.fixture(scope="session")
 def cluster(request):
+    """The control plane that the whole run shares. It starts when a test first asks for it."""
     if hasattr(request.config, "workerinput"):
-        return Cluster(*request.config.workerinput["cluster"])
-    return _shared_cluster(request.config)
+        yield borrow(request.config.workerinput["lender"])
+    else:
+        with control_plane() as cluster:
+            yield cluster
+
+
+@pytest.fixture
+def own_cluster():
+    """For a test that looks at a whole cluster, and must not see what other tests make."""
+    with control_plane() as cluster:
+        yield cluster
 
 
 @pytest.fixture
@@ -90,3 +104,10 @@ def sidecar(namespace, tmp_path, stack, system_roots):
         return stack.enter_context(Sidecar(tmp_path, *arguments, **system_roots | settings))
 
     return start
+
+
+@pytest.fixture
+def desk(namespace, reloader):
+    desk = Desk(namespace, reloader)
+    yield desk
+    desk.close()

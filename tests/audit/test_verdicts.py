@@ -6,14 +6,13 @@ from contextlib import closing
 from tests.audit import setups
 from tests.audit.site import Site
 from tests.harness.cluster import Namespace
-from tests.harness.controlplane import control_plane
 from tests.harness.waiting import until
 
 NOT_IN_FORCE = ("it was not called", "404")
 
 
-def test_its_verdict_is_the_api_servers(tmp_path, stack, reloader):
-    site = stack.enter_context(closing(Site(Namespace(stack.enter_context(control_plane()), tmp_path))))
+def test_its_verdict_is_the_api_servers(own_cluster, tmp_path, stack, reloader):
+    site = stack.enter_context(closing(Site(Namespace(own_cluster, tmp_path))))
     made = setups.all_of(site)
     # Each kind of object comes into force in the order of its making.
     for name in ("wants-a-client-cert", "mutating", "conversion-other-ca", "aggregated-down"):

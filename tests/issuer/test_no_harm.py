@@ -1,269 +1,176 @@
-"""The decisions that keep a typo, a clock or another writer from becoming an outage or a lost key."""
+"""Typos, wrong clocks, other writers and others' CAs, each as it has met an issuer in the field."""
 
 import base64
-from dataclasses import replace
+import itertools
+from datetime import UTC, datetime
 
 import pytest
-from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 
-from reloader.errors import Reason
-from reloader.issuer.decide.decision import IssuerReason
-from reloader.issuer.decide.observed import BundleObject
-from reloader.issuer.stored.ca_state import REQUEST
-from reloader.pki.pair import PartNames
-from tests.harness import certs
-from tests.issuer.site import certificates, is_signed
-from tests.issuer.world import DAY, HOOK, HOUR, MAP, SECOND, SERVER, SETTLE, World, files, secret
-
-TYPO = replace(SERVER, hostnames=("127.0.0.2", "hook"))
+from tests.harness import certs, forge
+from tests.harness.cluster import API_SERVICES, rule
+from tests.harness.command import with_clock_ahead
+from tests.harness.waiting import free_port, until
+from tests.harness.webhook import Load, Registration, Webhook
+from tests.issuer.site import READ, SERVER, Site, certificates, is_signed
+from tests.issuer.world import DAY, HOUR
 
 
 @pytest.fixture
-def world():
-    world = World()
-    world.converge()
-    return world
+def site(namespace, reloader):
+    return Site(namespace, reloader)
 
 
-@pytest.fixture
-def theirs():
-    return certs.new_ca(end=World().now + 3650 * DAY)
+def test_a_ca_that_cannot_be_used_is_refused_and_left(site, namespace, ca):
+    locked = ca.files | {"tls.key": ca.key_as(Encoding.PEM, PrivateFormat.PKCS8, b"password")}
+    secrets = {"ca": locked, "other-ca": forge.root(critical=forge.FALSE).files}
+    before = [namespace.put_secret(name, files) for name, files in secrets.items()]
+    site.define(also=[{"signer": {"secret": "other-ca"}}])
+
+    for arguments in (["--dry-run"], []):
+        output = site.once(*arguments, status=1).output()
+        assert all(words in output for words in ("encrypted", "`critical FALSE`", "left as it is"))
+
+    assert [site.secret(name) for name in secrets] == before
+    assert site.secret("server") is None
 
 
-def paste(world, data):
-    """Over the signer's pair, as `kubectl apply` does: its other keys and its annotations stay."""
-    before = world.signer_secret or secret(world.definition.signer, {})
-    world.signer_secret = before | {"data": before["data"] | secret(SERVER.secret, data)["data"]}
+def test_a_ten_year_ca_that_is_rotated_away_is_kept(site, namespace):
+    now = datetime.now(UTC)
+    theirs = certs.new_ca(start=now - 60 * DAY, end=now + 3590 * DAY)
+    namespace.put_secret("ca", theirs.files)
+    site.define()
+
+    assert "with a copy in adopted.crt and adopted.key" in site.once().output()
+
+    assert set(site.bundle()) == {theirs.certificate, site.issued(after=theirs.certificate)}
+    assert (site.files("ca")["adopted.crt"], site.files("ca")["adopted.key"]) == (theirs.pem, theirs.key_pem)
 
 
-def distrust(world):
-    world.signer_secret["metadata"]["annotations"][REQUEST] = "distrust"
-    world.signer_secret = world.signer_secret
-    world.converge()
+def test_an_external_ca_needs_no_right_to_write_it_and_no_leaf_outlives_it(site, namespace):
+    now = datetime.now(UTC)
+    theirs = certs.new_ca(start=now - 300 * DAY, end=now + 2 * DAY)
+    before = namespace.put_secret("ca", theirs.files)
+    site.define(external=True, bundle={"secret": "roots"})
+    rules = [rule("", "secrets events", "create"), rule("", "secrets", READ, "ca server roots")]
+    issuer = site.issuer(KUBECONFIG=namespace.kubeconfig(rules))
+
+    end = site.issued().not_valid_after_utc
+    assert site.certificate("server").not_valid_after_utc == end
+    until(lambda: any("near its end" in each for each in site.messages()))
+    ours = {"kind": "signer", "secret": f"{namespace.name}/ca"}
+    assert issuer.metric("reloader_issuer_external", secret=ours["secret"]) == 1
+    expiry = issuer.metric("reloader_issuer_certificate_expiration_timestamp_seconds", **ours)
+    due = issuer.metric("reloader_issuer_next_renewal_timestamp_seconds", **ours)
+    assert (expiry, due) == (end.timestamp(), (end - 30 * DAY).timestamp())
+    assert (site.secret("ca"), issuer.metric("reloader_issuer_errors_total")) == (before, 0)
 
 
-def serve(world, ca, **more):
-    leaf = ca.issue(end=world.now + 400 * DAY)
-    world.target_secret = secret(SERVER.secret, leaf.files | more)
-    return leaf.certificate
-
-
-def external(world, ca):
-    world.definition = replace(world.definition, is_external=True)
-    world.signer_secret = secret(world.definition.signer, ca.files)
-    return world.signer_secret
-
-
-UNUSABLE = {
-    "encrypted": lambda ca: ca.files | {"tls.key": ca.key_as(Encoding.PEM, PrivateFormat.PKCS8, b"secret")},
-    "mismatched": lambda ca: ca.files | {"tls.key": certs.new_ca().key_pem},
-    "weak": lambda ca: certs.new_ca(key="rsa-1024").files,
-    "a key alone": lambda ca: {"tls.key": ca.key_pem},
-    "encoded twice": lambda ca: {name: base64.b64encode(value) for name, value in ca.files.items()},
-    "swapped and cut short": lambda ca: {"tls.crt": ca.key_pem, "tls.key": ca.pem[:20]},
-    "an unknown format": lambda ca: {"tls.crt": b"", "tls.key": bytes(range(200))},
-}
-
-
-@pytest.mark.parametrize("is_ours_before", [False, True])
-@pytest.mark.parametrize("data", UNUSABLE.values(), ids=UNUSABLE)
-def test_a_key_that_cannot_be_used_is_refused_and_left(data, is_ours_before, theirs):
-    world = World()
-    if is_ours_before:
-        world.converge()
-    paste(world, data(theirs))
-    before = world.signer_secret
-    assert "left as it is" in world.converge().failure
-    assert world.signer_secret is before
-
-
-def test_each_adopted_ca_is_kept_through_rotations_until_a_distrust(world, theirs):
-    second = certs.new_ca(end=world.now - SECOND)
-    for ca in (theirs, second, theirs):
-        paste(world, ca.files)
-        for step in (SECOND, SETTLE, 20 * DAY, SETTLE):
-            world.after(step)
-        assert world.signer.current.certificate != ca.certificate
-    kept = files(world.signer_secret)
-    assert (kept["adopted.crt"], kept["adopted.key"]) == (
-        theirs.pem + second.pem,
-        theirs.key_pem + second.key_pem,
+def test_a_typo_in_a_services_name_replaces_no_leaf(site, namespace):
+    registration = Registration(namespace, free_port())
+    config = {"service": {"namespace": namespace.name, "name": "policy"}}
+    site.cluster.patch(
+        registration.path, [{"op": "add", "path": "/webhooks/0/clientConfig", "value": config}]
     )
-    distrust(world)
-    assert files(world.signer_secret).keys() == {"tls.crt", "tls.key", "state.json"}
+    site.define(inject=[registration.reference], targets=[{"secret": "server", "service": "policy"}])
+    site.once()
+    before = site.versions()
+
+    site.define(inject=[registration.reference], targets=[{"secret": "server", "service": "polcy"}])
+
+    called = f"{registration.reference} calls policy.{namespace.name}.svc"
+    assert called in site.once("--dry-run", status=1).output()
+    assert called in site.once(status=1).records()[-1]["message"]
+    assert any(called in each for each in site.messages())
+    assert site.versions() == before
 
 
-def test_a_ca_that_the_first_release_adopted_is_copied_when_its_key_is_dropped(theirs):
-    world = World()
-    paste(world, theirs.files)
-    world.converge()
-    del world.signer_secret["data"]["adopted.crt"], world.signer_secret["data"]["adopted.key"]
-    world.signer_secret = world.signer_secret
-    assert not world.decide_signer().writes
-    world.after(20 * DAY)
-    world.after(SETTLE)
-    assert files(world.signer_secret)["adopted.key"] == theirs.key_pem
+def test_a_ca_settles_while_another_writer_edits_the_rest_of_the_object(site, namespace, ca):
+    registration = Registration(namespace, free_port(), ca_bundle=ca.pem)
+    site.define(inject=[registration.reference])
+    turns = itertools.count()
+
+    def toggle():
+        others = [{"key": f"turn-{next(turns)}", "operator": "DoesNotExist"}]
+        change = {"op": "add", "path": "/webhooks/0/namespaceSelector/matchExpressions", "value": others}
+        site.cluster.patch(registration.path, [change])
+
+    with Load(toggle, pause=0.25) as edits:
+        site.once(settle="1s")
+
+    assert edits.count > 0 and edits.failures == []
+    assert set(site.ca_bundle(registration)) == {ca.certificate, site.issued()}
 
 
-@pytest.mark.parametrize(
-    "case", ["a CA's Secret", "an encrypted CA", "ca.key as the key", "ca.key as the CA"]
-)
-def test_a_target_that_holds_a_cas_key_is_refused(world, theirs, case):
-    beside = theirs.issue().files | {"ca.crt": theirs.pem, "ca.key": theirs.key_pem}
-    data, keys = {
-        "a CA's Secret": (theirs.files, PartNames()),
-        "an encrypted CA": (UNUSABLE["encrypted"](theirs), PartNames()),
-        "ca.key as the key": (beside, PartNames(key="ca.key")),
-        "ca.key as the CA": (beside, PartNames(ca="ca.key")),
-    }[case]
-    world.target, world.target_secret = replace(SERVER, keys=keys), secret(SERVER.secret, data)
-    assert "holds a CA's key" in world.decide_target().failure
+def test_no_admission_fails_when_the_issuers_clock_is_an_hour_ahead(site, namespace, sidecar, ca, stack):
+    namespace.put_secret("server", ca.issue().files)
+    running = sidecar(secret="server")
+    server = stack.enter_context(Webhook(running.directory))
+    registration = Registration(namespace, server.port, ca_bundle=ca.pem)
+    site.define(inject=[registration.reference])
+
+    with Load(registration.wait_in_force().admit, pause=0.05) as admissions:
+        site.once(settle="1s", program=with_clock_ahead(HOUR.total_seconds()))
+        serial = site.certificate("server").serial_number
+        until(
+            lambda: (
+                certificates(running.directory.joinpath("tls.crt").read_bytes())[0].serial_number == serial
+            )
+        )
+        admissions.more(10)
+
+    assert admissions.failures == []
+    assert site.issued().not_valid_before_utc < datetime.now(UTC)
 
 
-def test_an_object_added_later_keeps_its_ca_and_its_leaf_until_ours_has_settled_there(world, theirs):
-    world.put(HOOK, theirs.pem)
-    leaf = serve(world, theirs)
-    world.restart()
-    world.converge()
-    assert world.trusted(HOOK) - world.trusted(MAP) == {theirs.certificate}
-    world.after(SETTLE - SECOND)
-    assert world.leaf == leaf
-    world.after(SECOND)
-    assert is_signed(world.leaf, world.trusted(MAP))
-    for step in (20 * DAY, SETTLE, 10 * DAY):
-        world.after(step)
-    assert theirs.certificate not in world.trusted(HOOK)
+def test_an_object_added_later_and_a_restored_signer_lose_no_ca_even_one_that_is_not_der(site, namespace):
+    site.define()
+    issuer = site.issuer()
+    first, backup = site.issued(), site.secret("ca")
+    odd = forge.root(critical=forge.FALSE)
+    registration = Registration(namespace, free_port(), ca_bundle=odd.pem)
+
+    def held():
+        return base64.b64decode(
+            site.cluster.get(registration.path)["webhooks"][0]["clientConfig"]["caBundle"]
+        )
+
+    site.define(inject=[registration.reference])
+    issuer.until(lambda: site.files("ca")["tls.crt"] in held(), "the CA was injected")
+    assert odd.pem in held()
+    site.request_rotation()
+    second = site.issued(after=first)
+
+    del backup["metadata"]["resourceVersion"]
+    site.cluster.request("PUT", f"{namespace.path}/secrets/ca", backup)
+    issuer.until(lambda: is_signed(site.certificate("server"), [first]), "the restored CA signed")
+    assert set(site.bundle()) == {first, second}
+    assert odd.pem in held() and second.public_bytes(Encoding.PEM) in held()
 
 
-def test_an_inherited_ca_stays_while_a_target_that_cannot_be_written_needs_it(theirs):
-    world = World()
-    world.put(HOOK, theirs.pem)
-    serve(world, theirs)
-    world.target_secret["immutable"] = True
-    for step in (SECOND, SETTLE, 15 * DAY, 15 * DAY - SECOND):
-        world.after(step)
-    assert "immutable" in world.decide_target().failure
-    world.target_secret["immutable"] = False
-    world.after(0 * SECOND)
-    world.after(14 * DAY)
-    assert theirs.certificate in world.trusted(HOOK)
+def test_an_absent_object_and_an_immutable_target_are_named(site, namespace, ca):
+    absent = f"validatingwebhookconfiguration/{namespace.name}"
+    site.define(inject=[absent])
+    last = site.once().records()[-1]
+    assert last["level"].lower() == "warning" and f"{namespace.name}: it does not exist" in last["message"]
+
+    site.cluster.patch(f"{namespace.path}/secrets/server", {"immutable": True})
+    site.define(inject=[absent], targets=[SERVER | {"key": "ecdsa-p384"}], grant=False)
+    plan = site.once("--dry-run", status=1).output()
+    assert f"warning {absent}: it does not exist" in plan
+    assert f"error   secret/{namespace.name}/server: it is immutable" in plan
 
 
-def test_a_ca_that_no_leaf_needs_is_removed_and_only_that_is_not_urgent(world, theirs):
-    ours = world.bundle(HOOK).values[0]
-    for value, is_urgent in ((ours + theirs.pem, False), (theirs.pem, True), (b"", True)):
-        world.put(HOOK, value)
-        assert world.decide_bundle(HOOK).is_urgent == is_urgent
-        world.converge()
-        assert world.bundle(HOOK).values == [ours]
+def test_an_apiservice_that_skips_verification_is_named(site, namespace):
+    group = f"{namespace.name}.example.com"
+    site.define(inject=[f"apiservice/v1.{group}"])
+    issuer = site.issuer()
+    issuer.logged("check its name under `inject`")
+    service = {"service": {"namespace": namespace.name, "name": "api"}, "insecureSkipTLSVerify": True}
+    spec = service | {"group": group, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
 
+    path = namespace.own(API_SERVICES, {"metadata": {"name": f"v1.{group}"}, "spec": spec})
+    issuer.logged("it sets insecureSkipTLSVerify, so it cannot hold a caBundle")
+    site.cluster.delete(path)  # An APIService with no server spoils discovery for other tests.
 
-@pytest.mark.parametrize("has_ca", [True, False], ids=["its CA", "the leaf itself"])
-def test_a_blank_cabundle_keeps_what_vouches_for_the_targets_leaf(theirs, has_ca):
-    world = World()
-    leaf = serve(world, theirs, **({"ca.crt": theirs.pem} if has_ca else {}))
-    world.converge()
-    assert world.trusted(HOOK) - world.trusted(MAP) == {theirs.certificate if has_ca else leaf}
-    assert world.leaf == leaf
-    world.after(SETTLE)
-    assert is_signed(world.leaf, world.trusted(MAP))
-
-
-def test_an_adopted_ca_that_a_restore_has_lost_stays_trusted_even_if_the_target_comes_first(world, theirs):
-    backup = world.signer_secret
-    paste(world, theirs.files)
-    world.converge()
-    world.after(SETTLE)
-    served, world.signer_secret = world.leaf, backup
-    world.write_target()
-    world.converge()
-    assert world.leaf != served and is_signed(served, [theirs.certificate])
-    assert theirs.certificate in world.trusted(HOOK)
-
-
-def test_a_distrust_also_removes_the_cas_that_a_restore_had_lost(world):
-    backup = world.signer_secret
-    world.after(20 * DAY)
-    world.after(SETTLE)
-    world.signer_secret = backup
-    distrust(world)
-    assert len(world.trusted(HOOK)) == 1
-    assert is_signed(world.leaf, world.trusted(HOOK))
-
-
-@pytest.mark.parametrize("typo", [TYPO, replace(SERVER, hostnames=(), user="u")], ids=["a host", "the usage"])
-def test_a_called_host_is_kept_through_every_reissue(world, typo):
-    leaf, world.target = world.leaf, typo
-    world.converge()
-    assert world.leaf == leaf
-    for reissue in (lambda: world.after(DAY), lambda: distrust(world)):
-        reissue()
-        assert leaf != (leaf := world.leaf)
-        assert f"{HOOK} calls 127.0.0.1" in world.decide_target().failure
-    world.target = replace(SERVER, hostnames=("127.0.0.1", "127.0.0.2"))
-    assert not world.decide_target().failure
-
-
-def test_no_name_is_dropped_while_an_injected_object_cannot_be_read(world):
-    decision = world.decide_target(target=TYPO, bundles=[BundleObject(HOOK, unreadable="forbidden")])
-    assert not decision.issues and "may call 127.0.0.1" in decision.failure
-
-
-def test_anothers_ca_from_the_future_is_waited_for():
-    world = World()
-    paste(world, certs.new_ca(start=world.now + HOUR).files)
-    assert "not valid until" in world.converge().failure
-    world.after(HOUR)
-    assert is_signed(world.leaf, certificates(files(world.signer_secret)["adopted.crt"]))
-
-
-def test_a_rotation_that_never_settles_is_a_fault(world):
-    world.after(20 * DAY)
-    since = world.now
-    for _ in range(10):
-        world.put(HOOK, b"")
-        world.after(SETTLE / 2)
-    assert "overdue" in world.decide_signer(staged_since=since).failure
-    assert not world.decide_signer(staged_since=world.now).failure
-
-
-def test_an_external_ca_is_never_written_and_its_successor_settles_first(theirs):
-    world = World()
-    first = certs.new_ca("first", end=world.now + 100 * DAY)
-    stored = external(world, first)
-    assert world.converge().look_again < world.now + 85 * DAY
-    assert world.after(99.5 * DAY).warns
-    assert world.signer_secret is stored
-    assert world.leaf.not_valid_after_utc == first.certificate.not_valid_after_utc
-
-    external(world, theirs)
-    world.converge()
-    assert world.trusted(HOOK) == {first.certificate, theirs.certificate}
-    assert is_signed(world.leaf, [first.certificate])
-    world.after(SETTLE)
-    assert is_signed(world.leaf, [theirs.certificate])
-    world.after(DAY)
-    assert world.trusted(HOOK) == {theirs.certificate}
-    assert "expired" in world.after(3650 * DAY).failure
-
-
-@pytest.mark.parametrize(
-    "extension",
-    [x509.ExtendedKeyUsage([certs.CLIENT]), x509.NameConstraints([x509.DNSName("example.com")], None)],
-    ids=["usage", "names"],
-)
-def test_no_leaf_is_issued_that_its_cas_constraints_rule_out(extension):
-    world = World()
-    external(world, certs.new_ca(extensions=[(extension, True)]))
-    world.converge()
-    assert (world.target_secret, world.decide_target().reason) == (None, IssuerReason.BLOCKED)
-
-
-def test_an_immutable_signer_or_bundle_is_named(world):
-    world.signer_secret = world.signer_secret | {"immutable": True}
-    assert world.converge().reason is Reason.UP_TO_DATE
-    assert "external: true" in world.after(20 * DAY).failure
-    world.put(MAP, b"")
-    world.items[MAP]["immutable"] = True
-    assert "immutable" in world.decide_bundle(MAP).failure
+    until(lambda: any("insecureSkipTLSVerify" in each for each in site.messages()))

@@ -1,177 +1,256 @@
-"""The signer's decisions."""
+"""A change of CA under load, among replicas, through crashes, and from another tool."""
 
-from dataclasses import replace
+import asyncio
+import random
+from datetime import timedelta
 
 import pytest
 
-from reloader.errors import Reason
-from reloader.issuer.config.definitions import Profile
-from reloader.issuer.decide.decision import IssuerReason
-from reloader.issuer.decide.observed import BundleObject
-from reloader.issuer.stored.ca_state import REQUEST
-from reloader.pki.keys import KeyType
-from tests.harness import certs
-from tests.issuer.site import is_signed
-from tests.issuer.world import DAY, HOOK, HOUR, MAP, SECOND, SETTLE, World, files, secret
+from reloader.issuer.config.parse import parse_config
+from reloader.issuer.main import Issuer
+from reloader.issuer.settings import Settings
+from reloader.kube.client import connect
+from reloader.kube.kubeconfig import kubeconfig_loader
+from reloader.kube.resources import EVENTS
+from reloader.runtime.metrics import new_registry
+from reloader.tasks import forever
+from tests.harness.relay import Relay
+from tests.harness.waiting import free_port, until
+from tests.harness.webhook import Load, Registration, Webhook
+from tests.issuer.site import READ, SERVER, Site, certificates, inject_rules, is_signed
 
 
 @pytest.fixture
-def world():
-    world = World()
-    world.converge()
-    return world
+def site(namespace, reloader):
+    return Site(namespace, reloader)
 
 
-def ask(world, request):
-    world.signer_secret["metadata"]["annotations"][REQUEST] = request
-    world.signer_secret = world.signer_secret
+def serves(running, cas):
+    return is_signed(certificates((running.directory / "tls.crt").read_bytes())[0], cas)
 
 
-@pytest.mark.parametrize(
-    ("refresh", "due"), [(20 * DAY, 20 * DAY), (30 * DAY, 24 * DAY - 60 * SECOND)], ids=["refresh", "80%"]
-)
-def test_a_ca_is_staged_when_it_is_due(refresh, due):
-    world = World(refresh=refresh)
-    assert world.converge().look_again == world.now + due
-    assert world.after(due - SECOND).reason is Reason.UP_TO_DATE
-    assert world.after(SECOND).reason is Reason.SETTLING
+class SlowInjection(Relay):
+    """Otherwise a caBundle outruns the leaf by luck, in whatever order the two are written."""
+
+    async def _handle(self, request):
+        if request.method == "PATCH":
+            await asyncio.sleep(0.4)
+        return await super()._handle(request)
 
 
-@pytest.mark.parametrize(
-    "profile",
-    [Profile(31 * DAY, 20 * DAY), Profile(30 * DAY, 19 * DAY), Profile(30 * DAY, 20 * DAY, KeyType.RSA_2048)],
-)
-def test_a_change_of_config_stages_a_ca_unless_its_replica_backs_off(world, profile):
-    world.definition = replace(world.definition, profile=profile)
-    assert world.decide_signer().reason is IssuerReason.CONFIG_CHANGED
-    assert not world.decide_signer(tolerate_other_config=True).writes
+def test_no_admission_fails_over_a_takeover_and_10_ca_rotations_with_replicas_killed(
+    site, namespace, sidecar, ca, stack
+):
+    namespace.put_secret("server", ca.issue().files)
+    # No trust gate: the issuer's order alone must be enough. The slow replica lags behind each swap.
+    sidecars = [sidecar(secret="server"), sidecar(secret="server", watch="false", sync_period="1s")]
+    servers = [stack.enter_context(Webhook(each.directory)) for each in sidecars]
+    registration = Registration(namespace, *(server.port for server in servers), ca_bundle=ca.pem)
+    site.define(inject=[registration.reference])
+    kubeconfig = site.through(stack.enter_context(SlowInjection(site.cluster)))
+    chance, seen = random.Random(5), set()
+
+    with Load(registration.wait_in_force().admit, pause=0.05) as admissions:
+        replicas = [site.issuer(settle="1s", KUBECONFIG=kubeconfig) for _ in range(2)]
+        current = site.issued()
+        for _ in range(10):
+            site.request_rotation()
+            if chance.random() < 0.7:
+                admissions.more(chance.randrange(1, 20))
+                victim = chance.choice(replicas)
+                victim.kill()
+                victim.start()
+            seen.add(current := site.issued(after=current))
+            until(lambda current=current: serves(sidecars[0], [current]))
+        until(lambda: serves(sidecars[1], [current]))
+        admissions.more()
+
+    assert admissions.failures == []
+    assert len(seen) == 10
+    assert len(site.bundle()) == 11
+    assert set(site.ca_bundle(registration)) == {*site.bundle(), ca.certificate}
 
 
-def test_a_staged_ca_signs_only_after_every_bundle_has_held_it_without_a_break(world):
-    old = world.signer.current
-    world.unwritable = {HOOK}
-    assert world.after(20 * DAY).reason is IssuerReason.BLOCKED
-    world.unwritable = set()
-    assert world.after(HOUR).reason is Reason.SETTLING
+def test_the_clock_alone_rotates_a_ca_and_drops_it_when_it_expires(site):
+    site.define(lifetime="6s", refresh="2s", targets=[SERVER | {"lifetime": "1h"}])
+    issuer = site.issuer()
+    first = site.issued()
 
-    world.now += SETTLE - SECOND
-    world.put(HOOK, b"")
-    world.write_bundle(HOOK)  # Mended before the signer's loop saw the gap.
-    world.converge()
-    world.after(SETTLE - SECOND)
-    assert world.signer.current == old
-
-    world.after(SECOND)
-    assert world.signer.retired == (old.certificate,)
-    assert is_signed(world.leaf, [world.signer.current.certificate])
-    assert files(world.signer_secret).keys() == {"tls.crt", "tls.key", "retired.crt", "state.json"}
-    world.after(old.certificate.not_valid_after_utc - world.now)
-    assert world.trusted(HOOK) == world.trusted(MAP) == {world.signer.current.certificate}
+    site.issued(after=first)
+    issuer.until(lambda: first not in site.bundle(), "the first CA was dropped")
+    assert issuer.metric("reloader_issuer_rotations_total", kind="signer") >= 2
 
 
-def test_a_blocked_ca_is_promoted_an_hour_before_the_old_one_expires(world):
-    old = world.signer.current
-    world.unwritable = {MAP}
-    decision = world.after(20 * DAY)
-    assert decision.look_again == old.certificate.not_valid_after_utc - HOUR
+class StartingGate(Relay):
+    """Processes start too far apart to race, so this holds the first Secrets until five are being made."""
 
-    world.after(decision.look_again - world.now - SECOND)
-    assert world.leaf.not_valid_after_utc == old.certificate.not_valid_after_utc
-    assert is_signed(world.leaf, [old.certificate])
-    world.now += SECOND
-    assert world.write_signer().reason is IssuerReason.FORCED
+    def __init__(self, cluster):
+        self._arrivals, self._all_in = 0, asyncio.Event()
+        super().__init__(cluster)
 
-
-def test_an_issuer_that_returns_in_the_last_hour_still_keeps_the_order(world):
-    assert world.after(30 * DAY - HOUR / 2).reason is Reason.SETTLING
-
-
-def test_an_expired_ca_is_replaced_at_once(world):
-    assert world.after(31 * DAY).reason is Reason.UP_TO_DATE
-    assert len(world.trusted(HOOK)) == 1
-    assert is_signed(world.leaf, world.trusted(HOOK))
+    async def _handle(self, request):
+        if request.method == "POST" and request.path.endswith("/secrets"):
+            self._arrivals += 1
+            if self._arrivals == 5:
+                self._all_in.set()
+            await self._all_in.wait()
+        return await super()._handle(request)
 
 
-def test_a_request_during_a_rotation_stages_no_second_ca(world):
-    world.after(20 * DAY)
-    staged = world.signer.staged
-    ask(world, "orderly")
-    world.converge()
-    assert world.after(SETTLE).reason is Reason.UP_TO_DATE
-    assert (world.signer.current, world.signer.request) == (staged, None)
+def test_five_replicas_started_together_make_one_ca(site, namespace, stack):
+    registration = Registration(namespace, free_port())
+    site.define(inject=[registration.reference])
+    kubeconfig = site.through(stack.enter_context(StartingGate(site.cluster)))
+    replicas = [site.issuer("--once", KUBECONFIG=kubeconfig) for _ in range(5)]
+
+    assert [each.exit_status() for each in replicas] == [0] * 5
+    assert site.bundle() == site.ca_bundle(registration) == [site.issued()]
+    assert sum("making a CA" in each.output() for each in replicas) == 1
+    assert "RotationError" not in site.reasons()
 
 
-def test_a_distrusted_ca_is_not_inherited_from_a_bundle_that_still_has_it(world):
-    old = world.signer.current.certificate
-    world.unwritable = {MAP}
-    ask(world, "distrust")
-    world.converge()
-    assert world.trusted(HOOK) == {world.signer.current.certificate} != {old}
-
-    world.signer_secret = world.signer_secret | {"data": {}}
-    world.unwritable = set()
-    world.converge()
-    assert old not in world.trusted(MAP)
+class DeafToSecrets(Relay):
+    async def _handle(self, request):
+        if "watch" in request.query and request.path.endswith("/secrets"):
+            await forever()
+        return await super()._handle(request)
 
 
-def test_a_takeover_keeps_unexpired_cas_in_their_own_object_for_one_lifetime():
-    world = World()
-    theirs = certs.new_ca(end=world.now + 3650 * DAY)
-    world.put(HOOK, theirs.pem + certs.new_ca(end=world.now - SECOND).pem + b"not PEM")
-    world.target_secret = before = secret(world.target.secret, theirs.issue().files)
-    world.converge()
-    ours = world.signer.staged.certificate
-    assert (world.trusted(HOOK), world.trusted(MAP)) == ({ours, theirs.certificate}, {ours})
-    assert world.target_secret is before
+def test_a_replica_whose_view_of_the_signer_lags_takes_no_ca_out_of_a_bundle(site, stack):
+    site.define()
+    lagging = site.issuer(KUBECONFIG=site.through(stack.enter_context(DeafToSecrets(site.cluster))))
+    first = site.issued()
+    lagging.logged("it does not exist; issuing a leaf")
+    site.request_rotation()
+    site.once()
 
-    world.put(HOOK, b"")
-    world.converge()
-    world.after(SETTLE)
-    assert is_signed(world.leaf, [ours])
-    world.after(30 * DAY - SECOND)
-    assert theirs.certificate in world.trusted(HOOK)
-    world.after(SECOND)
-    assert theirs.certificate not in world.trusted(HOOK)
+    second = site.issued(after=first)
+    assert set(site.bundle()) == {first, second}
+    assert "its CAs differ" not in lagging.output()
 
 
-def test_a_takeover_that_cannot_write_a_cabundle_never_replaces_the_served_leaf():
-    world = World()
-    theirs = certs.new_ca(end=world.now + 3650 * DAY)
-    world.put(HOOK, theirs.pem)
-    world.target_secret = before = secret(world.target.secret, theirs.issue().files)
-    world.unwritable = {HOOK}
-    for _ in range(5):
-        assert world.after(20 * DAY).reason is IssuerReason.BLOCKED
-    assert world.target_secret is before
+def test_two_replicas_with_different_configs_do_not_fight(site, tmp_path):
+    site.define()
+    old = site.issuer()
+    first = site.issued()
+    old.logged("issuing a leaf")
+    edited = site.define(lifetime="60d", targets=[SERVER | {"key": "ecdsa-p384"}], path=tmp_path / "new.yaml")
+    new = site.issuer(config=edited)
+    second = site.issued(after=first)
+
+    def reasons(replica):
+        (definition,) = replica.status()["certificates"].values()
+        return [each["reason"] for each in definition["objects"].values()]
+
+    truce = [["contested", "up_to_date", "contested"], ["up_to_date"] * 3]
+    until(lambda: [reasons(old), reasons(new)] == truce, lambda: f"a truce: {reasons(old)}, {reasons(new)}")
+    assert set(site.bundle()) == {first, second}
+    # The first leaf, and one more if the promotion came before the new replica's leaf.
+    assert old.metric("reloader_issuer_rotations_total", kind="target") <= 2
+    assert site.certificate("server").public_key().key_size == 384
+    assert old.metric("reloader_issuer_conflicts_total") >= 2
 
 
-def test_a_first_leaf_does_not_wait_for_a_config_map_that_its_own_webhook_refuses():
-    world = World()
-    world.put(HOOK, certs.new_ca().pem)
-    world.unwritable = {MAP}
-    world.converge()
-    world.after(SETTLE)
-    assert is_signed(world.leaf, world.trusted(HOOK))
+async def write_once_and_crash(site):
+    """Run a new issuer, and end it the moment that one write is through. False if it had none to make."""
+    settings = Settings(
+        namespace=None,
+        sync_period=timedelta(minutes=5),
+        metrics_address=None,
+        config=site.config,
+        identity="reloader",
+        settle=timedelta(milliseconds=100),
+        watched_targets=0,
+    )
+    definitions = parse_config(site.config.read_bytes(), site.namespace.name, settings.settle)
+    only_one, wrote = asyncio.Lock(), asyncio.Event()
+
+    def fatal(write):
+        async def call(resource, *arguments):
+            if resource is EVENTS:
+                return {}
+            async with only_one:
+                await write(resource, *arguments)
+                wrote.set()
+                run.cancel()
+                return await forever()
+
+        return call
+
+    async with connect(kubeconfig_loader(str(site.kubeconfig), "KUBECONFIG")) as client:
+        client.create, client.update, client.patch = map(fatal, (client.create, client.update, client.patch))
+        run = asyncio.create_task(Issuer(settings, client, new_registry()).run_once(definitions))
+        await asyncio.wait([run])
+    return wrote.is_set() or run.result()
 
 
-def test_no_signer_is_made_while_a_bundle_cannot_be_read():
-    decision = World().decide_signer(bundles=[BundleObject(HOOK, unreadable="forbidden")])
-    assert (decision.reason, decision.writes) == (IssuerReason.BLOCKED, False)
+async def test_a_crash_after_each_single_write_converges(site, namespace, ca):
+    namespace.put_secret("server", ca.issue().files)
+    registration = Registration(namespace, free_port(), ca_bundle=ca.pem)
+    site.define(inject=[registration.reference])
+    current = None
+
+    for turn in (1, 2):  # A takeover, then a rotation.
+        crashes = 0
+        while await write_once_and_crash(site):
+            crashes += 1
+            assert crashes < 15
+            assert is_signed(site.certificate("server"), site.ca_bundle(registration))
+        assert crashes >= 5
+        current = site.issued(after=current)
+        assert len(site.bundle()) == turn
+        assert site.state()["staged"] is None
+        site.request_rotation()
 
 
-@pytest.mark.parametrize(
-    "key", ["tls.crt", "tls.key", "staged.crt", "staged.key", "retired.crt", "state.json"]
-)
-def test_damage_to_any_part_of_the_signer_breaks_no_trust(world, key):
-    world.after(20 * DAY)
-    world.after(SETTLE)
-    ask(world, "orderly")
-    world.converge()
-    leaf = world.leaf
+def test_an_unwritable_bundle_keeps_the_old_ca_signing(site, namespace):
+    registration = Registration(namespace, free_port())
+    site.define(inject=[registration.reference], grant=False)
+    site.once(KUBECONFIG=site.admin)
+    first = site.issued()
+    namespace.grant(site.account, inject_rules([registration.reference], READ))
+    issuer = site.issuer()
 
-    world.signer_secret = secret(world.definition.signer, files(world.signer_secret) | {key: b"damaged"})
-    world.converge()
-    assert world.leaf == leaf
-    assert world.after(SETTLE).reason is Reason.UP_TO_DATE
-    assert is_signed(leaf, world.trusted(HOOK))
-    assert is_signed(world.leaf, world.trusted(HOOK))
+    assert "every bundle" in site.rotate(f"{namespace.name}/ca")
+    assert 'grant the verb "patch"' in issuer.logged("the staged CA waits until")["message"]
+    assert issuer.metric("reloader_issuer_failing") == issuer.metric("reloader_issuer_staged") == 1
+    namespace.delete_secret("server")
+    assert site.issued() == first
+
+    namespace.grant(site.account, inject_rules([registration.reference]))
+    second = site.issued(after=first)
+    assert set(site.ca_bundle(registration)) == {first, second}
+    issuer.until(lambda: issuer.metric("reloader_issuer_failing") == 0, "it recovered")
+
+
+def test_an_emptied_signer_breaks_no_trust_and_a_distrusted_ca_never_returns(site, namespace):
+    registration = Registration(namespace, free_port())
+    site.define(inject=[registration.reference])
+    issuer = site.issuer()
+    first = site.issued()
+    until(lambda: site.ca_bundle(registration))
+
+    def is_untrusted():
+        return not is_signed(site.certificate("server"), site.ca_bundle(registration))
+
+    with Load(is_untrusted) as checks:
+        emptied = {"tls.crt": "", "tls.key": ""}
+        site.cluster.patch(f"{namespace.path}/secrets/ca", [{"op": "add", "path": "/data", "value": emptied}])
+        second = site.issued(after=first)
+        checks.more()
+    assert checks.failures == []
+    assert set(site.ca_bundle(registration)) == {first, second}
+
+    def trusts_only(ca):
+        in_target = certificates(site.files("server")["ca.crt"])
+        return site.bundle() == site.ca_bundle(registration) == in_target == [ca]
+
+    backup = site.secret("ca")
+    assert "Admissions may fail briefly" in site.rotate("ca", "--distrust", "--wait=30s")
+    third = site.issued(after=second)
+    issuer.until(lambda: trusts_only(third), "the earlier CAs were gone")
+
+    del backup["metadata"]["resourceVersion"]
+    site.cluster.request("PUT", f"{namespace.path}/secrets/ca", backup)
+    until(lambda: site.certificate("ca") not in (second, third))
+    issuer.until(lambda: trusts_only(site.issued()), "the restored CAs were gone")

@@ -1,4 +1,4 @@
-"""One odd root in a CA file harms no role. tests/cluster/test_verdict.py has the sidecar and the issuer."""
+"""One odd root in a CA file harms no role. tests/trust/test_verdict.py has the sidecar and the issuer."""
 
 import subprocess
 import sys

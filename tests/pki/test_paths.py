@@ -1,4 +1,4 @@
-"""What is built on the verdict. Agreement with Go is tested in tests/cluster/test_verdict.py."""
+"""What is built on the verdict. Agreement with Go is tested in tests/trust/test_verdict.py."""
 
 from datetime import UTC, datetime
 

@@ -1,4 +1,4 @@
-"""The signer, when requests are many, large or oddly named. test_capped.py has larger sizes."""
+"""The signer, when requests are many, large or oddly named. every_role/test_capped.py goes further."""
 
 import re
 import shlex
