@@ -1,51 +1,111 @@
-"""Tasks and child processes that cannot die, or linger, unnoticed."""
+"""Tasks that cannot die unnoticed, or outlive their cancellation.
+
+`asyncio.TaskGroup` will not do. Before Python 3.13, a group that is unwinding from an error swallows a
+cancellation, so a caller that retries after that error never ends.
+"""
 
 import asyncio
-import os
-import signal
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, closing, suppress
-from functools import partial
-from subprocess import DEVNULL, PIPE, Popen
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
 
 Job = Callable[[], Awaitable[object]]
 
 
-class ExitStatusError(ChildProcessError):
-    """A program ran to its end, and reported a failure."""
+class Background:
+    """Runs endless jobs beside an `async with` block. If one ends, for any cause, the block fails with it.
 
+    The block is left only when every job has stopped. A cancellation from outside outranks any failure.
+    """
 
-@asynccontextmanager
-async def background(*jobs: Job) -> AsyncIterator[None]:
-    """Run endless jobs beside the block. If one ends, for any cause, the block fails with it."""
-    leaving = False
+    def __init__(self, *jobs: Job) -> None:
+        self._first_jobs = jobs
+        self._running: set[asyncio.Task[None]] = set()
+        self._told_to_stop: set[asyncio.Task[None]] = set()
+        #: The first job to fail is the cause. Later failures only follow from it.
+        self._failure: BaseException | None = None
+        self._is_leaving = False
+        self._has_interrupted_block = False
 
-    async def supervise(job: Job) -> None:
-        try:
+    def start(self, job: Job) -> asyncio.Task[None]:
+        """Add a job, from inside the block."""
+
+        async def run() -> None:
             await job()
-        except asyncio.CancelledError:
-            if leaving:
-                raise
-        if not leaving:
-            raise RuntimeError(f"the background task {getattr(job, '__qualname__', 'job')} stopped")
 
-    try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(supervise(job)) for job in jobs]
+        task = asyncio.create_task(run(), name=getattr(job, "__qualname__", "job"))
+        self._running.add(task)
+        task.add_done_callback(self._ended)
+        return task
+
+    def stop(self, task: asyncio.Task[None]) -> asyncio.Task[None]:
+        """Cancel one job, and leave the others running. Returns the task, for a caller that must wait."""
+        if task not in self._told_to_stop and task.cancel():
+            self._told_to_stop.add(task)
+        return task
+
+    async def __aenter__(self) -> Self:
+        self._block = _current_task()
+        self._earlier_cancellations = self._block.cancelling()
+        for job in self._first_jobs:
+            self.start(job)
+        return self
+
+    async def __aexit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self._is_leaving = True
+        cancellation = await self._stop_all()
+        if isinstance(error, asyncio.CancelledError):
+            cancellation = error
+        if self._has_interrupted_block:
+            self._block.uncancel()
+        if cancellation and self._block.cancelling() > self._earlier_cancellations:
+            raise cancellation
+        if self._failure and (self._has_interrupted_block or error is None):
+            context = self._failure.__context__
             try:
-                yield
+                raise self._failure
             finally:
-                leaving = True
-                for task in tasks:
-                    task.cancel()
-    except BaseExceptionGroup as failures:
-        first = failures.exceptions[0]  # The rest only follow from it.
-        context = first.__context__
-        try:
-            raise first
-        finally:
-            first.__context__ = context  # `raise` has put the group there.
+                self._failure.__context__ = context  # `raise` has put our interruption there.
+
+    async def _stop_all(self) -> asyncio.CancelledError | None:
+        """Returns the cancellation that came while the jobs were stopping, if one did."""
+        cancellation = None
+        while self._running:
+            try:
+                await asyncio.wait([self.stop(task) for task in self._running])
+            except asyncio.CancelledError as error:
+                cancellation = error
+        return cancellation
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        failure = None if task.cancelled() else task.exception()
+        if failure is None and task not in self._told_to_stop:
+            failure = RuntimeError(f"the background task {task.get_name()} stopped")
+        self._running.discard(task)
+        self._told_to_stop.discard(task)
+        if failure and not self._failure:
+            self._failure = failure
+            if not self._is_leaving:
+                self._has_interrupted_block = self._block.cancel()
+
+
+@contextmanager
+def keeping_cancellation() -> Iterator[None]:
+    """If the task is cancelled during the block, the block ends in CancelledError.
+
+    For code that we retry. It may lose the cancellation: a `finally` can raise another error in its place,
+    and a library can swallow it, as `asyncio.wait_for` does in Python 3.11.
+    """
+    task = _current_task()
+    earlier = task.cancelling()
+    try:
+        yield
+    except Exception as error:
+        if task.cancelling() > earlier:
+            raise asyncio.CancelledError from error
+        raise
+    if task.cancelling() > earlier:
+        raise asyncio.CancelledError
 
 
 async def forever() -> None:
@@ -53,48 +113,7 @@ async def forever() -> None:
     await asyncio.Event().wait()
 
 
-async def run_program(arguments: Sequence[str], environment: Mapping[str, str], timeout: float) -> bytes:
-    """Run a program without a shell, and return its output. Raises ChildProcessError.
-
-    Nothing that it prints is quoted or passed on, since that may be a credential.
-    """
-    child = start_program(arguments, environment, stdin=DEVNULL, stderr=DEVNULL, start_new_session=True)
-    try:
-        async with asyncio.timeout(timeout):
-            return await output_of(child)
-    except ExitStatusError:
-        raise
-    except BaseException as error:
-        with suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
-        await _exit_status(child)
-        if isinstance(error, TimeoutError):
-            raise ChildProcessError(f"it did not finish in {timeout:g} s") from None
-        raise
-
-
-def start_program(arguments: Sequence[str], environment: Mapping[str, str], **options: Any) -> Popen[bytes]:
-    """Not by asyncio, which asks the process's event loop policy for a child watcher. uvloop's has none."""
-    try:
-        return Popen(arguments, env={**os.environ, **environment}, stdout=PIPE, **options)
-    except OSError as error:
-        raise ChildProcessError(f"it cannot be started ({error.strerror})") from error
-
-
-async def output_of(child: Popen[bytes]) -> bytes:
-    """Wait for its end. Raises ExitStatusError."""
-    reader = asyncio.StreamReader()
-    protocol = partial(asyncio.StreamReaderProtocol, reader)
-    pipe, _ = await asyncio.get_running_loop().connect_read_pipe(protocol, child.stdout)
-    with closing(pipe):
-        output = await reader.read()
-    if status := await _exit_status(child):
-        raise ExitStatusError(f"it exited with status {status}")
-    return output
-
-
-async def _exit_status(child: Popen[bytes]) -> int:
-    """Polling is cheap here: the child has been killed or has closed its output, so it is about to end."""
-    while (status := child.poll()) is None:
-        await asyncio.sleep(0.005)
-    return status
+def _current_task() -> asyncio.Task[Any]:
+    task = asyncio.current_task()
+    assert task is not None
+    return task

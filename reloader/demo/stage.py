@@ -20,7 +20,7 @@ from reloader.kube.cabundles import VALIDATING
 from reloader.kube.resources import SECRETS
 from reloader.pki.pair import Pair
 from reloader.pki.pem import write_certificates
-from reloader.tasks import background
+from reloader.tasks import Background
 from reloader.tls.contexts import client_context
 from reloader.tls.watcher import CertWatcher
 
@@ -75,7 +75,7 @@ class Stage:
             watcher = CertWatcher(folder / "certs", wait=_PATIENCE_SECONDS)
             self._watcher = await stack.enter_async_context(watcher)
             self._port = await stack.enter_async_context(serving(review, watcher.context))
-            await stack.enter_async_context(background(self._call_webhook, self._call_webhook))
+            await stack.enter_async_context(Background(self._call_webhook, self._call_webhook))
             yield
 
     @asynccontextmanager

@@ -19,7 +19,7 @@ from reloader.pki.info import CertInfo
 from reloader.pki.pair import CERT, KEY
 from reloader.pki.pem import write_certificates
 from reloader.sidecar.main import Sidecar
-from reloader.tasks import background
+from reloader.tasks import Background
 from reloader.tls.swapping import Configure
 
 
@@ -102,7 +102,7 @@ class ManagedCertificate(SecretWatcher):
         self._issuer = Issuer(settings.issuer_settings(self._settings), client, registry)
         query = Query.named(SECRETS, definition.signer.name, definition.signer.namespace)
         self._signer = View(client, query, self._signer_changed, self._settings.sync_period)
-        async with background(partial(self._issuer.run, (definition,)), self._signer.run):
+        async with Background(partial(self._issuer.run, (definition,)), self._signer.run):
             yield
 
     def _signer_changed(self, key: str | None) -> None:

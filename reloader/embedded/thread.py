@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from reloader.backoff import CAP, Backoff
-from reloader.tasks import Job
+from reloader.tasks import Job, keeping_cancellation
 
 NAME = "reloader"
 #: The host waits no longer than this for our thread, which a slow callback of its own may hold.
@@ -116,8 +116,8 @@ class _Run:
         while True:
             began = self._loop.time()
             try:
-                # A task of its own, since a task group that fails leaves a cancellation pending on its task.
-                await asyncio.ensure_future(self._job())
+                with keeping_cancellation():
+                    await self._job()
             except (Exception, asyncio.CancelledError) as error:
                 if self._is_stopping or not self._on_crash(error):
                     return

@@ -23,7 +23,7 @@ from reloader.pki.info import CertInfo
 from reloader.pki.pair import CA, CERT, KEY, Pair, PartNames
 from reloader.sidecar.main import Sidecar
 from reloader.sidecar.settings import Settings
-from reloader.tasks import background
+from reloader.tasks import Background
 from reloader.tls.base import POLL_SECONDS, Watcher
 from reloader.tls.swapping import Configure
 
@@ -166,7 +166,7 @@ class SecretWatcher(Watcher):
             registry = self._metrics.new_registry("sidecar")
             sidecar = Sidecar(self._settings, client, client, registry, store=self._store)
             await sidecar.controllers[0].load()  # After a crash or a fork, there is a pair to protect.
-            async with background(sidecar.publish):
+            async with Background(sidecar.publish):
                 if not self._has_started:
                     await self._first_pair(sidecar)
                 await sidecar.is_trustworthy()  # Until it has judged, the earlier one answers for `ready`.

@@ -26,7 +26,7 @@ from reloader.kube.credentials import Credentials, Loader
 from reloader.kube.failures import WIRE_ERRORS, ApiError
 from reloader.pki.pair import Pair
 from reloader.runtime.loop import SyncLoop
-from reloader.tasks import background
+from reloader.tasks import Background
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ class Controller:
             self._client = await stack.enter_async_context(connect(self._credentials))
             self._valid_until = time.monotonic()
             await self.reconcile(datetime.now(UTC))
-            async with background(*jobs):
+            async with Background(*jobs):
                 yield self._client
 
     async def reconcile(self, now: datetime) -> None:

@@ -25,7 +25,7 @@ from reloader.pki import pem
 from reloader.pki.issue import digest_for
 from reloader.pki.keys import PrivateKey, generate_key
 from reloader.pki.pair import CERT, KEY, Pair, read_pair
-from reloader.tasks import background
+from reloader.tasks import Background
 from reloader.text import one_line
 
 log = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ class PendingCsr:
                 raise
         changed = asyncio.Event()
         view = View(client, Query.named(CSRS, self.name), lambda _: changed.set(), period)
-        async with background(view.run):
+        async with Background(view.run):
             while True:
                 await changed.wait()
                 changed.clear()

@@ -19,7 +19,7 @@ from reloader.kube.events import Recorder
 from reloader.kube.kubeconfig import default_loader
 from reloader.runtime.endpoints import serve_endpoints
 from reloader.runtime.metrics import SyncMetrics, new_registry
-from reloader.tasks import background, forever
+from reloader.tasks import Background, forever
 
 log = logging.getLogger(__name__)
 
@@ -67,8 +67,8 @@ class Issuer:
 
     async def run(self, definitions: tuple[Definition, ...], config: ConfigFile | None = None) -> None:
         """Without a `config` to follow, the definitions never change."""
-        async with background(self._context.events.run), asyncio.TaskGroup() as group:
-            await self._follow(definitions, group)
+        async with Background(self._context.events.run) as jobs:
+            await self._follow(definitions, jobs)
             if config is None:
                 return await forever()
             following = partial(log.info, "following %s; definitions: %d", self._context.settings.config)
@@ -82,15 +82,15 @@ class Issuer:
                     self._config_fault = error
                 else:
                     self._config_fault = None
-                    await self._follow(definitions, group)
+                    await self._follow(definitions, jobs)
                     following(len(definitions))
                 self._context.metrics.config_rejected.set(self._config_fault is not None)
 
     async def run_once(self, definitions: tuple[Definition, ...]) -> None:
         """Take each definition as far as it goes, through the settle time if need be."""
         controllers = [self._controller(definition, watches=0) for definition in definitions]
-        async with background(self._context.events.run):
-            async with background(*(controller.run_all for controller in controllers)):
+        async with Background(self._context.events.run):
+            async with Background(*(controller.run_all for controller in controllers)):
                 for controller in controllers:
                     await controller.finish_all()
             await self._context.events.flush()
@@ -111,21 +111,19 @@ class Issuer:
         else:
             log.info("every certificate is up to date")
 
-    async def _follow(self, definitions: tuple[Definition, ...], group: asyncio.TaskGroup) -> None:
+    async def _follow(self, definitions: tuple[Definition, ...], jobs: Background) -> None:
         """A controller is restarted only if its definition, or its share of the watches, has changed."""
         wanted = {definition.signer: definition for definition in definitions}
         limit = self._context.settings.watched_targets
         watches = _share_watches(definitions, limit)
         for name, controller in list(self._controllers.items()):
             if controller.definition != wanted.get(name) or controller.watches != watches[name]:
-                task = self._tasks.pop(name)
-                task.cancel()
-                await asyncio.wait([task])
+                await asyncio.wait([jobs.stop(self._tasks.pop(name))])
                 self._context.metrics.remove(self._controllers.pop(name).definition, wanted.get(name))
         for name, definition in wanted.items():
             if name not in self._controllers:
                 self._controllers[name] = self._controller(definition, watches[name])
-                self._tasks[name] = group.create_task(self._controllers[name].run_all())
+                self._tasks[name] = jobs.start(self._controllers[name].run_all)
         if (extra := sum(len(each.targets) for each in definitions) - limit) > 0:
             log.info("%d targets are past RELOADER_WATCHED_TARGETS, and are read each sync period", extra)
 

@@ -18,7 +18,7 @@ from reloader.kube.kubeconfig import default_loader
 from reloader.kube.resources import Object, Query, Resource
 from reloader.kube.transport import Transport
 from reloader.pki.pem import write_certificates
-from reloader.tasks import background
+from reloader.tasks import Background, keeping_cancellation
 from reloader.tls.contexts import as_file
 
 PAGE_SIZE = 100
@@ -187,9 +187,10 @@ class Client:
         path = action.resource.path(action.namespace, action.name, action.subresource)
         headers = {"Accept": accept, "Content-Type": kind, "User-Agent": "webhook-cert-reloader"}
         try:
-            response = await self._rest.request(
-                method, path, parameters, headers, body, _preload_content=False, _request_timeout=timeout
-            )
+            with keeping_cancellation():
+                response = await self._rest.request(
+                    method, path, parameters, headers, body, _preload_content=False, _request_timeout=timeout
+                )
             self.clock.set(response.headers.get("Date"))
             async with response:
                 if response.status >= 300:
@@ -206,7 +207,7 @@ async def connect(load: Loader | None = None) -> AsyncIterator[Client]:
     load = load or default_loader()
     transport = Transport(load, await load())
     try:
-        async with background(transport.follow):
+        async with Background(transport.follow):
             yield await client_on(transport)
     finally:
         await transport.close()

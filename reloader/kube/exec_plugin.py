@@ -18,7 +18,7 @@ from reloader.errors import CertificateError, ConfigError, Reason
 from reloader.kube.credentials import Credentials
 from reloader.kube.failures import ApiError
 from reloader.pki.pair import PartNames, read_pair
-from reloader.tasks import output_of, run_program, start_program
+from reloader.programs import output_of, run_program, start_program
 
 TIMEOUT_SECONDS = 20.0
 #: The extension of a cluster that its plugin is given as `config`.

@@ -9,6 +9,7 @@ from reloader.errors import Reason, ReloaderError
 from reloader.kube.client import JSON_PATCH, Client
 from reloader.kube.resources import Object, Query, Resource, same_version
 from reloader.kube.view import Observer, View
+from reloader.tasks import Background
 
 
 class NotSeenYet(Exception):
@@ -123,14 +124,14 @@ class NamedObjects:
         period: timedelta,
         on_change: Callable[[], object],
         observer: Observer,
-        tasks: asyncio.TaskGroup,
+        jobs: Background,
     ) -> None:
         self._client = client
         self.namespace = namespace
         self._period = period
         self._on_change = on_change
         self._observer = observer
-        self._tasks = tasks
+        self._jobs = jobs
         self._followed: dict[tuple[Resource, str], tuple[NamedObject, asyncio.Task[None]]] = {}
 
     def get(self, resource: Resource, name: str) -> Object | None:
@@ -145,7 +146,7 @@ class NamedObjects:
         for kind, name in list(self._followed):
             if kind == resource and name not in names:
                 _, task = self._followed.pop((kind, name))
-                task.cancel()
+                self._jobs.stop(task)
 
     def follow(self, resource: Resource, name: str) -> NamedObject:
         if (resource, name) not in self._followed:
@@ -158,5 +159,5 @@ class NamedObjects:
                 period=self._period,
                 observer=self._observer,
             )
-            self._followed[resource, name] = named, self._tasks.create_task(named.view.run())
+            self._followed[resource, name] = named, self._jobs.start(named.view.run)
         return self._followed[resource, name][0]

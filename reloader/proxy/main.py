@@ -16,7 +16,7 @@ from reloader.proxy.traffic.listener import Listener
 from reloader.runtime.endpoints import serve_endpoints
 from reloader.runtime.metrics import new_registry
 from reloader.runtime.process import sigterm
-from reloader.tasks import background
+from reloader.tasks import Background
 
 
 async def run(settings: Settings) -> None:
@@ -29,7 +29,7 @@ async def run(settings: Settings) -> None:
         listener = Listener(settings.listen_address, backend, capacity.claim())
         controller = Controller(settings, client, listener, metrics)
         endpoints = serve_endpoints(settings.metrics_address, registry, Proxy(controller, listener))
-        async with endpoints, background(controller.run):
+        async with endpoints, Background(controller.run):
             await sigterm()
             await listener.drain()
 

@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 from reloader.backoff import Backoff
 from reloader.errors import ReloaderError
+from reloader.tasks import keeping_cancellation
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,8 @@ class SyncLoop:
         while True:
             self._is_woken = False
             try:
-                look_again = await self._reconcile(self._clock())
+                with keeping_cancellation():
+                    look_again = await self._reconcile(self._clock())
             except ReloaderError as error:
                 delay = self._backoff.next(error.retry_after, in_outage=error.is_outage)
                 log.error("%s; trying again in %.1f s", error, delay, extra={"reason": error.reason})

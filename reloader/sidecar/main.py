@@ -27,7 +27,7 @@ from reloader.sidecar.probe import Probe
 from reloader.sidecar.recheck import Recheck
 from reloader.sidecar.settings import Settings
 from reloader.sidecar.store import Store
-from reloader.tasks import background, forever
+from reloader.tasks import Background, forever
 from reloader.trust.chain import Chain
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ async def run(settings: Settings, *, once: bool = False) -> None:
                 settings.metrics_address, registry, sidecar, trustz=sidecar.is_trustworthy
             )
             await stack.enter_async_context(endpoints)
-        async with background(sidecar.publish, *([] if once else [sidecar.notify_and_probe])):
+        async with Background(sidecar.publish, *([] if once else [sidecar.notify_and_probe])):
             await sidecar.wait_for_pairs(need_list=once)
             if not once:
                 await forever()
@@ -140,7 +140,7 @@ class Sidecar:
         """Follow the Secrets and the caBundles, and keep every directory right."""
         log.info("following %s", self._following)
         bundles = self._gate.views.values()
-        async with background(*(view.run for view in (*self._secrets, *bundles))):
+        async with Background(*(view.run for view in (*self._secrets, *bundles))):
             with suppress(TimeoutError):
                 async with asyncio.timeout(FIRST_BUNDLE_SECONDS):
                     for view in bundles:
@@ -150,7 +150,7 @@ class Sidecar:
                 self._gate.loop,
                 self._recheck.loop,
             ]
-            async with background(*(loop.run for loop in loops), self._alarms.recorder.run):
+            async with Background(*(loop.run for loop in loops), self._alarms.recorder.run):
                 await self._secrets[0].tried.wait()
                 self._check_selector()
                 await forever()
@@ -158,7 +158,7 @@ class Sidecar:
     async def notify_and_probe(self) -> None:
         """Notify the server and probe it."""
         probing = [self._probe.loop.run] if self._probe else []
-        async with background(*probing, *(notifier.loop.run for notifier in self._notifiers)):
+        async with Background(*probing, *(notifier.loop.run for notifier in self._notifiers)):
             await forever()
 
     async def notify_once(self) -> None:

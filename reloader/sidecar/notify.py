@@ -20,11 +20,11 @@ from yarl import URL
 from reloader.backoff import Backoff
 from reloader.errors import Reason
 from reloader.pki.info import rfc3339
+from reloader.programs import ExitStatusError, run_program
 from reloader.runtime.loop import SyncLoop
 from reloader.sidecar.controller import Controller
 from reloader.sidecar.metrics import Metrics
 from reloader.sidecar.settings import Settings
-from reloader.tasks import ExitStatusError, run_program
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from reloader.signer.controller import Controller
 from reloader.signer.metrics import Metrics
 from reloader.signer.settings import Settings
 from reloader.signer.workers import Workers
-from reloader.tasks import background, forever
+from reloader.tasks import Background, forever
 
 log = logging.getLogger(__name__)
 
@@ -76,5 +76,5 @@ class Signer:
             f"on for the group {settings.approve_group}" if settings.approve_group else "off",
         )
         ca_check = SyncLoop(self._ca.refresh, CA_CHECK_PERIOD)
-        async with background(ca_check.run, self._workers.run):
+        async with Background(ca_check.run, self._workers.run):
             await forever()

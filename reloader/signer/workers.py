@@ -12,7 +12,7 @@ from reloader.signer.controller import Controller
 from reloader.signer.metrics import Metrics
 from reloader.signer.queue import Lane, WorkQueue
 from reloader.signer.settings import Settings
-from reloader.tasks import background, forever
+from reloader.tasks import Background, forever
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Workers:
         self._metrics = metrics
 
     async def run(self) -> None:
-        async with background(self.requests.run, self._controller.events.run, *[self._work] * self._count):
+        async with Background(self.requests.run, self._controller.events.run, *[self._work] * self._count):
             await forever()
 
     def _notice(self, name: str | None) -> None:

@@ -12,7 +12,7 @@ from reloader.kube.resources import CONFIG_MAPS, Query
 from reloader.kube.view import View
 from reloader.runtime.logs import LONGEST_TEXT
 from reloader.sidecar.settings import MAX_MATCHING_BYTES
-from reloader.tasks import background
+from reloader.tasks import Background
 from tests.harness.command import capped
 from tests.harness.waiting import eventually
 
@@ -53,7 +53,7 @@ async def test_a_view_holds_only_what_its_query_keeps(client, namespace):
     put(namespace, "listed", 1)
     put(namespace, "left-out")
     view = View(client, replace(Query(CONFIG_MAPS, namespace.name), keep=keep), lambda _: None, PERIOD)
-    async with background(view.run):
+    async with Background(view.run):
         await view.tried.wait()
         assert {key: list(item) for key, item in view.items.items()} == {
             f"{namespace.name}/listed": ["metadata"]
@@ -68,7 +68,7 @@ async def test_a_view_holds_only_what_its_query_keeps(client, namespace):
 
 async def test_a_view_that_outgrows_its_limit_says_so_until_there_is_room(client, namespace):
     view = View(client, Query(CONFIG_MAPS, namespace.name, max_bytes=15_000), lambda _: None, PERIOD)
-    async with background(view.run):
+    async with Background(view.run):
         await view.tried.wait()
         for name in "ab":
             put(namespace, name, 10_000)

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from reloader.errors import Reason, ReloaderError
+from reloader.programs import run_program
 from reloader.runtime import loop
 from reloader.runtime.loop import SyncLoop
-from reloader.tasks import background, forever, run_program
+from reloader.tasks import Background, forever
 from tests.harness.waiting import PATIENCE, eventually, until
 
 DAY = timedelta(days=1)
@@ -23,7 +24,7 @@ async def test_a_jump_of_the_wall_clock_runs_the_step(monkeypatch, jump):
         return now + DAY
 
     monkeypatch.setattr(loop, "NAP_SECONDS", 0.01)
-    async with background(SyncLoop(step, DAY).run):
+    async with Background(SyncLoop(step, DAY).run):
         await eventually(lambda: times)
         monkeypatch.setattr(time, "time", lambda: real() + jump.total_seconds())
         await eventually(lambda: len(times) >= 2)
@@ -42,7 +43,7 @@ async def test_a_foreseen_fault_is_retried_and_a_wake_during_a_step_is_kept():
             syncing.wake()
 
     syncing = SyncLoop(step, DAY)
-    async with background(syncing.run):
+    async with Background(syncing.run):
         await eventually(lambda: len(runs) >= 3)
 
     assert len(runs) == 3
@@ -65,7 +66,7 @@ async def is_cancelled():
 )
 async def test_a_task_that_ends_for_any_cause_fails_the_block(job, error):
     with pytest.raises(error):
-        async with background(forever, job):
+        async with Background(forever, job):
             await forever()
 
 
@@ -79,7 +80,7 @@ async def test_an_exception_keeps_its_context(where):
 
     job, block = (forever, fails_while_handling) if where == "the block" else (fails_while_handling, forever)
     with pytest.raises(ValueError, match="the second") as failure:
-        async with background(job):
+        async with Background(job):
             await block()
 
     assert (type(failure.value.__context__), failure.value.__suppress_context__) == (KeyError, False)

@@ -30,7 +30,7 @@ from reloader.kube.view import Observer
 from reloader.pki.info import rfc3339
 from reloader.pki.keys import PrivateKey, generate_key
 from reloader.runtime.loop import SyncLoop
-from reloader.tasks import background
+from reloader.tasks import Background
 
 log = logging.getLogger(__name__)
 
@@ -154,7 +154,7 @@ class Controller(ABC, Generic[_Facts, _Decision]):
 
     async def run(self) -> None:
         await self._context.starts.acquire()
-        async with background(self.object.view.run):
+        async with Background(self.object.view.run):
             try:
                 await self.object.view.tried.wait()
             finally:

@@ -25,7 +25,7 @@ from reloader.issuer.stored.ca_state import (
 )
 from reloader.kube.resources import SECRETS, Object, same_version
 from reloader.pki.pair import CERT, KEY
-from reloader.tasks import background, forever
+from reloader.tasks import Background, forever
 
 #: Targets of one definition that are written at a time.
 CONCURRENT_WRITES = 8
@@ -77,7 +77,7 @@ class SignerController(Controller[rotation.Facts, rotation.SignerDecision]):
 
     async def run_all(self) -> None:
         self._faults_changed()
-        async with background(*(each.run for each in self.members)):
+        async with Background(*(each.run for each in self.members)):
             await forever()
 
     async def finish_all(self) -> None:

@@ -1,6 +1,5 @@
 """Keep the listener, its certificate and the Service as the ConfigMap says."""
 
-import asyncio
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +20,7 @@ from reloader.proxy.metrics import Metrics
 from reloader.proxy.settings import Settings
 from reloader.proxy.traffic.listener import Listener
 from reloader.runtime.loop import SyncLoop
-from reloader.tasks import background
+from reloader.tasks import Background
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +34,9 @@ class Controller:
         self._namespace = settings.namespace or client.namespace
         self._recorder = Recorder(client, "reloader-proxy")
         self._loop = SyncLoop(self.reconcile, settings.sync_period)
-        self._tasks = asyncio.TaskGroup()
+        self._jobs = Background(self._recorder.run)
         self._objects = NamedObjects(
-            client, self._namespace, settings.sync_period, self._loop.wake, metrics.syncs, self._tasks
+            client, self._namespace, settings.sync_period, self._loop.wake, metrics.syncs, self._jobs
         )
         self._service = ServiceWriter(client, self._namespace, settings.service)
         #: The latest valid config. It stays in force while the ConfigMap is invalid.
@@ -52,7 +51,7 @@ class Controller:
     async def run(self) -> None:
         log.info("following ConfigMap %s/%s", self._namespace, self._settings.config_map)
         try:
-            async with background(self._recorder.run), self._tasks:
+            async with self._jobs:
                 await self._loop.run()
         finally:
             self._listener.stop()

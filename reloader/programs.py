@@ -1,0 +1,61 @@
+"""Child processes that cannot linger unnoticed."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from subprocess import DEVNULL, PIPE, Popen
+from typing import Any
+
+
+class ExitStatusError(ChildProcessError):
+    """A program ran to its end, and reported a failure."""
+
+
+async def run_program(arguments: Sequence[str], environment: Mapping[str, str], timeout: float) -> bytes:
+    """Run a program without a shell, and return its output. Raises ChildProcessError.
+
+    Nothing that it prints is quoted or passed on, since that may be a credential.
+    """
+    child = start_program(arguments, environment, stdin=DEVNULL, stderr=DEVNULL, start_new_session=True)
+    try:
+        async with asyncio.timeout(timeout):
+            return await output_of(child)
+    except ExitStatusError:
+        raise
+    except BaseException as error:
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+        await _exit_status(child)
+        if isinstance(error, TimeoutError):
+            raise ChildProcessError(f"it did not finish in {timeout:g} s") from None
+        raise
+
+
+def start_program(arguments: Sequence[str], environment: Mapping[str, str], **options: Any) -> Popen[bytes]:
+    """Not by asyncio, which asks the process's event loop policy for a child watcher. uvloop's has none."""
+    try:
+        return Popen(arguments, env={**os.environ, **environment}, stdout=PIPE, **options)
+    except OSError as error:
+        raise ChildProcessError(f"it cannot be started ({error.strerror})") from error
+
+
+async def output_of(child: Popen[bytes]) -> bytes:
+    """Wait for its end. Raises ExitStatusError."""
+    reader = asyncio.StreamReader()
+    protocol = partial(asyncio.StreamReaderProtocol, reader)
+    pipe, _ = await asyncio.get_running_loop().connect_read_pipe(protocol, child.stdout)
+    with closing(pipe):
+        output = await reader.read()
+    if status := await _exit_status(child):
+        raise ExitStatusError(f"it exited with status {status}")
+    return output
+
+
+async def _exit_status(child: Popen[bytes]) -> int:
+    """Polling is cheap here: the child has been killed or has closed its output, so it is about to end."""
+    while (status := child.poll()) is None:
+        await asyncio.sleep(0.005)
+    return status
