@@ -1,6 +1,8 @@
-"""The reasons that logs, metrics, `/status` and `doctor` share, and the errors that carry them.
+"""What can go wrong, in the words that logs, metrics, `/status` and `doctor` share.
 
-A cause names the object and the fault, and a remedy says what to do. Neither quotes a key or a token.
+A `Fault` is the value: decisions return it, and objects keep it. A `ReloaderError` is a fault on its way up
+the stack. `error.fault` and `ReloaderError.of(fault)` go from one to the other. A variable is named `fault`
+or `error` after its type.
 """
 
 from dataclasses import dataclass, replace
@@ -75,17 +77,39 @@ class Reason(StrEnum):
     SERVES_OTHER = auto()
 
 
+#: Why a pair cannot be served.
+PAIR_REASONS = (
+    Reason.MISSING,
+    Reason.EMPTY,
+    Reason.TRUNCATED,
+    Reason.DOUBLE_BASE64,
+    Reason.ENCRYPTED,
+    Reason.MALFORMED,
+    Reason.TOO_LARGE,
+    Reason.CHAIN_TOO_LONG,
+    Reason.KEY_MISMATCH,
+    Reason.TOO_WEAK,
+    Reason.UNSUPPORTED_KEY,
+    Reason.EXPIRED,
+    Reason.NOT_YET_VALID,
+    Reason.NOT_FOR_SERVERS,
+    Reason.WRONG_NAMES,
+)
+
+
 @dataclass(frozen=True)
 class Fault:
-    """What is wrong, as a value that a decision can return and compare."""
+    """What is wrong. Neither of its texts quotes a key or a token."""
 
     reason: Reason
+    #: Names the object, and what is wrong with it.
     cause: str
+    #: What to do about it. Empty if there is nothing to do but wait.
     remedy: str = ""
 
     @property
     def fix(self) -> str:
-        """For a report, where every fault has one."""
+        """The remedy, for a report that gives one for every fault."""
         return self.remedy or "try again, and check the API server if this lasts"
 
     def about(self, subject: str) -> Self:
@@ -108,6 +132,10 @@ class ReloaderError(Exception):
         self.reason, self.cause, self.remedy = reason, message, remedy
         super().__init__(str(self.fault))
 
+    @classmethod
+    def of(cls, fault: Fault) -> Self:
+        return cls(fault.reason, fault.cause, fault.remedy)
+
     @property
     def fault(self) -> Fault:
         return Fault(self.reason, self.cause, self.remedy)
@@ -125,6 +153,11 @@ class ConfigError(ReloaderError):
 
     def __init__(self, message: str, remedy: str = "") -> None:
         super().__init__(Reason.BAD_CONFIG, message, remedy)
+
+    @classmethod
+    def of(cls, fault: Fault) -> Self:
+        """Whatever the fault's reason was, it becomes `bad_config`."""
+        return cls(fault.cause, fault.remedy)
 
 
 class InvalidValue(ValueError):

@@ -35,14 +35,14 @@ class Node:
     value: object
     path: str = ""
 
-    def fault(self, cause: str, remedy: str) -> ConfigError:
+    def error(self, cause: str, remedy: str) -> ConfigError:
         return ConfigError(f"{self.path or 'the file'}: {cause}", remedy)
 
     def mapping(self, *keys: str, optional: bool = False) -> dict[str, "Node"]:
         """A node for each of `keys`, whether or not it is there."""
         value = {} if optional and self.value is None else self.value
         if not isinstance(value, dict):
-            raise self.fault("must be a mapping", f"give it keys from: {', '.join(keys)}")
+            raise self.error("must be a mapping", f"give it keys from: {', '.join(keys)}")
         prefix = f"{self.path}." if self.path else ""
         for key in (str(key)[:80] for key in value if key not in keys):
             meant = nearest(key, keys)
@@ -54,21 +54,21 @@ class Node:
         if self.value is None:
             return []
         if not isinstance(self.value, list):
-            raise self.fault("must be a list", "write it like [one, two]")
+            raise self.error("must be a list", "write it like [one, two]")
         if len(self.value) > limit:
-            raise self.fault(f"has {len(self.value)} items", f"keep to {limit}")
+            raise self.error(f"has {len(self.value)} items", f"keep to {limit}")
         return [Node(each, f"{self.path}[{index}]") for index, each in enumerate(self.value)]
 
     def required(self, parse: Callable[[str], _T]) -> _T:
         """`parse` raises InvalidValue."""
         if self.value is None:
-            raise self.fault("is missing", "add it")
+            raise self.error("is missing", "add it")
         if not isinstance(self.value, str):
-            raise self.fault("must be a single value", "write one, in quotes if it has brackets or colons")
+            raise self.error("must be a single value", "write one, in quotes if it has brackets or colons")
         try:
             return parse(self.value.strip())
         except InvalidValue as error:
-            raise self.fault(error.cause, error.remedy) from None
+            raise self.error(error.cause, error.remedy) from None
 
     def optional(self, parse: Callable[[str], _T]) -> _T | None:
         return None if self.value is None else self.required(parse)

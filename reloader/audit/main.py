@@ -69,7 +69,7 @@ class Exporter:
         report = await self._controller.audit()
         # An outage must not end an alert, so the last report stands until the API server answers again.
         fault = report.outage
-        error = ReloaderError(fault.reason, fault.cause, fault.remedy) if fault else None
+        error = ReloaderError.of(fault) if fault else None
         self._syncs.listed(error)
         if error:
             raise error

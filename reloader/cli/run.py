@@ -138,8 +138,8 @@ def read_settings(values: dict[str, Any]) -> Settings:
     }
     given = [variable for variable, value in sources.items() if value]
     if len(given) != 1:
-        fault = f"{' and '.join(given)} exclude each other" if given else "no Secret is chosen"
-        raise click.UsageError(f"{fault}; set exactly one of {', '.join(sources)}")
+        cause = f"{' and '.join(given)} exclude each other" if given else "no Secret is chosen"
+        raise click.UsageError(f"{cause}; set exactly one of {', '.join(sources)}")
     if values["server_secret_name"] and not values["identity"]:
         raise click.UsageError(
             "RELOADER_SERVER_SECRET_NAME needs RELOADER_IDENTITY, the Secrets' manager-identity label"

@@ -215,7 +215,7 @@ class SecretWatcher(Watcher):
         with self._context.lock:
             if self._fault and not (self._served and self._served[0] == pair):
                 self._pair = before
-                raise self._fault.with_traceback(None)
+                raise CertificateError.of(self._fault)
 
 
 @dataclass

@@ -142,7 +142,7 @@ def _loader(configuration: Configuration) -> Loader:
         try:
             authorities = read_cas(sources.read(Path(ca)), ca) if ca else ()
         except CertificateError as error:
-            raise ConfigError(f"configuration.ssl_ca_cert: {error.cause}", error.remedy) from error
+            raise ConfigError.of(error.fault.about("configuration.ssl_ca_cert")) from error
         return Credentials(
             server=str(configuration.host).rstrip("/"),
             ca=authorities,

@@ -55,7 +55,7 @@ class Controller:
         #: The name of the request that is known to await a decision.
         self.pending: str | None = None
         #: How the latest attempt failed, if it did.
-        self.fault: ReloaderError | None = None
+        self.error: ReloaderError | None = None
         self.renewals = self.failures = 0
         self._directory = directory
         self._wanted = wanted
@@ -127,7 +127,7 @@ class Controller:
             renew_at=self.renew_at,
             exit_after=self._exit_after,
             pending=self.pending,
-            refusal=self.fault.fault if self.fault and not _is_outage(self.fault) else None,
+            refusal=self.error.fault if self.error and not _is_outage(self.error) else None,
         )
 
     async def _apply(self, decision: Decision) -> None:
@@ -144,7 +144,7 @@ class Controller:
             with suppress(ReloaderError):  # The next renewal reports a disk that stays broken.
                 await in_thread(self._directory.publish)(decision.restore)
         if fault := decision.give_up:
-            raise NoCertificateError(fault.reason, fault.cause, fault.remedy)
+            raise NoCertificateError.of(fault)
         if self.is_ready():
             self._valid_until, self._warned = time.monotonic(), False
         elif decision.warning and not self._warned:
@@ -178,12 +178,12 @@ class Controller:
             try:
                 await self._renew(self._wanted)
             except ReloaderError as error:
-                self.fault = error
+                self.error = error
                 self.failures += 1
                 raise
             finally:
                 self.pending = None
-            self.fault = None
+            self.error = None
         return self.renew_at
 
     async def _renew(self, wanted: Wanted) -> None:
@@ -201,7 +201,7 @@ class Controller:
 
     async def _obtain(self, request: PendingCsr) -> Pair:
         def on_pending() -> None:
-            self.pending, self.fault = request.name, None
+            self.pending, self.error = request.name, None
 
         if self.is_ready():
             try:

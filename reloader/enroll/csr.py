@@ -94,8 +94,7 @@ class PendingCsr:
             await asyncio.sleep(early)
 
     def _unusable(self, fault: Fault) -> CsrEnded:
-        cause = f"CertificateSigningRequest {self.name} got an unusable certificate: {fault.cause}"
-        return CsrEnded(fault.reason, cause, fault.remedy)
+        return CsrEnded.of(fault.about(f"CertificateSigningRequest {self.name} got an unusable certificate"))
 
     def _outcome(self, csr: Object | None) -> Pair | None:
         which = f"CertificateSigningRequest {self.name}"

@@ -38,5 +38,5 @@ class Enroll:
             "certificate": describe(controller.pair.info) if controller.pair else None,
             "renew_at": rfc3339(controller.renew_at) if controller.renew_at else None,
             "pending": controller.pending,
-            "error": str(controller.fault) if controller.fault else None,
+            "error": str(controller.error) if controller.error else None,
         }

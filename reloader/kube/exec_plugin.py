@@ -88,13 +88,13 @@ async def run(plugin: Plugin, credentials: Credentials) -> Credentials:
             output = await run_program(plugin.arguments, environment, TIMEOUT_SECONDS)
         return _complete(credentials, json.loads(output)["status"])
     except (ChildProcessError, CertificateError) as error:
-        fault = str(error)
+        cause = str(error)
         if isinstance(error.__cause__, FileNotFoundError):
             remedy = plugin.install_hint or "install it, or put it on the PATH"
     except (AttributeError, KeyError, TypeError, ValueError):
-        fault = "it printed no ExecCredential with a token or a client certificate"
+        cause = "it printed no ExecCredential with a token or a client certificate"
     raise ApiError(
-        Reason.UNAUTHORIZED, f"the credential plugin {plugin.arguments[0]} failed: {fault}", remedy
+        Reason.UNAUTHORIZED, f"the credential plugin {plugin.arguments[0]} failed: {cause}", remedy
     )
 
 

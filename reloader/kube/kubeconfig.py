@@ -53,7 +53,7 @@ def _loader(paths: list[str], variable: str, context: str | None) -> Loader:
             credentials, in_use = _credentials(files, name), name
             return credentials
         except (ConfigError, CertificateError) as error:
-            raise ConfigError(f"{variable}: {error.cause}", error.remedy) from error
+            raise ConfigError.of(error.fault.about(variable)) from error
         except (AttributeError, KeyError, TypeError, ValueError):
             raise ConfigError(
                 f"{variable}: {os.pathsep.join(paths)} is not a kubeconfig", "try `kubectl config view`"

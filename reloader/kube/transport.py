@@ -16,7 +16,7 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from reloader.errors import ReloaderError
+from reloader.errors import Fault, ReloaderError
 from reloader.kube.connector import Connector
 from reloader.kube.credentials import Credentials, Loader
 from reloader.kube.proxies import proxy_for
@@ -34,7 +34,7 @@ class Transport:
         self.credentials = credentials
         self._load = load
         self._reloading = asyncio.Lock()
-        self._fault = ""
+        self._fault: Fault | None = None
         self._pool = _Pool(credentials)
 
     async def request(
@@ -87,11 +87,11 @@ class Transport:
             except ReloaderError as error:
                 if old.plugin:  # It has never run, so there is nothing to fall back on.
                     raise
-                if str(error) != self._fault:
+                if error.fault != self._fault:
                     log.warning("%s; keeping the earlier credentials", error)
-                self._fault = str(error)
+                self._fault = error.fault
                 return
-            self.credentials, self._fault = new, ""
+            self.credentials, self._fault = new, None
             if pool is not self._pool:
                 log.info("the TLS credentials for %s changed; reconnecting", new.server)
                 await self._replace(pool)

@@ -81,10 +81,10 @@ class CaChain:
         named = [(signing, "the CA"), *((each, f"the CA {each} above the signing one") for each in above)]
         return next(filter(None, (_date_fault(each, name, now) for each, name in named)))
 
-    def name_fault(self, asked: Sequence[x509.GeneralName], now: datetime) -> str | None:
+    def broken_constraint(self, asked: Sequence[x509.GeneralName], now: datetime) -> str | None:
         """Which name constraint rules out one of these DNS names and IPs, on every route that is in date."""
-        faults = [_name_fault(route, asked) for route in self._in_date(now)]
-        return faults[0] if faults and all(faults) else None
+        broken = [_broken_constraint(route, asked) for route in self._in_date(now)]
+        return broken[0] if broken and all(broken) else None
 
     def _in_date(self, now: datetime) -> list[Route]:
         return [route for route in self.routes if all(ca.not_before <= now < ca.not_after for ca in route)]
@@ -94,7 +94,7 @@ def _first_to_end(route: Route) -> Parsed:
     return min(route, key=lambda each: each.not_after)
 
 
-def _name_fault(route: Route, asked: Sequence[x509.GeneralName]) -> str | None:
+def _broken_constraint(route: Route, asked: Sequence[x509.GeneralName]) -> str | None:
     for ca in (each for each in route if each.extensions.has_name_constraints):
         for each in asked:
             if isinstance(each, x509.DNSName):

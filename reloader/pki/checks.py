@@ -57,13 +57,13 @@ def _check_dates(pair: Pair, now: datetime, name: str) -> None:
 def _check_encoding(chain: Sequence[Parsed], name: str) -> None:
     """Go ends the handshake if it cannot parse any one certificate that it is sent."""
     for each in chain:
-        if each.fault:
+        if each.defect:
             which = name if each is chain[0] else f"the issuer {each} in {name}"
             remedy = "issue it again without that"
-            if "explicit EC" in each.fault:
+            if "explicit EC" in each.defect:
                 remedy = "convert its key with `openssl ec -param_enc named_curve`, and issue it again"
             raise CertificateError(
-                Reason.MALFORMED, f"{which} has {each.fault}, which Go cannot parse", remedy
+                Reason.MALFORMED, f"{which} has {each.defect}, which Go cannot parse", remedy
             )
     if not chain[0].key.is_usable:
         raise CertificateError(

@@ -61,8 +61,8 @@ def _check_extensions(certificate: x509.Certificate) -> None:
 
 def _not_standard(certificate: Parsed, name: str, error: Exception) -> CertificateError:
     """Name what cryptography objects to in a certificate that is whole."""
-    if certificate.fault:
-        fault, remedy = f"{certificate.fault}, which Go cannot parse", "without that"
+    if certificate.defect:
+        fault, remedy = f"{certificate.defect}, which Go cannot parse", "without that"
     elif "EncodedDefault" in str(error):
         fault, remedy = "a default spelled out, such as `critical FALSE`", "with a tool that writes DER"
     elif any(

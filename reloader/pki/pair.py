@@ -144,9 +144,9 @@ def is_key_of(certificate: Parsed, key: PrivateKey) -> bool:
 
 
 def _mismatch(certificates: Sequence[Parsed], cert: str, key: str) -> CertificateError:
-    if (first := certificates[0].key).key is None and first.fault:
+    if (first := certificates[0].key).key is None and first.defect:
         return CertificateError(
-            Reason.MALFORMED, f"{cert} has {first.fault}", "issue it again with a new key"
+            Reason.MALFORMED, f"{cert} has {first.defect}", "issue it again with a new key"
         )
     return CertificateError(
         Reason.KEY_MISMATCH, f"{key} does not match {cert}", "store the two from the same issuance"
@@ -167,7 +167,7 @@ def _loaded(chain: Sequence[Parsed], name: str) -> dict[Parsed, x509.Certificate
         try:
             loaded[each] = load(each, name)
         except CertificateError:
-            if each is chain[0] or each.fault or not each.is_issued_by(each):
+            if each is chain[0] or each.defect or not each.is_issued_by(each):
                 raise
     return loaded
 

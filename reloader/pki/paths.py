@@ -57,14 +57,14 @@ class Paths:
 
 def cas_in(ca_bundle: bytes) -> tuple[bytes, ...]:
     """The DER of each CA that the API server finds in a caBundle. It passes over the rest in silence."""
-    return tuple(dict.fromkeys(ca.der for ca in certificates_in(ca_bundle) if not ca.fault))
+    return tuple(dict.fromkeys(ca.der for ca in certificates_in(ca_bundle) if not ca.defect))
 
 
 def skipped_in(ca_bundle: bytes) -> str | None:
     """What the API server passes over in a caBundle, for a user who can see that their CA is in it."""
     found = certificates_in(ca_bundle)
-    if faulty := next((ca for ca in found if ca.fault), None):
-        return f"the CA {faulty} has {faulty.fault}, which Go cannot parse"
+    if faulty := next((ca for ca in found if ca.defect), None):
+        return f"the CA {faulty} has {faulty.defect}, which Go cannot parse"
     if ca_bundle.count(b"-----BEGIN") > len(found) or (ca_bundle and not found):
         return "Go skips what is not a plain CERTIFICATE block, with BEGIN and END each alone on a line"
     return None

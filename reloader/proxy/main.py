@@ -51,10 +51,10 @@ class Proxy:
         controller, address, pair = self._controller, self._listener.address, self._listener.pair
         return {
             "mode": controller.config.mode if controller.config else None,
-            "config_error": controller.config_fault,
+            "config_error": str(controller.config_fault) if controller.config_fault else None,
             "control_plane_visible": controller.control_plane_visible,
             "listening": str(address) if address else None,
             "draining": self._listener.is_draining,
             "certificate": describe(pair.info) if pair else None,
-            "errors": [{"reason": fault.reason, "message": str(fault)} for fault in controller.faults],
+            "errors": [{"reason": error.reason, "message": str(error)} for error in controller.errors],
         }

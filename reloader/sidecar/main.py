@@ -217,7 +217,7 @@ class Sidecar:
         """The API server is the judge of a selector's syntax."""
         error = self._secrets[0].error
         if self._settings.label_selector and isinstance(error, ApiError) and error.status == 400:
-            raise ConfigError(f"RELOADER_LABEL_SELECTOR is not a valid selector: {error.cause}", error.remedy)
+            raise ConfigError.of(error.fault.about("RELOADER_LABEL_SELECTOR is not a valid selector"))
 
 
 def _is_gardeners(secret: Object) -> bool:

@@ -2,12 +2,8 @@
 
 from prometheus_client import CollectorRegistry
 
-from reloader.errors import Reason
+from reloader.errors import PAIR_REASONS
 from reloader.runtime.metrics import Factory
-
-# These start at zero, so that `increase()` sees the first rejection.
-_REASONS = list(Reason)
-_REJECTIONS = _REASONS[_REASONS.index(Reason.MISSING) : _REASONS.index(Reason.WRONG_NAMES) + 1]
 
 
 class Metrics:
@@ -52,7 +48,7 @@ class Metrics:
         for name in names:
             for metric in (self.held, self.rejected, self.publishes, self.publish_errors):
                 metric.labels(name)
-        for reason in _REJECTIONS:
+        for reason in PAIR_REASONS:  # They start at zero, so that `increase()` sees the first rejection.
             self.rejections.labels(reason)
 
     def set_trusted(self, name: str, trusted: bool | None) -> None:

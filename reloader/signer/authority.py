@@ -40,8 +40,8 @@ class SigningCa:
 
     def check_names(self, request: SigningRequest, now: datetime) -> None:
         """For a request that fits the policy. Raises Breach."""
-        if fault := self.chain.name_fault(request.names, now):
-            raise Breach(Objection.WRONG_NAMES, f"{fault}; leave that name out")
+        if constraint := self.chain.broken_constraint(request.names, now):
+            raise Breach(Objection.WRONG_NAMES, f"{constraint}; leave that name out")
 
     def sign(self, request: SigningRequest, max_lifetime: timedelta, now: datetime) -> x509.Certificate:
         left = self.chain.first_to_end(now).not_after - now
@@ -70,8 +70,8 @@ class CaFiles:
         self._files = Followed(self._paths, partial(read_files, self._paths), self._parse)
         self._on_disk = found = self._files.read()
         if isinstance(found, ReloaderError):
-            raise ConfigError(
-                f"RELOADER_CA_CERT_FILE and RELOADER_CA_KEY_FILE hold no CA: {found.cause}", found.remedy
+            raise ConfigError.of(
+                found.fault.about("RELOADER_CA_CERT_FILE and RELOADER_CA_KEY_FILE hold no CA")
             )
         self.in_use = found
         #: Why the files cannot be used, if they cannot.
@@ -103,5 +103,5 @@ class CaFiles:
         cert, key = self._paths
         pair = read_pair(contents, PartNames(cert, key, None), as_ca=True)
         if fault := signing_fault(pair, cert, self._purpose):
-            raise ConfigError(fault.cause, fault.remedy)
+            raise ConfigError.of(fault)
         return SigningCa(pair, self._purpose, CaChain.of(pair, cert, self._purpose))

@@ -113,7 +113,7 @@ class Controller:
             case Decision(CsrAction.FAIL), Breach() as breach:
                 await self._fail(csr, breach, now)
             case Decision(CsrAction.RETRY, fault=Fault() as fault), _:
-                raise ReloaderError(fault.reason, fault.cause, fault.remedy)
+                raise ReloaderError.of(fault)
 
     async def _approve(self, csr: Object, message: str, now: datetime) -> None:
         approved = with_condition(csr, CsrState.APPROVED, _AUTO_APPROVED, message, now)

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from reloader.errors import CertificateError, Reason, ReloaderError
+from reloader.errors import CertificateError, Fault, Reason, ReloaderError
 from reloader.files import Contents, Followed, Stamps, read_file
 from reloader.pki.go.certificate import Parsed
 from reloader.pki.info import CertInfo
@@ -55,7 +55,7 @@ class Watcher(ABC):
         self._pair: Pair | None = None
         self._client_ca: Sequence[Parsed] = ()
         self._served: tuple[Pair, Sequence[Parsed]] | None = None
-        self._fault: ReloaderError | None = None
+        self._fault: Fault | None = None
         self._reads = self._errors = 0
 
         os.register_at_fork(after_in_child=partial(_after_fork, weakref.ref(self)))
@@ -110,7 +110,7 @@ class Watcher(ABC):
         """Start, and yield the seconds to pause until a pair is served. Raises CertificateError."""
 
     @abstractmethod
-    def _read_pair(self) -> ReloaderError | None:
+    def _read_pair(self) -> Fault | None:
         """Bring `_pair` up to date, or return why it stays."""
 
     def _forked(self) -> None:
@@ -118,9 +118,8 @@ class Watcher(ABC):
         self._context.lock = threading.RLock()
 
     def _unusable(self) -> CertificateError:
-        fault = self._fault or CertificateError(Reason.MISSING, "nothing has been read")
-        cause = f"no usable pair in {self._origin}: {fault.cause}"
-        return CertificateError(fault.reason, cause, fault.remedy)
+        fault = self._fault or Fault(Reason.MISSING, "nothing has been read")
+        return CertificateError.of(fault.about(f"no usable pair in {self._origin}"))
 
     def _reload_if_changed(self) -> None:
         if self._stamps is None or any(map(Stamps.changed, self._stamps)):
@@ -138,14 +137,14 @@ class Watcher(ABC):
         if before and after and after is not before:
             self._announce(after[0].info)
 
-    def _read_client_ca(self) -> ReloaderError | None:
+    def _read_client_ca(self) -> Fault | None:
         found = self._client_ca_file.read() if self._client_ca_file else ()
         if isinstance(found, ReloaderError):
-            return found
+            return found.fault
         self._client_ca = found
         return None
 
-    def _swap(self) -> ReloaderError | None:
+    def _swap(self) -> Fault | None:
         if self._pair is None or (self._client_ca_file and not self._client_ca):
             return None
         material = (self._pair, self._client_ca)
@@ -153,19 +152,19 @@ class Watcher(ABC):
             try:
                 self._context.swap(*material)
             except CertificateError as error:
-                return error
+                return error.fault
             except Exception as error:
                 if self._served is None:
                     raise
-                return CertificateError(Reason.BAD_CONFIG, f"cannot build a context: {error!r}")
+                return Fault(Reason.BAD_CONFIG, f"cannot build a context: {error!r}")
             self._served = material
         return None
 
-    def _record(self, fault: ReloaderError | None) -> None:
+    def _record(self, fault: Fault | None) -> None:
         self._reads += 1
         if fault:
             self._errors += 1
-            if self._served and str(fault) != str(self._fault):
+            if self._served and fault != self._fault:
                 log.warning("%s: %s; still serving %s", self._origin, fault, self._served[0].info)
         self._fault = fault
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from reloader.certdir import CertDir
-from reloader.errors import CertificateError, ReloaderError
+from reloader.errors import CertificateError, Fault, ReloaderError
 from reloader.pki.checks import check_servable
 from reloader.pki.info import CertInfo
 from reloader.pki.pair import CERT, KEY, PartNames
@@ -83,14 +83,14 @@ class CertWatcher(Watcher):
 
         threading.Thread(target=poll, name="CertWatcher", daemon=True).start()
 
-    def _read_pair(self) -> ReloaderError | None:
+    def _read_pair(self) -> Fault | None:
         found = self._pair_files.read()
         if isinstance(found, ReloaderError):
-            return found
+            return found.fault
         if found != self._pair:
             try:
                 check_servable(found, datetime.now(UTC), name=self._directory.names.cert)
             except CertificateError as error:
-                return error
+                return error.fault
             self._pair = found
         return None

@@ -136,4 +136,4 @@ def test_the_name_constraints_of_a_ca_above_count(tmp_path, name, is_allowed):
 
     signing = below(tmp_path, certs.new_ca("root", extensions=[(constraints, True)]))
 
-    assert (signing.chain.name_fault([dns("example.com"), name], NOW) is None) == is_allowed
+    assert (signing.chain.broken_constraint([dns("example.com"), name], NOW) is None) == is_allowed

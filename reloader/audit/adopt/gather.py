@@ -17,11 +17,10 @@ _SIGNER_SUFFIXES = ("signer", *(f"signer-{number}" for number in range(2, 10)))
 async def gather(discovery: Discovery, named: tuple[Reference, ...], signer_namespace: str | None) -> Facts:
     """Raises ReloaderError if the objects cannot be read."""
     for fault in (await discovery.webhooks(named))[1].values():
-        raise ReloaderError(fault.reason, fault.cause, fault.remedy)
+        raise ReloaderError.of(fault)
     webhooks, unread = await discovery.webhooks()
     for fault in unread.values():
-        cause = f"cannot tell which other objects call the same servers: {fault.cause}"
-        raise ReloaderError(fault.reason, cause, fault.remedy)
+        raise ReloaderError.of(fault.about("cannot tell which other objects call the same servers"))
 
     facts = Facts(named=named, webhooks=tuple(webhooks))
     # Only pods of its own namespace can mount a Secret, so other namespaces' Secrets are never read.

@@ -1,6 +1,7 @@
 """Why no config can be given: it would rest on a guess, or the issuer could not carry it out. Pure."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from reloader.audit.adopt.facts import Facts
 from reloader.audit.adopt.groups import Group, Server
@@ -21,7 +22,7 @@ def obstacles(facts: Facts, group: Group) -> Iterator[Fault]:
         fault = _why_no_secret(facts, webhook)
         if any(webhook.reference == one.reference for each in group.servers for one in each.webhooks):
             remedy = "the issuer sets every caBundle of an object, so move that webhook to another one"
-            fault = Fault(fault.reason, fault.cause, remedy)
+            fault = replace(fault, remedy=remedy)
         yield fault.about(f"{webhook.reference} {webhook.entry.name}".rstrip())
     for server in group.servers:
         if unfit := _why_no_target(server):

@@ -22,7 +22,7 @@ class ConfigFile:
         """Raises ConfigError."""
         self._loaded = found = await asyncio.to_thread(self._file.read)
         if isinstance(found, ReloaderError):
-            raise ConfigError(found.cause, found.remedy)
+            raise ConfigError.of(found.fault)
         return found
 
     async def edited(self) -> None:
@@ -44,4 +44,4 @@ class ConfigFile:
         try:
             return parse_config(contents[self._path.name], self._namespace, self._settle)
         except ConfigError as error:
-            raise ConfigError(f"{self._path}: {error.cause}", error.remedy) from None
+            raise ConfigError.of(error.fault.about(str(self._path))) from None

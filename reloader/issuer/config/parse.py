@@ -47,7 +47,7 @@ def parse_config(text: bytes, namespace: str, settle: timedelta) -> tuple[Defini
     top = load(text).mapping("certificates", "clusterDomain")
     reader = _Reader(namespace, settle, top["clusterDomain"].optional(_domain) or DEFAULT_DOMAIN)
     if top["certificates"].value is None:
-        raise top["certificates"].fault("is missing", "list the signers there, or write [] for none")
+        raise top["certificates"].error("is missing", "list the signers there, or write [] for none")
     return tuple(reader.definition(each) for each in top["certificates"].items(MAX_ITEMS))
 
 
@@ -63,10 +63,10 @@ class _Reader:
         is_external = bool(signer["external"].optional(_boolean))
         if signer["external"].value is None and "external" in cast(dict[str, object], fields["signer"].value):
             # Taken for false, it would have the user's CA rotated away.
-            raise signer["external"].fault("is empty", "write true or false")
+            raise signer["external"].error("is empty", "write true or false")
         for key in _PROFILE_KEYS if is_external else ():
             if signer[key].value is not None:
-                raise signer[key].fault("does not apply to an external CA", "remove it, or `external`")
+                raise signer[key].error("does not apply to an external CA", "remove it, or `external`")
         profile = _profile(signer, SIGNER_LIFETIME, share=2 / 3)
         self._check_rotation(profile, signer)
         places: list[Place] = []
@@ -82,7 +82,7 @@ class _Reader:
         fields = node.mapping("configMap", "secret", "key")
         is_secret = fields["secret"].value is not None
         if is_secret == (fields["configMap"].value is not None):
-            raise node.fault("must name one object", "give it either `configMap` or `secret`")
+            raise node.error("must name one object", "give it either `configMap` or `secret`")
         field, resource = ("secret", SECRETS) if is_secret else ("configMap", CONFIG_MAPS)
         name = self._name(fields[field], resource.kind)
         return BundleKey(name, resource, fields["key"].optional(data_key) or BUNDLE_KEY)
@@ -90,11 +90,11 @@ class _Reader:
     def _check_rotation(self, profile: Profile, signer: dict[str, Node]) -> None:
         remedy = f"raise it, or lower RELOADER_SETTLE from {format_duration(self._settle)}"
         if profile.lifetime < 3 * self._settle:
-            raise signer["lifetime"].fault("must be at least three times the settle time", remedy)
+            raise signer["lifetime"].error("must be at least three times the settle time", remedy)
         if profile.refresh <= self._settle:
-            raise signer["refresh"].fault("must be longer than the settle time", remedy)
+            raise signer["refresh"].error("must be longer than the settle time", remedy)
         if profile.lifetime > MAX_OVERLAP * profile.refresh:
-            raise signer["refresh"].fault(
+            raise signer["refresh"].error(
                 f"would keep over {MAX_OVERLAP} CAs in the bundles", "raise it, or lower the lifetime"
             )
 
@@ -104,7 +104,7 @@ class _Reader:
         )
         secret = self._name(fields["secret"], "Secret")
         if not is_label_value(secret.name):
-            raise fields["secret"].fault("is also the `name` label", "shorten it to 63 characters")
+            raise fields["secret"].error("is also the `name` label", "shorten it to 63 characters")
         hostnames = {each.required(_host) for each in fields["hostnames"].items(MAX_NAMES)}
         for each in _one_or_more(fields["service"], MAX_SERVICES):
             service = each.required(lambda text: _service(text, secret.namespace))
@@ -113,7 +113,7 @@ class _Reader:
         groups = {each.required(subject_part) for each in fields["groups"].items(MAX_NAMES)}
         usages = _usages(fields, node, has_hosts=bool(hostnames), has_user=bool(user))
         if groups and not user:
-            raise fields["groups"].fault("is for a client", "remove it from a serving certificate")
+            raise fields["groups"].error("is for a client", "remove it from a serving certificate")
         profile = _profile(fields, TARGET_LIFETIME, share=1 / 2)
         keys = _part_names(fields["keys"])
         return Target(
@@ -128,9 +128,9 @@ class _Reader:
     def _claim(self, what: str, node: Node) -> None:
         """Two entries for one object would undo each other's writes."""
         if (first := self._claims.setdefault(what, node.path)) != node.path:
-            raise node.fault(f"{what} is already used by {first}", "name each object once")
+            raise node.error(f"{what} is already used by {first}", "name each object once")
         if len(self._claims) > MAX_ITEMS:
-            raise node.fault(
+            raise node.error(
                 f"is past the limit of {MAX_ITEMS} objects", "split them between several issuers"
             )
 
@@ -147,12 +147,12 @@ def _usages(fields: dict[str, Node], node: Node, *, has_hosts: bool, has_user: b
     """Empty if they are the usual ones, so that spelling those out changes nothing."""
     usages = {each.required(_usage) for each in _one_or_more(fields["usages"], MAX_NAMES)}
     if has_hosts == has_user and not (has_user and Usage.CLIENT in usages):
-        raise node.fault(
+        raise node.error(
             "must be either a server or a client",
             "give it `service` or `hostnames`, or else `user`; for both, add `usages: [server, client]`",
         )
     if Usage.SERVER in usages and not has_hosts:
-        raise fields["usages"].fault("has `server`, but no names to serve", "add `service` or `hostnames`")
+        raise fields["usages"].error("has `server`, but no names to serve", "add `service` or `hostnames`")
     return () if usages == {Usage.SERVER if has_hosts else Usage.CLIENT} else tuple(sorted(usages))
 
 
@@ -170,7 +170,7 @@ def _part_names(node: Node) -> PartNames:
     try:
         return PartNames.checked(**names)
     except InvalidValue as error:
-        raise node.fault(error.cause, error.remedy) from None
+        raise node.error(error.cause, error.remedy) from None
 
 
 def _profile(fields: dict[str, Node], default: timedelta, share: float) -> Profile:
@@ -178,16 +178,16 @@ def _profile(fields: dict[str, Node], default: timedelta, share: float) -> Profi
     lifetime = fields["lifetime"].optional(parse_duration)
     lifetime = default if lifetime is None else lifetime
     if lifetime < SHORTEST_LIFETIME:
-        raise fields["lifetime"].fault("is too short", f"the least is {format_duration(SHORTEST_LIFETIME)}")
+        raise fields["lifetime"].error("is too short", f"the least is {format_duration(SHORTEST_LIFETIME)}")
     source, refresh = fields["refresh"], fields["refresh"].optional(parse_duration)
     if (before := fields["renewBefore"].optional(parse_duration)) is not None:
         if refresh is not None:
-            raise fields["renewBefore"].fault("says the same as `refresh`", "keep one of them")
+            raise fields["renewBefore"].error("says the same as `refresh`", "keep one of them")
         source, refresh = fields["renewBefore"], lifetime - before
     if refresh is None:
         refresh = timedelta(seconds=round(lifetime.total_seconds() * share))
     if not SHORTEST_REFRESH <= refresh <= lifetime:
-        raise source.fault(
+        raise source.error(
             f"must give a refresh between 1s and the lifetime, {format_duration(lifetime)}",
             "change it, or the lifetime",
         )

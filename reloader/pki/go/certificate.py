@@ -58,7 +58,7 @@ class Parsed:
         return read_public_key(self.key_info)
 
     @cached_property
-    def fault(self) -> str | None:
+    def defect(self) -> str | None:
         """What stops Go from parsing it, such as "a negative serial number"."""
         if not 1 <= self.version <= 3:
             return "an unknown version"
@@ -70,7 +70,7 @@ class Parsed:
             attributes(self.subject)
         except Malformed as error:
             return str(error)
-        return self.key.fault or self.extensions.fault
+        return self.key.defect or self.extensions.defect
 
     @property
     def is_self_issued(self) -> bool:
@@ -98,7 +98,7 @@ AnyCertificate = Parsed | x509.Certificate | bytes
 
 
 def parse(certificate: AnyCertificate) -> Parsed:
-    """Raises Malformed for bytes that are no certificate at all. For all other faults, see `Parsed.fault`."""
+    """Raises Malformed for bytes that are no certificate at all. For all else, see `Parsed.defect`."""
     if isinstance(certificate, Parsed):
         return certificate
     return _parse(certificate if isinstance(certificate, bytes) else certificate.public_bytes(Encoding.DER))
@@ -143,7 +143,7 @@ def _extensions(version: int, optional_fields: bytes) -> Extensions:
         if version == 3 and fields.has(NESTED + 3):
             return read_extensions(fields.enter(NESTED + 3).enter())
     except Malformed as error:
-        return Extensions(fault=str(error))
+        return Extensions(defect=str(error))
     return Extensions()
 
 

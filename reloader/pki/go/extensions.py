@@ -20,7 +20,7 @@ class Extensions:
     """The defaults are those of a certificate that has none."""
 
     #: What stops Go from parsing them.
-    fault: str | None = None
+    defect: str | None = None
     #: A critical one that Go does not fully understand, in words. It parses, and is on no path.
     unhandled: str | None = None
 
@@ -63,7 +63,7 @@ def read_extensions(listed: Reader) -> Extensions:
             seen.add(oid)
             ignored = read(value, found) if read else "that Go does not know"
         except Malformed as error:
-            found.fault = f"{error} in its {label} extension"
+            found.defect = f"{error} in its {label} extension"
         else:
             if is_critical and ignored:
                 found.unhandled = f"a critical {label} extension {ignored}"

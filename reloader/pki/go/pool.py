@@ -16,7 +16,7 @@ _BLOCK = re.compile(
 
 
 def certificates_in(ca_bundle: bytes) -> tuple[Parsed, ...]:
-    """Go goes on to drop each that has a `fault`."""
+    """Go goes on to drop each that has a `defect`."""
     found = []
     for body in _BLOCK.findall(ca_bundle):
         if len(letters := b"".join(body.split())) % 4 == 0:

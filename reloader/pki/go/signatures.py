@@ -46,7 +46,7 @@ class PublicKeyInfo:
     #: None if cryptography cannot load it.
     key: object
     #: What stops Go from parsing it.
-    fault: str | None = None
+    defect: str | None = None
     #: Whether Go checks signatures with it. It parses certificates with other keys too.
     is_usable: bool = False
 
@@ -65,16 +65,16 @@ class Scheme:
 
 
 def read_public_key(info: bytes) -> PublicKeyInfo:
-    key, fault = None, None
+    key, defect = None, None
     try:
         fields = Reader(info).enter()
         if usable := _usable_key(*fields.algorithm(), fields.aligned_bits()):
             return PublicKeyInfo(usable, is_usable=True)
     except Malformed as error:
-        fault = str(error)
+        defect = str(error)
     with suppress(*_UNLOADABLE):
         key = load_der_public_key(info)
-    return PublicKeyInfo(key, fault)
+    return PublicKeyInfo(key, defect)
 
 
 def _usable_key(kind: str, parameters: bytes, value: bytes) -> object:

@@ -50,8 +50,8 @@ def refused_outright(chain: Sequence[Parsed], purpose: str) -> str | None:
     """Why no CA can help. crypto/tls parses all that a peer sends, even what no path needs."""
     leaf = chain[0]
     for each in chain:
-        if each.fault:
-            return f"{_role(each, leaf)} has {each.fault}, which Go cannot parse"
+        if each.defect:
+            return f"{_role(each, leaf)} has {each.defect}, which Go cannot parse"
         if isinstance(key := each.key.key, rsa.RSAPublicKey) and key.key_size > MAX_RSA_BITS:
             return f"{_role(each, leaf)} has an RSA key of over {MAX_RSA_BITS} bits"
     if not leaf.key.is_usable:
@@ -74,7 +74,7 @@ class _Search:
     def climb(self, route: Route) -> Iterator[Route]:
         child = route[-1]
         for pool, is_anchor in self._pools:
-            named = [each for each in pool if each.subject == child.issuer and not each.fault]
+            named = [each for each in pool if each.subject == child.issuer and not each.defect]
             if len(named) > 1:
                 named.sort(key=lambda each: _key_id_distance(child, each))
             for parent in named:

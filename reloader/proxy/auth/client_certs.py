@@ -38,7 +38,7 @@ class ClientCa:
         )
         self._found = self._file.read()
         if isinstance(self._found, ReloaderError):
-            raise ConfigError(f"RELOADER_CLIENT_CA_FILE: {self._found.cause}", self._found.remedy)
+            raise ConfigError.of(self._found.fault.about("RELOADER_CLIENT_CA_FILE"))
 
     def roots(self) -> Roots:
         """The same tuple until the file changes. While the file is bad, nobody is trusted."""

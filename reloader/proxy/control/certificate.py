@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from reloader.errors import CertificateError, Reason
@@ -39,7 +40,7 @@ def read_ca(secret: Object, now: datetime) -> Pair:
     with _about(secret, ", or delete the Secret to get a new CA"):
         ca = read_pair(secret_data(secret), _CA_NAMES, as_ca=True)
         if fault := signing_fault(ca, CA, SERVER_AUTH) or date_fault(ca, CA, now):
-            raise CertificateError(fault.reason, fault.cause, fault.remedy)
+            raise CertificateError.of(fault)
         return ca
 
 
@@ -87,6 +88,5 @@ def _about(secret: Object, other_remedy: str = "") -> Iterator[None]:
     try:
         yield
     except CertificateError as error:
-        raise CertificateError(
-            error.reason, f"Secret {key_of(secret)}: {error.cause}", error.remedy + other_remedy
-        ) from error
+        fault = replace(error.fault, remedy=error.remedy + other_remedy)
+        raise CertificateError.of(fault.about(f"Secret {key_of(secret)}")) from error

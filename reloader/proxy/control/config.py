@@ -73,5 +73,5 @@ def _host_of(endpoint: str) -> str:
 def _secret_name(node: Node) -> str | None:
     name = node.optional(str)
     if name and not is_object_name(name):
-        raise node.fault("is not a Secret's name", "name one in the proxy's own namespace")
+        raise node.error("is not a Secret's name", "name one in the proxy's own namespace")
     return name or None

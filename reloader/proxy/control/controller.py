@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 
-from reloader.errors import ConfigError, Reason, ReloaderError
+from reloader.errors import ConfigError, Fault, Reason, ReloaderError
 from reloader.kube.client import Client
 from reloader.kube.events import Recorder
 from reloader.kube.named import NamedObjects, NotSeenYet, ignoring_lost_race
@@ -41,11 +41,11 @@ class Controller:
         self._service = ServiceWriter(client, self._namespace, settings.service)
         #: The latest valid config. It stays in force while the ConfigMap is invalid.
         self.config: Config | None = None
-        self.config_fault: str | None = None
+        self.config_fault: Fault | None = None
         self.control_plane_visible: bool | None = None
         self.should_run: bool | None = None
         #: What went wrong in the latest pass.
-        self.faults: list[ReloaderError] = []
+        self.errors: list[ReloaderError] = []
         self._ca: Pair | None = None
 
     async def run(self) -> None:
@@ -57,42 +57,42 @@ class Controller:
             self._listener.stop()
 
     async def reconcile(self, now: datetime) -> datetime | None:
-        faults: list[ReloaderError] = []
+        errors: list[ReloaderError] = []
         look_again = None
-        with _noting(faults):
+        with _noting(errors):
             config_map = self._objects.get(CONFIG_MAPS, self._settings.config_map)
             self._read(config_map)
-            facts = await self._gather(faults)
+            facts = await self._gather(errors)
             decision = decide(facts, now)
             if decision.new_ca_secret:
-                with _noting(faults):
+                with _noting(errors):
                     decision = decide(await self._create_ca(decision.new_ca_secret, facts), now)
-            await self._apply(decision, faults)
+            await self._apply(decision, errors)
             look_again = decision.look_again
-            self._post_events(faults)
-        self.faults = faults
-        self._metrics.failing.set(bool(faults))
-        if faults:
-            for fault in faults[1:]:
-                log.error("%s", fault, extra={"reason": fault.reason})
-            raise faults[0]
+            self._post_events(errors)
+        self.errors = errors
+        self._metrics.failing.set(bool(errors))
+        if errors:
+            for error in errors[1:]:
+                log.error("%s", error, extra={"reason": error.reason})
+            raise errors[0]
         return look_again
 
     def _read(self, config_map: Object | None) -> None:
         try:
             self.config, self.config_fault = read_config(config_map), None
         except ConfigError as error:
-            fault = f"ConfigMap {self._namespace}/{self._settings.config_map}: {error}"
+            fault = error.fault.about(f"ConfigMap {self._namespace}/{self._settings.config_map}")
             if fault != self.config_fault:
                 log.error("%s; the proxy stays as it was", fault, extra={"reason": error.reason})
             self.config_fault = fault
         self._metrics.config_invalid.set(bool(self.config_fault))
 
-    async def _gather(self, faults: list[ReloaderError]) -> Facts:
-        """What cannot be read is left out of the facts, and noted in `faults`."""
+    async def _gather(self, errors: list[ReloaderError]) -> Facts:
+        """What cannot be read is left out of the facts, and noted in `errors`."""
         config, settings, address = self.config, self._settings, self._listener.address
         if config and config.mode is Mode.AUTO and self.control_plane_visible is None:
-            with _noting(faults):
+            with _noting(errors):
                 await self._list_nodes()
         runs = should_run(config, self.control_plane_visible)
         secrets = secret_names(config, settings.ca_secret) if config and runs else []
@@ -105,8 +105,8 @@ class Controller:
             pod_selector=settings.pod_selector,
             config=config,
             control_plane_visible=self.control_plane_visible,
-            secrets=self._seen(SECRETS, secrets, faults),
-            services=self._seen(SERVICES, [] if runs is None else [settings.service], faults),
+            secrets=self._seen(SECRETS, secrets, errors),
+            services=self._seen(SERVICES, [] if runs is None else [settings.service], errors),
             ca=self._ca,
             pair=self._listener.pair,
             port=address.port if address else None,
@@ -119,11 +119,11 @@ class Controller:
         log.info("%s control-plane node is visible, so mode auto means %s", seen, state)
 
     def _seen(
-        self, resource: Resource, names: list[str], faults: list[ReloaderError]
+        self, resource: Resource, names: list[str], errors: list[ReloaderError]
     ) -> dict[str, Object | None]:
         seen = {}
         for name in names:
-            with _noting(faults):
+            with _noting(errors):
                 seen[name] = self._objects.get(resource, name)
         return seen
 
@@ -135,8 +135,8 @@ class Controller:
         log.info("made a CA; callers should trust ca.crt of Secret %s/%s", self._namespace, name)
         return replace(facts, secrets={name: secret})
 
-    async def _apply(self, decision: Decision, faults: list[ReloaderError]) -> None:
-        faults += [ReloaderError(each.reason, each.cause, each.remedy) for each in decision.faults]
+    async def _apply(self, decision: Decision, errors: list[ReloaderError]) -> None:
+        errors += map(ReloaderError.of, decision.faults)
         self._ca = decision.ca
         if decision.should_run is None:
             return
@@ -144,29 +144,29 @@ class Controller:
         if not decision.should_run:
             self._listener.stop()
         if decision.pair:
-            with _noting(faults):
+            with _noting(errors):
                 self._listener.serve(decision.pair)
         if self._listener.pair and not self._listener.address:
-            with _noting(faults):
+            with _noting(errors):
                 await self._listener.start()
                 self._loop.wake()  # The Service can be decided now that the port is known.
         if decision.service:
-            with _noting(faults):
+            with _noting(errors):
                 await self._service.apply(decision.service)
 
-    def _post_events(self, faults: list[ReloaderError]) -> None:
+    def _post_events(self, errors: list[ReloaderError]) -> None:
         about = self._objects.follow(CONFIG_MAPS, self._settings.config_map).stub
         if self.config_fault:
-            self._recorder.post(CONFIG_MAPS, about, "InvalidConfig", self.config_fault, warning=True)
-        for fault in faults:
-            self._recorder.post(CONFIG_MAPS, about, "SyncFailed", str(fault), warning=True)
+            self._recorder.post(CONFIG_MAPS, about, "InvalidConfig", str(self.config_fault), warning=True)
+        for error in errors:
+            self._recorder.post(CONFIG_MAPS, about, "SyncFailed", str(error), warning=True)
 
 
 @contextmanager
-def _noting(faults: list[ReloaderError]) -> Iterator[None]:
+def _noting(errors: list[ReloaderError]) -> Iterator[None]:
     try:
         yield
     except NotSeenYet:
         pass  # Not a fault: the loop is woken when the object arrives.
     except ReloaderError as error:
-        faults.append(error)
+        errors.append(error)
