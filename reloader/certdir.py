@@ -7,7 +7,6 @@ The default layout is the kubelet's, so whatever follows a Secret volume follows
     ..data  -> ..2026_01_02_03_04_05.k3x9q1ab/
 
 Every function here blocks. Call it whole, as in one thread hop, so that a cancellation cannot split it.
-Until the new pair is in place, a publish joins its paths as text: pathlib is slow enough to delay it.
 """
 
 import fcntl
@@ -25,7 +24,7 @@ from functools import partial
 from pathlib import Path
 
 from reloader.errors import CertificateError, Reason, ReloaderError
-from reloader.files import Followed, read_file, write_new_file
+from reloader.files import Followed, make_directory, read_file, sync_directory, write_new_file
 from reloader.pki.pair import STANDARD, Pair, PartNames, read_pair
 
 DEFAULT_PATH = Path("/tmp/k8s-webhook-server/serving-certs")
@@ -37,7 +36,6 @@ _WRITTEN_CA = "..written_ca"
 _LONGEST_PUBLISH_SECONDS = 10
 #: What the kubelet adds to each file's mode when it mounts a volume under an fsGroup.
 _FS_GROUP_BITS = 0o660
-_TO_UNDERSCORES = str.maketrans("-T:", "___")
 _GENERATION = re.compile(r"\.\.\d{4}(_\d\d){5}\.\w+")
 
 
@@ -77,9 +75,9 @@ class CertDir:
             generation = self._generation()
             files = {}
             for name in names:
-                linked = generation and self._is_linked(name)
+                folder = self.path / generation if generation and self._is_linked(name) else self.path
                 try:
-                    files[name] = read_file(f"{self.path}/{generation if linked else '.'}/{name}")
+                    files[name] = read_file(folder / name)
                 except (FileNotFoundError, NotADirectoryError):
                     pass
                 except OSError as error:
@@ -104,36 +102,25 @@ class CertDir:
         except OSError:
             return False
 
-    def publish(self, pair: Pair, *, last_finished: bool = False) -> None:
-        """Replace the pair. Wherever this fails or is killed, the default layout keeps a whole one.
-
-        It first clears what an interrupted publish left, so that a crash loop piles nothing up. A caller
-        that saw its last publish finish can skip that with `last_finished`.
-        """
+    def publish(self, pair: Pair) -> None:
+        """Replace the pair. Wherever this fails or is killed, the default layout keeps a whole one."""
         files = pair.parts(self.names)
-        try:
-            if last_finished and self.layout is Layout.SYMLINK and all(map(self._is_linked, files)):
-                self._publish_linked(files, has_links=True)
-                return
-            _make_directory(self.path)
-            if self._has_leftovers():
+        with self._disk_errors():
+            make_directory(self.path)
+            if self._has_leftovers():  # Or a crash loop would pile them up.
                 self._prune(_DATA, self._generation())
             if self.layout is Layout.SYMLINK:
                 self._adopt_plain_files()
                 self._publish_linked(files)
             else:
                 self._publish_plain(files)
-        except OSError as error:
-            raise self._cannot_write(error) from error
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Be the directory's only writer. The kernel lets go when the process dies."""
-        try:
-            _make_directory(self.path)
+        with self._disk_errors():
+            make_directory(self.path)
             descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
-        except OSError as error:
-            raise self._cannot_write(error) from error
         try:
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -153,28 +140,26 @@ class CertDir:
             with suppress(CertificateError):
                 self._publish_linked(self.read().parts(self.names), adopting=True)
 
-    def _publish_linked(
-        self, files: Mapping[str, bytes], *, has_links: bool = False, adopting: bool = False
-    ) -> None:
+    def _publish_linked(self, files: Mapping[str, bytes], *, adopting: bool = False) -> None:
         previous = self._generation()
         generation = self._fill_generation(files)
         if adopting:
-            self._link(_DATA, generation)
+            self._link(_DATA, generation.name)
         # In an empty directory these dangle until the flip, so the pair appears at once.
-        for name in () if has_links else files:
+        for name in files:
             if not self._is_linked(name):
                 self._link(name, f"{_DATA}/{name}")
-        self._link(_DATA, generation)
+        self._link(_DATA, generation.name)
         self._remove_stale_ca(files)
         self._remove_stale_links(files)
         _remove(self.path / _WRITTEN_CA)
-        _sync_directory(self.path)
+        sync_directory(self.path)
         if previous and _GENERATION.fullmatch(previous):
             # Go's certwatcher has inotify on the old files, where a flip causes no event.
             for name in self._essential:
                 with suppress(OSError):
                     (self.path / previous / name).chmod(self.mode)
-        self._prune(_DATA, generation, previous)
+        self._prune(_DATA, generation.name, previous)
 
     def _publish_plain(self, files: Mapping[str, bytes]) -> None:
         generation = self._fill_generation(files)
@@ -183,23 +168,20 @@ class CertDir:
         cas = [content for name, content in files.items() if name == self.names.ca]
         with suppress(OSError):
             cas += [read_file(ca)] if (ca := self._own_ca()) else []
-        write_new_file(self.path / generation / _WRITTEN_CA, b"".join(map(_digest, cas)), self.mode)
-        self._move(f"{generation}/{_WRITTEN_CA}", _WRITTEN_CA)
+        write_new_file(generation / _WRITTEN_CA, b"".join(map(_digest, cas)), self.mode)
+        self._move(generation / _WRITTEN_CA, _WRITTEN_CA)
         for name in sorted(files, key=lambda name: name == self.names.cert):  # Servers watch the certificate.
-            self._move(f"{generation}/{name}", name)
-        _sync_directory(self.path)
+            self._move(generation / name, name)
+        sync_directory(self.path)
         self._prune()
 
-    def _fill_generation(self, files: Mapping[str, bytes]) -> str:
-        """Returns its name."""
-        second = datetime.now(UTC).isoformat()[:19].translate(_TO_UNDERSCORES)
-        generation = f"..{second}.{os.urandom(4).hex()}"
-        path = f"{self.path}/{generation}"
+    def _fill_generation(self, files: Mapping[str, bytes]) -> Path:
+        generation = self.path / f"..{datetime.now(UTC):%Y_%m_%d_%H_%M_%S}.{os.urandom(4).hex()}"
         try:
-            _make_one_directory(path)
+            make_directory(generation)
             for name, content in files.items():
-                write_new_file(f"{path}/{name}", content, self.mode)
-            _sync_directory(path)
+                write_new_file(generation / name, content, self.mode)
+            sync_directory(generation)
         except OSError:
             self._prune(_DATA, self._generation())  # On a full disk, this makes room for the next try.
             raise
@@ -211,7 +193,7 @@ class CertDir:
 
     def _remove_stale_links(self, files: Mapping[str, bytes]) -> None:
         """Those of an earlier publish under other names would dangle."""
-        for name in os.listdir(self.path):
+        for name in [entry.name for entry in self.path.iterdir()]:
             if name not in files and not name.startswith("..") and self._is_linked(name):
                 _remove(self.path / name)
 
@@ -238,21 +220,16 @@ class CertDir:
         return has_our_mode and max(times) - min(times) < _LONGEST_PUBLISH_SECONDS
 
     def _link(self, name: str, target: str) -> None:
-        staged = f"{self.path}/{_STAGED_LINK}"
-        try:
-            os.symlink(target, staged)
-        except FileExistsError:  # Another tool's.
-            _remove(Path(staged))
-            os.symlink(target, staged)
-        self._move(_STAGED_LINK, name)
+        staged = self.path / _STAGED_LINK
+        staged.symlink_to(target)
+        self._move(staged, name)
 
-    def _move(self, source: str, name: str) -> None:
-        paths = f"{self.path}/{source}", f"{self.path}/{name}"
+    def _move(self, source: Path, name: str) -> None:
         try:
-            os.replace(*paths)
+            source.replace(self.path / name)
         except IsADirectoryError:  # Left by a copy that followed links.
             _remove(self.path / name)
-            os.replace(*paths)
+            source.replace(self.path / name)
 
     def _prune(self, *keep: str | None) -> None:
         for name in self._own_entries():
@@ -266,7 +243,7 @@ class CertDir:
         return _STAGED_LINK in entries or len(entries) > expected
 
     def _own_entries(self) -> list[str]:
-        names = os.listdir(self.path)
+        names = [entry.name for entry in self.path.iterdir()]
         return [name for name in names if name in (_DATA, _STAGED_LINK) or _GENERATION.fullmatch(name)]
 
     def _generation(self) -> str | None:
@@ -277,46 +254,24 @@ class CertDir:
 
     def _target(self, name: str) -> str | None:
         try:
-            return os.readlink(f"{self.path}/{name}")
+            return str((self.path / name).readlink())
         except OSError:
             return None
 
-    def _cannot_write(self, error: OSError) -> ReloaderError:
-        return ReloaderError(
-            Reason.DISK_ERROR,
-            f"cannot write to {self.path} as user {os.geteuid()}: {error.strerror}",
-            "mount a writable emptyDir with free space there",
-        )
+    @contextmanager
+    def _disk_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise ReloaderError(
+                Reason.DISK_ERROR,
+                f"cannot write to {self.path} as user {os.geteuid()}: {error.strerror}",
+                "mount a writable emptyDir with free space there",
+            ) from error
 
 
 def _digest(content: bytes) -> bytes:
     return f"{hashlib.sha256(content).hexdigest()}\n".encode()
-
-
-def _make_directory(path: Path) -> None:
-    if not path.is_dir():
-        _make_directory(path.parent)
-        try:
-            _make_one_directory(path)
-        except FileExistsError:  # Another name's publish may have made it meanwhile.
-            if not path.is_dir():
-                raise
-
-
-def _make_one_directory(path: str | Path) -> None:
-    """Open to all whatever the umask; the files carry the protection."""
-    os.mkdir(path, 0o755)
-    # The inherited set-group-ID bit is what gives new files the pod's fsGroup.
-    if (mode := os.stat(path).st_mode) & 0o755 != 0o755:
-        os.chmod(path, 0o755 | (mode & stat.S_ISGID))
-
-
-def _sync_directory(path: str | Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _remove(path: Path) -> None:

@@ -66,15 +66,21 @@ def write_new_file(path: str | Path, content: bytes, mode: int) -> None:
         os.close(descriptor)
 
 
-def is_in_memory(path: Path) -> bool:
-    """Whether it is known to be on a tmpfs, where a write never waits for a device."""
+def make_directory(path: Path) -> None:
+    """With its parents. Each that is new is open to all whatever the umask: files carry the protection."""
+    if not path.is_dir():
+        make_directory(path.parent)
+        path.mkdir(exist_ok=True)  # Another thread may have made it meanwhile.
+        # The inherited set-group-ID bit is what gives new files the pod's fsGroup.
+        path.chmod(0o755 | (path.stat().st_mode & stat.S_ISGID))
+
+
+def sync_directory(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        device = path.stat().st_dev
-        mounts = Path("/proc/self/mountinfo").read_bytes().splitlines()
-    except OSError:
-        return False
-    number = b"%d:%d" % (os.major(device), os.minor(device))
-    return any(each.split()[2] == number and b" - tmpfs " in each for each in mounts)
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def stamp(path: str) -> FileStamp:

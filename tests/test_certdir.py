@@ -1,4 +1,5 @@
 import ctypes
+import errno
 import itertools
 import os
 import select
@@ -183,7 +184,7 @@ def test_modes_ignore_the_umask_and_the_group_bit_is_kept(tmp_path, pairs):
     assert modes == [0o2755, 0o2755, 0o2755, 0o640]
 
 
-def publish_and_die(directory, pair, at_call, **options):
+def publish_and_die(directory, pair, at_call):
     """Publish in a child that vanishes, as under SIGKILL, at its Nth system call. True if it finished."""
     if child := os.fork():
         return os.waitpid(child, 0)[1] == 0
@@ -196,7 +197,7 @@ def publish_and_die(directory, pair, at_call, **options):
 
     try:
         sys.setprofile(die)
-        directory.publish(pair, **options)
+        directory.publish(pair)
         sys.setprofile(None)
         os._exit(0)
     finally:
@@ -212,7 +213,7 @@ def test_a_kill_at_any_point_leaves_a_whole_pair_and_the_next_publish_tidies(tmp
         if before != "nothing":
             replace(directory, layout=Layout.SYMLINK if before == "ours" else Layout.FILES).publish(old)
 
-        finished = publish_and_die(directory, new, at_call, last_finished=before == "ours")
+        finished = publish_and_die(directory, new, at_call)
 
         if before != "nothing" or any((directory.path / name).exists() for name in new.parts()):
             assert visible(directory) in (old.parts(), new.parts()), f"killed at call {at_call}"
@@ -234,15 +235,14 @@ def test_a_crash_loop_piles_nothing_up(directory, pairs):
 
 @pytest.mark.parametrize("name", ["tls.crt", "..data", "..data_tmp"])
 @pytest.mark.parametrize("debris", [os.mkdir, os.mkfifo, lambda path: path.symlink_to("/nowhere")])
-@pytest.mark.parametrize("is_known", [False, True], ids=["at the start", "between two publishes"])
-def test_whatever_another_tool_left_under_our_names_is_replaced(directory, pairs, name, debris, is_known):
+def test_whatever_another_tool_left_under_our_names_is_replaced(directory, pairs, name, debris):
     directory.publish(pairs[0])
     (directory.path / name).unlink(missing_ok=True)
     debris(directory.path / name)
     (directory.path / "notes.txt").write_text("not ours")
     assert not directory.is_tidy(pairs[0])
 
-    directory.publish(pairs[1], last_finished=is_known)
+    directory.publish(pairs[1])
 
     assert (visible(directory), directory.is_tidy(pairs[1])) == (pairs[1].parts(), True)
     assert (directory.path / "notes.txt").read_text() == "not ours"
@@ -252,7 +252,7 @@ def test_a_directory_that_was_removed_between_two_publishes_is_made_again(direct
     directory.publish(pairs[0])
     shutil.rmtree(directory.path)
 
-    directory.publish(pairs[1], last_finished=True)
+    directory.publish(pairs[1])
 
     assert visible(directory) == pairs[1].parts()
 
@@ -263,3 +263,18 @@ def test_a_second_writer_is_refused_until_the_first_lets_go(directory):
     assert refusal.value.reason is Reason.LOCKED
     with directory.locked():
         pass
+
+
+def test_publishes_that_keep_failing_at_the_flip_pile_nothing_up(directory, pairs, monkeypatch):
+    def no_inode_left(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    directory.publish(pairs[0])
+    monkeypatch.setattr(os, "symlink", no_inode_left)
+
+    for _ in range(5):
+        with pytest.raises(ReloaderError, match="No space left"):
+            directory.publish(pairs[1])
+
+    assert len(list(directory.path.glob("..2*"))) <= 3
+    assert directory.read() == pairs[0]

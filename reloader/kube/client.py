@@ -47,8 +47,6 @@ class WatchEvent:
     #: ADDED, MODIFIED, DELETED or BOOKMARK.
     type: str
     item: Object
-    #: The bytes that it came in, before anything was dropped.
-    size: int
 
 
 class Client:
@@ -260,9 +258,9 @@ def _event(action: Action, query: Query, line: bytes | bytearray) -> WatchEvent:
     if event["type"] == "ERROR":  # Such as a 410, inside an HTTP 200.
         raise refusal(action, event["object"].get("code", 500), event["object"])
     if event["type"] in ("BOOKMARK", "DELETED"):
-        return WatchEvent(event["type"], event["object"], len(line))
+        return WatchEvent(event["type"], event["object"])
     kept = _kept(event["object"], query)
-    return WatchEvent(event["type"] if kept else "DELETED", kept or event["object"], len(line))
+    return WatchEvent(event["type"], kept) if kept else WatchEvent("DELETED", event["object"])
 
 
 def _not_kubernetes(action: Action) -> ApiError:

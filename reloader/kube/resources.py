@@ -1,6 +1,6 @@
 """The kinds of object that we touch, and how to address them."""
 
-import binascii
+import base64
 import json
 import re
 from collections.abc import Callable
@@ -110,7 +110,7 @@ def unchanged_since(item: Object) -> datetime | None:
 
 
 def secret_data(secret: Object) -> dict[str, bytes]:
-    return {name: binascii.a2b_base64(value or "") for name, value in (secret.get("data") or {}).items()}
+    return {name: base64.b64decode(value or "") for name, value in (secret.get("data") or {}).items()}
 
 
 def is_object_name(text: str) -> bool:

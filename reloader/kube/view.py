@@ -197,7 +197,7 @@ class View:
             self.items.pop(key, None)
         else:
             self.items[key] = event.item
-            self._size += event.size
+            self._size += self.query.size_of(event.item)
             if self.query.max_bytes and self._size > self.query.max_bytes:
-                self._start_over()  # The sum includes what was dropped or replaced. A list is exact.
+                self._start_over()  # The sum includes what has gone since the list. A new one is exact.
         self._on_change(key)

@@ -1,7 +1,6 @@
 """Hand a certificate to cryptography, or say what it objects to."""
 
 import warnings
-from collections import deque
 
 from cryptography import x509
 from cryptography.exceptions import InternalError, UnsupportedAlgorithm
@@ -27,22 +26,13 @@ _HARMLESS = ("path_length must be None", "EncodedDefault")
 # be narrower in time, but it is not safe with threads.
 warnings.filterwarnings("ignore", "Parsed a serial number|Attribute's length", module=r"reloader\.")
 
-# What cryptography lately accepted, as DER. A renewal repeats the names, and often the extensions.
-_accepted_names: deque[tuple[bytes, bytes]] = deque(maxlen=8)
-_accepted_extensions: deque[bytes] = deque(maxlen=8)
-
 
 def load(certificate: Parsed, name: str) -> x509.Certificate:
     """As cryptography's object. Use the `extensions` of `Parsed`: these raise for some that Go takes."""
     try:
         loaded = x509.load_der_x509_certificate(certificate.der)
-        # These are parsed on first use. Fail here, not in the middle of a decision.
-        if (names := (certificate.subject, certificate.issuer)) not in _accepted_names:
-            _ = loaded.subject, loaded.issuer
-            _accepted_names.append(names)
-        if certificate.optional_fields not in _accepted_extensions:
-            _check_extensions(loaded)
-            _accepted_extensions.append(certificate.optional_fields)
+        _ = loaded.subject, loaded.issuer  # Parsed on first use. Fail here, not in the middle of a decision.
+        _check_extensions(loaded)
     except UNPARSABLE as error:
         raise _not_standard(certificate, name, error) from None
     return loaded

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import islice
 from typing import Self
 
@@ -66,13 +66,11 @@ class Pair:
     key: PrivateKey = field(repr=False, compare=False)
     #: What `ca.crt` holds. It passes through, whether or not cryptography or Go could parse it.
     ca: tuple[Parsed | x509.Certificate, ...] = ()
-    #: `parsed`, if its maker had that at hand.
-    _parsed: tuple[Parsed, ...] = field(default=(), repr=False, compare=False)
 
-    @property
+    @cached_property
     def parsed(self) -> tuple[Parsed, ...]:
         """The chain, as Go reads it."""
-        return self._parsed or tuple(map(parse, self.chain))
+        return tuple(map(parse, self.chain))
 
     @property
     def leaf(self) -> x509.Certificate:
@@ -126,10 +124,9 @@ def read_pair(values: Mapping[str, bytes], names: PartNames = STANDARD, *, as_ca
     check_strength(leaf.key.key, cert)
     if not is_intact(private):
         raise CertificateError(Reason.MALFORMED, f"{key} is damaged and cannot sign", "copy it again")
-    chain = _chain(leaf, certificates, cert) if len(certificates) > 1 else [leaf]
+    chain = _chain(leaf, certificates, cert)
     ca = _read_ca(values.get(names.ca, b""), names.ca) if names.ca else ()
-    loaded = _loaded(chain, cert)
-    return Pair(tuple(loaded.values()), private, ca, tuple(loaded))
+    return Pair(_loaded(chain, cert), private, ca)
 
 
 def issued_by(certificate: AnyCertificate, issuer: AnyCertificate) -> bool:
@@ -160,19 +157,18 @@ def _is_above_a_leaf(ca: Parsed, certificates: Sequence[Parsed], name: str) -> b
     return is_ca(ca) and any(ca in _chain(each, certificates, name) for each in islice(leaves, MAX_CHAIN))
 
 
-def _loaded(chain: Sequence[Parsed], name: str) -> dict[Parsed, x509.Certificate]:
+def _loaded(chain: Sequence[Parsed], name: str) -> tuple[x509.Certificate, ...]:
     """A root that only cryptography cannot read is left out: a client that trusts it has its own copy."""
-    loaded = {}
+    loaded = []
     for each in chain:
         try:
-            loaded[each] = load(each, name)
+            loaded.append(load(each, name))
         except CertificateError:
             if each is chain[0] or each.defect or not each.is_issued_by(each):
                 raise
-    return loaded
+    return tuple(loaded)
 
 
-@lru_cache(maxsize=2)  # It seldom changes from one pair to the next, and may hold hundreds of roots.
 def _read_ca(data: bytes, name: str) -> tuple[Parsed, ...]:
     try:
         return pem.read_cas(data, name) if data else ()

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from reloader.backoff import Backoff
@@ -35,17 +36,15 @@ class SyncLoop:
         self._reconcile = reconcile
         self._period = period.total_seconds()
         self._backoff = Backoff(period)
-        self._is_woken = False
-        self._nap: asyncio.Future[None] | None = None
+        self._woken = asyncio.Event()
 
     def wake(self, _cause: object = None) -> None:
         """Reconcile soon. Wakes that come before it starts are one; a wake during it is not lost."""
-        self._is_woken = True
-        self._end_nap()
+        self._woken.set()
 
     async def run(self) -> None:
         while True:
-            self._is_woken = False
+            self._woken.clear()
             try:
                 with keeping_cancellation():
                     look_again = await self._reconcile(self._clock())
@@ -54,30 +53,20 @@ class SyncLoop:
                 log.error("%s; trying again in %.1f s", error, delay, extra={"reason": error.reason})
             else:
                 self._backoff.reset()
-                delay = (
-                    min(self._period, (look_again - self._clock()).total_seconds())
-                    if look_again
-                    else self._period
-                )
+                delay = self._period
+                if look_again:
+                    delay = min(delay, (look_again - self._clock()).total_seconds())
             await self._sleep(delay)
 
     async def _sleep(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         offset = time.time() - time.monotonic()
         await asyncio.sleep(0)  # A reconcile that never waits must not starve the other tasks.
-        loop = asyncio.get_running_loop()
-        while not self._is_woken and (remaining := deadline - time.monotonic()) > 0:
-            self._nap = loop.create_future()
-            timer = loop.call_later(min(remaining, NAP_SECONDS), self._end_nap)
-            try:
-                await self._nap
-            finally:
-                timer.cancel()
+        while not self._woken.is_set() and (remaining := deadline - time.monotonic()) > 0:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(remaining, NAP_SECONDS)):
+                    await self._woken.wait()
             jump = time.time() - time.monotonic() - offset
             if abs(jump) > CLOCK_JUMP_SECONDS:
                 log.warning("the wall clock jumped by %+.0f s; checking again", jump)
                 return
-
-    def _end_nap(self) -> None:
-        if self._nap and not self._nap.done():
-            self._nap.set_result(None)

@@ -1,13 +1,11 @@
 """Where a controller publishes: a cert directory, or the context of a server in the same process."""
 
-from functools import cached_property
 from typing import Protocol
 
 from aiofiles.base import wrap as in_thread
 
 from reloader.certdir import CertDir
 from reloader.errors import CertificateError
-from reloader.files import is_in_memory
 from reloader.pki.pair import Pair, read_pair
 
 
@@ -24,24 +22,13 @@ class Store(Protocol):
 class DirectoryStore:
     def __init__(self, directory: CertDir) -> None:
         self.directory = directory
-        self._last_finished = False
 
     async def read(self, known: Pair | None) -> tuple[Pair | None, bool]:
         pair, intact = await in_thread(self._read)(known)
         return pair, intact
 
     async def publish(self, pair: Pair) -> None:
-        """A disk may hang, and the probes must not. Memory cannot, and spares the wait for a thread."""
-        last_finished, self._last_finished = self._last_finished, False
-        if self._is_in_memory:
-            self.directory.publish(pair, last_finished=last_finished)
-        else:
-            await in_thread(self.directory.publish)(pair, last_finished=last_finished)
-        self._last_finished = True
-
-    @cached_property
-    def _is_in_memory(self) -> bool:
-        return is_in_memory(self.directory.path)
+        await in_thread(self.directory.publish)(pair)
 
     def _read(self, known: Pair | None) -> tuple[Pair | None, bool]:
         names = self.directory.names

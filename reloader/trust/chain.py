@@ -1,17 +1,15 @@
 """A chain as a server presents it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, cached_property, lru_cache, partial
 from typing import Self
-
-from cryptography import x509
 
 from reloader.errors import Fault
 from reloader.pki.go.certificate import AnyCertificate, parse
 from reloader.pki.info import CertInfo, covers
 from reloader.pki.loading import load
 from reloader.pki.pair import Pair
-from reloader.pki.paths import Paths, Validity, find_paths, own_validity, refused_anywhere
+from reloader.pki.paths import Validity, find_paths, own_validity, refused_anywhere
 
 _REMEMBERED_BUNDLES = 32
 
@@ -19,33 +17,19 @@ _REMEMBERED_BUNDLES = 32
 class Chain:
     """Signatures are slow to check, so it remembers how it fared against each set of CAs."""
 
-    def __init__(
-        self,
-        certificates: Sequence[AnyCertificate],
-        ca: Sequence[AnyCertificate] = (),
-        *,
-        leaf: x509.Certificate | None = None,
-    ) -> None:
-        """`ca` is what the `ca.crt` beside it holds.
-
-        Unless the caller has the `leaf` loaded, raises CertificateError if it cannot be read.
-        """
-        self.certificates, self.ca = tuple(map(parse, certificates)), tuple(ca)
-        self.leaf = leaf or load(self.certificates[0], "the served chain")
+    def __init__(self, certificates: Sequence[AnyCertificate], ca: Sequence[AnyCertificate] = ()) -> None:
+        """`ca` is what the `ca.crt` beside it holds. Raises CertificateError if the leaf cannot be read."""
+        self.certificates = tuple(map(parse, certificates))
+        self.ca = tuple(ca)
+        self.leaf = load(self.certificates[0], "the served chain")
+        #: Takes the DER of each CA.
+        self.paths_to = lru_cache(_REMEMBERED_BUNDLES)(partial(find_paths, self.certificates))
+        #: Takes a host.
+        self.covers = cache(partial(covers, self.certificates[0]))
 
     @classmethod
     def of(cls, pair: Pair) -> Self:
-        return cls(pair.parsed, pair.ca, leaf=pair.leaf)
-
-    @cached_property
-    def paths_to(self) -> Callable[[tuple[bytes, ...]], Paths]:
-        """Takes the DER of each CA."""
-        return lru_cache(_REMEMBERED_BUNDLES)(partial(find_paths, self.certificates))
-
-    @cached_property
-    def covers(self) -> Callable[[str], bool]:
-        """Takes a host."""
-        return cache(partial(covers, self.certificates[0]))
+        return cls(pair.chain, pair.ca)
 
     @cached_property
     def info(self) -> CertInfo:

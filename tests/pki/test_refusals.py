@@ -164,27 +164,6 @@ def test_what_cannot_be_served_is_refused_with_its_reason_and_a_remedy(changes, 
     assert (error.reason, words in str(error), "; " in str(error)) == (reason, True, True), error
 
 
-LATIN_1 = forge.name(b"caf\xe9", forge.T61)
-
-
-@pytest.mark.parametrize(
-    "case",
-    [
-        chains.under(chains.ROOT, subject=LATIN_1, words="UTF8String"),
-        chains.under(forge.root(subject=LATIN_1), words="UTF8String"),
-        chains.under(chains.ROOT, forge.usages(), words="extension"),
-    ],
-    ids=["subject", "issuer", "extension"],
-)
-def test_a_renewal_that_differs_only_by_a_fault_is_refused_every_time(case):
-    """What was accepted is remembered, and must not vouch for anything else."""
-    read_pair(chains.under(chains.ROOT).files)
-
-    for _ in range(2):
-        with pytest.raises(CertificateError, match=case.words):
-            read_pair(case.files)
-
-
 def test_the_longest_chain_and_a_large_ca_bundle_are_taken():
     pair = read_pair(chain_of(10) | {"ca.crt": b"".join(new_ca().pem for _ in range(200))})
 

@@ -51,7 +51,16 @@ class Parsed:
 
     @cached_property
     def extensions(self) -> Extensions:
-        return _extensions(self.version, self.optional_fields)
+        fields = Reader(self.optional_fields)
+        try:
+            for unique_id in (FIELD + 1, FIELD + 2):
+                if self.version > 1 and fields.has(unique_id):
+                    fields.read()
+            if self.version == 3 and fields.has(NESTED + 3):
+                return read_extensions(fields.enter(NESTED + 3).enter())
+        except Malformed as error:
+            return Extensions(defect=str(error))
+        return Extensions()
 
     @cached_property
     def key(self) -> PublicKeyInfo:
@@ -104,7 +113,7 @@ def parse(certificate: AnyCertificate) -> Parsed:
     return _parse(certificate if isinstance(certificate, bytes) else certificate.public_bytes(Encoding.DER))
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=32)  # Callers that hold cryptography's object or DER come here for each question.
 def _parse(data: bytes) -> Parsed:
     whole = Reader(data)
     outer = whole.enter()
@@ -133,21 +142,6 @@ def _parse(data: bytes) -> Parsed:
     )
 
 
-@lru_cache(maxsize=8)  # A renewal often repeats them.
-def _extensions(version: int, optional_fields: bytes) -> Extensions:
-    fields = Reader(optional_fields)
-    try:
-        for unique_id in (FIELD + 1, FIELD + 2):
-            if version > 1 and fields.has(unique_id):
-                fields.read()
-        if version == 3 and fields.has(NESTED + 3):
-            return read_extensions(fields.enter(NESTED + 3).enter())
-    except Malformed as error:
-        return Extensions(defect=str(error))
-    return Extensions()
-
-
-@lru_cache(maxsize=32)
 def attributes(name: bytes) -> tuple[tuple[str, int, str], ...]:
     """The type, string type and text of each attribute of a name."""
     found = []

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import lru_cache
 
 BOOLEAN, INTEGER, BIT_STRING, OCTET_STRING, OID = 0x01, 0x02, 0x03, 0x04, 0x06
 UTC_TIME, GENERALIZED_TIME, SEQUENCE, SET = 0x17, 0x18, 0x30, 0x31
@@ -132,7 +131,6 @@ class Reader:
         raise Malformed("a date that is not valid")
 
 
-@lru_cache(maxsize=64)
 def _dotted(encoded: bytes) -> str:
     arcs, arc = [], 0
     for byte in encoded:

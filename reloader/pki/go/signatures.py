@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 
 from cryptography.exceptions import InternalError, InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes
@@ -111,7 +110,6 @@ def _point(parameters: Reader, value: bytes) -> ec.EllipticCurvePublicKey:
     raise Malformed("an EC key that is compressed, or not on its curve")
 
 
-@lru_cache(maxsize=16)
 def scheme_of(algorithm: bytes) -> Scheme | None:
     """None for an algorithm that we do not know. Go knows no more of them."""
     with suppress(Malformed):
