@@ -3,10 +3,7 @@
 from prometheus_client import CollectorRegistry
 
 from reloader.runtime.metrics import Factory
-from reloader.signer.reasons import Objection
-
-_OBJECTIONS = list(Objection)
-_BREACHES = _OBJECTIONS[: _OBJECTIONS.index(Objection.APPROVAL_OFF)]
+from reloader.signer.reasons import UNAPPROVED, Objection
 
 
 class Metrics:
@@ -28,7 +25,7 @@ class Metrics:
         )
         self.ca_rejected = new.gauge("reloader_ca_rejected", "1 while the CA files cannot be used.")
         # These start at zero, so that `increase()` sees the first one.
-        for reason in _BREACHES:
-            self.failed.labels(reason)
-        for reason in _OBJECTIONS:
+        for reason in Objection:
             self.pending.labels(reason)
+            if reason not in UNAPPROVED:
+                self.failed.labels(reason)

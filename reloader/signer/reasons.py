@@ -25,6 +25,10 @@ class Objection(StrEnum):
     NODE_EXISTS = auto()
 
 
+#: Those that an approval overrules.
+UNAPPROVED = (Objection.APPROVAL_OFF, Objection.NOT_IN_GROUP, Objection.GAINS_GROUPS, Objection.NODE_EXISTS)
+
+
 class Breach(Exception):
     """A request breaks the policy. Its spec cannot change, so trying again will not help."""
 
