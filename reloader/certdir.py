@@ -6,6 +6,9 @@ The default layout is the kubelet's, so whatever follows a Secret volume follows
     tls.key -> ..data/tls.key
     ..data  -> ..2026_01_02_03_04_05.k3x9q1ab/
 
+A generation holds one pair. Only names that start with `..` belong to us outright: whatever else lies in the
+directory may be someone else's, and is replaced only if the pair has a file of that name.
+
 Every function here blocks. Call it whole, as in one thread hop, so that a cancellation cannot split it.
 """
 
@@ -33,6 +36,8 @@ _DATA = "..data"
 _STAGED_LINK = "..data_tmp"
 #: In the plain layout, the digests of what we put in `ca.crt`. In the other, its link shows that it is ours.
 _WRITTEN_CA = "..written_ca"
+#: Starts the line of that record which names the pair's certificate file. Earlier releases wrote none.
+_HEADING = b"with "
 _LONGEST_PUBLISH_SECONDS = 10
 #: What the kubelet adds to each file's mode when it mounts a volume under an fsGroup.
 _FS_GROUP_BITS = 0o660
@@ -107,6 +112,9 @@ class CertDir:
         files = pair.parts(self.names)
         with self._disk_errors():
             make_directory(self.path)
+            for name in files:
+                self._clear_folder(name)
+            self._release_other_pair()
             if self._has_leftovers():  # Or a crash loop would pile them up.
                 self._prune(_DATA, self._generation())
             if self.layout is Layout.SYMLINK:
@@ -134,6 +142,29 @@ class CertDir:
         finally:
             os.close(descriptor)
 
+    def _clear_folder(self, name: str) -> None:
+        """A failed `subPath` mount leaves an empty folder in a file's place. Any other folder must stay."""
+        path = self.path / name
+        if path.is_symlink() or not path.is_dir():
+            return
+        if any(path.iterdir()):
+            raise ReloaderError(
+                Reason.DISK_ERROR,
+                f"{path} is a folder, where a file of the pair belongs",
+                "move it, or give the file another name",
+            )
+        path.rmdir()
+
+    def _release_other_pair(self) -> None:
+        """Files that were published under other names become plain files, so that they outlast `..data`."""
+        ours = [*self._essential, self.names.ca] if self._is_linked(self.names.cert) else self._essential
+        for link in list(self.path.iterdir()):
+            target = self.path / _DATA / link.name
+            if link.name not in ours and self._is_linked(link.name) and target.exists():
+                if target.is_dir():  # A folder cannot be renamed over a link.
+                    link.unlink()
+                target.replace(link)
+
     def _adopt_plain_files(self) -> None:
         """Links replace plain files one at a time, so first make both lead to the same pair."""
         if not all(map(self._is_linked, self._essential)):
@@ -151,8 +182,8 @@ class CertDir:
                 self._link(name, f"{_DATA}/{name}")
         self._link(_DATA, generation.name)
         self._remove_stale_ca(files)
-        self._remove_stale_links(files)
-        _remove(self.path / _WRITTEN_CA)
+        if self._own_record() is not None:
+            _remove(self.path / _WRITTEN_CA)
         sync_directory(self.path)
         if previous and _GENERATION.fullmatch(previous):
             # Go's certwatcher has inotify on the old files, where a flip causes no event.
@@ -168,7 +199,8 @@ class CertDir:
         cas = [content for name, content in files.items() if name == self.names.ca]
         with suppress(OSError):
             cas += [read_file(ca)] if (ca := self._own_ca()) else []
-        write_new_file(generation / _WRITTEN_CA, b"".join(map(_digest, cas)), self.mode)
+        record = b"".join([self._record_heading, *map(_digest, cas)])
+        write_new_file(generation / _WRITTEN_CA, record, self.mode)
         self._move(generation / _WRITTEN_CA, _WRITTEN_CA)
         for name in sorted(files, key=lambda name: name == self.names.cert):  # Servers watch the certificate.
             self._move(generation / name, name)
@@ -189,13 +221,7 @@ class CertDir:
 
     def _remove_stale_ca(self, files: Mapping[str, bytes]) -> None:
         if (ca := self._own_ca()) and ca.name not in files:
-            _remove(ca)
-
-    def _remove_stale_links(self, files: Mapping[str, bytes]) -> None:
-        """Those of an earlier publish under other names would dangle."""
-        for name in [entry.name for entry in self.path.iterdir()]:
-            if name not in files and not name.startswith("..") and self._is_linked(name):
-                _remove(self.path / name)
+            ca.unlink(missing_ok=True)
 
     def _own_ca(self) -> Path | None:
         """`ca.crt`, if it came from a publish. In doubt it is the user's."""
@@ -203,13 +229,26 @@ class CertDir:
 
     def _owns(self, ca: str) -> bool:
         if self._is_linked(ca):
-            return True
+            return self._is_linked(self.names.cert)
         try:
-            if (self.path / _WRITTEN_CA).exists():
-                return _digest(read_file(self.path / ca)) in read_file(self.path / _WRITTEN_CA)
-            return self.layout is Layout.FILES and self._was_written_with_pair(ca)
+            if not (self.path / _WRITTEN_CA).exists():
+                return self.layout is Layout.FILES and self._was_written_with_pair(ca)
+            return _digest(read_file(self.path / ca)) in (self._own_record() or b"")
         except OSError:
             return False
+
+    def _own_record(self) -> bytes | None:
+        """None if there is no record, or it is that of a pair under other names."""
+        try:
+            record = read_file(self.path / _WRITTEN_CA)
+        except OSError:
+            return None
+        is_others = record.startswith(_HEADING) and not record.startswith(self._record_heading)
+        return None if is_others else record
+
+    @property
+    def _record_heading(self) -> bytes:
+        return _HEADING + f"{self.names.cert}\n".encode()
 
     def _was_written_with_pair(self, ca: str) -> bool:
         """Release 0.1.0 kept no record. It wrote the three files in one go, each with our mode."""
@@ -227,7 +266,7 @@ class CertDir:
     def _move(self, source: Path, name: str) -> None:
         try:
             source.replace(self.path / name)
-        except IsADirectoryError:  # Left by a copy that followed links.
+        except IsADirectoryError:  # `..data`, after a copy that followed links.
             _remove(self.path / name)
             source.replace(self.path / name)
 
@@ -275,6 +314,7 @@ def _digest(content: bytes) -> bytes:
 
 
 def _remove(path: Path) -> None:
+    """Only for our own names."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:

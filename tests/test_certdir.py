@@ -13,7 +13,7 @@ import pytest
 
 from reloader.certdir import CertDir, Layout
 from reloader.errors import Reason, ReloaderError
-from reloader.pki.pair import read_pair
+from reloader.pki.pair import PartNames, read_pair
 from tests.harness.webhook import Load
 
 
@@ -278,3 +278,45 @@ def test_publishes_that_keep_failing_at_the_flip_pile_nothing_up(directory, pair
 
     assert len(list(directory.path.glob("..2*"))) <= 3
     assert directory.read() == pairs[0]
+
+
+@pytest.mark.parametrize("layout", Layout)
+@pytest.mark.parametrize("name", ["cert", "key", "ca"])
+def test_a_folder_under_one_of_the_pairs_names_is_refused_and_left_whole(directory, ca, layout, name):
+    directory = replace(directory, layout=layout, names=PartNames("cert", "key", "ca"))
+    paths = ca.write(directory.path / name)
+
+    with pytest.raises(ReloaderError, match=f"/{name} is a folder.*move it"):
+        directory.publish(read_pair(ca.issue().files | {"ca.crt": ca.pem}))
+
+    assert [path.read_bytes() for path in paths] == [ca.pem, ca.key_pem]
+    assert [entry.name for entry in directory.path.iterdir()] == [name]
+
+
+@pytest.mark.parametrize("layout", Layout)
+def test_a_folder_under_the_cas_name_is_no_obstacle_to_a_pair_with_no_ca(directory, ca, pairs, layout):
+    directory = replace(directory, layout=layout, names=PartNames(ca="ca"))
+    _, key = ca.write(directory.path / "ca")
+
+    for pair in pairs:
+        directory.publish(pair)
+
+    assert (directory.read(), key.read_bytes()) == (pairs[2], ca.key_pem)
+
+
+@pytest.mark.parametrize("layouts", list(itertools.product(Layout, repeat=2)), ids="-".join)
+def test_two_pairs_under_different_names_share_a_directory(directory, ca, layouts):
+    """Only the server's has a CA, and both would call that `ca.crt`."""
+    server, client = (
+        replace(directory, layout=layout, names=PartNames(f"{stem}.crt", f"{stem}.key"))
+        for stem, layout in zip(("server", "client"), layouts, strict=True)
+    )
+    expected = {}
+    for writer, more in [(server, {"ca.crt": ca.pem}), (client, {})] * 3:
+        pair = read_pair(ca.issue().files | more)
+
+        writer.publish(pair)
+
+        expected |= pair.parts(writer.names)
+        assert {path.name: path.read_bytes() for path in directory.path.glob("[!.]*")} == expected
+        assert (writer.read_files(), writer.is_tidy(pair)) == (pair.parts(writer.names), True)

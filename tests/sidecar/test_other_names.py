@@ -38,14 +38,14 @@ def test_a_server_follows_other_keys_under_other_file_names(namespace, sidecar, 
     assert (doctor.exit_status(), running.metric("reloader_publishes_total")) == (0, 2)
 
 
-def test_new_file_names_take_the_place_of_the_old(namespace, sidecar, ca):
+def test_a_pair_under_other_file_names_stays(namespace, sidecar, ca):
     namespace.rotate((leaf := ca.issue()).files | {"ca.crt": ca.pem})
     first = sidecar("--once")
     assert first.exit_status() == 0
 
     assert sidecar("--once", cert_dir=first.directory, file_names="cert,key,ca").exit_status() == 0
 
-    assert visible(first.directory) == as_certgen(leaf, ca)
+    assert visible(first.directory) == as_certgen(leaf, ca) | leaf.files | {"ca.crt": ca.pem}
 
 
 def test_a_secret_that_lacks_its_keys_is_refused_with_those_it_has(namespace, sidecar, ca):
