@@ -7,6 +7,7 @@ from cryptography.exceptions import InternalError, UnsupportedAlgorithm
 
 from reloader.errors import CertificateError, Reason
 from reloader.pki.go.certificate import UTF8_STRING, Parsed, attributes
+from reloader.pki.go.signatures import has_stray_parameters
 
 #: What cryptography raises for a certificate that it cannot make sense of, some of it lazily.
 UNPARSABLE = (
@@ -19,8 +20,7 @@ UNPARSABLE = (
     x509.DuplicateExtension,
     x509.UnsupportedGeneralNameType,
 )
-#: What only cryptography minds in an extension: `CA:FALSE` with a path length, or spelled out.
-_HARMLESS = ("path_length must be None", "EncodedDefault")
+_ODD_FIELD = "a field that breaks DER, such as a date with a time zone or with no seconds"
 
 # Go takes a serial number of 0, as old kubeadm CAs have, and names of any length. `catch_warnings` would
 # be narrower in time, but it is not safe with threads.
@@ -32,37 +32,47 @@ def load(certificate: Parsed, name: str) -> x509.Certificate:
     try:
         loaded = x509.load_der_x509_certificate(certificate.der)
         _ = loaded.subject, loaded.issuer  # Parsed on first use. Fail here, not in the middle of a decision.
-        _check_extensions(loaded)
-    except UNPARSABLE as error:
-        raise _not_standard(certificate, name, error) from None
+    except UNPARSABLE:
+        raise _refusal(certificate, name, otherwise=_ODD_FIELD) from None
+    if _has_malformed_extension(loaded, certificate):
+        raise _refusal(certificate, name, otherwise="an extension that RFC 5280 rules out")
     return loaded
 
 
-def _check_extensions(certificate: x509.Certificate) -> None:
-    """OpenSSL will not serve a certificate with a malformed extension, even one that Go passes over."""
+def _has_malformed_extension(loaded: x509.Certificate, certificate: Parsed) -> bool:
+    """OpenSSL will not serve such a certificate, even if Go passes over that extension."""
     try:
-        _ = certificate.extensions
+        _ = loaded.extensions
     except x509.UnsupportedGeneralNameType:
-        pass
-    except ValueError as error:
-        if not any(words in str(error) for words in _HARMLESS):
-            raise
+        return False
+    except ValueError:
+        return not certificate.extensions.has_needless_field  # Only cryptography minds that.
+    except UNPARSABLE:
+        return True
+    return False
 
 
-def _not_standard(certificate: Parsed, name: str, error: Exception) -> CertificateError:
-    """Name what cryptography objects to in a certificate that is whole."""
+def _refusal(certificate: Parsed, name: str, *, otherwise: str) -> CertificateError:
+    """Name what cryptography objects to. Its own errors are not meant for users, and change."""
     if certificate.defect:
-        fault, remedy = f"{certificate.defect}, which Go cannot parse", "without that"
-    elif "EncodedDefault" in str(error):
-        fault, remedy = "a default spelled out, such as `critical FALSE`", "with a tool that writes DER"
-    elif any(
-        tag != UTF8_STRING and (not text.isascii() or "&" in text or "*" in text)
-        for _, tag, text in attributes(certificate.subject) + attributes(certificate.issuer)
-    ):
-        fault = "a name that its type of string cannot hold, such as `&` or `*` in a PrintableString"
-        remedy = "with UTF8String names, its CA's too (`string_mask = utf8only`)"
+        what, how = f"{certificate.defect}, which Go cannot parse", "without that"
+    elif has_stray_parameters(certificate.algorithm):
+        what = "parameters in its ECDSA signature algorithm, such as the NULL that Mbed TLS writes"
+        how = "with a tool that leaves them out, or from a CA with an RSA key"
+    elif certificate.extensions.says_not_critical:
+        what, how = "a default spelled out, such as `critical FALSE`", "with a tool that writes DER"
+    elif _has_unfit_string(certificate.subject) or _has_unfit_string(certificate.issuer):
+        what = "a name that its type of string cannot hold, such as `&` or `*` in a PrintableString"
+        how = "with UTF8String names, its CA's too (`string_mask = utf8only`)"
+    elif certificate.version == 2:
+        what, how = "version 2", "as version 3"
     else:
-        fault, remedy = "a version, date or extension that RFC 5280 rules out", "with a current tool"
+        what, how = otherwise, "with a current tool"
     return CertificateError(
-        Reason.MALFORMED, f"the certificate {certificate} in {name} has {fault}", f"issue it again {remedy}"
+        Reason.MALFORMED, f"the certificate {certificate} in {name} has {what}", f"issue it again {how}"
     )
+
+
+def _has_unfit_string(name: bytes) -> bool:
+    texts = (text for _, tag, text in attributes(name) if tag != UTF8_STRING)
+    return any(not text.isascii() or "&" in text or "*" in text for text in texts)

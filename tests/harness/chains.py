@@ -142,6 +142,9 @@ def accepted():
         "an empty subject": under(ROOT, subject=f.sequence()),
         "CA:FALSE,pathlen:0": under(ROOT, f.basic_constraints(f.integer(0))),
         "CA:FALSE spelled out": under(ROOT, f.basic_constraints(FALSE)),
+        "a constraint's minimum spelled out": through(
+            ROOT, f.name_constraints(exclude=[dns("a.test") + f.integer(0, 0x80)])
+        ),
         "an x400Address among the names": under(ROOT, names=[f.tlv(0xA3, f.sequence()), LOOPBACK]),
         "an unknown extension": under(ROOT, f.extension("1.2.3.4", f.NULL)),
         "any usage": under(ROOT, f.usages(f.ANY_USAGE)),
@@ -318,6 +321,8 @@ def not_published():
         "Latin-1 in a T61String": under(ROOT, subject=f.name(b"caf\xe9", f.T61), words="UTF8String"),
         "critical FALSE in the leaf": under(ROOT, f.key_id(b"a", FALSE), words="critical FALSE"),
         "critical FALSE in the intermediate": through(ROOT, critical=FALSE, words="critical FALSE"),
+        "NULL parameters for ECDSA": under(ROOT, parameters=f.NULL, words="ECDSA signature algorithm"),
+        "the same, in the intermediate": through(ROOT, parameters=f.NULL, words="Mbed TLS"),
         "an empty list of usages": under(ROOT, f.usages(), words="extension"),
         "a leaf whose date has a zone": under(ROOT, end=f.tlv(0x17, b"491231000000+0100"), words="date"),
     }

@@ -178,11 +178,16 @@ def forge(
     end=24 * HOUR,
     digest="sha256",
     salt=None,
+    parameters=b"",
 ):
-    """`start` and `end` are offsets from now, or DER. A `salt` length makes the signature RSA-PSS."""
+    """`start` and `end` are offsets from now, or DER. A `salt` length makes the signature RSA-PSS.
+
+    `parameters` are added to the signature algorithm.
+    """
     key = new_key(key) if isinstance(key, str) else key
     subject = name(subject) if isinstance(subject, str) else subject
     algorithm, sign = _signer(issuer.key if issuer else key, getattr(hashes, digest.upper())(), salt)
+    algorithm = sequence(algorithm[2:], parameters) if parameters else algorithm
     signed = sequence(
         tlv(0xA0, integer(version - 1)) if version > 1 else b"",
         integer(next(_serials) if serial is None else serial),

@@ -120,6 +120,8 @@ REFUSALS = [
     ({"tls.key": ROOT.key_pem}, "key_mismatch", "the key of the CA 'root'"),
     (chains.ROOT.leaf(**chains.pss_only()).files, "unsupported_key", "RSA-PSS only"),
     (chains.ROOT.leaf(forge.usages()).files, "malformed", "RFC"),
+    (chains.ROOT.leaf(parameters=forge.NULL).files, "malformed", "parameters in its ECDSA signature"),
+    (chains.ROOT.leaf(version=2).files, "malformed", "has version 2"),
     ({"tls.crt": b"/etc/ssl/tls.crt"}, "malformed", "neither PEM nor DER"),
     ({"tls.crt": LEAF.pem + MIDDLE.pem.decode().encode("utf-16")}, "malformed", "mixes UTF-16"),
     ({"tls.crt": LEAF.pem.decode().encode("utf-16") + MIDDLE.pem}, "malformed", "mixes UTF-16"),

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 BOOLEAN, INTEGER, BIT_STRING, OCTET_STRING, OID = 0x01, 0x02, 0x03, 0x04, 0x06
 UTC_TIME, GENERALIZED_TIME, SEQUENCE, SET = 0x17, 0x18, 0x30, 0x31
-NULL = b"\x05\x00"
+NULL, FALSE = b"\x05\x00", b"\x01\x01\x00"
 #: Add a field's number to these: `[2]` is `FIELD + 2`, or `NESTED + 2` if it holds other elements.
 FIELD, NESTED = 0x80, 0xA0
 

@@ -11,6 +11,7 @@ from reloader.pki.go.names import Name
 ANY_POLICY = bytes.fromhex("551d2000")
 DIGITAL_SIGNATURE, KEY_ENCIPHERMENT, KEY_CERT_SIGN = 0x8000, 0x2000, 0x0400
 _ANY_PURPOSE = "2.5.29.37.0"
+_MINIMUM_OF_ZERO = b"\x80\x01\x00"
 # Unlike other object identifiers, a policy's may have numbers of any size.
 _POLICY = re.compile(rb"(?:(?:[\x81-\xff][\x80-\xff]*)?[\x00-\x7f])+")
 
@@ -23,6 +24,10 @@ class Extensions:
     defect: str | None = None
     #: A critical one that Go does not fully understand, in words. It parses, and is on no path.
     unhandled: str | None = None
+    #: Whether one of them spells out `critical FALSE`, which DER leaves unsaid.
+    says_not_critical: bool = False
+    #: Whether one has a needless field: `CA:FALSE`, a path length for a leaf, or a constraint's minimum.
+    has_needless_field: bool = False
 
     is_ca: bool = False
     path_length: int | None = None
@@ -53,7 +58,9 @@ class Extensions:
 def read_extensions(listed: Reader) -> Extensions:
     found, seen = Extensions(), set()
     for fields in listed.each():
-        oid, is_critical, value = fields.oid(), fields.flag(), fields.enter(der.OCTET_STRING)
+        oid = fields.oid()
+        found.says_not_critical |= fields.rest().startswith(der.FALSE)
+        is_critical, value = fields.flag(), fields.enter(der.OCTET_STRING)
         label, read = _READERS.get(oid, (oid, None))
         try:
             if oid in seen:
@@ -79,7 +86,9 @@ def _key_usage(value: Reader, found: Extensions) -> None:
 
 def _basic_constraints(value: Reader, found: Extensions) -> None:
     fields = value.enter()
+    has_fields = bool(fields)
     found.is_ca = fields.flag()
+    found.has_needless_field |= has_fields and not found.is_ca
     if fields.has(der.INTEGER):
         found.path_length = fields.int64()
         if found.path_length < 0:
@@ -123,6 +132,7 @@ def _name_constraints(value: Reader, found: Extensions) -> str | None:
                 kept.append(constraint)
             else:
                 ignored = "on a kind of name that Go does not check, such as directoryName"
+            found.has_needless_field |= subtree.rest().startswith(_MINIMUM_OF_ZERO)
     return ignored
 
 

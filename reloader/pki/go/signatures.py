@@ -135,6 +135,12 @@ def _pss(fields: Reader) -> Scheme | None:
     return None
 
 
+def has_stray_parameters(algorithm: bytes) -> bool:
+    """ECDSA takes none, by RFC 5758. Go does not look."""
+    scheme = scheme_of(algorithm)
+    return scheme is not None and scheme.kind == _ECDSA and bool(Reader(algorithm).algorithm()[1])
+
+
 def refused_signature(algorithm: bytes) -> str | None:
     """The kind of signature, in words, if Go does not check that kind."""
     scheme = scheme_of(algorithm)
