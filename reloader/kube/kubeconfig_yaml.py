@@ -18,7 +18,10 @@ class _Loader(yaml.CSafeLoader):
         # PyYAML has types for 2024-01-31 and for =, and reads 12:30 as a number in base 60.
         if kind in ("timestamp", "value") or (kind in ("int", "float") and ":" in node.value):
             return node.value
-        return super().construct_object(node, deep)
+        try:
+            return super().construct_object(node, deep)
+        except (LookupError, ValueError):  # PyYAML trusts a tag, as in `!!float ""` or `!!bool maybe`.
+            raise yaml.constructor.ConstructorError(problem_mark=node.start_mark) from None
 
 
 def read_document(content: bytes, path: Path) -> dict[str, Any]:

@@ -93,6 +93,10 @@ async def test_no_credential_travels_over_plain_http(tmp_path):
         ("", "no current-context"),
         ("just words hunter2", "is not a kubeconfig"),
         ("users:\n- token: hunter2: [", "not valid YAML at line 2"),
+        *(
+            (f"kind: Config\nusers: !!{value}", "not valid YAML at line 2")
+            for value in ("float", "int ''", "int hunter2", "bool hunter2", "binary \u00e9", "int {a: 1}")
+        ),
         pytest.param("[" * 101 + "]" * 101, "nests deeper than 100 levels", id="deep brackets"),
         pytest.param("---\n---\n" + "- " * 400_000, "nests deeper than 100 levels", id="deep dashes"),
         (document({"tokenFile": "absent"}), "cannot read .*absent"),
