@@ -41,6 +41,15 @@ def test_valid_config(text, config):
     assert read(text) == config
 
 
+@pytest.mark.parametrize("text", ["", "\r\n", "\ufeff", "# mode: disabled", "---\n", "null", "{}"])
+def test_a_config_that_says_nothing_is_known_to_be_empty(text):
+    assert (read(text).is_empty, read("mode: auto").is_empty, read_config(None).is_empty) == (
+        True,
+        False,
+        False,
+    )
+
+
 def test_no_config_map_is_auto_but_a_missing_key_is_a_mistake():
     assert read_config(None) == Config(Mode.AUTO)
     with pytest.raises(ConfigError, match=r"no config\.yaml"):

@@ -51,6 +51,19 @@ def test_each_mode_change_on_a_cluster_of_each_kind(cluster, namespace, start, s
     assert managed.output().count("control-plane node is visible") == 1
 
 
+def test_an_empty_config_is_warned_of_since_it_can_turn_the_proxy_on(cluster, namespace, start):
+    configure(namespace, mode="disabled")
+    proxy = start().wait_ready()
+
+    configure(namespace, "\n")
+
+    record = proxy.logged("config.yaml is empty, which means mode auto, and that can turn the proxy on")
+    assert (record["level"], proxy.status()["mode"]) == ("warning", "auto")
+    until(
+        lambda: "EmptyConfig" in {each["reason"] for each in cluster.get(f"{namespace.path}/events")["items"]}
+    )
+
+
 def test_stopping_closes_open_connections_and_deletes_the_service(cluster, namespace, start, service):
     configure(namespace, mode="enabled")
     proxy = start().wait_listening()

@@ -1,7 +1,7 @@
 """Read the ConfigMap's `config.yaml`."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
 from reloader.errors import ConfigError
@@ -32,6 +32,8 @@ class Config:
     tls_secret: str | None = None
     #: The Secret whose `ca.crt` callers trust. The pair in `tls_secret` must verify against it.
     trust_secret: str | None = None
+    #: Whether the file is there but says nothing, which is seldom meant.
+    is_empty: bool = field(default=False, compare=False)
 
 
 def read_config(config_map: Object | None) -> Config:
@@ -44,7 +46,10 @@ def read_config(config_map: Object | None) -> Config:
     if len(text.encode()) > MAX_BYTES:
         raise ConfigError(f"{KEY} is larger than {MAX_BYTES // 1024} KiB", "keep only mode, endpoint and tls")
 
-    fields = load(text.encode()).mapping("mode", "endpoint", "tls", optional=True)
+    document = load(text.encode())
+    if document.value in (None, {}):
+        return Config(is_empty=True)
+    fields = document.mapping("mode", "endpoint", "tls")
     tls = fields["tls"].mapping(*_TLS_FIELDS, optional=True)
     tls_secret, trust_secret = (_secret_name(tls[name]) for name in _TLS_FIELDS)
     if trust_secret and not tls_secret:

@@ -12,7 +12,7 @@ from reloader.kube.events import Recorder
 from reloader.kube.named import NamedObjects, NotSeenYet, ignoring_lost_race
 from reloader.kube.resources import CONFIG_MAPS, NODES, SECRETS, SERVICES, Object, Query, Resource
 from reloader.pki.pair import Pair
-from reloader.proxy.control.config import Config, Mode, read_config
+from reloader.proxy.control.config import KEY, Config, Mode, read_config
 from reloader.proxy.control.decide import Decision, Facts, decide, secret_names, should_run
 from reloader.proxy.control.nodes import shows_control_plane
 from reloader.proxy.control.service import ServiceWriter
@@ -79,14 +79,23 @@ class Controller:
         return look_again
 
     def _read(self, config_map: Object | None) -> None:
+        title = f"ConfigMap {self._namespace}/{self._settings.config_map}"
+        was_empty = self.config is not None and self.config.is_empty
         try:
             self.config, self.config_fault = read_config(config_map), None
         except ConfigError as error:
-            fault = error.fault.about(f"ConfigMap {self._namespace}/{self._settings.config_map}")
+            fault = error.fault.about(title)
             if fault != self.config_fault:
                 log.error("%s; the proxy stays as it was", fault, extra={"reason": error.reason})
             self.config_fault = fault
         self._metrics.config_invalid.set(bool(self.config_fault))
+        if config_map and self.config and self.config.is_empty and not was_empty:
+            warning = (
+                f"{title}: its {KEY} is empty, which means mode auto, and that can turn the proxy on; "
+                "write `mode: disabled` to keep it off, or `mode: auto` if that is meant"
+            )
+            log.warning("%s", warning, extra={"reason": Reason.EMPTY})
+            self._recorder.post(CONFIG_MAPS, config_map, "EmptyConfig", warning, warning=True)
 
     async def _gather(self, errors: list[ReloaderError]) -> Facts:
         """What cannot be read is left out of the facts, and noted in `errors`."""
