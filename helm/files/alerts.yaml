@@ -164,6 +164,15 @@ groups:
           description: "{{ $labels.namespace }}/{{ $labels.pod }} has no good Secret for {{ $labels.name }}."
           runbook_url: docs/runbook.md#reloadersecretrejected
 
+      - alert: ReloaderPublishFailing
+        expr: increase(reloader_publish_errors_total{namespace!=""}[3m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The sidecar cannot write a new pair to its directory.
+          description: "{{ $labels.namespace }}/{{ $labels.pod }} cannot publish {{ $labels.name }}. Its disk may be full."
+          runbook_url: docs/runbook.md#reloaderpublishfailing
+
       - alert: ReloaderSyncStale
         expr: time() - reloader_last_sync_timestamp_seconds{namespace!=""} > 15 * 60
         for: 5m

@@ -87,6 +87,13 @@ def test_a_fault_fires_once_it_lasts_and_only_in_our_namespace(promtool, alert, 
     promtool(inputs, {minute * MINUTE: alerts for minute, alerts in firing.items()})
 
 
+def test_a_disk_that_stays_full_fires_and_one_failed_write_does_not(promtool):
+    errors, alert = "reloader_publish_errors_total", ["ReloaderPublishFailing"]
+
+    promtool([series(errors, "0x9 3+3x19 60x20")], {14 * MINUTE: [], 15 * MINUTE: alert, 33 * MINUTE: []})
+    promtool([series(errors, "0x9 1x30")], {minute * MINUTE: [] for minute in range(10, 20)})
+
+
 @pytest.mark.parametrize(
     ("state", "reason", "impact", "firing"),
     [
