@@ -5,6 +5,9 @@ the stack. `error.fault` and `ReloaderError.of(fault)` go from one to the other.
 or `error` after its type.
 """
 
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from typing import Self
@@ -52,6 +55,9 @@ class Reason(StrEnum):
     NOT_VERIFIED = auto()
     COVERS_ITSELF = auto()
     NOT_RENEWED = auto()
+
+    # An object in the cluster has a form that we did not foresee.
+    NOT_UNDERSTOOD = auto()
 
     # The API server did not give what was asked.
     UNREACHABLE = auto()
@@ -169,3 +175,20 @@ class InvalidValue(ValueError):
 
     def __str__(self) -> str:
         return f"{self.cause}; {self.remedy}"
+
+
+@contextmanager
+def interpreting(subject: object) -> Iterator[None]:
+    """For code that takes apart what others wrote. If it trips, that is one object's fault, and not our end.
+
+    The error says where it tripped. It leaves out the exception's text, which may quote a key.
+    """
+    try:
+        yield
+    except ReloaderError:
+        raise
+    except Exception as error:
+        *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+        place = f"{type(error).__name__} in {frame.f_globals.get('__name__')}, line {line}"
+        cause = f"{subject} has a form that we cannot understand ({place})"
+        raise ReloaderError(Reason.NOT_UNDERSTOOD, cause, "please report it, with the object") from None

@@ -4,7 +4,11 @@ import signal
 import time
 
 from benchmarks.soak.rig import SECRET, SKEWS, Rig
+from reloader.sidecar.memory import GRACE
 from tests.harness.certs import new_ca
+
+#: Longer than the gate takes to believe that an object is gone.
+REFUSED_SECONDS = GRACE.total_seconds() + 3
 
 
 def kill_an_issuer(rig: Rig) -> None:
@@ -44,6 +48,20 @@ def cut_the_watches(rig: Rig) -> None:
     rig.chance.choice(rig.relays).cut()
 
 
+def take_all_rights(rig: Rig) -> None:
+    """The replica holds a stranger's leaf when its account loses every right, and must go on holding it."""
+    replica = rig.chance.choice(rig.replicas)
+    with rig.holding_a_stranger(), rig.namespace.without_rights(replica.account):
+        time.sleep(REFUSED_SECONDS)
+
+
+def refuse_the_token(rig: Rig) -> None:
+    """The same with a 401, as when its ServiceAccount has been made again."""
+    replica = rig.chance.choice(rig.replicas)
+    with rig.holding_a_stranger(), replica.with_a_bad_token():
+        time.sleep(REFUSED_SECONDS)
+
+
 def write_a_bad_secret(rig: Rig) -> None:
     stranger = new_ca("stranger").issue()
     spoiled = [
@@ -55,9 +73,7 @@ def write_a_bad_secret(rig: Rig) -> None:
     rig.site.patch_files(SECRET, rig.chance.choice(spoiled))
 
 
-#: A stalled watch takes half a minute to notice, and holds the rotations up, so it is drawn less often.
-FAULTS = [
-    stall_a_watch,
-    *[kill_an_issuer, kill_a_sidecar, replace_a_pod, freeze_a_process, cut_the_watches] * 3,
-]
+#: These take long and hold the rotations up, so they are drawn less often.
+FAULTS = [stall_a_watch, take_all_rights, refuse_the_token]
+FAULTS += [kill_an_issuer, kill_a_sidecar, replace_a_pod, freeze_a_process, cut_the_watches] * 3
 FAULTS += [write_a_bad_secret] * 6

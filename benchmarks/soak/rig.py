@@ -2,6 +2,7 @@
 
 import json
 import random
+import signal
 import ssl
 import sys
 import threading
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from cryptography import x509
 
-from tests.harness.certs import served
+from tests.harness.certs import new_ca, served
 from tests.harness.cluster import Cluster, Namespace, Refused
 from tests.harness.command import Reloader, Sidecar, clean_environment, with_clock_ahead
 from tests.harness.controlplane import Daemon
@@ -30,6 +31,7 @@ SKEWS = (-2, 0, 2)
 #: A CA signs for a few seconds, and leaves the caBundle when it expires.
 SIGNER = {"lifetime": "90s", "refresh": "3100ms"}
 SECRET = "server"
+TOKEN_SECONDS = 7 * 86400
 SERVER = Path(__file__).with_name("server.py")
 
 
@@ -42,8 +44,11 @@ class Replica:
         self.ports, self.relay, self.is_embedded = ports, relay, is_embedded
         self.sidecar: Sidecar | None = None
         self._rig = rig
+        self.account = rig.namespace.account(cluster_rules=[read_rule(rig.registration.path)])
+        self._token_file = rig.folder / f"{self.account}.token"
+        self._set_token(rig.namespace.token(self.account, expirationSeconds=TOKEN_SECONDS))
         self._kubeconfig = rig.namespace.kubeconfig(
-            cluster_rules=[read_rule(rig.registration.path)], server=relay.url
+            user={"tokenFile": str(self._token_file)}, server=relay.url
         )
         self._containers = rig.stack.enter_context(ExitStack())
         self._changed = threading.Condition()
@@ -93,6 +98,18 @@ class Replica:
             with self._changed:
                 self._in_flight -= 1
                 self._changed.notify_all()
+
+    @contextmanager
+    def with_a_bad_token(self) -> Iterator[None]:
+        token = self._token_file.read_text()
+        self._set_token("revoked")
+        yield
+        self._set_token(token)
+
+    def _set_token(self, token: str) -> None:
+        staged = self._token_file.with_suffix(".new")
+        staged.write_text(token)
+        staged.replace(self._token_file)
 
     def signer(self) -> str | None:
         """The CA of the leaf that it serves now."""
@@ -148,6 +165,17 @@ class Rig:
         return self.site.issuer(
             settle=SETTLE, KUBECONFIG=self.site.through(relay), program=with_clock_ahead(skew)
         )
+
+    @contextmanager
+    def holding_a_stranger(self) -> Iterator[None]:
+        """The Secret has an untrusted leaf, and the issuers are frozen, so that they cannot repair it."""
+        for issuer in self.issuers:
+            issuer.process.send_signal(signal.SIGSTOP)
+        self.site.patch_files(SECRET, new_ca("stranger").issue().files)
+        time.sleep(SETTLE / 2)  # For the lagging API server's watches.
+        yield
+        for issuer in self.issuers:
+            issuer.process.send_signal(signal.SIGCONT)
 
     def lag(self) -> float:
         """How long the lagging API server's cache takes to get the caBundles that the other has now."""

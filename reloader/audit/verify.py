@@ -88,7 +88,7 @@ def _why_no_path(chain: Chain, facts: Facts, now: datetime) -> Fault:
         return Fault(Reason.BUNDLE_EMPTY, cause, fixes.inject(facts))
     if stored and Chain([*chain.certificates, *stored.certificates[1:], *stored.ca]).paths_to(
         bundle.cas
-    ).vouch_at(now):
+    ).valid_at(now):
         cause = "the server does not send the intermediate between its leaf and the caBundle's CA"
         return Fault(Reason.UNTRUSTED, cause, "serve the leaf and its intermediates from one file")
     fault = Fault(

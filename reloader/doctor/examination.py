@@ -151,9 +151,9 @@ class Examination:
         if seen.chain and not expected:
             message = f"{address} serves {seen.chain.info}, but there is no pair to compare it with"
             return Finding(Link.SERVED, State.SKIPPED, message)
-        if seen.reason is not Reason.UP_TO_DATE:
+        if seen.fault:
             return Finding.of(Link.SERVED, seen.fault)
-        return Finding(Link.SERVED, State.OK, seen.message)
+        return Finding(Link.SERVED, State.OK, f"{address} serves {seen.chain and seen.chain.info}")
 
     def _read_objects(self) -> Iterator[Finding]:
         """Gather the entries, and say of each object that gives none why that is."""

@@ -169,7 +169,7 @@ class SecretWatcher(Watcher):
             async with Background(sidecar.publish):
                 if not self._has_started:
                     await self._first_pair(sidecar)
-                await sidecar.is_trustworthy()  # Until it has judged, the earlier one answers for `ready`.
+                await sidecar.is_trustworthy()  # Until it has verified, the earlier one answers for `ready`.
                 self._sidecar = sidecar
                 self._poll(sidecar)
                 self._has_started = True
@@ -224,9 +224,10 @@ class _ContextStore:
 
     serve: Callable[[Pair], None]
     pair: Pair | None = None
+    is_intact: bool = True
 
-    async def read(self, known: Pair | None) -> tuple[Pair | None, bool]:
-        return self.pair, True
+    async def read(self) -> None:
+        """Nothing else writes here."""
 
     async def publish(self, pair: Pair) -> None:
         self.serve(Pair(pair.chain, pair.key))  # As for CertWatcher, a change of `ca.crt` alone is no reload.

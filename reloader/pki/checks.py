@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from reloader.errors import CertificateError, Reason
+from reloader.errors import CertificateError, Fault, Reason
 from reloader.pki.go.certificate import Parsed, parse
 from reloader.pki.go.extensions import DIGITAL_SIGNATURE, KEY_ENCIPHERMENT
 from reloader.pki.go.signatures import refused_signature, scheme_of
@@ -33,6 +33,15 @@ def check_servable(pair: Pair, now: datetime, hostnames: Iterable[str] = (), nam
         )
     # Last, so that `not_yet_valid` means that waiting is enough.
     _check_dates(pair, now, name)
+
+
+def serving_fault(pair: Pair, now: datetime, hostnames: Iterable[str] = (), name: str = CERT) -> Fault | None:
+    """The same as a value."""
+    try:
+        check_servable(pair, now, hostnames, name)
+    except CertificateError as error:
+        return error.fault
+    return None
 
 
 def _check_dates(pair: Pair, now: datetime, name: str) -> None:

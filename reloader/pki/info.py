@@ -38,7 +38,7 @@ class CertInfo:
             names=(*dns_names(certificate), *_names(certificate, names.IP)),
             not_before=certificate.not_valid_before_utc,
             not_after=certificate.not_valid_after_utc,
-            key_type=key_type(certificate.public_key()),
+            key_type=key_type(parse(certificate).key.key),
         )
 
     def __str__(self) -> str:

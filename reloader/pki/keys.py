@@ -34,7 +34,9 @@ def generate_key(kind: KeyType = KeyType.ECDSA_P256) -> PrivateKey:
 
 
 def key_type(key: object) -> str:
-    """A public key's kind and size, such as `rsa-3072`."""
+    """A public key's kind and size, such as `rsa-3072`. None is a key that cryptography cannot load."""
+    if key is None:
+        return "unknown"
     if isinstance(key, rsa.RSAPublicKey):
         return f"rsa-{key.key_size}"
     if isinstance(key, ec.EllipticCurvePublicKey):

@@ -50,7 +50,7 @@ class Paths:
     def longest_lived(self) -> Validity | None:
         return max((each.first_to_end for each in self.found if each.is_certain), default=None)
 
-    def vouch_at(self, now: datetime) -> list[Path]:
+    def valid_at(self, now: datetime) -> list[Path]:
         """Those that are certain and in date."""
         return [each for each in self.found if each.is_certain and each.not_before <= now <= each.not_after]
 

@@ -1,1 +1,6 @@
-"""The sidecar: follow Secrets, and keep a cert directory in step with them."""
+"""The sidecar: follow Secrets, and publish the best pair where the server reads it.
+
+A pair goes by one word at each step. It is a *candidate* while it competes, and *chosen* once a decision
+picks it. It is *published* once we have put it in the store or found it there, and *served* when a handshake
+shows it.
+"""

@@ -1,25 +1,27 @@
 """Keep one directory right: gather, decide, apply, and say what happened."""
 
 import logging
-from collections.abc import Callable, Hashable, Sequence
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from reloader.errors import Reason, ReloaderError
+from reloader.errors import Fault, Reason, ReloaderError
 from reloader.kube.clock import ServerClock
 from reloader.kube.resources import Object, same_version
 from reloader.kube.view import View
+from reloader.pki.checks import serving_fault
 from reloader.pki.info import describe
 from reloader.pki.pair import Pair
 from reloader.runtime.loop import SyncLoop
 from reloader.sidecar.alarms import Alarms
-from reloader.sidecar.candidates import Candidate, refusal_of
+from reloader.sidecar.candidates import Candidate
 from reloader.sidecar.decide import Decision, decide, next_date, refusals
 from reloader.sidecar.facts import Facts
 from reloader.sidecar.gate import Gate
 from reloader.sidecar.metrics import Metrics
 from reloader.sidecar.probe import Probe
-from reloader.sidecar.report import Report
+from reloader.sidecar.report import Report, trust_status
 from reloader.sidecar.settings import Settings
 from reloader.sidecar.store import DirectoryStore, Store
 from reloader.trust.health import Health, check_health
@@ -53,25 +55,25 @@ class Controller:
         self.name = name
         self.directory = settings.directory(name)
         self.loop = SyncLoop(self.reconcile, settings.sync_period)
-        #: The pair in the directory.
-        self.current: Pair | None = None
-        #: What we last put there, or found. It is the pair to protect, even if another tool spoils the files.
+        self.store = store or DirectoryStore(self.directory)
+        #: What we last put in the store, or found there. We protect it even if another tool spoils it.
         self.published: Candidate | None = None
         #: Whether a sync has run on the outcome of a list, good or bad.
         self.has_tried = False
         self._settings = settings
-        self._store = store or DirectoryStore(self.directory)
         self._source = source
         self._metrics = metrics
         self._report = Report(name, metrics, alarms, str(store or "the directory"))
         self._on_sync = on_sync
         self._decision = Decision(reason=Reason.WAITING)
         self._health: Health | None = None
-        self._disk_error: ReloaderError | None = None
-        self._parsed: dict[str, tuple[Object, Candidate]] = {}
+        #: When the probe was asked to confirm a loss of trust, on the monotonic clock.
+        self._probe_asked_at: float | None = None
+        self._publish_fault: Fault | None = None
+        self._secrets: dict[str, tuple[Object, Candidate]] = {}
 
     def is_ready(self) -> bool:
-        return self._is_valid(self.current)
+        return self._can_serve(self.store.pair)
 
     def is_trustworthy(self) -> bool:
         return self.is_ready() and not (self._health and self._health.is_useless)
@@ -79,32 +81,36 @@ class Controller:
     @property
     def is_synced(self) -> bool:
         """Whether the directory reflects a successful list."""
-        return self._decision.reason is not Reason.WAITING and not self._disk_error
+        return self._decision.reason is not Reason.WAITING and not self._publish_fault
 
     @property
-    def has_judged(self) -> bool:
-        """Whether the pair in the directory, if there is one, has been put to the caBundles."""
+    def has_verified(self) -> bool:
+        """Whether the published pair, if there is one, has been put to the caBundles."""
         return self.published is None or self._health is not None
 
-    @property
-    def worry(self) -> Hashable:
-        """What makes stale facts costly just now, or None. A new value is a new cause to look afresh."""
-        held = (self._decision.newest, self._decision.reason) if self._decision.held else None
-        distrust = self._health.fault if self._health and self._health.trusted is False else None
+    def worries(self) -> Iterator[Hashable]:
+        """What makes stale facts costly just now. A new value is a new cause to look afresh."""
+        if self._decision.held:
+            yield self._decision.newest, self._decision.reason
+        if self._health and self._health.trusted is False:
+            yield self.name, self._health.fault
         # A start that waits for its first pair has a watch that was only just opened, unless it has none.
-        lacks_a_pair = not self.is_ready() and (self.published is not None or not self._settings.watch)
-        return (held, distrust, lacks_a_pair) if held or distrust or lacks_a_pair else None
+        has_fresh_watch = self.published is None and self._settings.watch
+        if not (self.is_ready() or has_fresh_watch):
+            yield self.name, Reason.MISSING
 
     def follows(self, key: str) -> bool:
         """Whether a change to this Secret concerns this name."""
+        if key in self._secrets:
+            return True
         secret = self._source.secrets.items.get(key)
-        return key in self._parsed or (secret is not None and self._settings.name_of(secret) == self.name)
+        return secret is not None and self._settings.name_of(secret) == self.name
 
     def explain(self) -> tuple[Reason, str]:
         """The state of this name in a word and a sentence."""
         decision, secrets = self._decision, self._source.secrets
-        if self._disk_error:
-            return self._disk_error.reason, str(self._disk_error)
+        if self._publish_fault:
+            return self._publish_fault.reason, str(self._publish_fault)
         if decision.newest:
             return decision.reason, f"Secret {decision.newest.secret}: {decision.fault or 'published'}"
         query = self._settings.query(secrets.query.namespace or "", [self.name])
@@ -116,51 +122,48 @@ class Controller:
 
     def status(self) -> dict[str, object]:
         reason, message = self.explain()
-        trusted, fault = (self._health.trusted, self._health.fault) if self._health else (None, None)
-        plain = "the caBundles trust the leaf in service" if trusted else "there is no caBundle to judge by"
         return {
-            "directory": str(self._store),
+            "directory": str(self.store),
             "ready": self.is_ready(),
             "reason": reason,
             "message": message,
             "held": self._decision.held,
-            "trust": {"trusted": trusted, "message": str(fault or plain)},
-            "certificate": describe(self.current.info) if self.current else None,
+            "trust": trust_status(self._health),
+            "certificate": describe(self.store.pair.info) if self.store.pair else None,
         }
 
-    async def load(self) -> bool:
-        """Read the pair on disk. Returns whether its files are as we write them."""
-        self.current, intact = await self._store.read(self.current)
-        ours = self.published.pair if self.published else None
-        if self.current and self.current != ours and not self._is_valid(ours):
-            self.published = Candidate(self.current)
-        return intact
+    async def load(self) -> None:
+        """Read the store. A pair that we find there counts as published, unless ours can still be served."""
+        await self.store.read()
+        found, ours = self.store.pair, self.published.pair if self.published else None
+        if found and found != ours and not self._can_serve(ours):
+            self.published = Candidate(found)
 
     async def reconcile(self, now: datetime) -> datetime | None:
-        tried, written = self._source.secrets.tried.is_set(), False
+        has_tried, has_written = self._source.secrets.tried.is_set(), False
         facts = self._gather(now)
         decision = decide(facts, now)
         try:
-            written = await self._apply(decision)
-            self._disk_error = None
+            has_written = await self._apply(decision.chosen)
+            self._publish_fault = None
         finally:
-            self._decision, self.has_tried = decision, tried
-            self._report.refusals(refusals(facts, now), self.current)
-            self._report.decision(decision, self.explain()[1], self.current, now)
+            self._decision, self.has_tried = decision, has_tried
+            self._report.refusals(refusals(facts, now), self.store.pair)
+            self._report.decision(decision, self.explain()[1], self.store.pair, now)
             self._check_health(now)
-            self._on_sync(written)
-        if self.published and not self.published.is_like(facts.on_disk) and len(facts.bundles) > 1:
-            return now  # The pair on disk tells which entries are ours, so the facts have changed.
-        dates = [decision.look_again, next_date(self._health.dates, now) if self._health else None]
-        return min(filter(None, dates), default=None)
+            self._on_sync(has_written)
+        if self.published and not self.published.has_same_pair(facts.published) and len(facts.bundles) > 1:
+            return now  # The published pair tells which entries are ours, so the facts have changed.
+        health_changes = next_date(self._health.dates, now) if self._health else None
+        return min(filter(None, (decision.look_again, health_changes)), default=None)
 
     def _gather(self, now: datetime) -> Facts:
         source = self._source
         server_now = source.clock.now() if source.clock else None
         return Facts(
             secrets=self._candidates() if source.secrets.synced else None,
-            on_disk=self.published,
-            vouched=self._decision.vouched,
+            published=self.published,
+            remembered=self._decision.remembered,
             hostnames=self._settings.hostnames,
             bundles=source.gate.bundles,
             unanswered=source.gate.unanswered,
@@ -168,53 +171,65 @@ class Controller:
         )
 
     def _candidates(self) -> Sequence[Candidate]:
-        """Each version of a Secret is parsed once."""
-        known, self._parsed = self._parsed, {}
+        """Each version of a Secret gives one candidate, so that it is reported once."""
+        known, self._secrets = self._secrets, {}
         for key, secret in self._source.secrets.items.items():
-            if self._settings.name_of(secret) == self.name:
-                unchanged = key in known and same_version(known[key][0], secret)
-                self._parsed[key] = (
-                    secret,
-                    known[key][1] if unchanged else Candidate.read(secret, self._settings.keys_to_read),
-                )
-        return [candidate for _, candidate in self._parsed.values()]
+            if self._settings.name_of(secret) != self.name:
+                continue
+            if key in known and same_version(known[key][0], secret):
+                self._secrets[key] = known[key]
+            else:
+                self._secrets[key] = secret, Candidate.read(secret, self._settings.keys_to_read)
+        return [candidate for _, candidate in self._secrets.values()]
 
-    async def _apply(self, decision: Decision) -> bool:
-        """A new pair goes out at once. Otherwise the directory is read, in case it needs repair."""
-        chosen = decision.chosen
-        if chosen is None or chosen.pair == self.current:
-            # Files that we found and that no Secret has confirmed are left in the form that they have.
-            intact = await self.load() or chosen is None or chosen.secret is None
-            if chosen is None or (intact and chosen.pair == self.current):
-                self.published = chosen or self.published
+    async def _apply(self, chosen: Candidate | None) -> bool:
+        """Returns whether it wrote."""
+        if chosen is None:
+            await self.load()
+            return False
+        if chosen.pair == self.store.pair:
+            await self.load()  # Another tool may have changed the files since.
+            # Files that we found, and that no Secret has confirmed, are left in the form that they have.
+            is_in_good_form = self.store.is_intact or chosen.secret is None
+            if chosen.pair == self.store.pair and is_in_good_form:
+                self.published = chosen
                 return False
         await self._publish(chosen)
         return True
 
     async def _publish(self, chosen: Candidate) -> None:
         try:
-            await self._store.publish(chosen.pair)
+            await self.store.publish(chosen.pair)
         except ReloaderError as error:
-            self._disk_error = error
+            self._publish_fault = error.fault
             self._metrics.publish_errors.labels(self.name).inc()
             raise
-        if chosen.secret in self._parsed and self._parsed[chosen.secret][1] is chosen:
+        if any(candidate is chosen for _, candidate in self._secrets.values()):
             origin = f"from Secret {chosen.secret}"
-        elif chosen.is_like(self.published):
+        elif chosen.has_same_pair(self.published):
             origin = "again, since its files were changed,"
         else:
             origin = "from memory, since no Secret's pair is as good,"
-        self.current, self.published = chosen.pair, chosen
+        self.published = chosen
         self._metrics.publishes.labels(self.name).inc()
         fields = {"secret": chosen.secret, "fingerprint": chosen.pair.info.fingerprint}
-        log.info("published %s %s to %s", chosen.pair.info, origin, self._store, extra=fields)
+        log.info("published %s %s to %s", chosen.pair.info, origin, self.store, extra=fields)
 
     def _check_health(self, now: datetime) -> None:
-        if self.published:
-            published, probe = self.published.chain, self._source.probe
-            served = (probe.served_instead_of(published) if probe else None) or published
-            self._health = check_health(served, published, self._source.gate.bundles, now)
-            self._report.health(self._health, served, now)
+        if self.published is None:
+            return
+        published, probe = self.published.chain, self._source.probe
+        served = probe.served_as(published) if probe else published
+        health = check_health(served, published, self._source.gate.bundles, now)
+        # The server may have reloaded since the probe saw that other leaf, so bad news needs a new look.
+        if probe and served is not published and health.is_worse_than(self._health):
+            if self._probe_asked_at is None:
+                self._probe_asked_at = time.monotonic()
+                probe.wake()
+            if not probe.has_looked_since(self._probe_asked_at):
+                return
+        self._health, self._probe_asked_at = health, None
+        self._report.health(health, served, now)
 
-    def _is_valid(self, pair: Pair | None) -> bool:
-        return pair is not None and not refusal_of(pair, datetime.now(UTC), self._settings.hostnames)
+    def _can_serve(self, pair: Pair | None) -> bool:
+        return pair is not None and not serving_fault(pair, datetime.now(UTC), self._settings.hostnames)

@@ -1,21 +1,21 @@
 """Which pair belongs in the directory. Pure: a function of what was gathered, and the time.
 
-Every pair that can be served competes, the one on disk among them. The one of best standing wins, and
+Every pair that can be served competes, the published one among them. The one of best standing wins, and
 `_break_tie` chooses among equals. Nothing else decides.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from reloader.errors import CertificateError, Fault, Reason
+from reloader.errors import Fault, Reason
 from reloader.pki.pair import Pair
 from reloader.pki.paths import same_signer
 from reloader.sidecar.candidates import Candidate
 from reloader.sidecar.facts import Facts
 from reloader.sidecar.standing import Assessment, Standing, assess
 
-#: The last pair that was vouched for is mostly the one on disk. A caBundle's rollback needs the one before.
+#: The last trusted pair is mostly the published one. A caBundle's rollback needs the one before.
 KEPT_IN_MEMORY = 2
 _JUST_AFTER = timedelta(milliseconds=1)
 
@@ -24,55 +24,53 @@ _JUST_AFTER = timedelta(milliseconds=1)
 class Decision:
     #: What belongs in the directory. None if nothing can be served, which leaves it as it is.
     chosen: Candidate | None = None
+    #: The newest Secret, which the next four fields are about.
     newest: Candidate | None = None
-    #: How the newest Secret fared.
     reason: Reason
-    #: Why it is not published, or may not work.
+    #: Why it is not chosen, or may not work.
     fault: Fault | None = None
+    #: It cannot be served.
     rejected: bool = False
+    #: It can be served, but another pair stands higher.
     held: bool = False
-    #: The latest pairs that were published and vouched for, each from another CA.
-    vouched: Sequence[Candidate] = ()
+    #: The latest pairs that were chosen and trusted, each from another CA.
+    remembered: Sequence[Candidate] = ()
     #: The next date at which the same facts could give another decision.
     look_again: datetime | None = None
 
 
 def decide(facts: Facts, now: datetime) -> Decision:
-    secrets = sorted(facts.secrets or [], key=lambda each: each.recency, reverse=True)
+    secrets = sorted(facts.secrets or [], key=lambda secret: secret.recency, reverse=True)
     candidates = _newest_first(secrets, facts)
-    refused = {each: error for each in candidates if (error := each.refusal(now, facts.hostnames))}
-    contenders = [assess(each, facts, now) for each in candidates if each not in refused]
-
-    best = max((each.rank for each in contenders), default=None)
-    winner = _break_tie([each for each in contenders if each.rank == best], facts) if contenders else None
+    refused = _refused(candidates, facts, now)
+    contenders = [assess(candidate, facts, now) for candidate in candidates if candidate not in refused]
+    winner = _winner(contenders, facts)
 
     newest = secrets[0] if secrets else None
-    held = False
-    if newest is None:
-        outcome = Fault(Reason.WAITING if facts.secrets is None else Reason.NO_MATCH, "")
-    elif newest in refused:
-        outcome = refused[newest].fault
-    else:
+    fault, held = None, False
+    if newest in refused:
+        fault = refused[newest]
+    elif newest:
         held = contenders[0] is not winner
-        outcome = _why_held(contenders[0], facts) if held else _warning(contenders[0])
+        fault = _why_held(contenders[0], facts) if held else _why_it_may_fail(contenders[0])
+    still_usable = [candidate for candidate in facts.remembered if candidate not in refused]
     return Decision(
         chosen=winner.candidate if winner else None,
         newest=newest,
-        reason=outcome.reason,
-        fault=outcome if outcome.cause else None,
+        reason=fault.reason if fault else _reason_without_fault(facts),
+        fault=fault,
         rejected=newest in refused,
         held=held,
-        vouched=_remember(winner, [each for each in facts.vouched if each not in refused], facts),
+        remembered=_remember(winner, still_usable, facts),
         look_again=next_date(_dates(candidates, contenders), now),
     )
 
 
-def refusals(facts: Facts, now: datetime) -> dict[Candidate, CertificateError]:
+def refusals(facts: Facts, now: datetime) -> dict[Candidate, Fault]:
     """The unusable Secrets worth reporting: any of those made in the newest's second may be the latest."""
     secrets = facts.secrets or []
-    latest = max((each.created for each in secrets), default=None)
-    recent = [each for each in secrets if each.created == latest]
-    return {each: error for each in recent if (error := each.refusal(now, facts.hostnames))}
+    latest = max((secret.created for secret in secrets), default=None)
+    return _refused((secret for secret in secrets if secret.created == latest), facts, now)
 
 
 def next_date(dates: Iterable[datetime], now: datetime) -> datetime | None:
@@ -82,22 +80,34 @@ def next_date(dates: Iterable[datetime], now: datetime) -> datetime | None:
 
 
 def _newest_first(secrets: Sequence[Candidate], facts: Facts) -> list[Candidate]:
-    """A pair on disk whose Secret is gone or spoiled comes second, so that a bad Secret changes nothing."""
-    on_disk = facts.on_disk
-    orphan = [on_disk] if on_disk and not any(on_disk.is_like(each) for each in secrets) else []
-    return list(dict.fromkeys([*secrets[:1], *orphan, *secrets[1:], *facts.vouched]))
+    """A published pair whose Secret is gone or spoiled comes second, so that a bad Secret changes nothing."""
+    candidates = list(secrets)
+    if facts.published and not any(map(facts.published.has_same_pair, secrets)):
+        candidates.insert(1, facts.published)
+    return candidates + [candidate for candidate in facts.remembered if candidate not in candidates]
+
+
+def _refused(candidates: Iterable[Candidate], facts: Facts, now: datetime) -> dict[Candidate, Fault]:
+    faults = {candidate: candidate.refusal(now, facts.hostnames) for candidate in candidates}
+    return {candidate: fault for candidate, fault in faults.items() if fault}
+
+
+def _winner(contenders: Sequence[Assessment], facts: Facts) -> Assessment | None:
+    if not contenders:
+        return None
+    best = max(contender.rank for contender in contenders)
+    return _break_tie([contender for contender in contenders if contender.rank == best], facts)
 
 
 def _break_tie(equals: Sequence[Assessment], facts: Facts) -> Assessment:
     """The newest, unless the gate has cause to think that a change of CA could do harm."""
-    standing = equals[0].standing
-    on_disk = next((each for each in equals if each.candidate.is_like(facts.on_disk)), None)
+    standing, published = equals[0].standing, facts.published
     is_unsure = facts.unanswered or (facts.bundles and standing in (Standing.SETTLING, Standing.UNTRUSTED))
-    if on_disk and is_unsure:
-        return next(each for each in equals if _renews(each.candidate, on_disk.candidate, facts))
+    if is_unsure and published and any(equal.candidate.has_same_pair(published) for equal in equals):
+        return next(equal for equal in equals if _renews(equal.candidate, published, facts))
     if standing is Standing.SETTLING:
-        # The oldest pair's CA has probably been in the caBundle the longest.
-        return next(each for each in equals if _share_a_ca(each.candidate, equals[-1].candidate, facts))
+        oldest = equals[-1].candidate  # Its CA has probably been in the caBundle the longest.
+        return next(equal for equal in equals if _share_a_ca(equal.candidate, oldest, facts))
     return equals[0]
 
 
@@ -113,6 +123,12 @@ def _share_a_ca(one: Candidate, other: Candidate, facts: Facts) -> bool:
     return same_signer(one.pair, other.pair, cas)
 
 
+def _reason_without_fault(facts: Facts) -> Reason:
+    if facts.secrets is None:
+        return Reason.WAITING
+    return Reason.UP_TO_DATE if facts.secrets else Reason.NO_MATCH
+
+
 def _why_held(newest: Assessment, facts: Facts) -> Fault:
     if newest.fault:
         return newest.fault
@@ -122,26 +138,25 @@ def _why_held(newest: Assessment, facts: Facts) -> Fault:
     return Fault(Reason.BUNDLE_EMPTY, "the caBundles of the hosts that it covers hold no CA", "add its CA")
 
 
-def _warning(published: Assessment) -> Fault:
-    fault = published.fault
-    return (
-        fault
-        if fault and fault.reason in (Reason.UNTRUSTED, Reason.WRONG_NAMES)
-        else Fault(Reason.UP_TO_DATE, "")
-    )
+def _why_it_may_fail(winner: Assessment) -> Fault | None:
+    """The other doubts, such as a CA that is settling, pass by themselves."""
+    if winner.fault and winner.fault.reason in (Reason.UNTRUSTED, Reason.WRONG_NAMES):
+        return winner.fault
+    return None
 
 
-def _remember(winner: Assessment | None, vouched: list[Candidate], facts: Facts) -> list[Candidate]:
+def _remember(winner: Assessment | None, earlier: list[Candidate], facts: Facts) -> list[Candidate]:
     """A pair takes the place of the earlier one from its CA, whose key may have been replaced for a cause."""
-    if winner is None or not winner.vouchers or winner.candidate in vouched[:1]:
-        return vouched
-    others = [each for each in vouched if not _share_a_ca(each, winner.candidate, facts)]
+    if winner is None or not winner.trusted_by or winner.candidate in earlier[:1]:
+        return earlier
+    others = [candidate for candidate in earlier if not _share_a_ca(candidate, winner.candidate, facts)]
     return [winner.candidate, *others][:KEPT_IN_MEMORY]
 
 
-def _dates(candidates: Iterable[Candidate], contenders: Iterable[Assessment]) -> list[datetime]:
-    dates = [date for contender in contenders for date in contender.dates]
+def _dates(candidates: Iterable[Candidate], contenders: Iterable[Assessment]) -> Iterator[datetime]:
+    for contender in contenders:
+        yield from contender.dates
     for candidate in candidates:
-        for each in candidate.content.parsed if isinstance(candidate.content, Pair) else ():
-            dates += each.not_before, each.not_after
-    return dates
+        if isinstance(candidate.content, Pair):
+            for certificate in candidate.content.parsed:
+                yield from (certificate.not_before, certificate.not_after)

@@ -12,9 +12,9 @@ from reloader.trust.bundle import Bundle
 class Facts:
     #: None until they have first been listed.
     secrets: Sequence[Candidate] | None
-    on_disk: Candidate | None = None
-    #: `Decision.vouched`, from the decision before.
-    vouched: Sequence[Candidate] = ()
+    published: Candidate | None = None
+    #: `Decision.remembered`, from the decision before.
+    remembered: Sequence[Candidate] = ()
     hostnames: Sequence[str] = ()
     #: The entries of the objects in `RELOADER_TRUST`. With the gate off there are none.
     bundles: Sequence[Bundle] = ()

@@ -1,10 +1,10 @@
-"""The trust gate's eyes: follow the objects that hold the caBundles, and say when one cannot be seen."""
+"""Follow the objects that hold the caBundles for the trust gate, and say when one cannot be read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from reloader.errors import Fault, Reason
+from reloader.errors import Fault, Reason, ReloaderError, interpreting
 from reloader.kube.cabundles import Reference
 from reloader.kube.client import Client
 from reloader.kube.resources import Object, unchanged_since
@@ -18,9 +18,6 @@ from reloader.sidecar.settings import Settings
 from reloader.trust.bundle import Bundle
 from reloader.trust.chain import Chain
 
-#: These are the API server's answer about the object. Any other failure tells nothing about it.
-_ANSWERS = (Reason.FORBIDDEN, Reason.UNAUTHORIZED, Reason.NOT_FOUND)
-
 
 class Gate:
     def __init__(
@@ -29,6 +26,7 @@ class Gate:
         settings: Settings,
         metrics: Metrics,
         alarms: Alarms,
+        secrets: Sequence[View],
         published: Callable[[], Sequence[Chain]],
         on_change: Callable[[], object],
     ) -> None:
@@ -46,6 +44,7 @@ class Gate:
         self._clock = client.clock
         self._settle = settings.settle
         self._metrics = metrics
+        self._secrets = secrets
         self._published = published
         self._on_change = on_change
         self._memories = {reference: Memory(str(reference)) for reference in settings.trust}
@@ -59,30 +58,51 @@ class Gate:
     def unanswered(self) -> list[str]:
         return [memory.where for memory in self._memories.values() if not memory.has_answered]
 
-    @property
-    def missing_since(self) -> datetime | None:
-        """When CAs last went missing, if they still judge. Only another answer can end that."""
-        return max(
-            (at for memory in self._memories.values() for at in memory.missing_since.values()), default=None
-        )
+    def worries(self) -> Iterator[datetime]:
+        """When CAs went missing that still count. Only another answer can end that."""
+        for memory in self._memories.values():
+            yield from memory.missing_since.values()
+
+    async def first_answers(self) -> None:
+        """Wait for each object's first list. What a 403 means depends on the Secrets' first list."""
+        for reference, view in self.views.items():
+            await view.tried.wait()
+            if _is_forbidden(view):
+                for secrets in self._secrets:
+                    await secrets.tried.wait()
+                self._update(reference)
 
     def status(self) -> dict[str, str | None]:
         faults = self._blindness(datetime.now(UTC))
         return {str(reference): str(fault) if fault else None for reference, fault in faults.items()}
 
-    def _update(self, reference: Reference, _key: str | None) -> None:
-        view, before, now = self.views[reference], self._memories[reference], datetime.now(UTC)
-        if view.error:
-            why = view.error.fault.about(f"{reference} cannot be read")
-            after = (before.missed if why.reason in _ANSWERS else before.out_of_reach)(why, now)
-        elif view.only:
-            after = before.saw(reference.entries(view.only), now, now + self._left_to_settle(view.only))
-        else:
-            after = before.missed(not_found(reference), now)
+    def _update(self, reference: Reference, _key: str | None = None) -> None:
+        view, before = self.views[reference], self._memories[reference]
+        if _is_forbidden(view) and not all(secrets.tried.is_set() for secrets in self._secrets):
+            return
+        after = self._remembering(reference, before, datetime.now(UTC))
         if after != before:
             self._memories[reference] = after
             self._on_change()
             self.loop.wake()
+
+    def _remembering(self, reference: Reference, memory: Memory, now: datetime) -> Memory:
+        """The memory of the object, with its view's latest answer."""
+        view = self.views[reference]
+        if view.error:
+            fault = view.error.fault.about(f"{reference} cannot be read")
+        elif view.only is None:
+            fault = not_found(reference)
+        else:
+            try:
+                with interpreting(reference):
+                    return memory.saw(
+                        reference.entries(view.only), now, now + self._left_to_settle(view.only)
+                    )
+            except ReloaderError as error:
+                fault = error.fault
+        can_read_secrets = any(secrets.synced and not secrets.error for secrets in self._secrets)
+        return memory.failed(fault, now, can_read_secrets=can_read_secrets)
 
     def _left_to_settle(self, item: Object) -> timedelta:
         """A CA that we have not seen before is as old as the object's last change, at least."""
@@ -101,9 +121,12 @@ class Gate:
                 self._alarms[reference].sound(fault.reason, f"the trust gate is blind: {fault}", now)
             else:
                 self._alarms[reference].clear(f"the trust gate sees {reference} again")
-        return next_date(
-            (each.outage[0] + LONG_OUTAGE for each in self._memories.values() if each.outage), now
-        )
+        outages = [memory.outage for memory in self._memories.values() if memory.outage]
+        return next_date((outage.since + LONG_OUTAGE for outage in outages), now)
+
+
+def _is_forbidden(view: View) -> bool:
+    return view.error is not None and view.error.reason is Reason.FORBIDDEN
 
 
 def not_found(reference: Reference) -> Fault:

@@ -85,7 +85,7 @@ class Sidecar:
         """
         self._settings = settings = replace(settings, settle=timedelta(0)) if once else settings
         self._progress = asyncio.Event()
-        self._has_judged = asyncio.Event()
+        self._has_verified = asyncio.Event()
         self._may_warn_of_gardener = not settings.trust
         queries, observer = settings.queries(source.namespace), SyncMetrics(registry)
         views = {
@@ -98,10 +98,9 @@ class Sidecar:
         self._following = ", and ".join(map(str, views))
         metrics = Metrics(registry, settings.names)
         self._alarms = Alarms(home)
-        self._gate = Gate(home, settings, metrics, self._alarms, self._published, self._wake)
-        self._recheck = Recheck(
-            [*self._secrets, *self._gate.views.values()], self._worries, settings.sync_period
-        )
+        self._gate = Gate(home, settings, metrics, self._alarms, self._secrets, self._published, self._wake)
+        self._views = [*self._secrets, *self._gate.views.values()]
+        self._recheck = Recheck(self._look_afresh, self._worries, settings.sync_period)
         self._probe = None
         if settings.probe_address:
             self._probe = Probe(settings.probe_address, settings.sync_period, self._published, self._wake)
@@ -122,8 +121,8 @@ class Sidecar:
         return all(controller.is_ready() for controller in self.controllers)
 
     async def is_trustworthy(self) -> bool:
-        """A pair that was found on disk is ready before the caBundles have had their say."""
-        await self._has_judged.wait()
+        """A pair that was found in the directory is ready before it has been put to the caBundles."""
+        await self._has_verified.wait()
         return all(controller.is_trustworthy() for controller in self.controllers)
 
     def status(self) -> dict[str, object]:
@@ -133,18 +132,16 @@ class Sidecar:
             "names": {controller.name: controller.status() for controller in self.controllers},
             "gate": self._gate.status(),
             "served": self._probe.status() if self._probe else None,
-            "notify": {notifier.way: notifier.fault or "ok" for notifier in self._notifiers},
+            "notify": {notifier.way: str(notifier.fault or "ok") for notifier in self._notifiers},
         }
 
     async def publish(self) -> None:
         """Follow the Secrets and the caBundles, and keep every directory right."""
         log.info("following %s", self._following)
-        bundles = self._gate.views.values()
-        async with Background(*(view.run for view in (*self._secrets, *bundles))):
+        async with Background(*(view.run for view in self._views)):
             with suppress(TimeoutError):
                 async with asyncio.timeout(FIRST_BUNDLE_SECONDS):
-                    for view in bundles:
-                        await view.tried.wait()
+                    await self._gate.first_answers()
             loops = [
                 *(controller.loop for controller in self.controllers),
                 self._gate.loop,
@@ -168,20 +165,25 @@ class Sidecar:
     async def wait_for_pairs(self, *, need_list: bool) -> None:
         """Return once every directory has a usable pair, or raise at the startup timeout."""
 
-        def lacking() -> list[Controller]:
-            return [p for p in self.controllers if not p.is_ready() or (need_list and not p.is_synced)]
+        def is_done(controller: Controller) -> bool:
+            return controller.is_ready() and (controller.is_synced or not need_list)
+
+        def is_waiting() -> bool:
+            has_had_its_one_try = not timeout and all(controller.has_tried for controller in self.controllers)
+            return not (all(map(is_done, self.controllers)) or has_had_its_one_try)
 
         timeout = self._settings.startup_timeout
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout.total_seconds() or None):
-                while lacking() and (timeout or not all(p.has_tried for p in self.controllers)):
+                while is_waiting():
                     await self._progress.wait()
                     self._progress.clear()
         self._check_selector()
-        if faults := [controller.explain() for controller in lacking()]:
+        if lacking := [controller.explain() for controller in self.controllers if not is_done(controller)]:
             waited = f"within {format_duration(timeout)}" if timeout else "at the first try"
-            causes = "; ".join(dict.fromkeys(message for _, message in faults))
-            raise ReloaderError(faults[0][0], f"no usable pair from {self._following} {waited}: {causes}")
+            causes = "; ".join(dict.fromkeys(message for _, message in lacking))
+            reason, _ = lacking[0]
+            raise ReloaderError(reason, f"no usable pair from {self._following} {waited}: {causes}")
 
     def _wake(self, secret: str | None = None) -> None:
         for controller in self.controllers:
@@ -191,8 +193,10 @@ class Sidecar:
     def _synced(self, written: bool) -> None:
         self._progress.set()
         self._recheck.loop.wake()
-        if not self._has_judged.is_set() and all(controller.has_judged for controller in self.controllers):
-            self._has_judged.set()
+        if not self._has_verified.is_set() and all(
+            controller.has_verified for controller in self.controllers
+        ):
+            self._has_verified.set()
         if written:
             self._gate.loop.wake()
             for notifier in self._notifiers:
@@ -211,10 +215,16 @@ class Sidecar:
         return [controller.published.chain for controller in self.controllers if controller.published]
 
     def _worries(self) -> set[Hashable]:
-        return {self._gate.missing_since, *(controller.worry for controller in self.controllers)} - {None}
+        worries: set[Hashable] = set(self._gate.worries())
+        return worries.union(*(controller.worries() for controller in self.controllers))
+
+    async def _look_afresh(self) -> None:
+        if self._probe:
+            self._probe.recheck()
+        await asyncio.gather(*(view.refresh() for view in self._views))
 
     def _check_selector(self) -> None:
-        """The API server is the judge of a selector's syntax."""
+        """We leave it to the API server to check a selector's syntax."""
         error = self._secrets[0].error
         if self._settings.label_selector and isinstance(error, ApiError) and error.status == 400:
             raise ConfigError.of(error.fault.about("RELOADER_LABEL_SELECTOR is not a valid selector"))

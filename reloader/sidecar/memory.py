@@ -1,7 +1,7 @@
 """What the gate remembers of one object, so that a blip is not news. Pure.
 
 An entry whose CAs go missing keeps them until the API server says so again, `GRACE` later. So time alone
-never takes a CA away, and neither does an outage.
+never takes a CA away, and neither does an outage, nor the loss of our credentials or of all our rights.
 """
 
 from collections.abc import Mapping, Sequence
@@ -25,21 +25,31 @@ _Key = tuple[str, str]
 
 
 @dataclass(frozen=True)
+class Outage:
+    """A time in which the API server tells us nothing about the object."""
+
+    since: datetime
+    fault: Fault
+
+
+@dataclass(frozen=True)
 class Memory:
     #: The object, as `KIND/NAME`.
     where: str
     has_answered: bool = False
     bundles: Mapping[_Key, Bundle] = field(default_factory=dict)
-    #: The entries that judge by CAs which have gone missing, and since when.
+    #: The entries that still go by CAs which have gone missing, and since when.
     missing_since: Mapping[_Key, datetime] = field(default_factory=dict)
     #: Why the latest answer did not show the object.
     absence: Fault | None = None
-    #: Since when the API server has been out of reach, and why.
-    outage: tuple[datetime, Fault] | None = None
+    outage: Outage | None = None
+    #: When an outage gave way to a 403, for an object that has had no other answer.
+    forbidden_since: datetime | None = None
 
     def saw(self, entries: Sequence[Entry], now: datetime, new_cas_settle_at: datetime) -> Self:
         """The object exists, and has these entries."""
-        read = {value: (cas_in(value), skipped_in(value)) for value in {each.ca_bundle for each in entries}}
+        values = {entry.ca_bundle for entry in entries}
+        read = {value: (cas_in(value), skipped_in(value)) for value in values}
         bundles, missing = {}, {}
         for entry in entries:
             key = entry.name, entry.host
@@ -52,23 +62,26 @@ class Memory:
                 bundles[key], missing[key] = self.bundles[key], self.missing_since.get(key, now)
             else:
                 bundles[key] = Bundle(self.where, entry.host, {}, self._why_empty(key, entry))
-        return type(self)(self.where, True, bundles, missing)
+        return type(self)(self.where, has_answered=True, bundles=bundles, missing_since=missing)
 
-    def missed(self, why: Fault, now: datetime) -> Self:
-        """The API server says that the object is gone, or is not for us to read."""
-        kept = {key: bundle for key, bundle in self.bundles.items() if self._is_in_grace(key, now)}
-        return type(self)(
-            self.where, True, kept, {key: self.missing_since.get(key, now) for key in kept}, why
-        )
+    def failed(self, fault: Fault, now: datetime, *, can_read_secrets: bool) -> Self:
+        """The object could not be read.
 
-    def out_of_reach(self, why: Fault, now: datetime) -> Self:
-        """The grace starts afresh afterwards: an API server that is starting may refuse us for a moment."""
-        return replace(self, missing_since={}, outage=(self.outage[0] if self.outage else now, why))
+        A 401 says nothing about the object. Nor does a 403 while the Secrets cannot be read either: then our
+        account has lost all its rights.
+        """
+        if fault.reason is Reason.NOT_FOUND:
+            return self._missed(fault, now)
+        if fault.reason is Reason.FORBIDDEN and can_read_secrets:
+            return self._forbidden(fault, now)
+        # The grace starts afresh afterwards: an API server that is starting may refuse us for a moment.
+        outage = Outage(self.outage.since if self.outage else now, fault)
+        return replace(self, outage=outage, missing_since={}, forbidden_since=None)
 
     def blindness(self, published: Sequence[Chain], now: datetime) -> Fault | None:
         """Why the object does not protect the `published` chains, if it does not."""
-        if self.outage and now - self.outage[0] >= LONG_OUTAGE:
-            return self.outage[1]
+        if self.outage and now - self.outage.since >= LONG_OUTAGE:
+            return self.outage.fault
         if not self.bundles:
             return self.absence
         ours = [bundle for chain in published for bundle in covered_by(chain, self.bundles.values())]
@@ -80,6 +93,20 @@ class Memory:
             return Fault(Reason.BUNDLE_EMPTY, f"the caBundle of {self.where} holds no CA", remedy)
         return None
 
+    def _forbidden(self, fault: Fault, now: datetime) -> Self:
+        """Rights come back one by one, so a first answer that follows an outage gets the grace too."""
+        if not self.has_answered and (self.outage or self.forbidden_since):
+            since = self.forbidden_since or now
+            if now - since < GRACE:
+                return replace(self, outage=None, forbidden_since=since)
+        return self._missed(fault, now)
+
+    def _missed(self, fault: Fault, now: datetime) -> Self:
+        """The API server says that the object is gone, or is not for us to read."""
+        kept = {key: bundle for key, bundle in self.bundles.items() if self._is_in_grace(key, now)}
+        missing = {key: self.missing_since.get(key, now) for key in kept}
+        return type(self)(self.where, has_answered=True, bundles=kept, missing_since=missing, absence=fault)
+
     def _is_in_grace(self, key: _Key, now: datetime) -> bool:
         had_cas = key in self.bundles and bool(self.bundles[key].cas)
         return had_cas and now - self.missing_since.get(key, now) < GRACE
@@ -88,9 +115,9 @@ class Memory:
         """A webhook that is added or renamed starts from what another of the same host knows."""
         if key in self.bundles:
             return self.bundles[key].settled_at
-        return next(
-            (each.settled_at for each in self.bundles.values() if each.host == key[1] and each.cas), {}
-        )
+        _, host = key
+        siblings = (bundle for bundle in self.bundles.values() if bundle.host == host and bundle.cas)
+        return next((bundle.settled_at for bundle in siblings), {})
 
     def _why_empty(self, key: _Key, entry: Entry) -> Fault | None:
         if entry.ca_bundle:

@@ -52,7 +52,7 @@ class Metrics:
             self.rejections.labels(reason)
 
     def set_trusted(self, name: str, trusted: bool | None) -> None:
-        """With nothing to judge by, there is no sample."""
-        self._trusted.labels(name).set(bool(trusted))
+        """If no caBundle tells, there is no sample."""
+        self._trusted.labels(name).set(bool(trusted))  # Older clients refuse to remove what is not there.
         if trusted is None:
             self._trusted.remove(name)

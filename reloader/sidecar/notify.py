@@ -18,7 +18,7 @@ import aiohttp
 from yarl import URL
 
 from reloader.backoff import Backoff
-from reloader.errors import Reason
+from reloader.errors import Fault, Reason
 from reloader.pki.info import rfc3339
 from reloader.programs import ExitStatusError, run_program
 from reloader.runtime.loop import SyncLoop
@@ -68,7 +68,7 @@ class Notifier:
         self.loop = SyncLoop(self.deliver, period)
         self.way = way
         #: Why the server has not heard the latest news, if it has not. At a start, that may be no failure.
-        self.fault: str | None = None
+        self.fault: Fault | None = None
         self._send = send
         self._controllers = controllers
         self._backoff = Backoff(period)
@@ -86,12 +86,13 @@ class Notifier:
                 await self._deliver(controller)
             except OSError as error:
                 if isinstance(error, ServerAbsentError) and self._may_be_starting():
-                    absence = f"waiting for the server to start: {error}"
+                    absence = Fault(Reason.WAITING, f"waiting for the server to start: {error}")
                 else:
                     self._results[False].inc()
-                    failure = f"RELOADER_NOTIFY_{self.way.upper()} failed: {error}; check it, and the server"
+                    cause = f"RELOADER_NOTIFY_{self.way.upper()} failed: {error}"
+                    failure = Fault(Reason.NOTIFY_FAILED, cause, "check it, and the server")
         if failure and failure != self.fault:
-            log.warning("%s", failure, extra={"reason": Reason.NOTIFY_FAILED})
+            log.warning("%s", failure, extra={"reason": failure.reason})
         elif absence and not self.fault:
             log.info("%s", absence)
         self.fault = failure or absence
@@ -105,13 +106,12 @@ class Notifier:
         return not self._has_answered and since is not None and time.monotonic() - since < START_SECONDS
 
     async def _deliver(self, controller: Controller) -> None:
-        name, pair, folder = controller.name, controller.current, controller.directory.path
+        name, pair, folder = controller.name, controller.store.pair, controller.directory.path
         if pair is None or not controller.is_ready():
             return
         self._first_pair_at = self._first_pair_at or time.monotonic()
-        digest = (
-            hashlib.sha256(b"".join(each.signature for each in (*pair.chain, *pair.ca))).hexdigest().encode()
-        )
+        signatures = b"".join(certificate.signature for certificate in (*pair.chain, *pair.ca))
+        digest = hashlib.sha256(signatures).hexdigest().encode()
         note = folder / f"..notified_{self.way}"
         if name not in self._delivered:
             self._delivered[name] = b""

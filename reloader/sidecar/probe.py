@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -26,35 +28,31 @@ GRACE = timedelta(seconds=15)
 
 
 @dataclass(frozen=True)
-class ProbeResult:
-    reason: Reason
-    message: str
+class Sighting:
+    """What one handshake showed. It has a chain, a fault, or both."""
+
     chain: Chain | None = None
-    remedy: str = ""
+    fault: Fault | None = None
 
     @property
-    def fault(self) -> Fault:
-        return Fault(self.reason, self.message, self.remedy)
+    def reason(self) -> Reason:
+        return self.fault.reason if self.fault else Reason.UP_TO_DATE
 
 
-async def look(address: Address, published: Sequence[Chain]) -> ProbeResult:
+async def look(address: Address, published: Sequence[Chain]) -> Sighting:
     """Shake hands once. With several names, the server may serve any of their pairs."""
     # A server may choose its certificate by the name asked for. `ssl` refuses to send an invalid one.
-    names = [name for each in published for name in dns_names(each.leaf) if is_dns_name(name)]
+    names = [name for chain in published for name in dns_names(chain.leaf) if is_dns_name(name)]
     try:
         sent = await asyncio.to_thread(served_chain, address.host or "127.0.0.1", address.port, *names[:1])
-        chain = next((each for each in published if each.certificates == sent), None) or Chain(sent)
+        served = next((chain for chain in published if chain.certificates == sent), None) or Chain(sent)
     except ReloaderError as error:
-        return ProbeResult(error.reason, error.cause, remedy=error.remedy)
-    message = f"{address} serves {chain.info}"
-    if chain.leaf in [each.leaf for each in published]:
-        return ProbeResult(Reason.UP_TO_DATE, message, chain)
-    return ProbeResult(
-        Reason.SERVES_OTHER,
-        f"{message}, not {' or '.join(str(each.info) for each in published)}",
-        chain,
-        "have it follow the directory with CertWatcher or a RELOADER_NOTIFY_* setting",
-    )
+        return Sighting(fault=error.fault)
+    if any(chain.leaf == served.leaf for chain in published):
+        return Sighting(served)
+    cause = f"{address} serves {served.info}, not {' or '.join(str(chain.info) for chain in published)}"
+    remedy = "have it follow the directory with CertWatcher or a RELOADER_NOTIFY_* setting"
+    return Sighting(served, Fault(Reason.SERVES_OTHER, cause, remedy))
 
 
 class Probe(Collector):
@@ -72,7 +70,8 @@ class Probe(Collector):
         self._published = published
         self._on_change = on_change
         self._backoff = Backoff(interval)
-        self._latest = ProbeResult(Reason.WAITING, "nothing is published yet")
+        self._latest = Sighting(fault=Fault(Reason.WAITING, "nothing is published yet"))
+        self._latest_began_at = -math.inf
         self._wrong_since: datetime | None = None
         self._warned = False
 
@@ -80,23 +79,38 @@ class Probe(Collector):
         self._backoff.reset()
         self.loop.wake()
 
-    def served_instead_of(self, chain: Chain) -> Chain | None:
-        """What the server presents in place of this published chain, if that is something else."""
+    def recheck(self) -> None:
+        """Look again now if the server was on another leaf, since it may have caught up."""
+        if self._latest.reason is Reason.SERVES_OTHER:
+            self.loop.wake()
+
+    def has_looked_since(self, moment: float) -> bool:
+        """`moment` is on the monotonic clock."""
+        return self._latest_began_at >= moment
+
+    def served_as(self, published: Chain) -> Chain:
+        """What the server presents for this published chain. Unless we saw another, it is that chain."""
         served = self._latest.chain
-        differs = served and served.certificates != chain.certificates
-        return served if served and differs and served.stands_for(chain, self._published()) else None
+        if served is None or served.certificates == published.certificates:
+            return published
+        return served if served.stands_for(published, self._published()) else published
 
     def status(self) -> dict[str, object]:
-        certificate = describe(self._latest.chain.info) if self._latest.chain else None
-        return {"reason": self._latest.reason, "message": str(self._latest.fault), "certificate": certificate}
+        info = self._latest.chain.info if self._latest.chain else None
+        return {
+            "reason": self._latest.reason,
+            "message": str(self._latest.fault or f"{self._address} serves {info}"),
+            "certificate": describe(info) if info else None,
+        }
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         """A server that is not up is no fault, so it has no sample."""
         reason, chain = self._latest.reason, self._latest.chain
+        is_up = reason not in (Reason.WAITING, Reason.NOT_LISTENING)
         yield GaugeMetricFamily(
             "reloader_served_matches",
             "1 if the server serves the published leaf.",
-            None if reason in (Reason.WAITING, Reason.NOT_LISTENING) else int(reason is Reason.UP_TO_DATE),
+            int(reason is Reason.UP_TO_DATE) if is_up else None,
         )
         yield GaugeMetricFamily(
             "reloader_served_expiration_timestamp_seconds",
@@ -107,17 +121,21 @@ class Probe(Collector):
     async def _probe(self, now: datetime) -> datetime | None:
         if not (published := self._published()):
             return None
-        before = self._latest.chain
-        seen = self._latest = await look(self._address, published)
-        if seen.chain is not before:
+        before, began_at = self._latest.chain, time.monotonic()
+        seen = await look(self._address, published)
+        self._latest, self._latest_began_at = seen, began_at
+        if seen.chain is not before:  # Any chain but a published one is a new object each time.
             self._on_change()
+        self._log(seen, now)
+        return now + timedelta(seconds=self._backoff.next()) if seen.fault else None
+
+    def _log(self, seen: Sighting, now: datetime) -> None:
         if seen.reason in (Reason.UP_TO_DATE, Reason.NOT_LISTENING):
             if self._warned and seen.chain:
-                log.info("%s, as published", seen.message)
+                log.info("%s serves %s, as published", self._address, seen.chain.info)
             self._wrong_since, self._warned = None, False
-        else:
-            self._wrong_since = self._wrong_since or now
-            if not self._warned and now - self._wrong_since >= GRACE:
-                log.warning("%s", seen.fault, extra={"reason": seen.reason})
-                self._warned = True
-        return None if seen.reason is Reason.UP_TO_DATE else now + timedelta(seconds=self._backoff.next())
+            return
+        self._wrong_since = self._wrong_since or now
+        if not self._warned and now - self._wrong_since >= GRACE:
+            log.warning("%s", seen.fault, extra={"reason": seen.reason})
+            self._warned = True

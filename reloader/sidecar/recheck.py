@@ -1,24 +1,21 @@
-"""A hold checks its facts: while it matters, nothing rests on a watch that may have died."""
+"""While a stale fact could fail admissions, nothing rests on a watch that may have died."""
 
-import asyncio
-from collections.abc import Callable, Hashable, Sequence, Set
+from collections.abc import Callable, Hashable, Set
 from datetime import datetime, timedelta
 
-from reloader.kube.view import View
 from reloader.runtime.loop import SyncLoop
+from reloader.tasks import Job
 
 FASTEST = timedelta(seconds=1)
 SLOWEST = timedelta(seconds=20)
 
 
 class Recheck:
-    """Lists afresh while there are `worries`: each second at first, then after a tenth of their age."""
+    """Looks afresh while there are `worries`: each second at first, then after a tenth of their age."""
 
-    def __init__(
-        self, views: Sequence[View], worries: Callable[[], Set[Hashable]], period: timedelta
-    ) -> None:
+    def __init__(self, look_afresh: Job, worries: Callable[[], Set[Hashable]], period: timedelta) -> None:
         self.loop = SyncLoop(self._check, period)
-        self._views = views
+        self._look_afresh = look_afresh
         self._worries = worries
         self._since: dict[Hashable, datetime] = {}
         self._checked: datetime | None = None
@@ -30,5 +27,5 @@ class Recheck:
         pause = min(max((now - max(self._since.values())) / 10, FASTEST), SLOWEST)
         if self._checked is None or not self._checked <= now < self._checked + pause:
             self._checked = now
-            await asyncio.gather(*(view.refresh() for view in self._views))
+            await self._look_afresh()
         return self._checked + pause

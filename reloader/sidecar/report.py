@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from datetime import datetime
 
-from reloader.errors import CertificateError, Reason
+from reloader.errors import Fault, Reason
 from reloader.pki.pair import Pair
 from reloader.sidecar.alarms import Alarms
 from reloader.sidecar.candidates import Candidate
@@ -28,41 +28,41 @@ class Report:
         self._refused: set[tuple[Candidate, Reason]] = set()
         self._outcome: tuple[Candidate | None, Reason] | None = None
 
-    def refusals(self, refused: Mapping[Candidate, CertificateError], current: Pair | None) -> None:
+    def refusals(self, refused: Mapping[Candidate, Fault], stored: Pair | None) -> None:
         """Each Secret is logged and counted once for each fault, not at every sync."""
-        for candidate, error in refused.items():
-            if (candidate, error.reason) not in self._refused:
-                self._metrics.rejections.labels(error.reason).inc()
-                fields = {"reason": error.reason, "secret": candidate.secret}
+        for candidate, fault in refused.items():
+            if (candidate, fault.reason) not in self._refused:
+                self._metrics.rejections.labels(fault.reason).inc()
+                fields = {"reason": fault.reason, "secret": candidate.secret}
                 log.warning(
-                    "rejected Secret %s: %s; %s", candidate.secret, error, self._has(current), extra=fields
+                    "rejected Secret %s: %s; %s", candidate.secret, fault, self._has(stored), extra=fields
                 )
-        self._refused = {(candidate, error.reason) for candidate, error in refused.items()}
+        self._refused = {(candidate, fault.reason) for candidate, fault in refused.items()}
 
-    def decision(self, decision: Decision, explanation: str, current: Pair | None, now: datetime) -> None:
+    def decision(self, decision: Decision, explanation: str, stored: Pair | None, now: datetime) -> None:
         metrics, reason, newest = self._metrics, decision.reason, decision.newest
         metrics.held.labels(self._name).set(decision.held)
         metrics.rejected.labels(self._name).set(decision.rejected or reason is Reason.NO_MATCH)
-        if current:
-            metrics.expiration.labels(self._name).set(current.info.not_after.timestamp())
-            metrics.not_before.labels(self._name).set(current.info.not_before.timestamp())
+        if stored:
+            metrics.expiration.labels(self._name).set(stored.info.not_after.timestamp())
+            metrics.not_before.labels(self._name).set(stored.info.not_before.timestamp())
 
-        message, secret = f"{explanation}; {self._has(current)}", newest.secret if newest else None
+        message, secret = f"{explanation}; {self._has(stored)}", newest.secret if newest else None
         if decision.held:
             # These two end by themselves, and are part of many a healthy rotation.
             level = logging.INFO if reason in (Reason.SETTLING, Reason.NOT_YET_VALID) else logging.WARNING
             self._hold.sound(reason, f"holding {message}", now, about=newest, level=level, secret=secret)
         else:
-            self._hold.clear(f"the hold is over; {self._has(current)}")
+            self._hold.clear(f"the hold is over; {self._has(stored)}")
         if decision.rejected:
             self._rejection.sound(reason, f"rejected {message}", now, about=newest, level=None)
         elif newest:
             self._rejection.clear(f"Secret {secret} can be used")
 
-        is_news, self._outcome = (newest, reason) != self._outcome, (newest, reason)
-        if is_news and not (
-            decision.held or decision.rejected or reason in (Reason.UP_TO_DATE, Reason.WAITING)
-        ):
+        is_news = (newest, reason) != self._outcome
+        self._outcome = newest, reason
+        has_alarm = decision.held or decision.rejected
+        if is_news and not has_alarm and reason not in (Reason.UP_TO_DATE, Reason.WAITING):
             log.warning("%s", message, extra={"reason": reason, "secret": secret})
 
     def health(self, health: Health, served: Chain, now: datetime) -> None:
@@ -76,5 +76,14 @@ class Report:
         elif health.trusted:
             self._distrust.clear(f"the leaf in service, {served.info}, is trusted again")
 
-    def _has(self, current: Pair | None) -> str:
-        return f"{self._holder} has {current.info if current else 'no pair'}"
+    def _has(self, stored: Pair | None) -> str:
+        return f"{self._holder} has {stored.info if stored else 'no pair'}"
+
+
+def trust_status(health: Health | None) -> dict[str, object]:
+    """`trust` in `/status`."""
+    if health and health.fault:
+        return {"trusted": health.trusted, "message": str(health.fault)}
+    if health and health.trusted:
+        return {"trusted": True, "message": "the caBundles trust the leaf in service"}
+    return {"trusted": None, "message": "there is no caBundle to judge by"}

@@ -83,7 +83,8 @@ class Settings(RoleSettings):
         """Which of the names a Secret that matches the query is for."""
         if len(self.names) == 1:
             return self.names[0]
-        return str((secret["metadata"] if self.secret else secret["metadata"]["labels"])["name"])
+        metadata = secret["metadata"]
+        return str(metadata["name"] if self.secret else metadata["labels"]["name"])
 
     def directory(self, name: str) -> CertDir:
         path = self.cert_dir / name if len(self.names) > 1 else self.cert_dir

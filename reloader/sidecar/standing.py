@@ -4,11 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import IntEnum, auto
-from typing import NamedTuple
 
 from reloader.errors import Fault, Reason
-from reloader.pki.go.certificate import Parsed
-from reloader.pki.info import rfc3339
+from reloader.pki.info import CertInfo, rfc3339
 from reloader.sidecar.candidates import Candidate
 from reloader.sidecar.facts import Facts
 from reloader.trust.bundle import Bundle, Ruling, covered_by
@@ -24,27 +22,29 @@ class Standing(IntEnum):
 
     #: In its last second. An untrusted pair may come right, but an expired one never does.
     EXPIRING = auto()
-    #: A caBundle does not vouch for it, or Go refuses it whatever the caBundle.
+    #: A caBundle does not trust it, or Go refuses it whatever the caBundle.
     UNTRUSTED = auto()
     #: It has begun on our clock, but perhaps not on the API server's.
     EARLY = auto()
-    #: It, or the CA that vouches for it, is in its last stretch.
+    #: It, or the CA that it is trusted by, is in its last stretch.
     ENDING = auto()
-    #: Nothing judges it: no gate, no CA to go by, no entry of ours, or a chain that we cannot judge.
+    #: Nothing tells: no gate, no CA to go by, no entry of ours, or a chain that we cannot verify.
     UNKNOWN = auto()
-    #: Vouched for, but by a CA so new that another API server may not know it yet.
+    #: Trusted, but by a CA so new that another API server may not know it yet.
     SETTLING = auto()
-    #: A settled CA vouches for it in each of our entries that holds CAs.
+    #: Trusted by a settled CA, in each of our entries that holds CAs.
     TRUSTED = auto()
 
 
-class Doubt(NamedTuple):
+@dataclass(frozen=True)
+class Doubt:
     standing: Standing
     fault: Fault | None = None
 
 
-class Life(NamedTuple):
-    """The dates of a leaf, cut to those of the CAs that vouch for it."""
+@dataclass(frozen=True, kw_only=True)
+class Life:
+    """The dates of a leaf, cut to those of the CAs that it is trusted by."""
 
     start: datetime
     #: When the API server's clock has reached `start`.
@@ -60,32 +60,45 @@ class Assessment:
     standing: Standing
     #: Why it stands no higher, if there is anything to say.
     fault: Fault | None
-    #: How many of our entries vouch for it.
-    vouchers: int
+    #: How many of our entries trust it.
+    trusted_by: int
     #: When any of this may change.
     dates: Sequence[datetime]
 
     @property
     def rank(self) -> tuple[Standing, int]:
         """Of two untrusted pairs, the better fails fewer webhooks, as when one of two objects is stale."""
-        return self.standing, self.vouchers if self.standing is Standing.UNTRUSTED else 0
+        if self.standing is Standing.UNTRUSTED:
+            return self.standing, self.trusted_by
+        return self.standing, 0
 
 
 def assess(candidate: Candidate, facts: Facts, now: datetime) -> Assessment:
     """For a candidate that can be served."""
-    chain, on_disk = candidate.chain, facts.on_disk.chain if facts.on_disk else None
-    ours = facts.bundles and (covered_by(on_disk, facts.bundles) or covered_by(chain, facts.bundles))
+    chain = candidate.chain
+    ours = _our_entries(chain, facts)
     rulings = [(bundle, bundle.rule_on(chain, now)) for bundle in ours if bundle.cas]
-    vouching = [ruling for _, ruling in rulings if ruling.paths]
-    life = _life(chain.certificates[0], vouching, facts.skew)
-    # The skew is known to a second only. Were the pair on disk to be doubted for it, it could come and go.
-    may_be_early = not candidate.is_like(facts.on_disk)
+    trusting = [ruling for _, ruling in rulings if ruling.paths]
+    life = _life(chain.info, trusting, facts.skew)
+    # The skew is known to a second only. Were the published pair to be doubted for it, it could come and go.
+    may_be_early = not candidate.has_same_pair(facts.published)
+
     doubts = [*_doubts_of_trust(chain, facts, ours, rulings, now), *_doubts_of_time(life, may_be_early, now)]
-    standing, fault = min(doubts, key=lambda doubt: doubt.standing) if doubts else Doubt(Standing.TRUSTED)
-    dates = [life.last_stretch, life.last_second, *([life.begun] if may_be_early else [])]
+    gravest = min(doubts, key=lambda doubt: doubt.standing, default=Doubt(Standing.TRUSTED))
+
+    dates = [life.last_stretch, life.last_second]
+    if may_be_early:
+        dates.append(life.begun)
     for bundle, _ in rulings:
         dates += bundle.dates(chain)
-    return Assessment(candidate, standing, fault, len(vouching), dates)
+    return Assessment(candidate, gravest.standing, gravest.fault, len(trusting), dates)
+
+
+def _our_entries(chain: Chain, facts: Facts) -> list[Bundle]:
+    """The published pair tells which they are, so that a leaf cannot escape an entry by lacking its host."""
+    if facts.published and (covered := covered_by(facts.published.chain, facts.bundles)):
+        return covered
+    return covered_by(chain, facts.bundles)
 
 
 def _doubts_of_trust(
@@ -113,18 +126,26 @@ def _doubts_of_trust(
 
 
 def _doubts_of_time(life: Life, may_be_early: bool, now: datetime) -> Iterator[Doubt]:
-    for standing, since in ((Standing.EXPIRING, life.last_second), (Standing.ENDING, life.last_stretch)):
-        if now >= since:
-            yield Doubt(standing, Fault(Reason.ENDING, f"its chain ends at {rfc3339(life.end)}", "renew it"))
+    ending = Fault(Reason.ENDING, f"its chain ends at {rfc3339(life.end)}", "renew it")
+    if now >= life.last_second:
+        yield Doubt(Standing.EXPIRING, ending)
+    if now >= life.last_stretch:
+        yield Doubt(Standing.ENDING, ending)
     if may_be_early and now < life.begun:
         cause = f"it begins at {rfc3339(life.start)}, which the API server's clock may not have reached"
         yield Doubt(Standing.EARLY, Fault(Reason.NOT_YET_VALID, cause, "if this lasts, check the clocks"))
 
 
-def _life(leaf: Parsed, vouching: Sequence[Ruling], skew: timedelta) -> Life:
+def _life(leaf: CertInfo, trusting: Sequence[Ruling], skew: timedelta) -> Life:
     start, end = leaf.not_before, leaf.not_after
     stretch = min(LAST_STRETCH, (end - start) / 10)
-    for ruling in vouching:
+    for ruling in trusting:
         start = max(start, min(path.not_before for path in ruling.paths))
         end = min(end, max(path.not_after for path in ruling.paths))
-    return Life(start, start + skew, end - stretch, leaf.not_after - LAST_SECOND, end)
+    return Life(
+        start=start,
+        begun=start + skew,
+        last_stretch=end - stretch,
+        last_second=leaf.not_after - LAST_SECOND,
+        end=end,
+    )

@@ -1,8 +1,7 @@
 """Where a controller publishes: a cert directory, or the context of a server in the same process."""
 
+import asyncio
 from typing import Protocol
-
-from aiofiles.base import wrap as in_thread
 
 from reloader.certdir import CertDir
 from reloader.errors import CertificateError
@@ -12,32 +11,41 @@ from reloader.pki.pair import Pair, read_pair
 class Store(Protocol):
     """Its `str` names it in the log and in `/status`."""
 
-    async def read(self, known: Pair | None) -> tuple[Pair | None, bool]:
-        """The pair that it holds, and whether that is as `publish` left it. `known` spares a parse."""
+    #: What it held at the latest `read` or `publish`.
+    pair: Pair | None
+    #: Whether that was in the very form that `publish` gives it.
+    is_intact: bool
+
+    async def read(self) -> None: ...
 
     async def publish(self, pair: Pair) -> None:
         """Raises ReloaderError."""
 
 
 class DirectoryStore:
-    def __init__(self, directory: CertDir) -> None:
-        self.directory = directory
+    """It works in a thread, since a disk may hang and the probes must not."""
 
-    async def read(self, known: Pair | None) -> tuple[Pair | None, bool]:
-        pair, intact = await in_thread(self._read)(known)
-        return pair, intact
+    def __init__(self, directory: CertDir) -> None:
+        self.pair: Pair | None = None
+        self.is_intact = False
+        self._directory = directory
+
+    async def read(self) -> None:
+        self.pair, self.is_intact = await asyncio.to_thread(self._read)
 
     async def publish(self, pair: Pair) -> None:
-        await in_thread(self.directory.publish)(pair)
+        await asyncio.to_thread(self._directory.publish, pair)
+        self.pair, self.is_intact = pair, True
 
-    def _read(self, known: Pair | None) -> tuple[Pair | None, bool]:
-        names = self.directory.names
+    def _read(self) -> tuple[Pair | None, bool]:
+        names, pair = self._directory.names, self.pair
         try:
-            files = self.directory.read_files()
-            pair = known if known and files == known.parts(names) else read_pair(files, names)
+            files = self._directory.read_files()
+            if pair is None or files != pair.parts(names):
+                pair = read_pair(files, names)
         except CertificateError:
             return None, False
-        return pair, files == pair.parts(names) and self.directory.is_tidy(pair)
+        return pair, files == pair.parts(names) and self._directory.is_tidy(pair)
 
     def __str__(self) -> str:
-        return str(self.directory.path)
+        return str(self._directory.path)

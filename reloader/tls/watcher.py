@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from reloader.certdir import CertDir
-from reloader.errors import CertificateError, Fault, ReloaderError
-from reloader.pki.checks import check_servable
+from reloader.errors import Fault, ReloaderError
+from reloader.pki.checks import serving_fault
 from reloader.pki.info import CertInfo
 from reloader.pki.pair import CERT, KEY, PartNames
 from reloader.tls.base import POLL_SECONDS, Watcher
@@ -88,9 +88,7 @@ class CertWatcher(Watcher):
         if isinstance(found, ReloaderError):
             return found.fault
         if found != self._pair:
-            try:
-                check_servable(found, datetime.now(UTC), name=self._directory.names.cert)
-            except CertificateError as error:
-                return error.fault
+            if fault := serving_fault(found, datetime.now(UTC), name=self._directory.names.cert):
+                return fault
             self._pair = found
         return None

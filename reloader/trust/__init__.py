@@ -1,1 +1,1 @@
-"""What a caBundle vouches for. Pure: it judges what its callers gathered."""
+"""Whether the API server trusts a chain, given a caBundle. Pure: it works on what its callers gathered."""

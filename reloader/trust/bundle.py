@@ -16,14 +16,14 @@ LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 @dataclass(frozen=True)
 class Ruling:
-    #: The paths by which the caBundle vouches for the chain now.
+    #: The paths by which the caBundle trusts the chain now.
     paths: tuple[Path, ...] = ()
     #: Why there are none.
     fault: Fault | None = None
 
     @property
     def refuses(self) -> bool:
-        """A chain that we cannot judge is neither vouched for nor refused."""
+        """A chain that we cannot verify is neither trusted nor refused."""
         return self.fault is not None and self.fault.reason is not Reason.UNVERIFIABLE
 
 
@@ -50,38 +50,36 @@ class Bundle:
             cause = f"the leaf does not cover {self.host}, which {self.where} calls"
             return Ruling(fault=Fault(Reason.WRONG_NAMES, cause, "issue it with that name"))
         paths = chain.paths_to(self.cas)
-        if vouching := paths.vouch_at(now):
-            return Ruling(tuple(vouching))
+        if valid := paths.valid_at(now):
+            return Ruling(tuple(valid))
         if any(path.not_before <= now <= path.not_after for path in paths.found):
             cause = f"we cannot tell whether the caBundle of {self.where} trusts the leaf"
-            return Ruling(
-                fault=Fault(Reason.UNVERIFIABLE, cause, "see docs/verdict.md for what we cannot judge")
-            )
-        why, remedy = _obstacle(chain, paths, self.skipped, now)
-        return Ruling(
-            fault=Fault(
-                Reason.UNTRUSTED, f"the caBundle of {self.where} does not trust the leaf{why}", remedy
-            )
-        )
+            remedy = "see docs/verdict.md for what we cannot judge"
+            return Ruling(fault=Fault(Reason.UNVERIFIABLE, cause, remedy))
+        return Ruling(fault=self._why_untrusted(chain, paths, now))
 
     def dates(self, chain: Chain) -> Iterable[datetime]:
         """When its ruling on the chain may change."""
         for path in chain.paths_to(self.cas).found:
             yield from (path.not_before, path.not_after, self.settled_at[path.ca])
 
+    def _why_untrusted(self, chain: Chain, paths: Paths, now: datetime) -> Fault:
+        refusal = f"the caBundle of {self.where} does not trust the leaf"
+        if starts := [path.not_before for path in paths.found if now < path.not_before]:
+            cause = f"{refusal} until {rfc3339(min(starts))}, when its chain begins"
+            return Fault(Reason.UNTRUSTED, cause, "check the clocks")
+        if paths.found:
+            ended = max(path.not_after for path in paths.found)
+            which = "it" if ended == chain.info.not_after else "a CA above it"
+            cause = f"{refusal}: {which} expired at {rfc3339(ended)}"
+            return Fault(Reason.UNTRUSTED, cause, "renew that certificate")
+        if paths.obstacle:
+            cause = f"{refusal}: {paths.obstacle}"
+            return Fault(Reason.UNTRUSTED, cause, "issue it again, or correct the caBundle")
+        cause = f"{refusal} ({self.skipped})" if self.skipped else refusal
+        return Fault(Reason.UNTRUSTED, cause, f"add its CA, {chain.info.issuer}")
 
-def covered_by(chain: Chain | None, bundles: Iterable[Bundle]) -> list[Bundle]:
+
+def covered_by(chain: Chain, bundles: Iterable[Bundle]) -> list[Bundle]:
     """An object may also list other servers' webhooks. A server's own are those whose host it covers."""
-    return [bundle for bundle in bundles if chain and chain.covers(bundle.host)]
-
-
-def _obstacle(chain: Chain, paths: Paths, skipped: str | None, now: datetime) -> tuple[str, str]:
-    if starts := [path.not_before for path in paths.found if now < path.not_before]:
-        return f" until {rfc3339(min(starts))}, when its chain begins", "check the clocks"
-    if paths.found:
-        ended = max(path.not_after for path in paths.found)
-        which = "it" if ended == chain.leaf.not_valid_after_utc else "a CA above it"
-        return f": {which} expired at {rfc3339(ended)}", "renew that certificate"
-    if paths.obstacle:
-        return f": {paths.obstacle}", "issue it again, or correct the caBundle"
-    return f" ({skipped})" if skipped else "", f"add its CA, {chain.info.issuer}"
+    return [bundle for bundle in bundles if chain.covers(bundle.host)]

@@ -45,9 +45,10 @@ class Chain:
         """For when there is no caBundle to go by."""
         return own_validity(self.certificates, self.ca)
 
-    def stands_for(self, pair: "Chain", among: Sequence["Chain"]) -> bool:
-        """Whether a server with several pairs, when it presents this chain, means it as that one."""
-        names = set(self.info.names)
-        return pair is max(
-            among, key=lambda each: (each.leaf == self.leaf, len(names & set(each.info.names)))
-        )
+    def stands_for(self, published: "Chain", among: Sequence["Chain"]) -> bool:
+        """Whether a server with several pairs, when it presents this chain, means it as `published`."""
+
+        def likeness(other: Chain) -> tuple[bool, int]:
+            return other.leaf == self.leaf, len(set(self.info.names) & set(other.info.names))
+
+        return published is max(among, key=likeness)

@@ -4,6 +4,8 @@ import json
 import os
 import secrets
 import subprocess
+from collections import defaultdict
+from contextlib import contextmanager
 from pathlib import Path
 
 import urllib3
@@ -132,6 +134,8 @@ class Namespace:
         self.path = f"/api/v1/namespaces/{self.name}"
         self._owned = []
         self._secrets = 0
+        #: For each account, the path of each of its bindings, and a review that tells if that is in force.
+        self._grants = defaultdict(list)
         cluster.post("/api/v1/namespaces", {"metadata": {"name": self.name}})
 
     def own(self, collection, item):
@@ -184,7 +188,7 @@ class Namespace:
         )
         self.own(f"{base}roles", {"metadata": metadata, "rules": list(rules)})
         subject = {"kind": "ServiceAccount", "name": account, "namespace": self.name}
-        self.own(
+        binding = self.own(
             f"{base}rolebindings",
             {"metadata": metadata, "roleRef": {"kind": kind} | metadata, "subjects": [subject]},
         )
@@ -201,8 +205,28 @@ class Namespace:
         review = {
             "spec": {"user": f"system:serviceaccount:{self.name}:{account}", "resourceAttributes": attributes}
         }
+        self._grants[account].append((binding, review))
+        self._await_rbac(review, True)
+
+    @contextmanager
+    def without_rights(self, account):
+        """As when a chart's RBAC is pruned and applied again."""
+        grants = [
+            (path, review, self.cluster.get(path)["subjects"]) for path, review in self._grants[account]
+        ]
+        for path, review, _ in grants:
+            self.cluster.patch(path, {"subjects": None})
+            self._await_rbac(review, False)
+        yield
+        for path, review, subjects in grants:
+            self.cluster.patch(path, {"subjects": subjects})
+            self._await_rbac(review, True)
+
+    def _await_rbac(self, review, allowed):
         reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
-        until(lambda: self.cluster.post(reviews, review)["status"]["allowed"], "RBAC to take effect")
+        until(
+            lambda: self.cluster.post(reviews, review)["status"]["allowed"] == allowed, "RBAC to take effect"
+        )
 
     def token(self, account, **spec):
         reply = self.cluster.post(f"{self.path}/serviceaccounts/{account}/token", {"spec": spec})

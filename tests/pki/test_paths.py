@@ -40,7 +40,7 @@ def test_every_path_is_found_with_its_own_dates():
         (ROOT.der, parse(LEAF.der).not_before, parse(ROOT.der).not_after),
         (OLD_ROOT.der, parse(CROSS.der).not_before, parse(OLD_ROOT.der).not_after),
     ]
-    assert [each.ca for each in paths.vouch_at(datetime.now(UTC) + 6 * HOUR)] == [ROOT.der]
+    assert [each.ca for each in paths.valid_at(datetime.now(UTC) + 6 * HOUR)] == [ROOT.der]
 
 
 def test_a_stranger_of_the_same_name_is_no_near_miss():

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from reloader.errors import CertificateError, Reason
+from reloader.errors import Fault, Reason
 from reloader.pki.pair import read_pair
 from reloader.sidecar.candidates import Candidate
 from reloader.sidecar.decide import decide, refusals
@@ -33,7 +33,7 @@ ENDING, EXPIRING = pair(OLD_CA, end=NOW + 50 * SECOND), pair(OLD_CA, end=NOW + S
 BRIEF = pair(OLD_CA, start=NOW - 50 * SECOND, end=NOW + 50 * SECOND)
 MISNAMED, WIDE = pair(OLD_CA, "other"), pair(OLD_CA, "webhook", "alias")
 NAMELESS = read_pair(make("webhook", issuer=OLD_CA).files)
-BROKEN = CertificateError(Reason.EMPTY, "tls.crt is empty")
+BROKEN = Fault(Reason.EMPTY, "tls.crt is empty")
 
 
 def bundle(*settled, settling=(), host="webhook"):
@@ -140,7 +140,7 @@ def after(*steps):
     decision = decide(Facts([]), NOW)
     for content, more in steps:
         secret = Candidate(content, "ns/only", NOW)
-        decision = decide(Facts([secret], decision.chosen, decision.vouched, **more), NOW)
+        decision = decide(Facts([secret], decision.chosen, decision.remembered, **more), NOW)
     return decision
 
 
@@ -150,7 +150,7 @@ def test_a_pair_whose_secret_was_overwritten_comes_back_when_the_ca_bundle_does(
 
 
 def test_a_pair_that_was_renewed_is_forgotten():
-    assert [each.pair for each in after((CURRENT, ONLY_OLD), (RENEWED, ONLY_OLD)).vouched] == [RENEWED]
+    assert [each.pair for each in after((CURRENT, ONLY_OLD), (RENEWED, ONLY_OLD)).remembered] == [RENEWED]
 
 
 def test_a_tie_goes_to_the_later_not_before_and_then_to_the_name():

@@ -16,6 +16,9 @@ START = datetime.now(UTC)
 CA, OTHER = new_ca(), new_ca("other")
 SERVED = Chain([CA.issue("webhook").certificate])
 GONE, DOWN = Fault(Reason.NOT_FOUND, "gone"), Fault(Reason.UNREACHABLE, "down")
+BAD_TOKEN = Fault(Reason.UNAUTHORIZED, "401")
+#: Only in the second are the Secrets refused too.
+FORBIDDEN, NO_RIGHTS = Fault(Reason.FORBIDDEN, "403"), Fault(Reason.FORBIDDEN, "403 for all")
 
 
 def hook(ca_bundle, name="a", host="webhook"):
@@ -35,7 +38,7 @@ def remember(answers):
         if isinstance(answer, list):
             memory = memory.saw(answer, at(seconds), at(seconds + 30))
         else:
-            memory = (memory.missed if answer is GONE else memory.out_of_reach)(answer, at(seconds))
+            memory = memory.failed(answer, at(seconds), can_read_secrets=answer is not NO_RIGHTS)
     return memory
 
 
@@ -56,6 +59,10 @@ TABLE = {
     "made again, and left blank": ({0: GOOD, 1: GONE, 3: BLANK, 6: BLANK}, False, "bundle_empty"),
     "two blips": ({0: GOOD, 1: BLANK, 2: GOOD, 7: BLANK}, True, None),
     "an outage": ({0: GOOD, 1: DOWN, 3000: DOWN}, True, "unreachable"),
+    "forbidden for good": ({0: GOOD, 1: FORBIDDEN, 6: FORBIDDEN}, None, "forbidden"),
+    "a 401": ({0: GOOD, 1: BAD_TOKEN, 3000: BAD_TOKEN}, True, "unauthorized"),
+    "all rights lost": ({0: GOOD, 1: FORBIDDEN, 2: NO_RIGHTS, 3000: NO_RIGHTS}, True, "forbidden"),
+    "and regained one by one": ({0: GOOD, 1: FORBIDDEN, 2: NO_RIGHTS, 60: FORBIDDEN}, True, None),
     "a blip on each side of an outage": ({0: GOOD, 1: BLANK, 2: DOWN, 600: GONE}, True, None),
     "a new blank entry": ({0: GOOD, 1: [*GOOD, hook(b"", "b")], 9: [*GOOD, hook(b"", "b")]}, True, None),
     "a removed entry": ({0: [*GOOD, hook(OTHER.pem, "b")], 1: GOOD}, True, None),
@@ -69,6 +76,20 @@ def test_memory(answers, trusted, blind):
     health = check_health(SERVED, SERVED, list(memory.bundles.values()), at(3600))
     fault = memory.blindness([SERVED], at(3600))
     assert (health.trusted, fault and fault.reason) == (trusted, blind)
+
+
+@pytest.mark.parametrize(
+    ("answers", "has_answered"),
+    [
+        ({0: FORBIDDEN}, True),
+        ({0: NO_RIGHTS, 60: NO_RIGHTS}, False),
+        ({0: NO_RIGHTS, 60: FORBIDDEN, 64: FORBIDDEN}, False),
+        ({0: DOWN, 60: FORBIDDEN, 65: FORBIDDEN}, True),
+        ({0: DOWN, 60: GONE}, True),
+    ],
+)
+def test_a_first_403_that_follows_an_outage_must_be_repeated_to_count(answers, has_answered):
+    assert remember(answers).has_answered == has_answered
 
 
 def test_a_short_outage_is_not_blindness():

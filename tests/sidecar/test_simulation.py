@@ -1,9 +1,10 @@
-"""The decision under every mix of Secret edits, CA changes, blips, outages, restarts and skew."""
+"""The decision under any mix of Secret edits, CA changes, blips, outages, lost rights, restarts and skew."""
 
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
+from reloader.errors import Fault
 from tests.sidecar.world import (
     BLANK,
     CAS,
@@ -15,6 +16,7 @@ from tests.sidecar.world import (
     OBJECTS,
     SECOND,
     SETTLE,
+    TROUBLES,
     Replica,
     World,
 )
@@ -94,17 +96,24 @@ class Sidecars(RuleBasedStateMachine):
 
     # What befalls the replicas.
 
-    @rule(is_up=st.booleans())
-    def lose_or_regain_the_api_server(self, is_up):
-        self.world.is_up = is_up
+    @rule(trouble=st.sampled_from([None, None, *TROUBLES]))
+    def lose_or_regain_the_api_server(self, trouble):
+        """It goes down, or stops accepting our token, or takes all our rights at once."""
+        self.world.trouble = trouble
         self.tell_of_change()
+
+    @rule(trouble=st.sampled_from(TROUBLES), ca=cas, pause=pauses)
+    def lose_the_api_server_during_a_hold(self, trouble, ca, pause):
+        self.write_a_leaf(True, ca=ca)
+        self.lose_or_regain_the_api_server(trouble)
+        self.wait(pause)
 
     @rule(secrets_first=st.booleans())
     def restart(self, secrets_first):
         replica = self.replicas[0]
         replica.restart()
         replica.trail.clear()
-        if secrets_first and replica.on_disk:  # The objects are slow to answer.
+        if secrets_first and replica.published:  # The objects are slow to answer.
             replica.list_secrets()
             self.reconcile(replica)
             replica.trail.clear()  # To the replica, their first answer is a change in the cluster.
@@ -136,30 +145,31 @@ class Sidecars(RuleBasedStateMachine):
             self.refresh(replica)
 
     def refresh(self, replica):
+        replica.list_secrets()
         for name in OBJECTS:
             replica.list_object(name)
-        replica.list_secrets()
         self.reconcile(replica)
 
     def reconcile(self, replica):
         while True:
             decision = replica.decide()
-            replica.vouched, replica.look_again = decision.vouched, decision.look_again
-            if decision.chosen is None or decision.chosen.is_like(replica.on_disk):
+            replica.remembered, replica.look_again = decision.remembered, decision.look_again
+            if decision.chosen is None or decision.chosen.has_same_pair(replica.published):
                 return
             old, new = replica.leaf, self.world.leaves[decision.chosen.pair]
             if old:
                 self.it_never_leaves_a_pair_that_works_for_one_that_fails(replica, old, new)
                 self.the_directory_never_flaps(replica, old, decision.chosen.pair)
-            replica.on_disk = decision.chosen
+            replica.published = decision.chosen
 
     # The invariants.
 
     def it_never_leaves_a_pair_that_works_for_one_that_fails(self, replica, old, new):
         world = self.world
         bundles = [world.cas_to_go_by(name) for name in OBJECTS]
-        can_see = all(bundles) and bundles == list(replica.shown.values())
-        if not (world.is_up and can_see) or replica.now >= old.end - SECOND:
+        # While its requests fail, it must still go by what it was last shown.
+        is_informed = all(bundles) and bundles == list(replica.shown.values())
+        if not is_informed or replica.now >= old.end - SECOND:
             return
         # A leaf that has not begun on its node's clock is of no use to it, whatever the API server thinks.
         if not all(old.passes(each, now) for each in bundles for now in (world.now, replica.now)):
@@ -176,17 +186,17 @@ class Sidecars(RuleBasedStateMachine):
         if replica.now >= old.chain_end - MINUTE:
             replica.trail.clear()
         assert pair not in replica.trail
-        replica.trail.append(replica.on_disk.pair)
+        replica.trail.append(replica.published.pair)
 
     def no_date_is_slept_through(self, replica):
         chosen = replica.decide().chosen
         is_due = replica.look_again and replica.look_again - replica.now <= SECOND / 1000
-        assert chosen is None or chosen.is_like(replica.on_disk) or is_due
+        assert chosen is None or chosen.has_same_pair(replica.published) or is_due
 
     @rule()
     def once_things_are_quiet_a_pair_that_works_is_served(self):
         world = self.world
-        self.lose_or_regain_the_api_server(True)
+        self.lose_or_regain_the_api_server(None)
         self.wait(SETTLE + GRACE + 2 * SECOND)
         bundles = [world.state(name) for name in OBJECTS]
         if not all(isinstance(each, frozenset) and each for each in bundles):
@@ -195,7 +205,7 @@ class Sidecars(RuleBasedStateMachine):
         offered = [
             world.leaves[each.content]
             for each in world.secrets.values()
-            if not isinstance(each.content, Exception)
+            if not isinstance(each.content, Fault)
         ]
         if any(all(leaf.passes(each, now) for each in bundles for now in times) for leaf in offered):
             for replica in self.replicas:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from reloader.sidecar.memory import GRACE
 from tests.harness import forge
 from tests.harness.certs import make, new_ca
 from tests.harness.cluster import VALIDATING, unique
@@ -86,6 +87,56 @@ def test_a_hold_outlasts_an_outage_of_any_length(gated, relay):
     relay.intercept = lambda seen: None
     gated.shows("reloader_gate_blind", 0)
     assert (running.metric("reloader_publishes_total"), gated.registration.admit()) == (1, None)
+
+
+def outlast_the_grace(running):
+    """Wait until the sidecar has been refused the object for longer than it takes to believe a refusal."""
+
+    def refused_for():
+        refusals = [each for each in running.records() if "cannot list validating" in each["message"]]
+        times = [datetime.fromisoformat(each["time"]) for each in refusals]
+        return max(times) - min(times) if times else timedelta(0)
+
+    running.until(lambda: refused_for() > GRACE + timedelta(seconds=1), "it was refused again and again")
+
+
+def test_a_hold_outlasts_a_service_account_that_is_made_again(gated, cluster, namespace):
+    running = gated.serve(sync_period="1s")
+    gated.hold_a_stranger()
+
+    cluster.delete(f"{namespace.path}/serviceaccounts/{gated.account}")
+    cluster.post(f"{namespace.path}/serviceaccounts", {"metadata": {"name": gated.account}})
+    running.logged("answered 401")
+    outlast_the_grace(running)
+
+    assert (running.has(gated.leaf), state(running)["held"], gated.registration.admit()) == (True, True, None)
+
+
+@pytest.mark.parametrize("restarts", [False, True], ids=["running", "restarted meanwhile"])
+def test_a_hold_outlasts_the_loss_of_all_rights(gated, namespace, restarts):
+    running = gated.serve(sync_period="1s")
+    gated.hold_a_stranger()
+
+    with namespace.without_rights(gated.account):
+        if restarts:
+            running.kill()
+            running.start()
+        outlast_the_grace(running)
+
+    running.until(lambda: not running.status()["source"]["error"], "it listed the Secrets")
+    holds(running, "untrusted")
+    assert (running.output().count('"published '), gated.registration.admit()) == (1, None)
+    running.publishes(gated.write(gated.ca.issue()))
+
+
+def test_once_goes_on_without_an_object_that_alone_is_forbidden(gated):
+    first = gated.start("--once")
+    assert first.exit_status() == 0
+    leaf = replace_everything(gated)
+
+    second = gated.start("--once", may_read=[], cert_dir=first.directory)
+
+    assert (second.exit_status(), second.has(leaf)) == (0, True)
 
 
 def replace_everything(gated):

@@ -147,6 +147,23 @@ def test_a_server_that_is_stuck_on_a_dropped_ca_fails_trustz(gated):
         gated.answers(200)
 
 
+def test_a_server_that_has_just_reloaded_is_looked_at_again_before_any_bad_news(gated):
+    context, probes = server_context(read_pair(gated.leaf.files)), []
+    context.sni_callback = lambda *_: probes.append(None)
+    running = gated.start(probe_address=f"127.0.0.1:{gated.port}", settle=0).wait_ready()
+    with TlsServer(context, gated.port):
+        gated.registration.trust(gated.ca, new := new_ca())
+        running.publishes(leaf := gated.write(new.issue()))
+        probes.clear()
+        until(lambda: len(probes) >= 4, "the probe to slow down")
+        context.load_cert_chain(*leaf.write(gated.namespace.folder))
+
+        gated.registration.trust(new)
+
+        gated.shows("reloader_served_matches", 1)
+        assert (running.http("/trustz").status, "admissions may fail" in running.output()) == (200, False)
+
+
 def test_the_probe_judges_a_server_that_sends_a_root_which_cryptography_cannot_parse(
     namespace, sidecar, stack, tmp_path
 ):

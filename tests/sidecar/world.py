@@ -6,7 +6,7 @@ What the API server accepts is worked out here from how each leaf was made, with
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from reloader.errors import CertificateError, Fault, Reason
+from reloader.errors import Fault, Reason
 from reloader.kube.cabundles import Entry
 from reloader.pki.pair import read_pair
 from reloader.sidecar.candidates import Candidate
@@ -25,7 +25,8 @@ CAS = [
     for name, life in [("first", YEAR), ("second", YEAR), ("first", YEAR), ("brief", 600 * SECOND)]
 ]
 #: An object is one of these, or a set of indexes into `CAS`.
-GONE, FORBIDDEN, BLANK = "gone", "forbidden", frozenset()
+GONE, FORBIDDEN, BLANK = Reason.NOT_FOUND, Reason.FORBIDDEN, frozenset()
+TROUBLES = Reason.UNREACHABLE, Reason.UNAUTHORIZED, Reason.FORBIDDEN
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ class World:
     def __init__(self):
         #: The API servers' clock.
         self.now = START
-        self.is_up = True
+        #: What every request of a replica fails with, if it does: the server is down, or refuses the account.
+        self.trouble = None
         self.secrets = {}
         self.leaves = {}
         #: Each object's states, with the time of each change.
@@ -64,7 +66,7 @@ class World:
 
     def write_secret(self, content, in_place):
         """Overwrite the newest Secret, or add a newer one."""
-        content = content or CertificateError(Reason.EMPTY, "tls.crt is empty")
+        content = content or Fault(Reason.EMPTY, "tls.crt is empty")
         newest = max(self.secrets.values(), key=lambda each: each.created, default=None)
         created = newest.created + (0 if in_place else 1) * SECOND if newest else self.now
         name = newest.secret if newest and in_place else f"{created}"
@@ -95,7 +97,7 @@ class Replica:
     world: World
     #: How far its node's clock is ahead.
     skew: timedelta
-    on_disk: Candidate | None = None
+    published: Candidate | None = None
     #: What it has published since the world last changed.
     trail: list = field(default_factory=list)
 
@@ -108,33 +110,34 @@ class Replica:
 
     @property
     def leaf(self):
-        return self.on_disk and self.world.leaves[self.on_disk.pair]
+        return self.published and self.world.leaves[self.published.pair]
 
     def restart(self):
-        self.on_disk = self.on_disk and Candidate(self.on_disk.pair)
+        self.published = self.published and Candidate(self.published.pair)
         self.memories = {name: Memory(name) for name in OBJECTS}
         #: The CAs that it has been shown, for as long as it should go by them.
         self.shown = dict.fromkeys(OBJECTS)
-        self.secrets, self.vouched, self.look_again, self.recheck = None, (), None, None
+        self.secrets, self.remembered, self.look_again, self.recheck = None, (), None, None
+        self.can_read_secrets = False
 
     def list_secrets(self):
-        if self.world.is_up:
+        self.can_read_secrets = not self.world.trouble
+        if self.can_read_secrets:
             self.secrets = list(self.world.secrets.values())
 
     def list_object(self, name):
         world, memory, state = self.world, self.memories[name], self.world.state(name)
-        if world.is_up and (state not in (GONE, FORBIDDEN, BLANK) or not world.cas_to_go_by(name)):
+        if not world.trouble and (state not in (GONE, FORBIDDEN, BLANK) or not world.cas_to_go_by(name)):
             self.shown[name] = world.cas_to_go_by(name)
-        if not world.is_up:
-            self.memories[name] = memory.out_of_reach(Fault(Reason.UNREACHABLE, "down"), self.now)
-        elif state in (GONE, FORBIDDEN):
-            self.memories[name] = memory.missed(Fault(Reason.NOT_FOUND, state), self.now)
+        if world.trouble or state in (GONE, FORBIDDEN):
+            fault = Fault(world.trouble or state, "it cannot be read")
+            self.memories[name] = memory.failed(fault, self.now, can_read_secrets=self.can_read_secrets)
         else:
             ours = Entry("ours", "", HOST, b"".join(CAS[ca].pem for ca in sorted(state)))
             age = world.now - world.history[name][-1][0]
             entries = [ours, Entry("theirs", "", "stranger", CAS[1].pem)]
             self.memories[name] = memory.saw(entries, self.now, self.now + max(SETTLE - age, timedelta(0)))
-        is_in_grace = any(each.missing_since for each in self.memories.values())
+        is_in_grace = any(each.missing_since or each.forbidden_since for each in self.memories.values())
         self.recheck = self.now + SECOND if is_in_grace else None
 
     def decide(self):
@@ -142,7 +145,7 @@ class Replica:
         unanswered = [name for name, memory in self.memories.items() if not memory.has_answered]
         skew = max(self.skew, timedelta(0))
         return decide(
-            Facts(self.secrets, self.on_disk, self.vouched, (), bundles, unanswered, skew), self.now
+            Facts(self.secrets, self.published, self.remembered, (), bundles, unanswered, skew), self.now
         )
 
     @property

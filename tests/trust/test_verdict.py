@@ -66,7 +66,7 @@ def paths_of(case):
 
 def we_trust(case):
     """The verifier alone, on the chain as it is."""
-    return bool(paths_of(case).vouch_at(datetime.now(UTC))) and covers(case.chain[0].der, case.host)
+    return bool(paths_of(case).valid_at(datetime.now(UTC))) and covers(case.chain[0].der, case.host)
 
 
 def our_objection(case):
@@ -79,7 +79,7 @@ def our_objection(case):
     if fault := refused_anywhere(pair.chain):
         return str(fault)
     paths = find_paths(pair.chain, cas_in(case.ca_bundle))
-    if paths.vouch_at(datetime.now(UTC)) and covers(pair.leaf, case.host):
+    if paths.valid_at(datetime.now(UTC)) and covers(pair.leaf, case.host):
         return None
     return paths.obstacle or "untrusted"
 

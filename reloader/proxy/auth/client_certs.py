@@ -82,7 +82,7 @@ class PeerCertificate:
             raise Refusal(
                 RefusalReason.BAD_CERTIFICATE, "the certificate is malformed; get a new one"
             ) from None
-        paths = find_paths(self._chain, roots, CLIENT_AUTH).vouch_at(now)
+        paths = find_paths(self._chain, roots, CLIENT_AUTH).valid_at(now)
         if not paths:
             raise Refusal(
                 RefusalReason.BAD_CERTIFICATE,

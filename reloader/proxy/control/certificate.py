@@ -73,7 +73,7 @@ def users_pair(secret: Object, trust: Object | None, now: datetime) -> Pair:
         with _about(trust):
             roots = read_cas(secret_data(trust).get(CA, b""), CA)
             paths = find_paths(pair.chain, roots)
-            if not paths.vouch_at(now):
+            if not paths.valid_at(now):
                 why, remedy = (
                     (f": {paths.obstacle}", "issue it again") if paths.obstacle else ("", "add its CA")
                 )
