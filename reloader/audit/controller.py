@@ -19,6 +19,7 @@ from reloader.audit.report import Report
 from reloader.audit.scope import guards_new_pods
 from reloader.audit.settings import Settings
 from reloader.audit.webhooks import Webhook
+from reloader.errors import ReloaderError, interpreting
 from reloader.kube.client import Client
 from reloader.kube.resources import NAMESPACES, Resource, is_object_name
 
@@ -53,7 +54,7 @@ class Controller:
         read = await asyncio.gather(*(counted(self._read(each, discovery)) for each in webhooks))
         gathered = await asyncio.gather(*(counted(_with_answers(each, dialler)) for each in read))
         now = self._now()
-        decisions = [decide(facts, now) for facts in gathered]
+        decisions = [_decide_or_give_up(facts, now) for facts in gathered]
         for reference, fault in unread.items():
             decisions.append(Decision(reference=reference, findings=(Finding(State.UNKNOWN, fault),)))
         decisions.sort(key=lambda each: each.rank)
@@ -75,6 +76,16 @@ class Controller:
         """The API server judges by its clock. We read that to a second only, so ours serves if near."""
         ours, its = datetime.now(UTC), self.client.clock.now()
         return its if its and abs(its - ours) > _CLOCK_SLACK else ours
+
+
+def _decide_or_give_up(facts: Facts, now: datetime) -> Decision:
+    webhook = facts.webhook
+    try:
+        with interpreting("it, or what stands behind it,"):
+            return decide(facts, now)
+    except ReloaderError as error:
+        findings = (Finding(State.UNKNOWN, error.fault),)
+        return Decision(reference=webhook.reference, webhook=webhook.entry.name, findings=findings)
 
 
 async def _with_answers(facts: Facts, dialler: Dialler) -> Facts:

@@ -38,8 +38,6 @@ class Dialler:
         return self._dials[key]
 
     async def _dial(self, endpoint: Endpoint, host: str) -> Answer:
-        if not 0 < endpoint.port < 65536:
-            return _impossible("its port is out of range")
         is_direct = self._is_inside or endpoint.is_external
         if not (is_direct or endpoint.pod):
             cause = "it is not a pod, so no port-forward leads there"
@@ -63,7 +61,9 @@ class Dialler:
         except OSError as error:
             return _not_reached(error, endpoint)
         except ValueError:  # From the IDNA codec, for a label that is empty or too long.
-            return _impossible("that is no host name")
+            return Answer(
+                fault=Fault(Reason.UNREACHABLE, "that is no host name", "correct it"), is_certain=True
+            )
         return _read(handshake, endpoint)
 
 
@@ -116,10 +116,6 @@ def _read(handshake: Handshake, endpoint: Endpoint) -> Answer:
     cause = f"it broke off after showing its leaf ({failure}), as if it wants a client certificate"
     remedy = "check that the API server's admission configuration gives it one"
     return Answer(chain, Fault(Reason.HANDSHAKE_FAILED, cause, remedy))
-
-
-def _impossible(cause: str) -> Answer:
-    return Answer(fault=Fault(Reason.UNREACHABLE, cause, "correct the webhook's `url`"), is_certain=True)
 
 
 def _not_listening(endpoint: Endpoint) -> Answer:

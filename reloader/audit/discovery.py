@@ -8,10 +8,9 @@ from reloader.audit.backend import Backend
 from reloader.audit.pods import Mount, Pod
 from reloader.audit.secrets import Secret, read_secret, serving_secret
 from reloader.audit.webhooks import Webhook, webhooks_in
-from reloader.errors import Fault, Reason
+from reloader.errors import Fault, Reason, ReloaderError, interpreting
 from reloader.kube.cabundles import CRDS, KINDS, Entry, Reference, ServicePort
 from reloader.kube.client import PAGE_SIZE, Client
-from reloader.kube.failures import ApiError
 from reloader.kube.resources import PODS, SECRETS, Object, Query, Resource
 from reloader.kube.routes import Endpoint, Route
 from reloader.kube.services import find_route
@@ -35,6 +34,7 @@ class Discovery:
         self._client = client
         self._slots = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._reads: dict[Hashable, asyncio.Future[Any]] = {}
+        self._odd: dict[Reference, Fault] = {}
         #: What would have told more but could not be read, such as `get secrets`, and the first error.
         self.missed: dict[str, Fault] = {}
 
@@ -44,14 +44,15 @@ class Discovery:
         """Those in these objects, or in all; and why some objects could not be read."""
         references = references or [Reference(kind, EVERY) for kind in KINDS]
         found = await asyncio.gather(*(self._once(self._webhooks_in, each) for each in references))
-        return (
-            [webhook for each in found if not isinstance(each, Fault) for webhook in each],
-            {which: each for which, each in zip(references, found, strict=True) if isinstance(each, Fault)},
-        )
+        unread = {
+            which: each for which, each in zip(references, found, strict=True) if isinstance(each, Fault)
+        }
+        return [hook for each in found if not isinstance(each, Fault) for hook in each], unread | self._odd
 
     async def backend(self, entry: Entry) -> Backend:
         if not (called := entry.service):
-            return Backend(route=Route((Endpoint(entry.host, entry.port, is_external=True),)))
+            endpoint = Endpoint(entry.host, entry.port, is_external=True)
+            return Backend(route=Route(fault=entry.fault) if entry.fault else Route((endpoint,)))
         route = await self._once(self._route, called)
         if isinstance(route, Fault):
             return Backend(route=Route(), unseen=route)
@@ -70,8 +71,9 @@ class Discovery:
         async def attempt() -> _T | Fault:
             try:
                 async with self._slots:
-                    return await read(*arguments)
-            except ApiError as error:
+                    with interpreting(arguments[-1]):
+                        return await read(*arguments)
+            except ReloaderError as error:
                 return error.fault
 
         if (read, arguments) not in self._reads:
@@ -90,7 +92,12 @@ class Discovery:
         found, exists = [], is_every
         async for page in self._client.pages(query, _CRDS_PER_PAGE if kind is CRDS else PAGE_SIZE):
             for item in page.items:
-                found += webhooks_in(Reference(kind, item["metadata"]["name"]), item)
+                listed = Reference(kind, item["metadata"]["name"])
+                try:
+                    with interpreting(listed):
+                        found += webhooks_in(listed, item)
+                except ReloaderError as error:
+                    self._odd[listed] = error.fault
                 exists = True
         remedy = f"see `kubectl get {kind.plural}` for those that do"
         return found if exists else Fault(Reason.NOT_FOUND, f"{reference} does not exist", remedy)

@@ -33,7 +33,7 @@ class Report:
     @property
     def outage(self) -> Fault | None:
         """A failed read that may well pass next time."""
-        lasting = Reason.FORBIDDEN, Reason.NOT_FOUND
+        lasting = Reason.FORBIDDEN, Reason.NOT_FOUND, Reason.NOT_UNDERSTOOD
         return next((each for each in self.unread if each.reason not in lasting), None)
 
     def as_json(self) -> dict[str, object]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from reloader.doctor.findings import Finding, Link, State
-from reloader.errors import Fault, Reason, ReloaderError
+from reloader.errors import Fault, Reason, ReloaderError, interpreting
 from reloader.kube.cabundles import ServicePort
 from reloader.kube.client import Client
 from reloader.kube.services import find_route
@@ -47,7 +47,8 @@ def expiry(served: Chain, published: Chain, bundles: Sequence[Bundle], now: date
 
 async def service(client: Client, called: ServicePort, server: Address | None) -> Finding:
     try:
-        route = await find_route(client, called)
+        with interpreting(called):
+            route = await find_route(client, called)
     except ReloaderError as error:
         return Finding(Link.SERVICE, State.SKIPPED, str(error))
     if route.fault:

@@ -11,8 +11,8 @@ import aiohttp
 from reloader.doctor import caller
 from reloader.doctor.findings import Finding, Link, State
 from reloader.doctor.near_misses import near_misses
-from reloader.errors import CertificateError, Fault, Reason, ReloaderError
-from reloader.kube.cabundles import Entry
+from reloader.errors import CertificateError, Fault, Reason, ReloaderError, interpreting
+from reloader.kube.cabundles import Entry, Reference
 from reloader.kube.client import Client
 from reloader.kube.credentials import in_pod
 from reloader.kube.resources import SECRETS, Object, Query
@@ -165,11 +165,21 @@ class Examination:
                 yield Finding(Link.CABUNDLE, State.SKIPPED, f"{reference} cannot be read")
             elif not items:
                 yield Finding.of(Link.CABUNDLE, not_found(reference))
-            elif not (entries := reference.entries(items[0])):
-                yield Finding(Link.CABUNDLE, State.SKIPPED, f"{reference} verifies no server")
             else:
-                self._entries += entries
-                self._bundles += Memory(str(reference)).saw(entries, self._now, LONG_AGO).bundles.values()
+                yield from self._read_object(reference, items[0])
+
+    def _read_object(self, reference: Reference, item: Object) -> Iterator[Finding]:
+        try:
+            with interpreting(reference):
+                entries = reference.entries(item)
+                memory = Memory(str(reference)).saw(entries, self._now, LONG_AGO)
+        except ReloaderError as error:
+            yield Finding.of(Link.CABUNDLE, error.fault, State.WARNING)
+            return
+        if not entries:
+            yield Finding(Link.CABUNDLE, State.SKIPPED, f"{reference} verifies no server")
+        self._entries += entries
+        self._bundles += memory.bundles.values()
 
     def _judge(self, name: str) -> Iterator[Finding]:
         published = self._on_disk.get(name) or self._newest.get(name)

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from reloader.enroll.decide import issued_fault
 from reloader.enroll.settings import Wanted
-from reloader.errors import CertificateError, Fault, Reason, ReloaderError
+from reloader.errors import CertificateError, Fault, Reason, ReloaderError, interpreting
 from reloader.files import read_file, write_new_file
 from reloader.kube.client import Client
 from reloader.kube.csrs import CSRS, CsrState, certificate_of, condition, state_of
@@ -71,7 +71,9 @@ class PendingCsr:
                 changed.clear()
                 if view.error:
                     raise view.error
-                if pair := self._outcome(view.only):
+                with interpreting(f"CertificateSigningRequest {self.name}"):
+                    pair = self._outcome(view.only)
+                if pair:
                     break
                 on_pending()
         await self._accept(pair, client)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from reloader.errors import Reason, ReloaderError
+from reloader.errors import Reason, ReloaderError, interpreting
 from reloader.issuer.clock import cluster_time
 from reloader.issuer.config.definitions import BundleKey, Definition, Name, Place
 from reloader.issuer.config.file import ConfigFile
@@ -31,14 +31,18 @@ async def print_plan(settings: Settings, say: Callable[[str], object]) -> int:
     async with connect(default_loader(settings.kubeconfig, settings.context)) as client:
         for definition in await ConfigFile(settings, client.namespace).load():
             say(f"signer {definition.signer}")
-            try:
-                lines = list((await _gather(client, definition, settings)).play())
-            except ReloaderError as error:
-                lines = [("error", str(error))]
-            for action, text in lines:
+            for action, text in await plan_lines(client, definition, settings):
                 say(f"  {action:<7} {text}")
                 actions.add(action)
     return int("error" in actions)
+
+
+async def plan_lines(client: Client, definition: Definition, settings: Settings) -> list[_Line]:
+    try:
+        with interpreting("one of its objects"):
+            return list((await _gather(client, definition, settings)).play())
+    except ReloaderError as error:
+        return [("error", str(error))]
 
 
 @dataclass

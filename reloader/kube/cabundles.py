@@ -1,12 +1,14 @@
 """The four kinds of object that tell the API server which CAs to trust for a server."""
 
 import base64
+import re
 from dataclasses import dataclass, replace
 from typing import Self
-from urllib.parse import urlsplit
+from urllib.parse import unquote
 
-from reloader.errors import InvalidValue
+from reloader.errors import Fault, InvalidValue, Reason
 from reloader.kube.resources import Object, Query, Resource
+from reloader.pki.hosts import host_or_none
 
 _ADMISSION = "admissionregistration.k8s.io"
 VALIDATING = Resource(_ADMISSION, "validatingwebhookconfigurations", "ValidatingWebhookConfiguration")
@@ -57,6 +59,20 @@ class Entry:
     #: False under `insecureSkipTLSVerify`.
     is_verified: bool = True
 
+    @property
+    def fault(self) -> Fault | None:
+        """Why its `url` cannot be dialled. The API server stores such a URL, and then fails each call."""
+        if self.service:
+            return None
+        address = self.host.partition("%")[0]  # Without an IPv6 zone.
+        if not self.port:
+            cause = "the port of its `url` is out of range"
+        elif "]" in address or (address.isascii() and host_or_none(address) is None):
+            cause = f"{self.host[:80]!r}, in its `url`, is no host name"
+        else:
+            return None
+        return Fault(Reason.UNREACHABLE, cause, "correct the webhook's `url`")
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -103,9 +119,19 @@ def _entry(name: str, pointer: str, config: Object) -> Entry:
         service = ServicePort(called["namespace"], called["name"], called.get("port") or 443)
         host, is_verified = f"{service.name}.{service.namespace}.svc", not config.get("insecureSkipTLSVerify")
         return Entry(name, pointer, host, ca_bundle, service, service.port, is_verified)
-    url = urlsplit(str(config.get("url")))
-    try:
-        port = 443 if url.port is None else url.port
-    except ValueError:  # The API server stores a port over 65535, though it cannot dial it.
-        port = 0
-    return Entry(name, pointer, url.hostname or "", ca_bundle, port=port)
+    host, port = _host_and_port(config["url"])
+    return Entry(name, pointer, host, ca_bundle, port=port)
+
+
+def _host_and_port(url: str) -> tuple[str, int]:
+    """As Go splits them, with 0 for a port out of range. `urlsplit` raises on URLs that Go accepts."""
+    authority = unquote(url.partition("://")[2].partition("/")[0]).lower()
+    host, colon, digits = authority.rpartition(":")
+    if not (colon and re.fullmatch("[0-9]*", digits)):
+        host, digits = authority, ""
+    if host.startswith("[") and host.endswith("]"):
+        host = host[1:-1]
+    if not digits:
+        return host, 443
+    digits = digits.lstrip("0") or "0"
+    return host, int(digits) if len(digits) <= 5 and int(digits) <= 65535 else 0

@@ -105,8 +105,11 @@ def unchanged_since(item: Object) -> datetime | None:
     writes = [each.get("time") for each in metadata.get("managedFields") or [] if not each.get("subresource")]
     if metadata.get("generation") != 1 and not (writes and all(writes)):
         return None
-    latest = max(map(datetime.fromisoformat, filter(None, [metadata["creationTimestamp"], *writes])))
-    return latest + timedelta(seconds=1)  # These times are cut to whole seconds.
+    try:
+        latest = max(map(datetime.fromisoformat, filter(None, [metadata["creationTimestamp"], *writes])))
+        return latest + timedelta(seconds=1)  # These times are cut to whole seconds.
+    except (ValueError, OverflowError):  # A client may send `managedFields` of its own, with any year.
+        return None
 
 
 def secret_data(secret: Object) -> dict[str, bytes]:

@@ -3,7 +3,7 @@
 import logging
 from datetime import UTC, datetime
 
-from reloader.errors import Reason, ReloaderError
+from reloader.errors import Reason, ReloaderError, interpreting
 from reloader.kube.client import Client
 from reloader.kube.resources import Object
 from reloader.kube.view import Observer
@@ -59,7 +59,8 @@ class Workers:
         try:
             async with self._backlog.reading(stub) as csr:
                 if csr:
-                    await self._controller.reconcile(csr, datetime.now(UTC))
+                    with interpreting("the request"):
+                        await self._controller.reconcile(csr, datetime.now(UTC))
         except ReloaderError as error:
             if error.reason not in _LOST_RACE:
                 delay = self.queue.retry(name, error.retry_after, _lane(stub), in_outage=error.is_outage)

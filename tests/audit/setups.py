@@ -80,6 +80,7 @@ def all_of(site):
     add("url-other-name", "broken wrong_names", config=url(good))
     add("url-no-such-port", "broken unreachable", config=url(99999))
     add("url-no-host-name", "broken unreachable", config={"url": "https://a..invalid/validate"})
+    add("url-half-a-bracket", "broken unreachable", config={"url": "https://127.0.0.1]:1/"})
     add("conversion-other-ca", "broken untrusted", bundle=certs.new_ca().pem, make=site.crd)
     add("aggregated-other-ca", "broken untrusted", bundle=certs.new_ca().pem, make=site.api_service)
     add("aggregated-down", "broken unavailable", free_port(), make=site.api_service)

@@ -101,7 +101,7 @@ def test_changed_tls_files_close_the_watch_and_it_reopens_with_them(
 
     if changed == "CA":
         new_ca().write(tmp_path, "ca")
-        running.logged("its certificate does not verify", timeout=15)
+        running.logged("its certificate does not verify")
         assert relay.streaming() == 0
         ca.write(tmp_path, "ca")
     else:
@@ -110,9 +110,7 @@ def test_changed_tls_files_close_the_watch_and_it_reopens_with_them(
         assert relay.streaming() == 1
         ca.issue(usages=[CLIENT], cn="after").write(tmp_path, "client")
 
-    until(
-        lambda: len(relay.watches()) >= 2 and relay.streaming() == 1, timeout=15
-    )  # Before a watch's own end.
+    until(lambda: len(relay.watches()) >= 2 and relay.streaming() == 1)  # Before a watch's own end.
     assert relay.watches()[-1].client == ("before" if changed == "CA" else "after")
 
 

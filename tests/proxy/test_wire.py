@@ -1,14 +1,24 @@
 """What crosses the proxy, byte for byte. The test plays the API server, to stall and break at will."""
 
 import os
+import re
 import threading
 from contextlib import suppress
 
 import pytest
 
 from reloader.proxy.traffic import connection, forwarding
-from tests.harness.waiting import PATIENCE, until
-from tests.proxy.wire import MIB, Wire, assert_back_pressure, head, is_closed, switch, take
+from tests.harness.waiting import until
+from tests.proxy.wire import (
+    MIB,
+    Wire,
+    assert_back_pressure,
+    head,
+    is_closed,
+    send_until_blocked,
+    switch,
+    take,
+)
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}"
 STREAM = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -90,7 +100,7 @@ def test_a_download_goes_at_the_callers_pace(wire):
     server.sendall(f"HTTP/1.1 200 OK\r\nContent-Length: {2**40}\r\n\r\n".encode())
     head(caller.socket)
 
-    assert_back_pressure(server, caller.socket)
+    assert_back_pressure(wire, server, caller.socket)
 
 
 def test_an_upload_goes_at_the_servers_pace(wire):
@@ -101,7 +111,7 @@ def test_an_upload_goes_at_the_servers_pace(wire):
     head(server)
     take(server, 1)
 
-    assert_back_pressure(caller.socket, server)
+    assert_back_pressure(wire, caller.socket, server)
 
 
 def test_a_chunked_upload_goes_on_piece_by_piece(wire):
@@ -194,18 +204,14 @@ def test_what_follows_a_request_is_not_read_during_its_token_review_and_not_lost
     length = next(each for each in head(server) if each.startswith("Content-Length"))
     take(server, int(length.split()[1]))
     large = b"GET /b HTTP/1.1\r\nHost: proxy\r\n" + b"X-Long: %s\r\n" % (b"x" * 16_000) * 60 + b"\r\n"
-    caller.socket.settimeout(0.5)
-    with pytest.raises(TimeoutError):
-        for _ in range(24):  # aiohttp would queue 32.
-            caller.socket.sendall(large)
+    assert send_until_blocked(wire, caller.socket, large) < 24 * len(large), "aiohttp would queue 32"
 
     review = b'{"status": {"authenticated": true, "user": {"username": "ada"}}}'
     server.sendall(b"HTTP/1.1 201 Created\r\nContent-Length: %d\r\n\r\n%s" % (len(review), review))
 
     assert head(server)[0] == "GET /a HTTP/1.1"
     server.sendall(OK)
-    caller.socket.settimeout(PATIENCE)
-    assert caller.rest().count(b"HTTP/1.1 4") == 1, "the next has no credential"
+    assert len(re.findall(rb"HTTP/1\.[01] 4", caller.rest())) == 1, "the next is read, and refused"
 
 
 def test_a_failed_token_review_lets_nobody_in_and_logs_no_token(wire, caplog):
@@ -236,8 +242,8 @@ def test_a_tunnel_carries_any_bytes_and_loses_none_at_either_end(wire, protocol)
 
 @upgrades
 def test_a_tunnel_has_back_pressure_both_ways(wire, protocol):
-    assert_back_pressure(*wire.tunnel(protocol))
-    assert_back_pressure(*reversed(wire.tunnel(protocol)))
+    assert_back_pressure(wire, *wire.tunnel(protocol))
+    assert_back_pressure(wire, *reversed(wire.tunnel(protocol)))
 
 
 @upgrades

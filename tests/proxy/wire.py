@@ -1,11 +1,11 @@
 """A listener between a caller and a socket on which the test plays the API server."""
 
+import asyncio
 import os
 import socket
 import ssl
 from contextlib import suppress
 
-import pytest
 from prometheus_client import CollectorRegistry
 
 from reloader.kube.client import client_on
@@ -24,6 +24,8 @@ from tests.harness.waiting import PATIENCE
 from tests.proxy.rig import Caller, client_cert
 
 MIB = 2**20
+TLS_RECORD = 2**14
+IDLE_TURNS = 200
 
 
 class Wire(InThread):
@@ -55,6 +57,10 @@ class Wire(InThread):
     async def _stop(self):
         self._listener.stop()
         await self._transport.close()
+
+    def turn(self):
+        """Wait until the listener's event loop has looked at its sockets again."""
+        asyncio.run_coroutine_threadsafe(asyncio.sleep(0), self._loop).result(PATIENCE)
 
     def stop_listening(self):
         self._loop.call_soon_threadsafe(self._listener.stop)
@@ -124,11 +130,28 @@ def is_closed(peer):
     return True
 
 
-def assert_back_pressure(sender, receiver):
-    """With nobody reading, the sender must block long before 128 MiB. Then nothing is missing."""
-    block, sent = os.urandom(2**14), 0
-    sender.settimeout(0.3)
-    with pytest.raises(TimeoutError):
-        while sent < 128 * MIB:
-            sent += sender.send(block)
+def send_until_blocked(wire, sender, data):
+    """Send `data` over and over, until the proxy takes no more. Returns how many bytes went.
+
+    The proxy is told apart from a slow one by its own event loop: that has turned, and read nothing.
+    """
+    sent, idle_turns = 0, 0
+    sender.setblocking(False)
+    while idle_turns < IDLE_TURNS:
+        assert sent < 128 * MIB, "it reads without end"
+        start = sent % len(data)
+        try:
+            sent += sender.send(data[start : start + TLS_RECORD])
+            idle_turns = 0
+        except ssl.SSLWantWriteError:
+            wire.turn()
+            idle_turns += 1
+    sender.settimeout(PATIENCE)
+    return sent
+
+
+def assert_back_pressure(wire, sender, receiver):
+    """With nobody reading, the sender must block. Then nothing is missing."""
+    block = os.urandom(TLS_RECORD)
+    sent = send_until_blocked(wire, sender, block)
     assert take(receiver, sent) == block * (sent // len(block))

@@ -75,7 +75,7 @@ def _may_sign(signer: CaState, now: datetime) -> bool:
     ca = signer.current.pair
     # Another replica's clock may be a little ahead of ours.
     allowance = CLOCK_SKEW * custody.is_generated(ca.leaf)
-    return ca.info.not_before - allowance <= now < ca.info.not_after
+    return ca.info.not_before <= now + allowance and now < ca.info.not_after
 
 
 def _next_step(

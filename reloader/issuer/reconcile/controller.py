@@ -14,7 +14,7 @@ from datetime import datetime, timedelta
 from typing import ClassVar, Generic, TypeVar
 
 from reloader.backoff import Backoff
-from reloader.errors import Reason, ReloaderError
+from reloader.errors import Reason, ReloaderError, interpreting
 from reloader.issuer.clock import cluster_time
 from reloader.issuer.config.definitions import Name, Profile
 from reloader.issuer.decide.decision import Decision, IssuerReason
@@ -173,7 +173,8 @@ class Controller(ABC, Generic[_Facts, _Decision]):
             if self.object.error:  # The view logs it, and tries again.
                 self._fail(self.object.error)
                 return None
-            return await self._decide_and_apply(now)
+            with interpreting(self.object):
+                return await self._decide_and_apply(now)
         except ReloaderError as error:
             self._fail(error)
             raise

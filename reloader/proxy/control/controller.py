@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 
-from reloader.errors import ConfigError, Fault, Reason, ReloaderError
+from reloader.errors import ConfigError, Fault, Reason, ReloaderError, interpreting
 from reloader.kube.client import Client
 from reloader.kube.events import Recorder
 from reloader.kube.named import NamedObjects, NotSeenYet, ignoring_lost_race
@@ -59,7 +59,7 @@ class Controller:
     async def reconcile(self, now: datetime) -> datetime | None:
         errors: list[ReloaderError] = []
         look_again = None
-        with _noting(errors):
+        with _noting(errors), interpreting("its ConfigMap, a Secret or its Service"):
             config_map = self._objects.get(CONFIG_MAPS, self._settings.config_map)
             self._read(config_map)
             facts = await self._gather(errors)
