@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import cache, cached_property, lru_cache, partial
 from typing import Self
 
+from cryptography import x509
+
 from reloader.errors import Fault
 from reloader.pki.go.certificate import AnyCertificate, parse
 from reloader.pki.info import CertInfo, covers
@@ -21,7 +23,8 @@ class Chain:
         """`ca` is what the `ca.crt` beside it holds. Raises CertificateError if the leaf cannot be read."""
         self.certificates = tuple(map(parse, certificates))
         self.ca = tuple(ca)
-        self.leaf = load(self.certificates[0], "the served chain")
+        leaf = certificates[0]
+        self.leaf = leaf if isinstance(leaf, x509.Certificate) else load(parse(leaf), "the served chain")
         #: Takes the DER of each CA.
         self.paths_to = lru_cache(_REMEMBERED_BUNDLES)(partial(find_paths, self.certificates))
         #: Takes a host.
