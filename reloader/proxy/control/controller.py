@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
 
@@ -59,7 +59,7 @@ class Controller:
     async def reconcile(self, now: datetime) -> datetime | None:
         errors: list[ReloaderError] = []
         look_again = None
-        with _noting(errors), interpreting("its ConfigMap, a Secret or its Service"):
+        with _noting(errors), interpreting("its ConfigMap, a Secret or its Service"), suppress(NotSeenYet):
             config_map = self._objects.get(CONFIG_MAPS, self._settings.config_map)
             self._read(config_map)
             facts = await self._gather(errors)
