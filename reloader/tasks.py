@@ -22,6 +22,7 @@ class Background:
         self._first_jobs = jobs
         self._running: set[asyncio.Task[None]] = set()
         self._told_to_stop: set[asyncio.Task[None]] = set()
+        self._finite: set[asyncio.Task[None]] = set()
         #: The first job to fail is the cause. Later failures only follow from it.
         self._failure: BaseException | None = None
         self._is_leaving = False
@@ -37,6 +38,10 @@ class Background:
         self._running.add(task)
         task.add_done_callback(self._ended)
         return task
+
+    def run_once(self, job: Job) -> None:
+        """Add a job that may end. If it fails, the block still fails with it."""
+        self._finite.add(self.start(job))
 
     def stop(self, task: asyncio.Task[None]) -> asyncio.Task[None]:
         """Cancel one job, and leave the others running. Returns the task, for a caller that must wait."""
@@ -79,10 +84,12 @@ class Background:
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         failure = None if task.cancelled() else task.exception()
-        if failure is None and task not in self._told_to_stop:
+        has_finished = task in self._finite and not task.cancelled()
+        if failure is None and not has_finished and task not in self._told_to_stop:
             failure = RuntimeError(f"the background task {task.get_name()} stopped")
         self._running.discard(task)
         self._told_to_stop.discard(task)
+        self._finite.discard(task)
         if failure and not self._failure:
             self._failure = failure
             if not self._is_leaving:

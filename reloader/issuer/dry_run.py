@@ -1,28 +1,26 @@
-"""`--dry-run`: read the cluster once, and play the decisions through on a copy."""
+"""`--dry-run`: read the cluster once, and follow the agenda on a copy, with a clock that skips each wait."""
 
-import base64
-import copy
+import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cache
 
 from reloader.errors import Reason, ReloaderError, interpreting
+from reloader.issuer.agenda import Agenda
 from reloader.issuer.clock import cluster_time
-from reloader.issuer.config.definitions import BundleKey, Definition, Name, Place
+from reloader.issuer.config.definitions import Address, Definition
 from reloader.issuer.config.file import ConfigFile
-from reloader.issuer.decide import bundles, rotation, targets
-from reloader.issuer.decide.bundles import BundleDecision
-from reloader.issuer.decide.decision import Decision, IssuerReason
-from reloader.issuer.decide.observed import BundleObject, TargetObject
+from reloader.issuer.memory import Memory
+from reloader.issuer.rules.step import IssuerReason, Step, earliest
 from reloader.issuer.settings import Settings
-from reloader.issuer.stored.ca_state import read_signer, write_signer
 from reloader.kube.client import Client, connect
 from reloader.kube.kubeconfig import default_loader
-from reloader.kube.resources import SECRETS, Object
 from reloader.pki.keys import generate_key
 
 #: A line of the plan: the action, and what it is about.
 _Line = tuple[str, str]
+#: Nothing is stored, so one key of each kind will do for all.
+_throwaway_key = cache(generate_key)
 
 
 async def print_plan(settings: Settings, say: Callable[[str], object]) -> int:
@@ -31,137 +29,75 @@ async def print_plan(settings: Settings, say: Callable[[str], object]) -> int:
     async with connect(default_loader(settings.kubeconfig, settings.context)) as client:
         for definition in await ConfigFile(settings, client.namespace).load():
             say(f"signer {definition.signer}")
-            for action, text in await plan_lines(client, definition, settings):
+            for action, text in await plan_lines(client, definition, settings.identity):
                 say(f"  {action:<7} {text}")
                 actions.add(action)
     return int("error" in actions)
 
 
-async def plan_lines(client: Client, definition: Definition, settings: Settings) -> list[_Line]:
+async def plan_lines(client: Client, definition: Definition, identity: str) -> list[_Line]:
+    agenda = Agenda(Memory(definition, identity))
     try:
-        with interpreting("one of its objects"):
-            return list((await _gather(client, definition, settings)).play())
+        for address in definition.addresses:
+            item = await client.get(address.resource, address.name, address.namespace)
+            agenda.saw(address, item, cluster_time(client))
+        return list(_Rehearsal(agenda, cluster_time(client)).lines())
     except ReloaderError as error:
         return [("error", str(error))]
 
 
-@dataclass
-class _Copy:
-    """One definition's objects, which `play` changes as the controllers would."""
+class _Rehearsal:
+    def __init__(self, agenda: Agenda, now: datetime) -> None:
+        self._agenda, self._start, self._now = agenda, now, now
+        self._versions = itertools.count()
+        self._written: set[Address] = set()
 
-    definition: Definition
-    settings: Settings
-    now: datetime
-    secret: Object | None
-    bundles: list[BundleObject]
-    targets: list[TargetObject]
+    def lines(self) -> Iterator[_Line]:
+        yield from self._write_all()
+        while waits := {address: step for address, step in self._agenda.steps.items() if step.is_timed}:
+            self._now = earliest(*(step.look_again for step in waits.values())) or self._now
+            for address, step in waits.items():
+                if step.look_again == self._now:
+                    yield "wait", f"{_name(address)}: {step.message}"
+            yield from self._write_all()
+        for address, step in self._agenda.steps.items():
+            yield from self._outcome(address, step)
 
-    def play(self) -> Iterator[_Line]:
-        found_secret, found_items = self.secret, [each.item for each in self.bundles]
-        has_waited, name = False, f"secret/{self.definition.signer}"
-        while True:
-            decision = rotation.decide(self._signer_facts(), self.now)
-            if decision.writes and not (
-                has_waited and decision.issues
-            ):  # The next rotation is another plan's.
-                yield from _lines(name, self.secret, decision)
-                # The key is thrown away, so the quickest kind will do.
-                key = generate_key() if decision.issues else None
-                after = rotation.carry_out(decision, self.definition, key, self.now)
-                self.secret = write_signer(after, self.definition.signer, self.secret)
-                continue
-            before = list(self.bundles)
-            yield from self._write_bundles()
-            if self.bundles != before:
-                continue
-            if decision.reason is not Reason.SETTLING or not decision.look_again:
-                break
-            yield "wait", decision.message
-            self.now, has_waited = decision.look_again, True
+    def _write_all(self) -> Iterator[_Line]:
+        """Until only the clock can bring more."""
+        agenda = self._agenda
+        while (look_again := agenda.look_again(self._now)) and look_again <= self._now:
+            for address in agenda.review(self._now).writes:
+                step = agenda.confirm(address, self._now)
+                if step.reason is IssuerReason.DUE and self._now > self._start and address in self._written:
+                    continue  # The next rotation is another plan's.
+                if step.write:
+                    yield self._write(address, step)
+                agenda.end_write(address)
 
-        if self.secret is found_secret or decision.failure:
-            yield from _lines(name, self.secret, decision)
-        for item, bundle in zip(found_items, self.bundles, strict=True):
-            if bundle.item is item:
-                yield from _lines(str(bundle), item, self._decide_bundle(bundle))
-        yield from self._write_targets()
-
-    def _signer_facts(self) -> rotation.Facts:
-        return rotation.Facts(
-            definition=self.definition,
-            settle=self.settings.settle,
-            secret=self.secret,
-            stored=read_signer(self.secret, is_external=self.definition.is_external),
-            bundles=self.bundles,
-            targets=self.targets,
-        )
-
-    def _decide_bundle(self, bundle: BundleObject) -> BundleDecision:
-        signer, name = self._signer_facts().stored, self.definition.signer
-        return bundles.decide(
-            bundles.Facts(bundle=bundle, signer_name=name, signer=signer, targets=self.targets), self.now
-        )
-
-    def _write_bundles(self) -> Iterator[_Line]:
-        for index, bundle in enumerate(self.bundles):
-            decision = self._decide_bundle(bundle)
-            if decision.writes:
-                yield from _lines(str(bundle), bundle.item, decision)
-                self.bundles[index] = bundle.seeing(_filled(bundle, decision.wanted), self.now)
-            else:
-                self.bundles[index] = replace(bundle, unwritable=decision.failure)
-
-    def _write_targets(self) -> Iterator[_Line]:
-        signer = self._signer_facts().stored
-        for present in self.targets:
-            facts = targets.Facts(
-                present=present,
-                identity=self.settings.identity,
-                signer_name=self.definition.signer,
-                signer=signer,
-                settle=self.settings.settle,
-                bundles=self.bundles,
+    def _write(self, address: Address, step: Step) -> _Line:
+        assert step.write is not None
+        existed = self._agenda.memory.snapshot[address].item is not None
+        with interpreting(address):
+            item = step.write.build(
+                _throwaway_key(step.write.new_key) if step.write.new_key else None, self._now
             )
-            name, decision = f"secret/{present.target.secret}", targets.decide(facts, self.now)
-            if decision.reason is Reason.SETTLING and decision.look_again:
-                yield "wait", f"{name}: {decision.message}"
-                decision = targets.decide(facts, decision.look_again)
-            yield from _lines(name, present.item, decision)
+        item = item | {"metadata": item["metadata"] | {"resourceVersion": f"planned-{next(self._versions)}"}}
+        self._agenda.saw(address, item, self._now)
+        self._agenda.wrote(address, step, item, self._now)
+        self._written.add(address)
+        return "update" if existed else "create", f"{_name(address)}: {step.message}"
+
+    def _outcome(self, address: Address, step: Step) -> Iterator[_Line]:
+        is_explained = step.warning or step.fault or address in self._written
+        if not is_explained:
+            message = "it is up to date" if step.reason is Reason.UP_TO_DATE else step.message
+            yield "keep", f"{_name(address)}: {message}"
+        if step.warning:
+            yield "warning", f"{_name(address)}: {step.warning}"
+        if step.fault:
+            yield "error", f"{_name(address)}: {step.fault}"
 
 
-async def _gather(client: Client, definition: Definition, settings: Settings) -> _Copy:
-    async def secret(name: Name) -> Object | None:
-        return await client.get(SECRETS, name.name, name.namespace)
-
-    async def item(place: Place) -> Object | None:
-        if isinstance(place, BundleKey):
-            return await client.get(place.resource, place.name.name, place.name.namespace)
-        return await client.get(place.resource, place.name)
-
-    items = {place: await item(place) for place in definition.places}
-    present = [TargetObject(target, await secret(target.secret)) for target in definition.targets]
-    signer, now = await secret(definition.signer), cluster_time(client)
-    seen = [BundleObject(place).seeing(found, now) for place, found in items.items()]
-    return _Copy(definition, settings, now, signer, seen, present)
-
-
-def _filled(bundle: BundleObject, wanted: bytes) -> Object:
-    """The object as it would be read after a write."""
-    if isinstance(bundle.place, BundleKey):
-        return bundles.holding(bundle.place, bundle.item, wanted)
-    item = copy.deepcopy(bundle.item or {})
-    for entry in bundle.place.entries(item):
-        node = item
-        for part in entry.pointer.split("/")[1:]:
-            node = node[int(part)] if isinstance(node, list) else node[part]
-        node["caBundle"] = base64.b64encode(wanted).decode()
-    return item
-
-
-def _lines(what: str, item: Object | None, decision: Decision) -> Iterator[_Line]:
-    if decision.writes:
-        yield "update" if item else "create", f"{what}: {decision.message}"
-    elif decision.reason is not IssuerReason.BLOCKED and (decision.message or not decision.fault):
-        yield "warning" if decision.warns else "keep", f"{what}: {decision.message or 'it is up to date'}"
-    if decision.failure:
-        yield "error", f"{what}: {decision.failure}"
+def _name(address: Address) -> str:
+    return f"{address.resource.kind.lower()}/{address.path}"

@@ -1,27 +1,31 @@
-"""The issuer process: follow the config file, and run the controllers of each definition."""
+"""The issuer process: follow the config file, and run a controller for each definition."""
 
 import asyncio
 import logging
-from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 
 from prometheus_client import CollectorRegistry
 
-from reloader.errors import ConfigError, ReloaderError
-from reloader.issuer.config.definitions import Definition, Name
+from reloader.errors import ConfigError, Fault, ReloaderError
+from reloader.issuer.config.definitions import Address, Definition, Name
 from reloader.issuer.config.file import ConfigFile
+from reloader.issuer.controller import LISTS_AT_ONCE, WRITES_AT_ONCE, Context, Controller
+from reloader.issuer.memory import Memory
 from reloader.issuer.metrics import Metrics
-from reloader.issuer.reconcile.controller import Context
-from reloader.issuer.reconcile.signer import SignerController
 from reloader.issuer.settings import Settings
 from reloader.kube.client import Client, connect
 from reloader.kube.events import Recorder
 from reloader.kube.kubeconfig import default_loader
-from reloader.runtime.endpoints import serve_endpoints
+from reloader.runtime.endpoints import MAX_CONNECTIONS, serve_endpoints
 from reloader.runtime.metrics import SyncMetrics, new_registry
+from reloader.runtime.process import allow_open_files
 from reloader.tasks import Background, forever
 
 log = logging.getLogger(__name__)
+
+#: The open files that are not watches: other requests, the metrics port's callers, and some to spare.
+_OTHER_FILES = LISTS_AT_ONCE + WRITES_AT_ONCE + MAX_CONNECTIONS + 128
 
 
 async def run(settings: Settings, *, once: bool = False) -> None:
@@ -29,7 +33,7 @@ async def run(settings: Settings, *, once: bool = False) -> None:
     async with connect(default_loader(settings.kubeconfig, settings.context)) as client:
         config = ConfigFile(settings, client.namespace)
         definitions = await config.load()
-        issuer = Issuer(settings, client, registry)
+        issuer = Issuer(settings, client, registry, allow_open_files)
         if once:
             await issuer.run_once(definitions)
         else:
@@ -38,30 +42,38 @@ async def run(settings: Settings, *, once: bool = False) -> None:
 
 
 class Issuer:
-    def __init__(self, settings: Settings, client: Client, registry: CollectorRegistry) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        client: Client,
+        registry: CollectorRegistry,
+        allow_files: Callable[[int], int] = lambda wanted: wanted,
+    ) -> None:
+        """`allow_files` is told how many open files are wanted, and returns how many there may be."""
         events = Recorder(client, "reloader-issuer")
-        self._context = Context(client, settings, Metrics(registry), SyncMetrics(registry), events)
-        self._controllers: dict[Name, SignerController] = {}
+        self._settings, self._allow_files = settings, allow_files
+        self._context = Context(
+            client, settings.sync_period, Metrics(registry), SyncMetrics(registry), events
+        )
+        self._controllers: dict[Name, Controller] = {}
         self._tasks: dict[Name, asyncio.Task[None]] = {}
-        self._distrusted: dict[Name, set[str]] = defaultdict(set)
+        #: What the controllers of earlier configs saw distrusted.
+        self._distrusted: dict[Name, frozenset[str]] = {}
         self._config_fault: ConfigError | None = None
 
     def is_ready(self) -> bool:
-        """A failing definition is for the alerts. It must not stall the rollout that would mend it."""
-        return all(controller.object.view.tried.is_set() for controller in self._controllers.values())
+        """A failing definition is for the alerts. It must not stall the rollout that would repair it."""
+        return all(controller.has_tried_the_signer for controller in self._controllers.values())
 
-    def faults(self) -> list[ReloaderError]:
-        return [fault for controller in self._controllers.values() for fault in controller.faults.values()]
+    def faults(self) -> list[Fault]:
+        reports = (controller.report for controller in self._controllers.values())
+        return [fault for report in reports for fault in report.faults.values()]
 
     def status(self) -> dict[str, object]:
         return {
             "config": {"error": str(self._config_fault) if self._config_fault else None},
             "certificates": {
-                str(name): {
-                    "failing": bool(controller.faults),
-                    "objects": {str(each.object): each.status() for each in controller.members},
-                }
-                for name, controller in self._controllers.items()
+                str(name): controller.report.status() for name, controller in self._controllers.items()
             },
         }
 
@@ -71,7 +83,7 @@ class Issuer:
             await self._follow(definitions, jobs)
             if config is None:
                 return await forever()
-            following = partial(log.info, "following %s; definitions: %d", self._context.settings.config)
+            following = partial(log.info, "following %s; definitions: %d", self._settings.config)
             following(len(definitions))
             while True:
                 await config.edited()
@@ -88,54 +100,66 @@ class Issuer:
 
     async def run_once(self, definitions: tuple[Definition, ...]) -> None:
         """Take each definition as far as it goes, through the settle time if need be."""
-        controllers = [self._controller(definition, watches=0) for definition in definitions]
+        watched = self._choose_watches(definitions, targets=0)
+        controllers = [self._controller(definition, watched[definition.signer]) for definition in definitions]
         async with Background(self._context.events.run):
-            async with Background(*(controller.run_all for controller in controllers)):
+            async with Background(*(controller.run for controller in controllers)):
                 for controller in controllers:
-                    await controller.finish_all()
+                    await controller.finish()
             await self._context.events.flush()
-        if failed := [controller for controller in controllers if controller.faults]:
-            first = next(iter(failed[0].faults.values()))
-            raise ReloaderError(
-                first.reason,
-                f"{len(failed)} of {len(controllers)} definitions are not complete: {first.cause}",
-                first.remedy,
-            )
-        if warned := [
-            each for controller in controllers for each in controller.members if each.decision.warns
-        ]:
-            log.warning(
-                "done, with warnings: %s",
-                "; ".join(f"{each.object}: {each.decision.message}" for each in warned),
-            )
-        else:
-            log.info("every certificate is up to date")
+        _conclude(controllers)
 
     async def _follow(self, definitions: tuple[Definition, ...], jobs: Background) -> None:
         """A controller is restarted only if its definition, or its share of the watches, has changed."""
         wanted = {definition.signer: definition for definition in definitions}
-        limit = self._context.settings.watched_targets
-        watches = _share_watches(definitions, limit)
+        watched = self._choose_watches(definitions, targets=self._settings.watched_targets)
         for name, controller in list(self._controllers.items()):
-            if controller.definition != wanted.get(name) or controller.watches != watches[name]:
+            memory = controller.agenda.memory
+            if memory.definition != wanted.get(name) or controller.watched != watched[name]:
                 await asyncio.wait([jobs.stop(self._tasks.pop(name))])
-                self._context.metrics.remove(self._controllers.pop(name).definition, wanted.get(name))
+                del self._controllers[name]
+                self._distrusted[name] = memory.distrusted
+                self._context.metrics.remove(memory.definition, wanted.get(name))
         for name, definition in wanted.items():
             if name not in self._controllers:
-                self._controllers[name] = self._controller(definition, watches[name])
-                self._tasks[name] = jobs.start(self._controllers[name].run_all)
-        if (extra := sum(len(each.targets) for each in definitions) - limit) > 0:
+                self._controllers[name] = self._controller(definition, watched[name])
+                self._tasks[name] = jobs.start(self._controllers[name].run)
+        if (extra := sum(len(each.targets) for each in definitions) - self._settings.watched_targets) > 0:
             log.info("%d targets are past RELOADER_WATCHED_TARGETS, and are read each sync period", extra)
 
-    def _controller(self, definition: Definition, watches: int) -> SignerController:
-        self._context.metrics.add(definition)
-        return SignerController(self._context, definition, watches, self._distrusted[definition.signer])
+    def _controller(self, definition: Definition, watched: set[Address]) -> Controller:
+        distrusted = self._distrusted.get(definition.signer, frozenset())
+        return Controller(self._context, Memory(definition, self._settings.identity, distrusted), watched)
+
+    def _choose_watches(self, definitions: tuple[Definition, ...], targets: int) -> dict[Name, set[Address]]:
+        """By signer: all signers and bundles, and then the first `targets`, as far as open files allow."""
+        wanted = [(each.signer, Address.of(each.signer)) for each in definitions]
+        wanted += [(each.signer, Address.of(place)) for each in definitions for place in each.places]
+        leaves = [(each.signer, Address.of(target.secret)) for each in definitions for target in each.targets]
+        wanted += leaves[:targets]
+        needed = len(wanted) + _OTHER_FILES
+        if (allowed := self._allow_files(needed)) < needed:
+            possible = max(allowed - _OTHER_FILES, 0)
+            log.warning(
+                "the limit of %d open files leaves %d objects to be read each sync period, and not watched; "
+                "raise it to %d",
+                *(allowed, len(wanted) - possible, needed),
+            )
+            wanted = wanted[:possible]
+        chosen: dict[Name, set[Address]] = {definition.signer: set() for definition in definitions}
+        for signer, address in wanted:
+            chosen[signer].add(address)
+        return chosen
 
 
-def _share_watches(definitions: tuple[Definition, ...], limit: int) -> dict[Name, int]:
-    """How many targets of each signer are watched: the first `limit` in the file."""
-    shares = {}
-    for definition in definitions:
-        shares[definition.signer] = min(limit, len(definition.targets))
-        limit -= shares[definition.signer]
-    return shares
+def _conclude(controllers: list[Controller]) -> None:
+    """The last word of `--once`. Raises ReloaderError if a definition is not complete."""
+    if failed := [controller.report.faults for controller in controllers if controller.report.faults]:
+        first = next(iter(failed[0].values()))
+        cause = f"{len(failed)} of {len(controllers)} definitions are not complete: {first.cause}"
+        raise ReloaderError(first.reason, cause, first.remedy)
+    steps = (item for controller in controllers for item in controller.agenda.steps.items())
+    if warnings := [f"{address}: {step.warning}" for address, step in steps if step.warning]:
+        log.warning("done, with warnings: %s", "; ".join(warnings))
+    else:
+        log.info("every certificate is up to date")

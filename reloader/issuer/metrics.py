@@ -42,6 +42,7 @@ class Metrics:
         """Start at zero, so that `increase()` sees the first event."""
         for metric in (self.errors, self.conflicts, self.failing, self.staged):
             metric.labels(definition.signer)
+        self.failing.labels(definition.signer).set(0)  # An earlier config's faults are not this one's.
         self.external.labels(definition.signer).set(definition.is_external)
         for labels in _certificates(definition):
             self.rotations.labels(*labels)

@@ -45,11 +45,12 @@ class NamedObject:
         period: timedelta,
         watch: bool = True,
         observer: Observer,
+        turns: asyncio.Semaphore | None = None,
     ) -> None:
         self.resource, self.namespace, self.name = resource, namespace, name
         self.item: Object | None = None
         query = Query.named(resource, name, namespace)
-        self.view = View(client, query, self._viewed, period, watch=watch, observer=observer, hurries=watch)
+        self.view = View(client, query, self._viewed, period, watch=watch, observer=observer, turns=turns)
         self._client = client
         self._on_change = on_change
         self._changes = 0

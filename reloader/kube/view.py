@@ -6,7 +6,7 @@ import math
 import random
 import time
 from collections.abc import Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing, nullcontext, suppress
 from datetime import timedelta
 
 from reloader.backoff import CAP, LONGEST_RETRY_AFTER, Backoff
@@ -49,9 +49,13 @@ class View:
         *,
         watch: bool = True,
         observer: Observer | None = None,
-        hurries: bool = True,
+        turns: asyncio.Semaphore | None = None,
     ) -> None:
-        """One of thousands in a process should not hurry to see the end of an outage."""
+        """Views that share `turns` list only a few at a time.
+
+        In an outage a view also spends its turn on the wait before its next list. So thousands of views try
+        no more often than a few would, and all follow as soon as those get through.
+        """
         self.query = query
         #: By `namespace/name`. It outlives an outage, and is empty until `synced`.
         self.items: dict[str, Object] = {}
@@ -68,7 +72,8 @@ class View:
         self._backoff = Backoff(period)
         self._version = ""
         self._size = 0
-        self._hurries = hurries
+        self._turns = turns or nullcontext()
+        self._outage_delay = 0.0
         self._retry_at = 0.0
         self._quiet_until = 0.0
         self._round: asyncio.Timeout | None = None
@@ -111,20 +116,26 @@ class View:
             self._round.reschedule(0)
 
     async def _list_and_watch(self) -> None:
-        # Never later than the period; earlier by a little, so that replicas drift apart.
-        next_list = time.monotonic() + self._period * random.uniform(0.9, 1)
         try:
-            await self._list()
+            async with self._turns:
+                delay, self._outage_delay = self._outage_delay, 0
+                await asyncio.sleep(delay)
+                # Never later than the period; earlier by a little, so that replicas drift apart.
+                next_list = time.monotonic() + self._period * random.uniform(0.9, 1)
+                await self._list()
             if self._watches:
                 await self._watch_until(next_list)
             else:
                 await asyncio.sleep(next_list - time.monotonic())
             self._backoff.reset()
         except ReloaderError as error:
-            delay = self._backoff.next(error.retry_after, in_outage=error.is_outage and self._hurries)
+            delay = self._backoff.next(error.retry_after, in_outage=error.is_outage)
             level = self._log_level(error)
             log.log(level, "%s; listing again in %.1f s", error, delay, extra={"reason": error.reason})
-            await asyncio.sleep(delay)
+            if error.is_outage and not error.retry_after:
+                self._outage_delay = delay
+            else:
+                await asyncio.sleep(delay)
 
     def _log_level(self, error: ReloaderError) -> int:
         if error.is_outage and self.error:  # Its quick retries would flood the log.

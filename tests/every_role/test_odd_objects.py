@@ -10,7 +10,6 @@ import random
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
 
 import pytest
 
@@ -134,11 +133,11 @@ async def the_issuer(scene):
         {"signer": {"secret": "tls", "external": True}, "targets": [other]},
         {"signer": {"secret": "ca"}, "bundle": {"secret": "tls", "key": "ca.crt"}},
     ]
-    lines, settings = [], SimpleNamespace(settle=timedelta(seconds=30), identity="test")
+    lines = []
     for definition in definitions:
         config = json.dumps({"certificates": [definition | {"inject": list(map(str, scene.references))}]})
-        (parsed,) = parse_config(config.encode(), scene.namespace.name, settings.settle)
-        lines += await dry_run.plan_lines(scene, parsed, settings)
+        (parsed,) = parse_config(config.encode(), scene.namespace.name, timedelta(seconds=30))
+        lines += await dry_run.plan_lines(scene, parsed, "test")
     return lines
 
 

@@ -1,4 +1,4 @@
-"""Ten years of the pure decisions, among outages, crashes, wrong clocks, restores, other writers and edits.
+"""Ten years of the issuer's agenda, among outages, crashes, wrong clocks, restores, other writers and edits.
 
 The oracle reads only the objects' bytes, with cryptography. It knows nothing of the issuer's state.
 """
@@ -7,7 +7,7 @@ import copy
 import random
 from collections import Counter
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 from cryptography.x509 import SubjectAlternativeName
@@ -16,7 +16,7 @@ from reloader.issuer.config.definitions import Profile
 from reloader.issuer.stored.ca_state import REQUEST
 from tests.harness import certs
 from tests.issuer.site import is_signed
-from tests.issuer.world import DAY, HOOK, HOUR, MAP, SECOND, SERVER, SETTLE, World, files, secret
+from tests.issuer.world import DAY, HOOK, HOUR, MAP, SECOND, SERVER, SETTLE, SIGNER, World, files, secret
 
 PLACES = (MAP, HOOK)
 #: How long an API server may go by an old caBundle, and a server by an old Secret.
@@ -101,25 +101,20 @@ class Simulation:
             oracle.check()
 
     def write_all(self):
-        """Let the loops write in any order, and crash now and then. Returns when they look again."""
+        """Write in any order, and crash now and then. Returns when the issuer looks again."""
         world = self.world
-        loops = [world.write_signer, world.write_target, *(partial(world.write_bundle, p) for p in PLACES)]
-        for _ in range(20):
-            decisions = []
-            for loop in self.chance.sample(loops, len(loops)):
-                decisions.append(decision := loop())
-                if decision and decision.writes:
-                    self.oracle.check()
-                    if self.chance.random() < 0.05:
-                        world.restart()
-            if not any(decision and decision.writes for decision in decisions):
-                dates = [decision.look_again for decision in decisions if decision and decision.look_again]
-                return min(dates, default=world.now + DAY)
-        raise AssertionError("the writes never end")
+        for batch in world.writes():
+            for address in self.chance.sample(batch, len(batch)):
+                world.attempt(address)
+                self.oracle.check()
+                if self.chance.random() < 0.05:
+                    world.restart()
+                    break
+        return world.agenda.look_again(world.now) or world.now + DAY
 
     def snapshot(self):
         world = self.world
-        return world.signer_secret, world.target_secret, [world.bundle(p).values[0] for p in PLACES]
+        return world.signer_secret, world.target_secret, [world.value(place) for place in PLACES]
 
     def set_signer(self, item):
         """As someone else does, who answers for the keys that this takes out."""
@@ -146,16 +141,14 @@ class Simulation:
             self.oracle.excused_until = None
 
     def request(self):
-        item = copy.deepcopy(self.world.signer_secret)
-        item["metadata"].setdefault("annotations", {})[REQUEST] = "orderly"
-        self.set_signer(item)
+        self.world.annotate(SIGNER, REQUEST, "orderly")
 
     def refuse(self):
         """Someone answers the alert within three days."""
-        self.world.unwritable = {self.chance.choice(PLACES)}
+        self.world.refuse_writes_to(self.chance.choice(PLACES))
         self.request()
         self.let_it_act(3 * DAY)
-        self.world.unwritable = set()
+        self.world.refuse_writes_to()
 
     def wrong_clock(self):
         """A replica runs for a while with its clock ahead, as the first release could."""
@@ -213,10 +206,7 @@ class Simulation:
 
     def edit_lifetime(self):
         days = self.chance.choice([45, 90, 300])
-        self.world.definition = replace(
-            self.world.definition, profile=Profile(days * DAY, days * DAY * 2 / 3)
-        )
-        self.world.restart()
+        self.world.configure(profile=Profile(days * DAY, days * DAY * 2 / 3))
 
     def mistype_host(self):
         self.world.target = replace(TARGET, hostnames=("127.0.0.2", "hook"))

@@ -1,5 +1,6 @@
 """Secrets as this release, library-go and CDI store them. They are spelled out here, so none can drift."""
 
+import copy
 import json
 
 import pytest
@@ -7,11 +8,11 @@ from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 
 from reloader.errors import Reason, ReloaderError
 from reloader.issuer.config.definitions import Profile
-from reloader.issuer.decide.decision import IssuerReason
+from reloader.issuer.rules.step import IssuerReason
 from reloader.issuer.stored.ca_state import fingerprint, read_signer, write_signer
 from tests.harness import certs
 from tests.issuer.site import certificates, is_signed
-from tests.issuer.world import DAY, HOOK, HOUR, MAP, SETTLE, World, files, secret
+from tests.issuer.world import DAY, HOOK, HOUR, MAP, SETTLE, SIGNER, World, files, secret
 
 MONTH = '{"lifetime":"720h0m0s","refresh":"480h0m0s"}'
 
@@ -54,15 +55,15 @@ def test_a_version_1_signer_in_mid_rotation_is_read_written_back_unchanged_and_c
         "webhook-cert-reloader/rotate": "orderly",
     }
     labels = {"auth.openshift.io/managed-certificate-type": "signer"}
-    stored = secret(world.definition.signer, data, labels=labels, annotations=annotations)
+    stored = secret(SIGNER, data, labels=labels, annotations=annotations)
 
-    world.signer_secret = stored
-    assert write_signer(world.signer, world.definition.signer, None) == stored | {"type": "kubernetes.io/tls"}
+    world.signer_secret = copy.deepcopy(stored)
+    assert write_signer(world.signer, SIGNER, None) == stored | {"type": "kubernetes.io/tls"}
     world.converge()
     world.after(SETTLE)
     assert is_signed(world.leaf, [staged.certificate])
     assert world.trusted(HOOK) == {each.certificate for each in (current, staged, retired, theirs)}
-    bundle = [each.public_bytes(Encoding.DER) for each in certificates(world.bundle(MAP).values[0])]
+    bundle = [each.public_bytes(Encoding.DER) for each in certificates(world.value(MAP))]
     assert bundle == sorted(each.der for each in (current, staged, retired))
 
 
@@ -89,7 +90,7 @@ def from_library_go(annotations):
     signer = certs.new_ca("certs_ca@1700086400", key="rsa", start=world.now - HOUR, end=world.now + 47 * HOUR)
     data = {"tls.crt": signer.pem, "tls.key": signer.key_as(Encoding.PEM, PrivateFormat.TraditionalOpenSSL)}
     annotations = dates(signer.certificate, "certs_ca@1700086400") | annotations
-    world.signer_secret = secret(world.definition.signer, data, annotations=annotations)
+    world.signer_secret = secret(SIGNER, data, annotations=annotations)
     world.put(MAP, previous.pem + signer.pem)
     return world, previous.certificate, signer.certificate
 
@@ -109,8 +110,8 @@ def test_a_signer_and_bundle_are_adopted_with_no_rotation(annotations):
 
 def test_an_adopted_signer_with_another_cert_config_is_rotated():
     world, _, _ = from_library_go(CDI)
-    world.definition = type(world.definition)(world.definition.signer, Profile(72 * HOUR, 24 * HOUR), (MAP,))
-    assert [world.write_signer().reason for _ in range(2)] == [
+    world.configure(profile=Profile(72 * HOUR, 24 * HOUR), places=(MAP,))
+    assert [world.write(SIGNER).reason for _ in range(2)] == [
         IssuerReason.ADOPTED,
         IssuerReason.CONFIG_CHANGED,
     ]

@@ -2,7 +2,9 @@
 
 import pytest
 
-from reloader.issuer.reconcile.writers import OUR_MANAGER, other_writer
+from reloader.issuer.config.definitions import Address
+from reloader.issuer.writers import OUR_MANAGER, other_writer
+from tests.issuer.world import HOOK, World
 
 
 def entry(manager, second, field, **more):
@@ -12,11 +14,12 @@ def entry(manager, second, field, **more):
 @pytest.mark.parametrize(
     ("entries", "named"),
     [
-        ([entry("old", 1, "caBundle"), entry("argo", 2, "caBundle"), entry("helm", 3, "rules")], " (argo)"),
-        ([entry("helm", 1, "rules"), entry(OUR_MANAGER, 2, "caBundle")], " (perhaps helm, its latest)"),
+        ([entry("old", 1, "caBundle"), entry("argo", 2, "caBundle"), entry("helm", 3, "rules")], "argo"),
+        ([entry("helm", 1, "rules"), entry(OUR_MANAGER, 2, "caBundle")], "perhaps helm, its latest"),
         ([entry("kube-apiserver", 1, "conditions", subresource="status")], ""),
     ],
     ids=["the field's latest owner", "a removal", "nobody"],
 )
 def test_the_other_writer(entries, named):
-    assert other_writer({"metadata": {"managedFields": entries}}, ["caBundle"]) == f"another writer{named}"
+    item = {"metadata": {"managedFields": entries}}
+    assert other_writer(World().agenda.memory.snapshot, Address.of(HOOK), item) == named

@@ -1,13 +1,17 @@
-"""One definition's objects in memory, under a clock that the test turns."""
+"""One definition's objects in memory, and the issuer's own agenda, under a clock that the test turns."""
 
 import base64
+import copy
+import itertools
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from reloader.issuer.config.definitions import BundleKey, Definition, Name, Profile, Target
-from reloader.issuer.decide import bundles, rotation, targets
-from reloader.issuer.decide.observed import BundleObject, TargetObject
-from reloader.issuer.stored.ca_state import read_signer, write_signer
+from reloader.errors import Fault, Reason
+from reloader.issuer.agenda import ATTEMPTS, Agenda
+from reloader.issuer.config.definitions import Address, BundleKey, Definition, Name, Profile, Target
+from reloader.issuer.memory import Memory
+from reloader.issuer.plan import plan
+from reloader.issuer.stored import bundles
 from reloader.kube.cabundles import Reference
 from reloader.pki.keys import generate_key
 from tests.harness.certs import b64
@@ -15,8 +19,10 @@ from tests.issuer.site import certificates
 
 SECOND, HOUR, DAY = timedelta(seconds=1), timedelta(hours=1), timedelta(days=1)
 SETTLE = 30 * SECOND
+SIGNER = Name("certs", "ca")
 MAP, HOOK = BundleKey(Name("certs", "bundle")), Reference.parse("validatingwebhookconfiguration/policy")
 SERVER = Target(Name("policy", "server"), Profile(DAY, 12 * HOUR), ("127.0.0.1", "hook"))
+FORBIDDEN = Fault(Reason.FORBIDDEN, "it is forbidden")
 
 
 def secret(name, files, **metadata):
@@ -31,119 +37,160 @@ def files(item):
 
 
 class World:
-    def __init__(self, lifetime=30 * DAY, refresh=20 * DAY, target=SERVER):
+    """Objects are named as the config names them: by a Secret's `Name`, or by a place."""
+
+    def __init__(self, lifetime=30 * DAY, refresh=20 * DAY, target=SERVER, places=(MAP, HOOK)):
         self.now = datetime.now(UTC).replace(microsecond=0)
-        self.definition = Definition(Name("certs", "ca"), Profile(lifetime, refresh), (MAP, HOOK))
-        self.target = target
-        self.signer_secret = self.target_secret = None
-        self.items, self.unwritable, self._version = {}, set(), 0
+        self._definition = Definition(SIGNER, Profile(lifetime, refresh), places, (target,), settle=SETTLE)
+        self._items, self._versions, self._unwritable = {}, itertools.count(1), set()
         self.restart()
         self.put(HOOK, b"")
 
-    def restart(self):
+    # The process.
+
+    def restart(self, definition=None):
         """A new process, which knows only what is stored."""
-        self._seen = {
-            place: BundleObject(place).seeing(self.items.get(place), self.now) for place in (MAP, HOOK)
-        }
+        self._definition = definition or self._definition
+        self._start(Memory(self._definition, "test"))
+
+    def _start(self, memory):
+        self.agenda = Agenda(memory)
+        for address in self._definition.addresses:
+            self.agenda.saw(address, copy.deepcopy(self._items.get(address)), self.now)
+
+    @property
+    def definition(self):
+        return self._definition
+
+    def configure(self, **changes):
+        """As an edit of the config file does."""
+        self._definition = replace(self._definition, **changes)
+        self._start(Memory(self._definition, "test", self.agenda.memory.distrusted))
+
+    @property
+    def target(self):
+        return self._definition.targets[0]
+
+    @target.setter
+    def target(self, target):
+        self.configure(targets=(target,))
+
+    # The cluster.
+
+    def __getitem__(self, named):
+        return self._items.get(Address.of(named))
+
+    def __setitem__(self, named, item):
+        self._store(Address.of(named), item)
+
+    def _store(self, address, item):
+        if item is not None:
+            item["metadata"]["resourceVersion"] = str(next(self._versions))
+        self._items[address] = item
+        if address in self.agenda.steps:
+            self.agenda.saw(address, copy.deepcopy(item), self.now)
+
+    def put(self, place, pem):
+        if place == HOOK:
+            config = {"url": "https://127.0.0.1", "caBundle": b64(pem)}
+            self[place] = {"metadata": {}, "webhooks": [{"clientConfig": config}]}
+        else:
+            self[place] = bundles.holding(place, None, {place.key: pem})
+
+    def patch(self, named, changes):
+        """Change some of a Secret's values, as `kubectl apply` does. None removes one."""
+        before = self[named] or secret(named, {})
+        after = {key: value for key, value in (files(before) | changes).items() if value is not None}
+        self[named] = copy.deepcopy(before) | {"data": secret(named, after)["data"]}
+
+    def annotate(self, named, key, value):
+        item = copy.deepcopy(self[named])
+        item["metadata"].setdefault("annotations", {})[key] = value
+        self[named] = item
+
+    def refuse_writes_to(self, *named):
+        """To these and no others, from now on."""
+        self._unwritable = set(map(Address.of, named))
+        self.agenda.review_all()
+
+    def refuse_reads_of(self, named):
+        self.agenda.could_not_read(Address.of(named), FORBIDDEN)
 
     @property
     def signer_secret(self):
-        return self._signer_secret
+        return self[SIGNER]
 
     @signer_secret.setter
     def signer_secret(self, item):
-        self._signer_secret, self.signer = item, read_signer(item, is_external=self.definition.is_external)
+        self[SIGNER] = item
+
+    @property
+    def target_secret(self):
+        return self[self.target.secret]
+
+    @target_secret.setter
+    def target_secret(self, item):
+        self[self.target.secret] = item
+
+    @property
+    def signer(self):
+        return self.agenda.memory.snapshot.signer.content
 
     @property
     def leaf(self):
         return certificates(files(self.target_secret)["tls.crt"])[0]
 
-    def put(self, place, pem):
-        self._version += 1
+    def value(self, place):
         if place == HOOK:
-            config = {"url": "https://127.0.0.1", "caBundle": b64(pem)}
-            item = {"metadata": {}, "webhooks": [{"clientConfig": config}]}
-        else:
-            item = bundles.holding(place, None, pem)
-        item["metadata"]["resourceVersion"] = str(self._version)
-        self.items[place] = item
-        self._seen[place] = self._seen[place].seeing(item, self.now)
-
-    def bundle(self, place):
-        return (
-            replace(self._seen[place], unwritable="refused")
-            if place in self.unwritable
-            else self._seen[place]
-        )
-
-    def bundles(self):
-        return [self.bundle(place) for place in self.definition.places]
-
-    def present(self, target=None):
-        return TargetObject(target or self.target, self.target_secret)
+            return base64.b64decode(self[place]["webhooks"][0]["clientConfig"]["caBundle"])
+        return (self[place] or {}).get("data", {}).get(place.key, "").encode()
 
     def trusted(self, place):
-        return set(certificates(self.bundle(place).values[0]))
+        return set(certificates(self.value(place)))
 
-    def decide_signer(self, **facts):
-        known = {
-            "definition": self.definition,
-            "settle": SETTLE,
-            "secret": self.signer_secret,
-            "stored": self.signer,
-            "bundles": self.bundles(),
-            "targets": [self.present()],
-        }
-        return rotation.decide(rotation.Facts(**known | facts), self.now)
+    # The issuer at work.
 
-    def decide_bundle(self, place):
-        known = {"signer_name": self.definition.signer, "signer": self.signer, "targets": [self.present()]}
-        return bundles.decide(bundles.Facts(bundle=self.bundle(place), **known), self.now)
+    def step(self, named):
+        """What the plan says of one object. Nothing is written."""
+        return plan(self.agenda.memory.snapshot, self.now).steps[Address.of(named)]
 
-    def target_facts(self, target=None, **facts):
-        known = {"identity": "test", "signer_name": self.definition.signer, "signer": self.signer}
-        known |= {"present": self.present(target), "settle": SETTLE, "bundles": self.bundles()}
-        return targets.Facts(**known | facts)
+    def write(self, named):
+        """Take one object's step, out of turn."""
+        return self.attempt(Address.of(named))
 
-    def decide_target(self, **facts):
-        return targets.decide(self.target_facts(**facts), self.now)
+    def attempt(self, address):
+        """What the controller does with a write that a review has brought up."""
+        agenda, retry_at = self.agenda, None
+        step = agenda.confirm(address, self.now)
+        if step.write and address in self._unwritable:
+            for _ in range(ATTEMPTS):
+                agenda.write_failed(address, FORBIDDEN)
+            retry_at = self.now + DAY
+        elif step.write:
+            key = generate_key(step.write.new_key) if step.write.new_key else None
+            item = copy.deepcopy(step.write.build(key, self.now))
+            self._store(address, item)
+            agenda.wrote(address, step, item, self.now)
+        agenda.end_write(address, retry_at)
+        return step
 
-    def write_signer(self):
-        decision = self.decide_signer()
-        if decision.writes:
-            after = rotation.carry_out(
-                decision, self.definition, generate_key() if decision.issues else None, self.now
-            )
-            self.signer_secret = write_signer(after, self.definition.signer, self.signer_secret)
-        return decision
-
-    def write_bundle(self, place):
-        decision = self.decide_bundle(place)
-        if place in self.unwritable:
-            return None
-        if decision.writes:
-            self.put(place, decision.wanted)
-        return decision
-
-    def write_target(self):
-        decision = self.decide_target()
-        if decision.writes:
-            key = generate_key(self.target.profile.key) if decision.issues else None
-            self.target_secret = targets.carry_out(decision, self.target_facts(), key, self.now)
-        return decision
-
-    def converge(self):
-        """Write until nothing differs, while the clock stands still. Returns the signer's last decision."""
-        for _ in range(10):
-            decisions = [
-                self.write_signer(),
-                *map(self.write_bundle, self.definition.places),
-                self.write_target(),
-            ]
-            if not any(decision and decision.writes for decision in decisions):
-                return decisions[0]
+    def writes(self):
+        """Each batch of writes that the agenda brings up while the clock stands still."""
+        for _ in range(100):
+            look_again = self.agenda.look_again(self.now)
+            if look_again is None or look_again > self.now:
+                return
+            yield self.agenda.review(self.now).writes
         raise AssertionError("the writes never end")
 
+    def converge(self):
+        """Returns the signer's last step."""
+        for batch in self.writes():
+            for address in batch:
+                self.attempt(address)
+        return self.agenda.steps[self.agenda.signer]
+
     def after(self, duration):
+        """The issuer sleeps through this time, and then does what is due."""
         self.now += duration
         return self.converge()

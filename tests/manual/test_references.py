@@ -16,7 +16,7 @@ from reloader.enroll import metrics as enroll
 from reloader.enroll.controller import Controller
 from reloader.errors import Reason
 from reloader.issuer import metrics as issuer
-from reloader.issuer.decide.decision import IssuerReason
+from reloader.issuer.rules.step import IssuerReason
 from reloader.proxy import metrics as proxy
 from reloader.runtime.settings import Address
 from reloader.sidecar import metrics as sidecar

@@ -7,7 +7,7 @@ from typing import Self
 
 from reloader.errors import InvalidValue
 from reloader.kube.cabundles import Reference
-from reloader.kube.resources import CONFIG_MAPS, Resource, is_namespace, is_object_name
+from reloader.kube.resources import CONFIG_MAPS, SECRETS, Resource, is_namespace, is_object_name
 from reloader.pki.keys import KeyType
 from reloader.pki.pair import STANDARD, PartNames
 
@@ -63,6 +63,17 @@ class Target:
     def purposes(self) -> tuple[Usage, ...]:
         return self.usages or (Usage.SERVER if self.hostnames else Usage.CLIENT,)
 
+    @property
+    def key_names(self) -> list[str]:
+        """The Secret's keys that we write."""
+        return [name for name in (self.keys.cert, self.keys.key, self.keys.ca) if name]
+
+    def serves(self, host: str) -> bool:
+        """Whether its leaf will do for a server that is called by this name."""
+        host = host.lower()
+        is_named = host in self.hostnames or f"*.{host.partition('.')[2]}" in self.hostnames
+        return is_named and Usage.SERVER in self.purposes
+
 
 @dataclass(frozen=True)
 class BundleKey:
@@ -81,6 +92,31 @@ Place = BundleKey | Reference
 
 
 @dataclass(frozen=True)
+class Address:
+    """Any object of a definition. A config names each object once, so this also tells its part there."""
+
+    resource: Resource
+    namespace: str | None
+    name: str
+
+    @classmethod
+    def of(cls, named: Name | Place) -> Self:
+        """A bare name is a Secret's."""
+        if isinstance(named, Name):
+            return cls(SECRETS, named.namespace, named.name)
+        if isinstance(named, BundleKey):
+            return cls(named.resource, named.name.namespace, named.name.name)
+        return cls(named.resource, None, named.name)
+
+    @property
+    def path(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    def __str__(self) -> str:
+        return f"{self.resource.kind} {self.path}"
+
+
+@dataclass(frozen=True)
 class Definition:
     signer: Name
     profile: Profile
@@ -88,3 +124,11 @@ class Definition:
     targets: tuple[Target, ...] = ()
     #: Whether the signer holds the user's CA, which is never written. Then `profile` is not used.
     is_external: bool = False
+    #: How long every bundle holds a new CA before that CA signs.
+    settle: timedelta = timedelta(seconds=30)
+
+    @property
+    def addresses(self) -> list[Address]:
+        """The signer, then the bundles, then the targets."""
+        named = [self.signer, *self.places, *(target.secret for target in self.targets)]
+        return [Address.of(each) for each in named]

@@ -76,7 +76,7 @@ class _Reader:
             places.append(reference := each.required(Reference.parse))
             self._claim(str(reference), each)
         targets = tuple(self._target(each) for each in fields["targets"].items(MAX_ITEMS))
-        return Definition(name, profile, tuple(places), targets, is_external)
+        return Definition(name, profile, tuple(places), targets, is_external, self._settle)
 
     def _bundle(self, node: Node) -> BundleKey:
         fields = node.mapping("configMap", "secret", "key")

@@ -48,6 +48,11 @@ def annotation(item: Object | None, key: str) -> str | None:
     return value
 
 
+def label(item: Object | None, key: str) -> str | None:
+    value: str | None = (item["metadata"].get("labels") or {}).get(key) if item else None
+    return value
+
+
 def amended_secret(
     item: Object | None,
     name: Name,

@@ -285,7 +285,7 @@ def _read_intact(
 
 def _beside(data: Mapping[str, bytes]) -> ForeignCas:
     values = (data.get(key, b"") for key in (CERT, CA, custody.ADOPTED_CERT))
-    return tuple(dict.fromkeys(each for value in values for each in custody.certificates_in(value)))
+    return tuple(dict.fromkeys(each for value in values for each in custody.readable_certificates(value)))
 
 
 def _described(state: Any) -> frozenset[str]:

@@ -64,7 +64,8 @@ def keys_in(value: bytes) -> list[PrivateKey]:
     return []
 
 
-def certificates_in(value: bytes) -> list[Parsed]:
+def readable_certificates(value: bytes) -> list[Parsed]:
+    """Those in any form that we read. For those that the API server reads, see `pki/go/pool.py`."""
     with suppress(CertificateError):
         return pem.read(value, "", keys=False).certificates
     return []

@@ -1,10 +1,10 @@
-"""Which CAs must stay in a bundle although the signer does not know them. Pure."""
+"""Which CAs must stay in a bundle although the signer does not know them."""
 
 from collections.abc import Collection, Iterator
 from datetime import datetime
 
 from reloader.issuer.config.definitions import Name
-from reloader.issuer.decide.observed import BundleObject, Slot, TargetObject
+from reloader.issuer.rules.objects import BundleObject, Slot, TargetObject
 from reloader.issuer.stored import custody
 from reloader.issuer.stored.ca_state import CaState, ForeignCas, fingerprint
 from reloader.pki.go.certificate import Parsed, parse
@@ -26,11 +26,13 @@ def to_inherit(
             for ca in slot.cas or _in_place_of_system_roots(slot, own, targets, now)
             if ca not in known and now < ca.not_after and fingerprint(ca) not in signer.distrusted
         ]
-        # One with the signer's name shows that a restore has undone a later state, which may have known all.
-        if is_takeover or any(custody.is_generated_for(name, ca) for ca in unknown):
+        # A CA with our signer's name that the signer does not list means that the signer was restored from
+        # a backup. The state that was lost may have known the other CAs too.
+        was_restored = any(custody.is_generated_for(name, ca) for ca in unknown)
+        if is_takeover or was_restored:
             found += unknown
         elif slot.cas:
-            found += (ca for ca in unknown if any(each.needs(ca, now) for each in targets))
+            found += (ca for ca in unknown if any(target.needs(ca, now) for target in targets))
     return tuple(dict.fromkeys(found))
 
 
@@ -38,8 +40,9 @@ def _in_place_of_system_roots(
     slot: Slot, own: set[Parsed], targets: Collection[TargetObject], now: datetime
 ) -> Iterator[Parsed]:
     """A blank caBundle means the API server's system roots, which stop counting once it holds any CA."""
-    for each in targets if slot.host else ():
-        leaf = each.leaf
-        is_served = leaf and now < leaf.not_after and covers(leaf, slot.host)
-        if is_served and each.anchor and not any(each.needs(ca, now) for ca in own):
-            yield each.anchor
+    if not slot.host:
+        return
+    for target in targets:
+        is_served = target.leaf and now < target.leaf.not_after and covers(target.leaf, slot.host)
+        if is_served and target.anchor and not any(target.needs(ca, now) for ca in own):
+            yield target.anchor

@@ -1,18 +1,57 @@
-"""Bundles and targets as they were last read. Each version is parsed once, for all decisions. Pure."""
+"""The signer, bundles and targets as they were last read. Each version is parsed once, for all rules."""
 
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
+from typing import Self
 
+from reloader.errors import CertificateError, Fault, Reason, ReloaderError
 from reloader.issuer.config.definitions import Place, Target
 from reloader.issuer.stored import custody
-from reloader.issuer.stored.ca_state import ForeignCas
+from reloader.issuer.stored.ca_state import CaState, ForeignCas, UnmanagedSecret, read_signer
 from reloader.kube.cabundles import Reference
 from reloader.kube.resources import SECRETS, Object, secret_data
 from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
 from reloader.pki.go.pool import certificates_in
+from reloader.pki.pair import Pair, read_pair
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterObject:
+    #: None if it does not exist.
+    item: Object | None = None
+    #: Why it cannot be read, if it cannot.
+    unreadable: Fault | None = None
+    #: Why writes to it keep failing, or being refused or undone, if they do.
+    unwritable: Fault | None = None
+
+    @property
+    def fault(self) -> Fault | None:
+        return self.unreadable or self.unwritable
+
+    @property
+    def version(self) -> str:
+        """Changes whenever what we write in it does."""
+        return str(self.item["metadata"].get("resourceVersion")) if self.item else ""
+
+    @property
+    def is_immutable(self) -> bool:
+        return bool(self.item and self.item.get("immutable"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SignerObject(ClusterObject):
+    #: A fault is for a Secret that must not be overwritten.
+    content: CaState | UnmanagedSecret | Fault
+
+    @classmethod
+    def of(cls, item: Object | None, *, is_external: bool) -> Self:
+        try:
+            return cls(item=item, content=read_signer(item, is_external=is_external))
+        except ReloaderError as error:
+            return cls(item=item, content=error.fault)
 
 
 @dataclass(frozen=True)
@@ -21,20 +60,17 @@ class Slot:
 
     #: The name that the API server verifies with it. Empty for a key.
     host: str
+    #: The entry's JSON Pointer, or the key.
+    pointer: str
     value: bytes
     cas: ForeignCas
 
 
 @dataclass(frozen=True)
-class BundleObject:
+class BundleObject(ClusterObject):
     """A ConfigMap or Secret with a bundle, or an object with caBundles."""
 
     place: Place
-    item: Object | None = None
-    #: Why it cannot be read, if it cannot.
-    unreadable: str = ""
-    #: Why writes to it keep failing, or being undone, if they do.
-    unwritable: str = ""
     #: When this process first read it.
     watched_since: datetime | None = None
     #: Since when this process has seen each CA in all its slots, without a break.
@@ -44,11 +80,12 @@ class BundleObject:
 
     def seeing(self, item: Object | None, now: datetime) -> "BundleObject":
         """What is known after a read of the next version."""
-        read = BundleObject(self.place, item)
+        read = BundleObject(self.place, item=item)
         is_same = read._uid == self._uid
         since, earlier = (self.held_since, self.once_held) if is_same else ({}, frozenset())
         return replace(
             read,
+            unwritable=self.unwritable,
             watched_since=min(self.watched_since or now, now),
             held_since={ca: min(since.get(ca, now), now) for ca in read.cas if read.holds(ca)},
             once_held=frozenset((host, ca) for host, ca in earlier if now < ca.not_after)
@@ -57,16 +94,23 @@ class BundleObject:
 
     @cached_property
     def slots(self) -> list[Slot]:
-        """Empty for an object that does not exist or calls no server. An absent bundle counts as blank."""
+        """Empty for an object that cannot be read or calls no server. An absent bundle counts as blank."""
+        if self.unreadable:
+            return []
         if isinstance(self.place, Reference):
             entries = self.place.entries(self.item) if self.item else []
-            found = [(entry.host, entry.ca_bundle) for entry in entries]
-        elif self.place.resource is SECRETS:
-            found = [("", secret_data(self.item or {}).get(self.place.key, b""))]
+            found = [(entry.host, entry.pointer, entry.ca_bundle) for entry in entries]
         else:
-            found = [("", ((self.item or {}).get("data") or {}).get(self.place.key, "").encode())]
-        parsed = {value: certificates_in(value) for value in {value for _, value in found}}
-        return [Slot(host, value, parsed[value]) for host, value in found]
+            found = [("", self.place.key, self.data.get(self.place.key, b""))]
+        parsed = {value: certificates_in(value) for value in {value for *_, value in found}}
+        return [Slot(host, pointer, value, parsed[value]) for host, pointer, value in found]
+
+    @cached_property
+    def data(self) -> dict[str, bytes]:
+        """All the values of a ConfigMap or Secret."""
+        if self.place.resource is SECRETS:
+            return secret_data(self.item or {})
+        return {key: text.encode() for key, text in ((self.item or {}).get("data") or {}).items()}
 
     @property
     def values(self) -> list[bytes]:
@@ -75,10 +119,6 @@ class BundleObject:
     @cached_property
     def cas(self) -> ForeignCas:
         return tuple(dict.fromkeys(ca for slot in self.slots for ca in slot.cas))
-
-    @property
-    def fault(self) -> str:
-        return self.unreadable or self.unwritable
 
     @property
     def version(self) -> str:
@@ -111,11 +151,27 @@ class BundleObject:
 
 
 @dataclass(frozen=True)
-class TargetObject:
-    """A target Secret. Its leaf may be in service even if its key is damaged, so the key is not looked at."""
+class TargetObject(ClusterObject):
+    """A target Secret. Its leaf may be in service although its key is damaged: only `pair` needs both."""
 
     target: Target
-    item: Object | None = None
+
+    def seeing(self, item: Object | None, now: datetime) -> "TargetObject":
+        """What is known after a read of the next version."""
+        return TargetObject(self.target, item=item, unwritable=self.unwritable)
+
+    @cached_property
+    def data(self) -> dict[str, bytes]:
+        return secret_data(self.item or {})
+
+    @cached_property
+    def pair(self) -> Pair | Fault:
+        if self.item is None:
+            return Fault(Reason.MISSING, "it does not exist")
+        try:
+            return read_pair(self.data, replace(self.target.keys, ca=None))
+        except CertificateError as error:
+            return error.fault
 
     @cached_property
     def chain(self) -> list[Parsed]:
@@ -139,7 +195,7 @@ class TargetObject:
         return any(each == ca or each.is_issued_by(ca) for each in self.chain)
 
     def _certificates(self, key: str | None) -> list[Parsed]:
-        return custody.certificates_in(secret_data(self.item or {}).get(key or "", b""))
+        return custody.readable_certificates(self.data.get(key or "", b""))
 
 
 def is_only_a_ca(certificate: Parsed) -> bool:

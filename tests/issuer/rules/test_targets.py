@@ -1,4 +1,4 @@
-"""When a leaf is issued, and how the issuer gives way to another writer."""
+"""When a leaf is issued."""
 
 from dataclasses import replace
 
@@ -6,14 +6,7 @@ import pytest
 
 from reloader.errors import Reason
 from reloader.issuer.config.definitions import Profile, Usage
-from reloader.issuer.decide.decision import IssuerReason
-from reloader.issuer.reconcile.contention import (
-    FIRST_CONFIG_BACKOFF,
-    REPAIR_BURST,
-    REPAIR_INTERVAL,
-    ConfigBackoff,
-    RepairLimit,
-)
+from reloader.issuer.rules.step import IssuerReason
 from reloader.pki.keys import KeyType
 from tests.harness import certs
 from tests.issuer.site import certificates, is_signed
@@ -43,11 +36,11 @@ def installed(target=SERVER):
 def test_a_leaf_is_renewed_when_it_is_due(profile, due):
     world = installed(replace(SERVER, profile=profile))
     assert world.leaf.not_valid_after_utc == world.now + min(profile.lifetime, 30 * DAY)
-    assert world.decide_target().look_again == world.now + due
+    assert world.step(SERVER.secret).look_again == world.now + due
     world.now += due - SECOND
-    assert not world.decide_target().writes
+    assert not world.step(SERVER.secret).write
     world.now += SECOND
-    assert world.decide_target().reason is IssuerReason.DUE
+    assert world.step(SERVER.secret).reason is IssuerReason.DUE
 
 
 @pytest.mark.parametrize(
@@ -70,9 +63,9 @@ def test_a_leaf_is_renewed_when_it_is_due(profile, due):
 def test_a_change_of_config_issues_a_leaf_at_once(before, after):
     world = installed(before)
     world.target = after
-    decision = world.write_target()
-    assert (decision.reason, decision.issues) == (IssuerReason.CONFIG_CHANGED, True)
-    assert world.decide_target().reason is Reason.UP_TO_DATE
+    step = world.write(SERVER.secret)
+    assert (step.reason, step.issues) == (IssuerReason.CONFIG_CHANGED, True)
+    assert world.step(SERVER.secret).reason is Reason.UP_TO_DATE
 
 
 @pytest.mark.parametrize(
@@ -86,9 +79,9 @@ def test_a_change_of_config_issues_a_leaf_at_once(before, after):
 )
 def test_the_pem_decides_though_the_annotations_are_in_order(damage, reason):
     world = installed()
-    world.target_secret["data"] = secret(SERVER.secret, files(world.target_secret) | damage())["data"]
-    decision = world.write_target()
-    assert (decision.reason, decision.issues) == (reason, True)
+    world.patch(SERVER.secret, damage())
+    step = world.write(SERVER.secret)
+    assert (step.reason, step.issues) == (reason, True)
 
 
 def test_all_but_the_pair_is_mended_without_a_new_leaf_and_what_is_not_ours_stays():
@@ -107,39 +100,3 @@ def test_ca_crt_starts_with_the_ca_that_signed_the_leaf():
         first, *rest = certificates(files(world.target_secret)["ca.crt"])
         assert is_signed(world.leaf, [first])
         assert {first, *rest} == world.trusted(HOOK)
-
-
-def test_during_a_backoff_renewals_are_left_to_the_other_replica_until_they_are_overdue():
-    world = installed(replace(SERVER, profile=Profile(30 * DAY, 24 * DAY)))
-    ours = {"target": SERVER, "tolerate_other_config": True}
-    world.after(20 * DAY)
-    world.now += SETTLE
-    assert world.write_signer().reason is IssuerReason.SETTLED
-    assert world.decide_target(**ours).reason is IssuerReason.CONTESTED
-    world.now += 7 * DAY
-    assert world.decide_target(**ours).issues
-
-
-def test_a_config_that_was_replaced_waits_twice_as_long_each_time():
-    backoff, now = ConfigBackoff(), World().now
-    assert not backoff.holds(now)
-    for length in (FIRST_CONFIG_BACKOFF, 2 * FIRST_CONFIG_BACKOFF):
-        backoff.in_force()
-        backoff.replaced(now)
-        backoff.replaced(now + SECOND)
-        assert backoff.holds(now + length - SECOND)
-        now += length
-        assert not backoff.holds(now)
-
-
-def test_repairs_are_limited_and_progress_is_not():
-    limit, now = RepairLimit(), World().now
-    for _ in range(1 + REPAIR_BURST):
-        assert limit.allowed_at("same", now) <= now
-        limit.wrote("same", now)
-    assert limit.allowed_at("same", now) == now + REPAIR_INTERVAL
-    for _ in range(100):
-        assert limit.allowed_at("same", now, is_urgent=True) == now + SECOND
-        limit.wrote("same", now := now + SECOND)
-    assert limit.fight_ends(now) == now + REPAIR_INTERVAL
-    assert limit.allowed_at("new", now) == limit.allowed_at(None, now) == now

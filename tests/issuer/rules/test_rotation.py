@@ -1,18 +1,15 @@
-"""The signer's decisions."""
-
-from dataclasses import replace
+"""The signer's rules."""
 
 import pytest
 
 from reloader.errors import Reason
 from reloader.issuer.config.definitions import Profile
-from reloader.issuer.decide.decision import IssuerReason
-from reloader.issuer.decide.observed import BundleObject
+from reloader.issuer.rules.step import IssuerReason
 from reloader.issuer.stored.ca_state import REQUEST
 from reloader.pki.keys import KeyType
 from tests.harness import certs
 from tests.issuer.site import is_signed
-from tests.issuer.world import DAY, HOOK, HOUR, MAP, SECOND, SETTLE, World, files, secret
+from tests.issuer.world import DAY, HOOK, HOUR, MAP, SECOND, SETTLE, SIGNER, World, files, secret
 
 
 @pytest.fixture
@@ -20,11 +17,6 @@ def world():
     world = World()
     world.converge()
     return world
-
-
-def ask(world, request):
-    world.signer_secret["metadata"]["annotations"][REQUEST] = request
-    world.signer_secret = world.signer_secret
 
 
 @pytest.mark.parametrize(
@@ -41,22 +33,21 @@ def test_a_ca_is_staged_when_it_is_due(refresh, due):
     "profile",
     [Profile(31 * DAY, 20 * DAY), Profile(30 * DAY, 19 * DAY), Profile(30 * DAY, 20 * DAY, KeyType.RSA_2048)],
 )
-def test_a_change_of_config_stages_a_ca_unless_its_replica_backs_off(world, profile):
-    world.definition = replace(world.definition, profile=profile)
-    assert world.decide_signer().reason is IssuerReason.CONFIG_CHANGED
-    assert not world.decide_signer(tolerate_other_config=True).writes
+def test_a_change_of_config_stages_a_ca(world, profile):
+    world.configure(profile=profile)
+    assert world.step(SIGNER).reason is IssuerReason.CONFIG_CHANGED
 
 
 def test_a_staged_ca_signs_only_after_every_bundle_has_held_it_without_a_break(world):
     old = world.signer.current
-    world.unwritable = {HOOK}
+    world.refuse_writes_to(HOOK)
     assert world.after(20 * DAY).reason is IssuerReason.BLOCKED
-    world.unwritable = set()
+    world.refuse_writes_to()
     assert world.after(HOUR).reason is Reason.SETTLING
 
     world.now += SETTLE - SECOND
     world.put(HOOK, b"")
-    world.write_bundle(HOOK)  # Mended before the signer's loop saw the gap.
+    world.write(HOOK)  # Mended before the signer's loop saw the gap.
     world.converge()
     world.after(SETTLE - SECOND)
     assert world.signer.current == old
@@ -71,15 +62,15 @@ def test_a_staged_ca_signs_only_after_every_bundle_has_held_it_without_a_break(w
 
 def test_a_blocked_ca_is_promoted_an_hour_before_the_old_one_expires(world):
     old = world.signer.current
-    world.unwritable = {MAP}
-    decision = world.after(20 * DAY)
-    assert decision.look_again == old.certificate.not_valid_after_utc - HOUR
+    world.refuse_writes_to(MAP)
+    step = world.after(20 * DAY)
+    assert step.look_again == old.certificate.not_valid_after_utc - HOUR
 
-    world.after(decision.look_again - world.now - SECOND)
+    world.after(step.look_again - world.now - SECOND)
     assert world.leaf.not_valid_after_utc == old.certificate.not_valid_after_utc
     assert is_signed(world.leaf, [old.certificate])
     world.now += SECOND
-    assert world.write_signer().reason is IssuerReason.FORCED
+    assert world.write(SIGNER).reason is IssuerReason.FORCED
 
 
 def test_an_issuer_that_returns_in_the_last_hour_still_keeps_the_order(world):
@@ -95,7 +86,7 @@ def test_an_expired_ca_is_replaced_at_once(world):
 def test_a_request_during_a_rotation_stages_no_second_ca(world):
     world.after(20 * DAY)
     staged = world.signer.staged
-    ask(world, "orderly")
+    world.annotate(SIGNER, REQUEST, "orderly")
     world.converge()
     assert world.after(SETTLE).reason is Reason.UP_TO_DATE
     assert (world.signer.current, world.signer.request) == (staged, None)
@@ -103,13 +94,13 @@ def test_a_request_during_a_rotation_stages_no_second_ca(world):
 
 def test_a_distrusted_ca_is_not_inherited_from_a_bundle_that_still_has_it(world):
     old = world.signer.current.certificate
-    world.unwritable = {MAP}
-    ask(world, "distrust")
+    world.refuse_writes_to(MAP)
+    world.annotate(SIGNER, REQUEST, "distrust")
     world.converge()
     assert world.trusted(HOOK) == {world.signer.current.certificate} != {old}
 
     world.signer_secret = world.signer_secret | {"data": {}}
-    world.unwritable = set()
+    world.refuse_writes_to()
     world.converge()
     assert old not in world.trusted(MAP)
 
@@ -139,7 +130,7 @@ def test_a_takeover_that_cannot_write_a_cabundle_never_replaces_the_served_leaf(
     theirs = certs.new_ca(end=world.now + 3650 * DAY)
     world.put(HOOK, theirs.pem)
     world.target_secret = before = secret(world.target.secret, theirs.issue().files)
-    world.unwritable = {HOOK}
+    world.refuse_writes_to(HOOK)
     for _ in range(5):
         assert world.after(20 * DAY).reason is IssuerReason.BLOCKED
     assert world.target_secret is before
@@ -148,15 +139,17 @@ def test_a_takeover_that_cannot_write_a_cabundle_never_replaces_the_served_leaf(
 def test_a_first_leaf_does_not_wait_for_a_config_map_that_its_own_webhook_refuses():
     world = World()
     world.put(HOOK, certs.new_ca().pem)
-    world.unwritable = {MAP}
+    world.refuse_writes_to(MAP)
     world.converge()
     world.after(SETTLE)
     assert is_signed(world.leaf, world.trusted(HOOK))
 
 
 def test_no_signer_is_made_while_a_bundle_cannot_be_read():
-    decision = World().decide_signer(bundles=[BundleObject(HOOK, unreadable="forbidden")])
-    assert (decision.reason, decision.writes) == (IssuerReason.BLOCKED, False)
+    world = World()
+    world.refuse_reads_of(HOOK)
+    assert world.converge().reason is IssuerReason.BLOCKED
+    assert world.signer_secret is None
 
 
 @pytest.mark.parametrize(
@@ -165,11 +158,11 @@ def test_no_signer_is_made_while_a_bundle_cannot_be_read():
 def test_damage_to_any_part_of_the_signer_breaks_no_trust(world, key):
     world.after(20 * DAY)
     world.after(SETTLE)
-    ask(world, "orderly")
+    world.annotate(SIGNER, REQUEST, "orderly")
     world.converge()
     leaf = world.leaf
 
-    world.signer_secret = secret(world.definition.signer, files(world.signer_secret) | {key: b"damaged"})
+    world.signer_secret = secret(SIGNER, files(world.signer_secret) | {key: b"damaged"})
     world.converge()
     assert world.leaf == leaf
     assert world.after(SETTLE).reason is Reason.UP_TO_DATE

@@ -1,4 +1,4 @@
-"""The decisions that keep a typo, a clock or another writer from becoming an outage or a lost key."""
+"""The rules that keep a typo, a clock or another writer from becoming an outage or a lost key."""
 
 import base64
 from dataclasses import replace
@@ -8,13 +8,12 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 
 from reloader.errors import Reason
-from reloader.issuer.decide.decision import IssuerReason
-from reloader.issuer.decide.observed import BundleObject
+from reloader.issuer.rules.step import IssuerReason
 from reloader.issuer.stored.ca_state import REQUEST
 from reloader.pki.pair import PartNames
 from tests.harness import certs
 from tests.issuer.site import certificates, is_signed
-from tests.issuer.world import DAY, HOOK, HOUR, MAP, SECOND, SERVER, SETTLE, World, files, secret
+from tests.issuer.world import DAY, HOOK, HOUR, MAP, SECOND, SERVER, SETTLE, SIGNER, World, files, secret
 
 TYPO = replace(SERVER, hostnames=("127.0.0.2", "hook"))
 
@@ -33,13 +32,11 @@ def theirs():
 
 def paste(world, data):
     """Over the signer's pair, as `kubectl apply` does: its other keys and its annotations stay."""
-    before = world.signer_secret or secret(world.definition.signer, {})
-    world.signer_secret = before | {"data": before["data"] | secret(SERVER.secret, data)["data"]}
+    world.patch(SIGNER, data)
 
 
 def distrust(world):
-    world.signer_secret["metadata"]["annotations"][REQUEST] = "distrust"
-    world.signer_secret = world.signer_secret
+    world.annotate(SIGNER, REQUEST, "distrust")
     world.converge()
 
 
@@ -50,8 +47,8 @@ def serve(world, ca, **more):
 
 
 def external(world, ca):
-    world.definition = replace(world.definition, is_external=True)
-    world.signer_secret = secret(world.definition.signer, ca.files)
+    world.configure(is_external=True)
+    world.signer_secret = secret(SIGNER, ca.files)
     return world.signer_secret
 
 
@@ -74,7 +71,7 @@ def test_a_key_that_cannot_be_used_is_refused_and_left(data, is_ours_before, the
         world.converge()
     paste(world, data(theirs))
     before = world.signer_secret
-    assert "left as it is" in world.converge().failure
+    assert "left as it is" in str(world.converge().fault)
     assert world.signer_secret is before
 
 
@@ -98,9 +95,8 @@ def test_a_ca_that_the_first_release_adopted_is_copied_when_its_key_is_dropped(t
     world = World()
     paste(world, theirs.files)
     world.converge()
-    del world.signer_secret["data"]["adopted.crt"], world.signer_secret["data"]["adopted.key"]
-    world.signer_secret = world.signer_secret
-    assert not world.decide_signer().writes
+    world.patch(SIGNER, {"adopted.crt": None, "adopted.key": None})
+    assert not world.step(SIGNER).write
     world.after(20 * DAY)
     world.after(SETTLE)
     assert files(world.signer_secret)["adopted.key"] == theirs.key_pem
@@ -118,7 +114,7 @@ def test_a_target_that_holds_a_cas_key_is_refused(world, theirs, case):
         "ca.key as the CA": (beside, PartNames(ca="ca.key")),
     }[case]
     world.target, world.target_secret = replace(SERVER, keys=keys), secret(SERVER.secret, data)
-    assert "holds a CA's key" in world.decide_target().failure
+    assert "holds a CA's key" in str(world.step(SERVER.secret).fault)
 
 
 def test_an_object_added_later_keeps_its_ca_and_its_leaf_until_ours_has_settled_there(world, theirs):
@@ -140,23 +136,24 @@ def test_an_inherited_ca_stays_while_a_target_that_cannot_be_written_needs_it(th
     world = World()
     world.put(HOOK, theirs.pem)
     serve(world, theirs)
-    world.target_secret["immutable"] = True
+    world.target_secret |= {"immutable": True}
     for step in (SECOND, SETTLE, 15 * DAY, 15 * DAY - SECOND):
         world.after(step)
-    assert "immutable" in world.decide_target().failure
-    world.target_secret["immutable"] = False
+    assert "immutable" in str(world.step(SERVER.secret).fault)
+    world.target_secret |= {"immutable": False}
     world.after(0 * SECOND)
     world.after(14 * DAY)
     assert theirs.certificate in world.trusted(HOOK)
 
 
 def test_a_ca_that_no_leaf_needs_is_removed_and_only_that_is_not_urgent(world, theirs):
-    ours = world.bundle(HOOK).values[0]
+    ours = world.value(HOOK)
     for value, is_urgent in ((ours + theirs.pem, False), (theirs.pem, True), (b"", True)):
         world.put(HOOK, value)
-        assert world.decide_bundle(HOOK).is_urgent == is_urgent
+        assert world.step(HOOK).write.is_urgent == is_urgent
         world.converge()
-        assert world.bundle(HOOK).values == [ours]
+        assert world.value(HOOK) == ours
+        world.now += HOUR
 
 
 @pytest.mark.parametrize("has_ca", [True, False], ids=["its CA", "the leaf itself"])
@@ -176,7 +173,7 @@ def test_an_adopted_ca_that_a_restore_has_lost_stays_trusted_even_if_the_target_
     world.converge()
     world.after(SETTLE)
     served, world.signer_secret = world.leaf, backup
-    world.write_target()
+    world.write(SERVER.secret)
     world.converge()
     assert world.leaf != served and is_signed(served, [theirs.certificate])
     assert theirs.certificate in world.trusted(HOOK)
@@ -200,32 +197,34 @@ def test_a_called_host_is_kept_through_every_reissue(world, typo):
     for reissue in (lambda: world.after(DAY), lambda: distrust(world)):
         reissue()
         assert leaf != (leaf := world.leaf)
-        assert f"{HOOK} calls 127.0.0.1" in world.decide_target().failure
+        assert f"{HOOK} calls 127.0.0.1" in str(world.step(SERVER.secret).fault)
     world.target = replace(SERVER, hostnames=("127.0.0.1", "127.0.0.2"))
-    assert not world.decide_target().failure
+    assert not world.step(SERVER.secret).fault
 
 
 def test_no_name_is_dropped_while_an_injected_object_cannot_be_read(world):
-    decision = world.decide_target(target=TYPO, bundles=[BundleObject(HOOK, unreadable="forbidden")])
-    assert not decision.issues and "may call 127.0.0.1" in decision.failure
+    world.target = TYPO
+    world.refuse_reads_of(HOOK)
+    step = world.step(SERVER.secret)
+    assert not step.issues and "may call 127.0.0.1" in str(step.fault)
 
 
 def test_anothers_ca_from_the_future_is_waited_for():
     world = World()
     paste(world, certs.new_ca(start=world.now + HOUR).files)
-    assert "not valid until" in world.converge().failure
+    assert "not valid until" in str(world.converge().fault)
     world.after(HOUR)
     assert is_signed(world.leaf, certificates(files(world.signer_secret)["adopted.crt"]))
 
 
 def test_a_rotation_that_never_settles_is_a_fault(world):
     world.after(20 * DAY)
-    since = world.now
     for _ in range(10):
         world.put(HOOK, b"")
         world.after(SETTLE / 2)
-    assert "overdue" in world.decide_signer(staged_since=since).failure
-    assert not world.decide_signer(staged_since=world.now).failure
+    assert "overdue" in str(world.step(SIGNER).fault)
+    world.restart()
+    assert not world.step(SIGNER).fault
 
 
 def test_an_external_ca_is_never_written_and_its_successor_settles_first(theirs):
@@ -233,7 +232,7 @@ def test_an_external_ca_is_never_written_and_its_successor_settles_first(theirs)
     first = certs.new_ca("first", end=world.now + 100 * DAY)
     stored = external(world, first)
     assert world.converge().look_again < world.now + 85 * DAY
-    assert world.after(99.5 * DAY).warns
+    assert world.after(99.5 * DAY).warning
     assert world.signer_secret is stored
     assert world.leaf.not_valid_after_utc == first.certificate.not_valid_after_utc
 
@@ -245,7 +244,7 @@ def test_an_external_ca_is_never_written_and_its_successor_settles_first(theirs)
     assert is_signed(world.leaf, [theirs.certificate])
     world.after(DAY)
     assert world.trusted(HOOK) == {theirs.certificate}
-    assert "expired" in world.after(3650 * DAY).failure
+    assert "expired" in str(world.after(3650 * DAY).fault)
 
 
 @pytest.mark.parametrize(
@@ -257,13 +256,13 @@ def test_no_leaf_is_issued_that_its_cas_constraints_rule_out(extension):
     world = World()
     external(world, certs.new_ca(extensions=[(extension, True)]))
     world.converge()
-    assert (world.target_secret, world.decide_target().reason) == (None, IssuerReason.BLOCKED)
+    assert (world.target_secret, world.step(SERVER.secret).reason) == (None, IssuerReason.BLOCKED)
 
 
 def test_an_immutable_signer_or_bundle_is_named(world):
     world.signer_secret = world.signer_secret | {"immutable": True}
     assert world.converge().reason is Reason.UP_TO_DATE
-    assert "external: true" in world.after(20 * DAY).failure
+    assert "external: true" in str(world.after(20 * DAY).fault)
     world.put(MAP, b"")
-    world.items[MAP]["immutable"] = True
-    assert "immutable" in world.decide_bundle(MAP).failure
+    world[MAP] |= {"immutable": True}
+    assert "immutable" in str(world.step(MAP).fault)

@@ -1,1 +1,0 @@
-"""What each object should hold next. Pure."""

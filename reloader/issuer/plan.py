@@ -1,0 +1,63 @@
+"""The one plan: what each object of a definition needs next. Pure.
+
+The running issuer, `--once`, `--dry-run`, ManagedCertificate and the simulation all come here, by way of
+`agenda.py`. No order of writes is kept anywhere else: an object whose turn has not come gets a wait.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from reloader.errors import Fault, ReloaderError, interpreting
+from reloader.issuer.config.definitions import Address
+from reloader.issuer.rules.bundle import plan_bundle
+from reloader.issuer.rules.contention import restrained
+from reloader.issuer.rules.signer import plan_signer
+from reloader.issuer.rules.snapshot import Snapshot
+from reloader.issuer.rules.step import Step, earliest
+from reloader.issuer.rules.target import plan_target
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: Mapping[Address, Step]
+
+    @property
+    def writes(self) -> list[Address]:
+        """They may be made in any order, or all at once."""
+        return [address for address, step in self.steps.items() if step.write]
+
+    @property
+    def faults(self) -> dict[Address, Fault]:
+        return {address: step.fault for address, step in self.steps.items() if step.fault}
+
+    @property
+    def look_again(self) -> datetime | None:
+        return earliest(*(step.look_again for step in self.steps.values()))
+
+
+def plan(snapshot: Snapshot, now: datetime, only: Iterable[Address] | None = None) -> Plan:
+    """The steps of all the definition's objects, or of `only` these."""
+    addresses = snapshot.definition.addresses if only is None else only
+    return Plan({address: _step(snapshot, address, now) for address in addresses})
+
+
+def _step(snapshot: Snapshot, address: Address, now: datetime) -> Step:
+    found = snapshot[address]
+    if found.unreadable:
+        return _stopped_by(found.unreadable)
+    try:
+        with interpreting("it"):
+            if address in snapshot.targets:
+                step = plan_target(snapshot, snapshot.targets[address], now)
+            elif address in snapshot.bundles:
+                step = plan_bundle(snapshot, snapshot.bundles[address], now)
+            else:
+                step = plan_signer(snapshot, now)
+    except ReloaderError as error:
+        return _stopped_by(error.fault)
+    return restrained(step, snapshot.contest(address), found.version, now)
+
+
+def _stopped_by(fault: Fault) -> Step:
+    return Step(fault.reason, str(fault), fault=fault)

@@ -1,1 +1,0 @@
-"""Gather the facts for each object, and write what was decided."""

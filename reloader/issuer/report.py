@@ -1,0 +1,133 @@
+"""Tell what becomes of one definition: in the log, Events, metrics and `/status`."""
+
+import logging
+
+from reloader.errors import Fault, Reason, ReloaderError
+from reloader.issuer.agenda import Agenda
+from reloader.issuer.config.definitions import Address
+from reloader.issuer.metrics import Metrics
+from reloader.issuer.rules import schedule
+from reloader.issuer.rules.step import IssuerReason, Step
+from reloader.issuer.stored.ca_state import CaState
+from reloader.kube.events import Recorder
+from reloader.pki.pair import Pair
+
+log = logging.getLogger(__name__)
+
+
+class Report:
+    def __init__(self, agenda: Agenda, metrics: Metrics, events: Recorder) -> None:
+        self._agenda, self._metrics, self._events = agenda, metrics, events
+        self._signer = agenda.memory.definition.signer
+        self.faults: dict[Address, Fault] = {}
+        #: What was last said of each object, so that it is said once.
+        self._said: dict[Address, tuple[str, str]] = {}
+        metrics.add(agenda.memory.definition)
+
+    def status(self) -> dict[str, object]:
+        objects = {}
+        for address, step in self._agenda.steps.items():
+            fault = self.faults.get(address)
+            objects[str(address)] = {
+                "reason": (fault or step).reason,
+                "message": str(fault or step.message or step.warning),
+            }
+        return {"failing": bool(self.faults), "objects": objects}
+
+    def planned(self, address: Address, step: Step) -> None:
+        self._set_dates(address, step)
+        if step.write:  # It is told once it has succeeded or failed.
+            return
+        self._note_fault(address)
+        said_before, self._said[address] = self._said.get(address, ("", "")), (step.message, step.warning)
+        if step.warning and step.warning != said_before[1]:
+            log.warning("%s: %s", address, step.warning, extra={"reason": step.reason})
+            self._post(address, "RotationWarning", f"{address}: {step.warning}", warning=True)
+        if step.message == said_before[0]:
+            return
+        if step.reason is IssuerReason.CONTESTED:
+            log.warning("%s: %s", address, step.message, extra={"reason": Reason.CONFLICT})
+            self._metrics.conflicts.labels(self._signer).inc()
+            self._post(address, "RotationError", f"{address}: {step.message}", warning=True)
+        elif step.reason is Reason.SETTLING:
+            log.info("%s: %s", address, step.message, extra={"reason": step.reason})
+
+    def wrote(self, address: Address, step: Step, *, existed: bool) -> None:
+        assert step.write is not None
+        snapshot, undone_by = self._agenda.memory.snapshot, step.write.undone_by
+        if step.write.rotates:
+            kind = "target" if address in snapshot.targets else "signer"
+            self._metrics.rotations.labels(kind, address.path).inc()
+        self._note_fault(address)
+        message = (
+            f"{address}: {undone_by} changed it: {step.message}"
+            if undone_by
+            else f"{address}: {step.message}"
+        )
+        warns = bool(undone_by) or step.reason in (IssuerReason.FORCED, IssuerReason.DISTRUSTED)
+        log.log(logging.WARNING if warns else logging.INFO, "%s", message, extra={"reason": step.reason})
+        self._post(address, f"{self._part(address)}UpdateRequired", message, warning=warns)
+        verb = "Updated" if existed else "Created"
+        self._post(address, f"{address.resource.kind}{verb}", f"{verb} {address}: {step.message}")
+
+    def write_refused(self, address: Address, error: ReloaderError, *, existed: bool) -> None:
+        verb = "Update" if existed else "Create"
+        if not error.is_outage:
+            self._post(address, f"{address.resource.kind}{verb}Failed", str(error), warning=True)
+
+    def failed(self, address: Address, error: ReloaderError) -> None:
+        """A request failed. Whoever will try it again has logged that."""
+        self._set_fault(address, error.fault)
+        self._metrics.errors.labels(self._signer).inc()
+        if not error.is_outage:  # The Event would fail too, at every try.
+            self._post(address, "RotationError", str(error), warning=True)
+
+    def _note_fault(self, address: Address) -> None:
+        fault, earlier = self._agenda.fault(address), self.faults.get(address)
+        if fault == earlier:
+            return
+        self._set_fault(address, fault)
+        if fault:
+            log.error("%s", fault, extra={"reason": fault.reason})
+            self._metrics.errors.labels(self._signer).inc()
+            self._post(address, "RotationError", str(fault), warning=True)
+            if fault.reason is Reason.CONFLICT and not (earlier and earlier.reason is Reason.CONFLICT):
+                self._metrics.conflicts.labels(self._signer).inc()
+
+    def _set_fault(self, address: Address, fault: Fault | None) -> None:
+        if fault:
+            self.faults[address] = fault
+        else:
+            del self.faults[address]
+        self._metrics.failing.labels(self._signer).set(bool(self.faults))
+
+    def _set_dates(self, address: Address, step: Step) -> None:
+        snapshot, metrics = self._agenda.memory.snapshot, self._metrics
+        definition, state = snapshot.definition, snapshot.signer.content
+        if address in snapshot.targets:
+            if isinstance(pair := snapshot.targets[address].pair, Pair):
+                metrics.expiration.labels("target", address.path).set(pair.info.not_after.timestamp())
+            if step.look_again:
+                metrics.renewal.labels("target", address.path).set(step.look_again.timestamp())
+        elif address == self._agenda.signer and isinstance(state, CaState):
+            ca = state.stored_ca
+            if state.is_external:
+                due = schedule.external_renewal(ca.certificate)
+            else:
+                due = schedule.ca_renewal(ca.certificate, definition.profile, definition.settle)
+            metrics.expiration.labels("signer", address.path).set(ca.pair.info.not_after.timestamp())
+            metrics.renewal.labels("signer", address.path).set(due.timestamp())
+            metrics.staged.labels(self._signer).set(state.staged is not None)
+
+    def _part(self, address: Address) -> str:
+        snapshot = self._agenda.memory.snapshot
+        if address in snapshot.targets:
+            return "Target"
+        return "CABundle" if address in snapshot.bundles else "Signer"
+
+    def _post(self, address: Address, reason: str, message: str, *, warning: bool = False) -> None:
+        # Events about an object with no namespace go to `default`, where we need have no rights.
+        subject = address if address.namespace else self._agenda.signer
+        item = self._agenda.memory.snapshot[subject].item
+        stub = item or {"metadata": {"namespace": subject.namespace, "name": subject.name}}
+        self._events.post(subject.resource, stub, reason, message, warning=warning)

@@ -1,0 +1,126 @@
+"""What a target's checks are given, and what the target holds after a write."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+
+from cryptography import x509
+
+from reloader.errors import Fault, Reason
+from reloader.issuer.config.definitions import Target, Usage
+from reloader.issuer.rules.objects import TargetObject
+from reloader.issuer.rules.snapshot import Snapshot
+from reloader.issuer.rules.step import IssuerReason, Step, Write
+from reloader.issuer.stored.ca_state import CaState
+from reloader.issuer.stored.targets import write_target
+from reloader.kube.cabundles import Reference
+from reloader.kube.resources import Object
+from reloader.pki import pem
+from reloader.pki.go import names
+from reloader.pki.hosts import host_or_none
+from reloader.pki.info import allows, covers
+from reloader.pki.issue import (
+    CLIENT_AUTH,
+    MAX_COMMON_NAME,
+    SERVER_AUTH,
+    alternative_name,
+    sign_leaf,
+    subject_name,
+)
+from reloader.pki.keys import PrivateKey, PublicKey
+from reloader.pki.pair import Pair
+
+EXTENDED_USAGES = {Usage.SERVER: SERVER_AUTH, Usage.CLIENT: CLIENT_AUTH}
+
+
+@dataclass(frozen=True)
+class TargetCase:
+    snapshot: Snapshot
+    present: TargetObject
+    #: It has a CA that may sign.
+    state: CaState
+    #: What a new leaf is made to: the config, with any host that the leaf must not lose.
+    wanted: Target
+    now: datetime
+
+    @property
+    def pair(self) -> Pair:
+        """For the checks that come after `has_no_usable_pair`."""
+        assert isinstance(self.present.pair, Pair)
+        return self.present.pair
+
+    @property
+    def keeps_names(self) -> bool:
+        return self.wanted != self.present.target
+
+    @cached_property
+    def with_its_own_pair(self) -> Object:
+        """The Secret with everything but its pair brought up to date."""
+        lacks_an_intermediate = not set(self.state.intermediates) <= set(self.pair.parsed)
+        return self._secret(self.pair.leaf, self._pair_files(self.pair) if lacks_an_intermediate else {})
+
+    def issue(self, reason: Reason | IssuerReason, why: str, *, is_urgent: bool = True) -> Step:
+        def build(key: PrivateKey | None, now: datetime) -> Object:
+            assert key is not None
+            leaf = sign(self.state.stored_ca.pair, self.wanted, key.public_key(), now)
+            return self._secret(leaf, self._pair_files(Pair((leaf,), key)))
+
+        write = Write(build, self.wanted.profile.key, is_urgent=is_urgent, rotates=True)
+        return Step(reason, f"{why}; issuing a leaf", write, has_our_config=True)
+
+    def _pair_files(self, pair: Pair) -> dict[str, bytes]:
+        keys = self.wanted.keys
+        return {
+            keys.cert: pem.write_certificates([pair.leaf, *self.state.intermediates]),
+            keys.key: pair.key_pem,
+        }
+
+    def _secret(self, leaf: x509.Certificate, files: dict[str, bytes]) -> Object:
+        present = self.present
+        if ca_key := present.target.keys.ca:
+            files = files | {ca_key: self.state.target_bundle}
+        return write_target(present.item, present.target, self.snapshot.identity, leaf, files)
+
+
+def sign(ca: Pair, target: Target, key: PublicKey, now: datetime) -> x509.Certificate:
+    return sign_leaf(
+        ca,
+        key,
+        subject=subject_name(target.user or target.hostnames[0][:MAX_COMMON_NAME], target.groups),
+        usages=[EXTENDED_USAGES[usage] for usage in target.purposes],
+        names=[alternative_name(host) for host in target.hostnames],
+        lifetime=target.profile.lifetime,
+        now=now,
+    )
+
+
+def keeping_called_hosts(snapshot: Snapshot, present: TargetObject) -> tuple[Target, Fault | None]:
+    """The target with the hosts that its leaf must not lose, and the fault if the config lacks any."""
+    target, leaf = present.target, present.leaf
+    if leaf is None or not allows(leaf, SERVER_AUTH):
+        return target, None
+    covered = [name.text for name in leaf.extensions.names if name.kind in (names.DNS, names.IP)]
+    if not (dropped := [host for host in covered if not target.serves(host)]):
+        return target, None
+    callers: dict[str, str] = {}
+    for bundle in snapshot.bundles.values():
+        if bundle.unreadable and isinstance(bundle.place, Reference):
+            callers = dict.fromkeys(dropped, f"{bundle} cannot be read, and may call") | callers
+        for host in filter(None, (host_or_none(slot.host) for slot in bundle.slots)):
+            if covers(leaf, host) and not target.serves(host):
+                callers[host] = f"{bundle} calls"
+    if not callers:
+        return target, None
+    host = min(callers)
+    fault = Fault(
+        Reason.WAITING,
+        f"{callers[host]} {host}, which its leaf covers and the config does not, so the leaf keeps that name",
+        "correct `service` or `hostnames`, or list both names while a Service is renamed",
+    )
+    return _also_serving(target, callers), fault
+
+
+def _also_serving(target: Target, hosts: Collection[str]) -> Target:
+    usages = target.usages if Usage.SERVER in target.purposes else tuple(sorted(Usage))
+    return replace(target, hostnames=tuple(sorted({*target.hostnames, *hosts})), usages=usages)

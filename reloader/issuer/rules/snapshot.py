@@ -1,0 +1,50 @@
+"""All that is known of one definition at one moment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from reloader.issuer.config.definitions import Address, Definition
+from reloader.issuer.rules.contention import Contest
+from reloader.issuer.rules.inherit import to_inherit
+from reloader.issuer.rules.objects import BundleObject, ClusterObject, SignerObject, TargetObject
+from reloader.issuer.stored.ca_state import CaState, ForeignCas
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    definition: Definition
+    #: The targets' `manager-identity` label.
+    identity: str
+    signer: SignerObject
+    bundles: Mapping[Address, BundleObject]
+    targets: Mapping[Address, TargetObject]
+
+    # The rest is what this process remembers. A new one must do right without it.
+    #: The CAs that it has seen distrusted. This outlasts a Secret that is deleted or restored.
+    distrusted: frozenset[str] = frozenset()
+    #: Since when it has been at work on the staged CA.
+    staged_since: datetime | None = None
+    contests: Mapping[Address, Contest] = field(default_factory=dict)
+
+    def __getitem__(self, address: Address) -> ClusterObject:
+        return self.targets.get(address) or self.bundles.get(address) or self.signer
+
+    def contest(self, address: Address) -> Contest:
+        return self.contests.get(address) or Contest()
+
+    @property
+    def state(self) -> CaState | None:
+        """What bundles and targets follow. While there is none, they are not written."""
+        content = self.signer.content
+        if self.signer.unreadable or not isinstance(content, CaState):
+            return None
+        return content if content.fingerprints.isdisjoint(self.distrusted) else None
+
+    def unrecorded(self, state: CaState, now: datetime) -> dict[str, ForeignCas]:
+        """By place, the CAs that must stay there although `state` does not know them."""
+        name, targets = self.definition.signer, self.targets.values()
+        found = {
+            str(bundle): to_inherit(bundle, name, state, targets, now) for bundle in self.bundles.values()
+        }
+        return {place: cas for place, cas in found.items() if cas}

@@ -1,0 +1,39 @@
+"""Name the writer that undid our write, from an object's `managedFields`."""
+
+import json
+from collections.abc import Collection
+
+from reloader.issuer.config.definitions import Address, BundleKey
+from reloader.issuer.rules.snapshot import Snapshot
+from reloader.issuer.stored.ca_state import STATE
+from reloader.kube.resources import Object
+from reloader.pki.pair import CERT, KEY
+
+#: The API server names a manager after the User-Agent.
+OUR_MANAGER = "webhook-cert-reloader"
+
+
+def other_writer(snapshot: Snapshot, address: Address, item: Object) -> str:
+    """Whoever else last wrote what we write in `item`. Empty if it does not tell."""
+    entries = [entry for entry in item["metadata"].get("managedFields") or [] if not entry.get("subresource")]
+    entries.sort(key=lambda entry: entry.get("time") or "", reverse=True)
+    others = [entry for entry in entries if entry.get("manager") != OUR_MANAGER]
+    fields = _our_fields(snapshot, address)
+    if owner := next((entry for entry in others if _owns_any(entry, fields)), None):
+        return str(owner.get("manager"))
+    # A writer that only removes a field comes to own nothing, and so leaves no trace.
+    return f"perhaps {others[0].get('manager')}, its latest" if others else ""
+
+
+def _our_fields(snapshot: Snapshot, address: Address) -> list[str]:
+    if address in snapshot.targets:
+        return snapshot.targets[address].target.key_names
+    if address in snapshot.bundles:
+        place = snapshot.bundles[address].place
+        return [place.key if isinstance(place, BundleKey) else "caBundle"]
+    return [CERT, KEY, STATE]
+
+
+def _owns_any(entry: Object, fields: Collection[str]) -> bool:
+    owned = json.dumps(entry.get("fieldsV1"))
+    return any(f'"f:{field}"' in owned for field in fields)
