@@ -49,6 +49,9 @@ class Reason(StrEnum):
     WRONG_PORT = auto()
     NO_ENDPOINTS = auto()
 
+    # Only the API server can reach the server.
+    CONTROL_PLANE = auto()
+
     # Only the audit finds these.
     HEADLESS = auto()
     UNAVAILABLE = auto()

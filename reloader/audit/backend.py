@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from reloader.audit.pods import Pod
 from reloader.audit.secrets import Secret
 from reloader.errors import Fault
-from reloader.kube.routes import Route
+from reloader.webhooks.routes import Route
 
 
 @dataclass(frozen=True, kw_only=True)

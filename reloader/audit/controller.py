@@ -10,7 +10,6 @@ from typing import TypeVar
 
 from reloader.audit.backend import Backend
 from reloader.audit.decide import decide
-from reloader.audit.dialler import Dialler
 from reloader.audit.discovery import Discovery
 from reloader.audit.facts import Facts
 from reloader.audit.findings import Decision, Finding, State
@@ -22,6 +21,7 @@ from reloader.audit.webhooks import Webhook
 from reloader.errors import ReloaderError, interpreting
 from reloader.kube.client import Client
 from reloader.kube.resources import NAMESPACES, Resource, is_object_name
+from reloader.webhooks.dialler import Dialler
 
 CERTIFICATES = Resource("cert-manager.io", "certificates", "Certificate")
 _CLOCK_SLACK = timedelta(seconds=5)
@@ -37,9 +37,11 @@ class Controller:
     client: Client
     #: Whether we run in the cluster that we audit.
     is_inside: bool
+    #: How many endpoints may be dialled at a time.
+    sockets: int = 128
 
     async def audit(self, progress: Progress = lambda done, total: None) -> Report:
-        discovery, dialler = Discovery(self.client), Dialler(self.client, is_inside=self.is_inside)
+        discovery = Discovery(self.client)
         found, unread = await discovery.webhooks(self.settings.objects)
         webhooks = [each for each in found if self.settings.includes(each.entry)]
         # The reads come first, so that their work does not count against the handshakes' deadline.
@@ -52,7 +54,8 @@ class Controller:
             return result
 
         read = await asyncio.gather(*(counted(self._read(each, discovery)) for each in webhooks))
-        gathered = await asyncio.gather(*(counted(_with_answers(each, dialler)) for each in read))
+        async with Dialler(self.client, is_inside=self.is_inside, sockets=self.sockets) as dialler:
+            gathered = await asyncio.gather(*(counted(_with_answers(each, dialler)) for each in read))
         now = self._now()
         decisions = [_decide_or_give_up(facts, now) for facts in gathered]
         for reference, fault in unread.items():
@@ -89,8 +92,7 @@ def _decide_or_give_up(facts: Facts, now: datetime) -> Decision:
 
 
 async def _with_answers(facts: Facts, dialler: Dialler) -> Facts:
-    dials = {each: dialler.dial(each, facts.webhook.entry.host) for each in facts.backend.route.endpoints}
-    return replace(facts, answers={endpoint: await dial for endpoint, dial in dials.items()})
+    return replace(facts, answers=await dialler.answers(facts.webhook.entry, facts.backend.route))
 
 
 async def _namespace_labels(

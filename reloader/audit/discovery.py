@@ -9,11 +9,11 @@ from reloader.audit.pods import Mount, Pod
 from reloader.audit.secrets import Secret, read_secret, serving_secret
 from reloader.audit.webhooks import Webhook, webhooks_in
 from reloader.errors import Fault, Reason, ReloaderError, interpreting
-from reloader.kube.cabundles import CRDS, KINDS, Entry, Reference, ServicePort
-from reloader.kube.client import PAGE_SIZE, Client
+from reloader.kube.cabundles import KINDS, Entry, Reference, ServicePort
+from reloader.kube.client import Client
 from reloader.kube.resources import PODS, SECRETS, Object, Query, Resource
-from reloader.kube.routes import Endpoint, Route
-from reloader.kube.services import find_route
+from reloader.webhooks.routes import Route
+from reloader.webhooks.services import find_route, route_of_service
 
 WORKLOADS = tuple(
     Resource("apps", f"{kind.lower()}s", kind) for kind in ("Deployment", "StatefulSet", "DaemonSet")
@@ -22,7 +22,6 @@ WORKLOADS = tuple(
 EVERY = "*"
 
 _REQUESTS_AT_ONCE = 16
-_CRDS_PER_PAGE = 20  # One schema can be a megabyte of JSON, and ten times that once it is parsed.
 
 _T = TypeVar("_T")
 
@@ -51,8 +50,7 @@ class Discovery:
 
     async def backend(self, entry: Entry) -> Backend:
         if not (called := entry.service):
-            endpoint = Endpoint(entry.host, entry.port, is_external=True)
-            return Backend(route=Route(fault=entry.fault) if entry.fault else Route((endpoint,)))
+            return Backend(route=await find_route(self._client, entry))
         route = await self._once(self._route, called)
         if isinstance(route, Fault):
             return Backend(route=Route(), unseen=route)
@@ -90,7 +88,7 @@ class Discovery:
         kind, is_every = reference.resource, reference.name == EVERY
         query = Query(kind, managed_fields=True) if is_every else reference.query
         found, exists = [], is_every
-        async for page in self._client.pages(query, _CRDS_PER_PAGE if kind is CRDS else PAGE_SIZE):
+        async for page in self._client.pages(query, reference.kind.page_size):
             for item in page.items:
                 listed = Reference(kind, item["metadata"]["name"])
                 try:
@@ -103,7 +101,7 @@ class Discovery:
         return found if exists else Fault(Reason.NOT_FOUND, f"{reference} does not exist", remedy)
 
     async def _route(self, called: ServicePort) -> Route:
-        return await find_route(self._client, called)
+        return await route_of_service(self._client, called)
 
     async def pods(self, namespace: str, selector: Mapping[str, str]) -> tuple[Pod, ...] | None:
         """As in `Backend.pods`. An empty selector matches all."""

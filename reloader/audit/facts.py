@@ -8,22 +8,11 @@ from functools import cached_property
 from reloader.audit.backend import Backend
 from reloader.audit.managers import Manager, manager_of
 from reloader.audit.webhooks import Webhook
-from reloader.errors import Fault
-from reloader.kube.routes import Endpoint
 from reloader.pki.paths import cas_in
 from reloader.trust.bundle import LONG_AGO, Bundle
 from reloader.trust.chain import Chain
-
-
-@dataclass(frozen=True)
-class Answer:
-    """What came of dialling one endpoint. It has a chain, a fault, or both."""
-
-    chain: Chain | None = None
-    fault: Fault | None = None
-    #: Whether the API server would meet that fault too.
-    is_certain: bool = False
-    was_forwarded: bool = False
+from reloader.webhooks.routes import Endpoint
+from reloader.webhooks.served import Answer
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,8 +8,8 @@ from reloader.audit.managers import Manager
 from reloader.audit.webhooks import Writer
 from reloader.errors import Fault, Reason
 from reloader.kube.cabundles import Reference
-from reloader.kube.routes import Endpoint
 from reloader.pki.info import CertInfo
+from reloader.webhooks.routes import Endpoint
 
 _NEVER = datetime.max.replace(tzinfo=UTC)
 

@@ -100,8 +100,8 @@ def _log_change(decision: Decision) -> None:
 @asynccontextmanager
 async def _controller(settings: Settings) -> AsyncIterator[Controller]:
     # Every endpoint is dialled at once. Each takes a file, and a name that hangs in DNS takes a thread.
-    allow_open_files(_OPEN_FILES)
+    files = allow_open_files(_OPEN_FILES)
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_LOOKUP_THREADS))
     load = default_loader(settings.kubeconfig, settings.context)
     async with connect(load) as client:
-        yield Controller(settings, client, is_inside=load is load_pod_credentials)
+        yield Controller(settings, client, is_inside=load is load_pod_credentials, sockets=files // 2)

@@ -6,13 +6,13 @@ from dataclasses import replace
 from datetime import datetime
 
 from reloader.audit import fixes
-from reloader.audit.facts import Answer, Facts
+from reloader.audit.facts import Facts
 from reloader.audit.findings import Finding, Replica, State
 from reloader.audit.verify import verify
 from reloader.errors import Fault, Reason
-from reloader.kube.cabundles import API_SERVICES
-from reloader.kube.routes import Endpoint
 from reloader.trust.chain import Chain
+from reloader.webhooks.routes import Endpoint
+from reloader.webhooks.served import Answer
 
 _NAMED = 3
 
@@ -29,7 +29,7 @@ def _judge(answer: Answer, facts: Facts, now: datetime) -> Finding | None:
         return _blaming_the_lag(finding, answer.chain, facts, now)
     if answer.fault is None:
         return _lag(answer.chain, facts, now) if answer.chain else None
-    if answer.chain and facts.webhook.reference.resource is API_SERVICES:
+    if answer.chain and facts.webhook.reference.kind.is_aggregated:
         return None  # It wants a client certificate, and to an APIService the API server always shows one.
     if answer.fault.reason is Reason.NOT_LISTENING and answer.was_forwarded and _may_skip_loopback(facts):
         cause = f"{answer.fault.cause} of its loopback, but it may listen on its pod IP alone"

@@ -19,7 +19,7 @@ from reloader.audit import controller
 from reloader.audit.findings import Decision, Impact, State
 from reloader.audit.report import Report
 from reloader.errors import Reason
-from reloader.kube.cabundles import API_SERVICES, CRDS, SHORT_NAMES, Reference
+from reloader.kube.cabundles import CRDS, Reference
 from reloader.text import printable
 
 _STYLES = {State.BROKEN: "bold red", State.UNKNOWN: "magenta", State.WARNING: "yellow", State.OK: "green"}
@@ -144,7 +144,7 @@ def _cells(group: Sequence[Decision], now: datetime) -> dict[str, Text]:
 def _name(group: Sequence[Decision], room: int) -> Text:
     reference = group[0].reference
     number = f" +{len(group) - 1} more" if reference.resource is CRDS else f" ({len(group)})"
-    name = _text(f"{SHORT_NAMES[reference.resource]}/{reference.name}")
+    name = _text(f"{reference.kind.short_name}/{reference.name}")
     number = number if group[1:] else ""
     name.truncate(max(1, room - len(number)), overflow="ellipsis")
     return name + _text(number, "dim")
@@ -230,12 +230,8 @@ def _cost(decision: Decision) -> str | None:
         return None
     if decision.impact is Impact.SKIPS:
         harm = "requests pass unchecked, and nobody is told (failurePolicy: Ignore)"
-    elif kind is CRDS:
-        harm = "requests fail if they need a conversion between versions"
-    elif kind is API_SERVICES:
-        harm = "requests to this API fail, which can stall the deletion of namespaces"
     else:
-        harm = "requests that it matches are refused (failurePolicy: Fail)"
+        harm = decision.reference.kind.harm
     if decision.state is State.WARNING:
         return f"if it breaks, {harm}"
     return f"some {harm}" if decision.is_partial else harm

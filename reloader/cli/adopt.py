@@ -29,7 +29,7 @@ def command(objects: tuple[str, ...], log_level: str, log_format: str | None, **
     """
     references = parse_objects(objects)
 
-    from reloader.audit.adopt.main import run
-    from reloader.audit.adopt.settings import Settings
+    from reloader.adopt.main import run
+    from reloader.adopt.settings import Settings
 
     launch(partial(run, Settings(objects=references, **options)), log_level, log_format or "text")

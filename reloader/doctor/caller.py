@@ -7,12 +7,12 @@ from reloader.doctor.findings import Finding, Link, State
 from reloader.errors import Fault, Reason, ReloaderError, interpreting
 from reloader.kube.cabundles import ServicePort
 from reloader.kube.client import Client
-from reloader.kube.services import find_route
 from reloader.runtime.settings import Address
 from reloader.trust.bundle import Bundle, covered_by
 from reloader.trust.chain import Chain
 from reloader.trust.expiry import near_end
 from reloader.trust.health import check_health
+from reloader.webhooks.services import route_of_service
 
 
 def trust(chains: dict[str, Chain], published: Chain, bundles: Sequence[Bundle], now: datetime) -> Finding:
@@ -48,7 +48,7 @@ def expiry(served: Chain, published: Chain, bundles: Sequence[Bundle], now: date
 async def service(client: Client, called: ServicePort, server: Address | None) -> Finding:
     try:
         with interpreting(called):
-            route = await find_route(client, called)
+            route = await route_of_service(client, called)
     except ReloaderError as error:
         return Finding(Link.SERVICE, State.SKIPPED, str(error))
     if route.fault:

@@ -2,13 +2,14 @@
 
 import base64
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 from urllib.parse import unquote
 
 from reloader.errors import Fault, InvalidValue, Reason
 from reloader.kube.resources import Object, Query, Resource
-from reloader.pki.hosts import host_or_none
+from reloader.pki.hosts import host_or_none, is_loopback
 
 _ADMISSION = "admissionregistration.k8s.io"
 VALIDATING = Resource(_ADMISSION, "validatingwebhookconfigurations", "ValidatingWebhookConfiguration")
@@ -16,19 +17,82 @@ MUTATING = Resource(_ADMISSION, "mutatingwebhookconfigurations", "MutatingWebhoo
 CRDS = Resource("apiextensions.k8s.io", "customresourcedefinitions", "CustomResourceDefinition")
 API_SERVICES = Resource("apiregistration.k8s.io", "apiservices", "APIService")
 
-KINDS = (VALIDATING, MUTATING, CRDS, API_SERVICES)
-#: For where there is little room. They can be read back.
-SHORT_NAMES = {VALIDATING: "validating", MUTATING: "mutating", CRDS: "crd", API_SERVICES: "apiservice"}
+#: An entry's name, its JSON Pointer, and the mapping there, which has `service` or `url`.
+_Place = tuple[str, str, Object]
+
+
+def _admission_webhooks(item: Object) -> Iterator[_Place]:
+    for index, webhook in enumerate(item.get("webhooks") or []):
+        yield webhook.get("name", ""), f"/webhooks/{index}/clientConfig", webhook["clientConfig"]
+
+
+def _conversion_webhook(item: Object) -> Iterator[_Place]:
+    conversion = (item.get("spec") or {}).get("conversion") or {}
+    if config := (conversion.get("webhook") or {}).get("clientConfig"):
+        yield "", "/spec/conversion/webhook/clientConfig", config
+
+
+def _aggregated_server(item: Object) -> Iterator[_Place]:
+    if (spec := item.get("spec") or {}).get("service"):
+        yield "", "/spec", spec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kind:
+    """All that sets one of the four apart."""
+
+    #: For where there is little room. It can be read back.
+    short_name: str
+    places: Callable[[Object], Iterator[_Place]]
+    #: What becomes of requests while its server is broken, if it fails closed.
+    harm: str
+    #: The `type` in the API server's admission metrics. Only these kinds have rules and a failure policy.
+    admission_type: str | None = None
+    #: The condition that the API server makes False when it finds such an object broken.
+    condition: str | None = None
+    #: The API server passes requests on to it, with a client certificate, and over HTTP/2 if it can.
+    is_aggregated: bool = False
+    #: How many to list at a time.
+    page_size: int = 100
+
+
+_REFUSED = "requests that it matches are refused (failurePolicy: Fail)"
+#: helm/templates/_rbac.tpl has the same names.
+KINDS = {
+    VALIDATING: Kind(
+        short_name="validating", places=_admission_webhooks, harm=_REFUSED, admission_type="validating"
+    ),
+    MUTATING: Kind(short_name="mutating", places=_admission_webhooks, harm=_REFUSED, admission_type="admit"),
+    CRDS: Kind(
+        short_name="crd",
+        places=_conversion_webhook,
+        harm="requests fail if they need a conversion between versions",
+        condition="Established",
+        page_size=20,  # One schema can be a megabyte of JSON, and ten times that once it is parsed.
+    ),
+    API_SERVICES: Kind(
+        short_name="apiservice",
+        places=_aggregated_server,
+        harm="requests to this API fail, which can stall the deletion of namespaces",
+        condition="Available",
+        is_aggregated=True,
+    ),
+}
 _SPELLINGS = {
     "crds": CRDS,
-    **{word: kind for kind, word in SHORT_NAMES.items()},
+    **{kind.short_name: resource for resource, kind in KINDS.items()},
     **{
-        word + group: kind
-        for kind in KINDS
-        for word in (kind.kind.lower(), kind.plural)
-        for group in ("", f".{kind.group}")
+        word + group: resource
+        for resource in KINDS
+        for word in (resource.kind.lower(), resource.plural)
+        for group in ("", f".{resource.group}")
     },
 }
+
+
+def resource_named(word: str) -> Resource | None:
+    """One of the four, as kubectl spells it or by its short name."""
+    return _SPELLINGS.get(word.strip().lower())
 
 
 @dataclass(frozen=True)
@@ -58,6 +122,13 @@ class Entry:
     port: int = 443
     #: False under `insecureSkipTLSVerify`.
     is_verified: bool = True
+    #: The API server offers a webhook HTTP/1.1 alone, unless its URL is on loopback.
+    offers_http2: bool = False
+
+    @property
+    def server(self) -> tuple[object, ...]:
+        """Equal for the entries that reach the same replicas in the same way."""
+        return self.service, self.host, self.port, self.offers_http2
 
     @property
     def fault(self) -> Fault | None:
@@ -82,11 +153,16 @@ class Reference:
     @classmethod
     def parse(cls, text: str) -> Self:
         """Read `KIND/NAME` as kubectl spells it. Raises InvalidValue."""
-        kind, _, name = (part.strip() for part in text.partition("/"))
-        if kind.lower() not in _SPELLINGS or name in ("", ".", "..") or any(c in name for c in "/% "):
+        word, _, name = (part.strip() for part in text.partition("/"))
+        resource = resource_named(word)
+        if resource is None or name in ("", ".", "..") or any(c in name for c in "/% "):
             kinds = ", ".join(each.kind.lower() for each in KINDS)
             raise InvalidValue(f"{text!r} is not KIND/NAME", f"use one of the kinds {kinds}")
-        return cls(_SPELLINGS[kind.lower()], name)
+        return cls(resource, name)
+
+    @property
+    def kind(self) -> Kind:
+        return KINDS[self.resource]
 
     @property
     def query(self) -> Query:
@@ -98,29 +174,20 @@ class Reference:
 
     def calls(self, item: Object) -> list[Entry]:
         """The same, and those where it does not verify."""
-        spec = item.get("spec") or {}
-        if self.resource is API_SERVICES:
-            return [_entry("", "/spec", spec)] if spec.get("service") else []
-        if self.resource is CRDS:
-            config = ((spec.get("conversion") or {}).get("webhook") or {}).get("clientConfig")
-            return [_entry("", "/spec/conversion/webhook/clientConfig", config)] if config else []
-        return [
-            _entry(each.get("name", ""), f"/webhooks/{index}/clientConfig", each["clientConfig"])
-            for index, each in enumerate(item.get("webhooks") or [])
-        ]
+        return [_entry(self.kind, *place) for place in self.kind.places(item)]
 
     def __str__(self) -> str:
         return f"{self.resource.kind.lower()}/{self.name}"
 
 
-def _entry(name: str, pointer: str, config: Object) -> Entry:
+def _entry(kind: Kind, name: str, pointer: str, config: Object) -> Entry:
     ca_bundle = base64.b64decode(config.get("caBundle") or "")
     if called := config.get("service"):
         service = ServicePort(called["namespace"], called["name"], called.get("port") or 443)
         host, is_verified = f"{service.name}.{service.namespace}.svc", not config.get("insecureSkipTLSVerify")
-        return Entry(name, pointer, host, ca_bundle, service, service.port, is_verified)
+        return Entry(name, pointer, host, ca_bundle, service, service.port, is_verified, kind.is_aggregated)
     host, port = _host_and_port(config["url"])
-    return Entry(name, pointer, host, ca_bundle, port=port)
+    return Entry(name, pointer, host, ca_bundle, port=port, offers_http2=is_loopback(host))
 
 
 def _host_and_port(url: str) -> tuple[str, int]:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from dataclasses import dataclass
 
 import aiohttp
@@ -13,7 +13,7 @@ from kubernetes_asyncio.client.rest import RESTClientObject
 from reloader.errors import Reason
 from reloader.kube.clock import ServerClock
 from reloader.kube.credentials import Loader, pod_namespace
-from reloader.kube.failures import WIRE_ERRORS, Action, ApiError, refusal, unreachable
+from reloader.kube.failures import WIRE_ERRORS, Action, ApiError, PathAction, refusal, unreachable
 from reloader.kube.kubeconfig import default_loader
 from reloader.kube.resources import Object, Query, Resource
 from reloader.kube.transport import Transport
@@ -162,6 +162,18 @@ class Client:
                     for line in filter(None, lines):
                         yield _event(action, query, line)
 
+    async def server_addresses(self) -> tuple[str, ...]:
+        """Where the API server says that it is, as `host:port`."""
+        async with self.open_path("/api") as response:
+            reply = _json(await response.read()) or {}
+        return tuple(one.get("serverAddress", "") for one in reply.get("serverAddressByClientCIDRs") or [])
+
+    def open_path(
+        self, path: str, accept: str = _JSON
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        """GET what is no object, such as /metrics."""
+        return self._open("GET", PathAction(path), accept=accept)
+
     async def _call(
         self, method: str, action: Action, body: object = None, kind: str = _JSON, accept: str = _JSON
     ) -> Object:
@@ -175,14 +187,14 @@ class Client:
     async def _open(
         self,
         method: str,
-        action: Action,
+        action: Action | PathAction,
         parameters: dict[str, str] | None = None,
         body: object = None,
         kind: str = _JSON,
         accept: str = _JSON,
         timeout: aiohttp.ClientTimeout = _REQUEST_TIMEOUT,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        path = action.resource.path(action.namespace, action.name, action.subresource)
+        path = action.path
         headers = {"Accept": accept, "Content-Type": kind, "User-Agent": "webhook-cert-reloader"}
         try:
             with keeping_cancellation():

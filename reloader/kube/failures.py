@@ -55,13 +55,32 @@ class Action:
         return f"{self.verb} {what}{named}" + (f" in namespace {self.namespace}" if self.namespace else "")
 
     @property
+    def path(self) -> str:
+        return self.resource.path(self.namespace, self.name, self.subresource)
+
+    @property
     def grant(self) -> str:
         what = "/".join(filter(None, (self.resource.plural, self.subresource)))
         where = f"a Role in namespace {self.namespace}" if self.namespace else "a ClusterRole"
         return f'grant the verb "{self.verb}" on "{what}" (API group "{self.resource.group}") with {where}'
 
 
-def refusal(action: Action, code: int, status: object, retry_after: str = "") -> ApiError:
+@dataclass(frozen=True)
+class PathAction:
+    """A GET of a path that names no resource."""
+
+    path: str
+    verb = "get"
+
+    def __str__(self) -> str:
+        return f"get {self.path}"
+
+    @property
+    def grant(self) -> str:
+        return f'grant the verb "get" on the nonResourceURL "{self.path}" with a ClusterRole'
+
+
+def refusal(action: Action | PathAction, code: int, status: object, retry_after: str = "") -> ApiError:
     """The error for an HTTP status. Only a Kubernetes Status is quoted; any other body may hold anything."""
     fields = status if isinstance(status, dict) and status.get("kind") == "Status" else {}
     said = str(fields.get("message", ""))[:_LONGEST_MESSAGE]
@@ -83,7 +102,7 @@ def refusal(action: Action, code: int, status: object, retry_after: str = "") ->
     )
 
 
-def unreachable(action: Action | str, server: str, error: BaseException) -> ApiError:
+def unreachable(action: Action | PathAction | str, server: str, error: BaseException) -> ApiError:
     remedy = "check the address, network policies and proxy settings"
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         failure = error.certificate_error

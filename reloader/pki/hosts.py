@@ -44,3 +44,13 @@ def host_or_none(text: str) -> str | None:
     with suppress(InvalidValue):
         return parse_host(text)
     return None
+
+
+def is_loopback(host: str) -> bool:
+    """By its spelling alone. The unspecified address leads to this machine too."""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.lower().removesuffix(".") == "localhost"
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified

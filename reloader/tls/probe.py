@@ -16,6 +16,9 @@ from reloader.tls.contexts import sent_chain
 
 TIMEOUT_SECONDS = 5.0
 _GOODBYE_SECONDS = 0.5
+#: OpenSSL stops at a chain of 100 KiB. This stops a server that sends anything else without end.
+_MOST_BYTES = 512 * 1024
+TOO_MUCH = "it sent too much"
 
 
 class Stream(Protocol):
@@ -31,6 +34,8 @@ class Handshake:
     chain: tuple[bytes, ...]
     #: Why the handshake failed. It may do so after the chain was shown.
     failure: str | None = None
+    #: Whether our side finished it, by when the server has proved that it has the leaf's key.
+    is_finished: bool = False
 
 
 def served_chain(host: str, port: int, server_name: str | None = None) -> tuple[Parsed, ...]:
@@ -68,12 +73,14 @@ def served_chain(host: str, port: int, server_name: str | None = None) -> tuple[
     return pem.read_cas(pem.write_certificates(chain), "the served chain")
 
 
-async def shake_hands(stream: Stream, server_name: str) -> Handshake:
+async def shake_hands(stream: Stream, server_name: str, *, offers_http2: bool = False) -> Handshake:
     """The same over any stream, offering what the API server would. The caller sets the deadline."""
     incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-    tls = _like_go().wrap_bio(incoming, outgoing, server_hostname=server_name)
+    tls = _like_go(offers_http2).wrap_bio(incoming, outgoing, server_hostname=server_name)
+    received = 0
 
     async def complete(step: Callable[[], object]) -> None:
+        nonlocal received
         while True:
             try:
                 step()
@@ -81,7 +88,10 @@ async def shake_hands(stream: Stream, server_name: str) -> Handshake:
             except ssl.SSLWantReadError:
                 if outgoing.pending:
                     await stream.write(outgoing.read())
+                if received > _MOST_BYTES:
+                    raise OSError(TOO_MUCH) from None
                 if data := await stream.read():
+                    received += len(data)
                     incoming.write(data)
                 else:
                     incoming.write_eof()
@@ -99,8 +109,8 @@ async def shake_hands(stream: Stream, server_name: str) -> Handshake:
             await complete(tls.read)
     except OSError as error:
         if "alert" in _words(error).lower():
-            return Handshake(chain, _words(error))
-    return Handshake(chain)
+            return Handshake(chain, _words(error), is_finished=True)
+    return Handshake(chain, is_finished=True)
 
 
 def _unverified() -> ssl.SSLContext:
@@ -110,12 +120,12 @@ def _unverified() -> ssl.SSLContext:
 
 
 @cache
-def _like_go() -> ssl.SSLContext:
+def _like_go(offers_http2: bool) -> ssl.SSLContext:
     """TLS 1.2 or later with ECDHE. Go takes some ciphers and key sizes that Python's defaults do not."""
     context = _unverified()
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.set_ciphers("ECDHE+AESGCM:ECDHE+CHACHA20:ECDHE+AES+SHA1:@SECLEVEL=1")
-    context.set_alpn_protocols(["h2", "http/1.1"])
+    context.set_alpn_protocols(["h2", "http/1.1"] if offers_http2 else ["http/1.1"])
     return context
 
 

@@ -4,13 +4,14 @@ from datetime import UTC, datetime
 
 from reloader.audit.backend import Backend
 from reloader.audit.decide import decide
-from reloader.audit.facts import Answer, Facts
+from reloader.audit.facts import Facts
 from reloader.audit.pods import Mount, Pod
 from reloader.audit.secrets import read_secret
 from reloader.audit.webhooks import Webhook, Writer
 from reloader.kube.cabundles import Entry, Reference, ServicePort
-from reloader.kube.routes import Endpoint, Route
 from reloader.trust.chain import Chain
+from reloader.webhooks.routes import Endpoint, Route
+from reloader.webhooks.served import Answer
 from tests.harness.certs import b64
 
 HOST = "web.team.svc"

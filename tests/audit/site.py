@@ -94,6 +94,13 @@ class Site:
         spec = spec if "ports" in spec else spec | {"type": "ExternalName", "externalName": "127.0.0.1"}
         self.cluster.post(f"{self.namespace.path}/services", {"metadata": {"name": name}, "spec": spec})
 
+    def endpoints(self, service, port, *addresses):
+        """From outside the cluster they are never dialled."""
+        metadata = {"name": service, "labels": {"kubernetes.io/service-name": service}}
+        item = {"metadata": metadata, "addressType": "IPv4", "ports": [{"name": "", "port": port}]}
+        path = f"/apis/discovery.k8s.io/v1/namespaces/{self.namespace.name}/endpointslices"
+        self.cluster.post(path, item | {"endpoints": [{"addresses": [address]} for address in addresses]})
+
     def pod(self, name, *secrets):
         spec = pod_spec(*secrets) | {"serviceAccountName": self._account}
         metadata = {"name": name, "labels": {"app": name}}

@@ -11,10 +11,6 @@ from contextlib import closing, suppress
 
 import pytest
 
-from reloader.audit.dialler import Dialler
-from reloader.kube.client import connect
-from reloader.kube.kubeconfig import default_loader
-from reloader.kube.routes import Endpoint
 from tests.audit.site import Site
 from tests.harness import certs
 from tests.harness.cluster import rule
@@ -143,21 +139,6 @@ def test_serve_follows_the_cluster_and_keeps_its_report_through_an_outage(site, 
     assert command.metric("reloader_audit_state", state="broken", reason="untrusted", impact="blocks") == 1
     assert command.metric("reloader_audit_webhooks", state="broken") == 1
     assert command.status()["webhooks"][0]["state"] == "broken"
-
-
-async def test_from_outside_it_dials_no_address_of_the_cluster_and_follows_no_redirect(site, ca, relay):
-    port = site.serve(ca.issue("web"))
-    relay.intercept = lambda seen: answer(307, {"Location": f"{relay.url}/elsewhere"})
-    kubeconfig = site.namespace.kubeconfig(user={"token": site.cluster.token}, server=relay.url)
-
-    async with connect(default_loader(str(kubeconfig))) as client:
-        inside, outside = Dialler(client, is_inside=True), Dialler(client, is_inside=False)
-        assert (await inside.dial(Endpoint("127.0.0.1", port), "web")).chain
-        no_pod = await outside.dial(Endpoint("127.0.0.1", port), "web")
-        redirected = await outside.dial(Endpoint("127.0.0.1", port, pod="team/web"), "web")
-
-    assert "not a pod" in no_pod.fault.cause and "answered 307" in redirected.fault.cause
-    assert [each.path for each in relay.seen] == ["/api/v1/namespaces/team/pods/web/portforward"]
 
 
 def test_only_the_table_loads_rich():

@@ -6,11 +6,11 @@ from itertools import pairwise
 
 import pytest
 
-from reloader.audit.facts import Answer
 from reloader.audit.pods import Mount
 from reloader.audit.secrets import Secret
 from reloader.errors import Fault, Reason
-from reloader.kube.routes import Route
+from reloader.webhooks.routes import Route
+from reloader.webhooks.served import Answer
 from tests.audit.cases import HOST, MOUNT, POD, judged, secret
 from tests.harness import certs
 from tests.harness.certs import HOUR

@@ -13,15 +13,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from reloader.adopt import decide as adopt
+from reloader.adopt.gather import gather
+from reloader.adopt.render import render
+from reloader.adopt.settings import Settings as AdoptSettings
 from reloader.audit import controller as audit
 from reloader.audit import terminal
-from reloader.audit.adopt import decide as adopt
-from reloader.audit.adopt.gather import gather
-from reloader.audit.adopt.render import render
-from reloader.audit.adopt.settings import Settings as AdoptSettings
-from reloader.audit.dialler import Dialler
 from reloader.audit.discovery import WORKLOADS, Discovery
-from reloader.audit.facts import Answer
 from reloader.audit.settings import Settings as AuditSettings
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.issuer import dry_run
@@ -42,6 +40,8 @@ from reloader.signer.names import AllowedNames
 from reloader.signer.policy import Policy, PolicyName
 from reloader.signer.reasons import Breach
 from reloader.trust.health import check_health
+from reloader.webhooks.dialler import Dialler
+from reloader.webhooks.served import Answer
 from tests.every_role import oddities
 from tests.harness.certs import b64
 from tests.harness.cluster import Refused

@@ -8,10 +8,10 @@ import pytest
 import yaml
 from cryptography import x509
 
-from reloader.audit.adopt.decide import decide
-from reloader.audit.adopt.facts import Facts
-from reloader.audit.adopt.render import render
-from reloader.audit.adopt.settings import Settings
+from reloader.adopt.decide import decide
+from reloader.adopt.facts import Facts
+from reloader.adopt.render import render
+from reloader.adopt.settings import Settings
 from reloader.audit.backend import Backend
 from reloader.audit.pods import Mount, Pod
 from reloader.audit.secrets import Secret, read_secret, serving_secret
@@ -19,7 +19,7 @@ from reloader.audit.webhooks import Webhook, Writer
 from reloader.issuer.config.definitions import Name
 from reloader.issuer.config.parse import parse_config
 from reloader.kube.cabundles import VALIDATING, Entry, Reference, ServicePort
-from reloader.kube.routes import Route
+from reloader.webhooks.routes import Route
 from tests.audit.site import pod_spec
 from tests.harness import certs
 from tests.harness.helm import render as render_chart

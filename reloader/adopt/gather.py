@@ -3,8 +3,8 @@
 import asyncio
 from dataclasses import replace
 
-from reloader.audit.adopt.facts import Facts
-from reloader.audit.adopt.groups import Server, groups
+from reloader.adopt.facts import Facts
+from reloader.adopt.groups import Server, groups
 from reloader.audit.discovery import Discovery
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.issuer.config.definitions import Name

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from cryptography import x509
 
-from reloader.audit.adopt.groups import Server, leads_to
+from reloader.adopt.groups import Server, leads_to
 from reloader.audit.secrets import Secret
 from reloader.errors import InvalidValue
 from reloader.issuer.config.parse import DEFAULT_DOMAIN, service_hosts, subject_part

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from reloader.audit.adopt.facts import Facts
-from reloader.audit.adopt.groups import Group, Server
-from reloader.audit.adopt.target import part_names
+from reloader.adopt.facts import Facts
+from reloader.adopt.groups import Group, Server
+from reloader.adopt.target import part_names
 from reloader.audit.managers import Manager, manager_of, manager_writing
 from reloader.audit.webhooks import Webhook
 from reloader.errors import Fault, Reason

@@ -3,10 +3,10 @@
 import logging
 from datetime import UTC, datetime
 
-from reloader.audit.adopt.decide import decide
-from reloader.audit.adopt.gather import gather
-from reloader.audit.adopt.render import render
-from reloader.audit.adopt.settings import Settings
+from reloader.adopt.decide import decide
+from reloader.adopt.gather import gather
+from reloader.adopt.render import render
+from reloader.adopt.settings import Settings
 from reloader.audit.discovery import Discovery
 from reloader.kube.client import connect
 from reloader.kube.kubeconfig import default_loader

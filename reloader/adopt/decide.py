@@ -4,13 +4,13 @@ import json
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from reloader.audit.adopt.facts import Facts
-from reloader.audit.adopt.groups import groups
-from reloader.audit.adopt.handover import follow_up, handover
-from reloader.audit.adopt.notes import Note, merged
-from reloader.audit.adopt.obstacles import obstacles
-from reloader.audit.adopt.risks import SETTLE_FOR_MOUNTS, has_mounting_clients, risks, unknowns
-from reloader.audit.adopt.target import target_for
+from reloader.adopt.facts import Facts
+from reloader.adopt.groups import groups
+from reloader.adopt.handover import follow_up, handover
+from reloader.adopt.notes import Note, merged
+from reloader.adopt.obstacles import obstacles
+from reloader.adopt.risks import SETTLE_FOR_MOUNTS, has_mounting_clients, risks, unknowns
+from reloader.adopt.target import target_for
 from reloader.errors import ConfigError, Fault
 from reloader.issuer.config.definitions import Name
 from reloader.issuer.config.parse import parse_config

@@ -7,7 +7,7 @@ So an object brings in the Secrets of all its servers, and a Secret brings in al
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from reloader.audit.adopt.facts import Facts
+from reloader.adopt.facts import Facts
 from reloader.audit.secrets import Secret
 from reloader.audit.webhooks import Webhook
 from reloader.kube.cabundles import Reference

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from reloader.audit.adopt.groups import Group, Server
-from reloader.audit.adopt.notes import Command, Note, listed
+from reloader.adopt.groups import Group, Server
+from reloader.adopt.notes import Command, Note, listed
 from reloader.audit.managers import (
     CERTIFICATE_NAME,
     HELM_RELEASE,

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import yaml
 
-from reloader.audit.adopt.decide import Decision
-from reloader.audit.adopt.notes import Note
-from reloader.audit.adopt.settings import Settings
+from reloader.adopt.decide import Decision
+from reloader.adopt.notes import Note
+from reloader.adopt.settings import Settings
 from reloader.kube.resources import Object
 from reloader.text import one_line, printable
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from reloader.errors import Fault, Reason
 from reloader.kube.cabundles import ServicePort
 from reloader.kube.resources import Object, is_namespace, is_object_name
+from reloader.pki.hosts import is_loopback
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,10 @@ class Endpoint:
     pod: str | None = None
     #: A URL's host or an ExternalName, and so not an address of the cluster's own network.
     is_external: bool = False
+
+    @property
+    def is_loopback(self) -> bool:
+        return is_loopback(self.address)
 
     def __str__(self) -> str:
         host = f"[{self.address}]" if ":" in self.address else self.address

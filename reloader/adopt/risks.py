@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from reloader.audit.adopt.facts import Facts
-from reloader.audit.adopt.groups import Group, Server
-from reloader.audit.adopt.notes import Note, listed
-from reloader.audit.adopt.target import SPARE_CA_KEY, has_other_ca, losses, part_names
+from reloader.adopt.facts import Facts
+from reloader.adopt.groups import Group, Server
+from reloader.adopt.notes import Note, listed
+from reloader.adopt.target import SPARE_CA_KEY, has_other_ca, losses, part_names
 from reloader.audit.pods import Pod
 from reloader.audit.scope import guards, selects
 from reloader.issuer.config.definitions import Name
