@@ -12,7 +12,6 @@ directory may be someone else's, and is replaced only if the pair has a file of 
 Every function here blocks. Call it whole, as in one thread hop, so that a cancellation cannot split it.
 """
 
-import fcntl
 import hashlib
 import os
 import re
@@ -29,6 +28,7 @@ from pathlib import Path
 from reloader.errors import CertificateError, Reason, ReloaderError
 from reloader.files import Followed, make_directory, read_file, sync_directory, write_new_file
 from reloader.pki.pair import STANDARD, Pair, PartNames, read_pair
+from reloader.system import IS_POSIX, require_posix
 
 DEFAULT_PATH = Path("/tmp/k8s-webhook-server/serving-certs")
 
@@ -88,7 +88,7 @@ class CertDir:
                 except OSError as error:
                     raise CertificateError(
                         Reason.DISK_ERROR,
-                        f"{name} cannot be read by user {os.geteuid()}: {error.strerror}",
+                        f"{name} cannot be read by {_user()}: {error.strerror}",
                         "give the containers one group, with the pod's fsGroup",
                     ) from error
             # If `..data` moved, the generation may have been pruned under us.
@@ -126,6 +126,9 @@ class CertDir:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Be the directory's only writer. The kernel lets go when the process dies."""
+        require_posix("writing a cert directory")
+        import fcntl
+
         with self._disk_errors():
             make_directory(self.path)
             descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
@@ -304,9 +307,13 @@ class CertDir:
         except OSError as error:
             raise ReloaderError(
                 Reason.DISK_ERROR,
-                f"cannot write to {self.path} as user {os.geteuid()}: {error.strerror}",
+                f"cannot write to {self.path} as {_user()}: {error.strerror}",
                 "mount a writable emptyDir with free space there",
             ) from error
+
+
+def _user() -> str:
+    return f"user {os.geteuid()}" if IS_POSIX else "this user"
 
 
 def _digest(content: bytes) -> bytes:

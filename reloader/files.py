@@ -8,8 +8,10 @@ from typing import Generic, TypeVar
 
 from reloader.errors import CertificateError, Reason, ReloaderError
 from reloader.pki.pem import MAX_BYTES
+from reloader.system import IS_POSIX
 
 _T = TypeVar("_T")
+_NO_BLOCKING = os.O_NONBLOCK if IS_POSIX else 0
 
 #: None for a file that is not there.
 FileStamp = tuple[int, int, int, int] | None
@@ -22,7 +24,7 @@ _drained: dict[tuple[str, int, int], bytes] = {}
 
 def read_file(path: str | Path, limit: int = MAX_BYTES) -> bytes:
     """At most one byte more than `limit`. A pipe in the file's place does not block."""
-    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | _NO_BLOCKING)) as file:
         size = os.fstat(file.fileno()).st_size
         return file.read(min(size, limit) + 1) or b""
 

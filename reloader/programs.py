@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from subprocess import DEVNULL, PIPE, Popen
-from typing import Any
+from typing import IO, Any, cast
+
+from reloader.system import IS_POSIX
 
 
 class ExitStatusError(ChildProcessError):
@@ -26,8 +28,7 @@ async def run_program(arguments: Sequence[str], environment: Mapping[str, str], 
     except ExitStatusError:
         raise
     except BaseException as error:
-        with suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
+        _kill_with_children(child)
         await _exit_status(child)
         if isinstance(error, TimeoutError):
             raise ChildProcessError(f"it did not finish in {timeout:g} s") from None
@@ -44,14 +45,28 @@ def start_program(arguments: Sequence[str], environment: Mapping[str, str], **op
 
 async def output_of(child: Popen[bytes]) -> bytes:
     """Wait for its end. Raises ExitStatusError."""
-    reader = asyncio.StreamReader()
-    protocol = partial(asyncio.StreamReaderProtocol, reader)
-    pipe, _ = await asyncio.get_running_loop().connect_read_pipe(protocol, child.stdout)
-    with closing(pipe):
-        output = await reader.read()
+    output = await _read_to_end(cast(IO[bytes], child.stdout))
     if status := await _exit_status(child):
         raise ExitStatusError(f"it exited with status {status}")
     return output
+
+
+async def _read_to_end(file: IO[bytes]) -> bytes:
+    if not IS_POSIX:  # No event loop can wait for an ordinary pipe on Windows.
+        return await asyncio.to_thread(file.read)
+    reader = asyncio.StreamReader()
+    protocol = partial(asyncio.StreamReaderProtocol, reader)
+    pipe, _ = await asyncio.get_running_loop().connect_read_pipe(protocol, file)
+    with closing(pipe):
+        return await reader.read()
+
+
+def _kill_with_children(child: Popen[bytes]) -> None:
+    if IS_POSIX:
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+    else:
+        child.kill()
 
 
 async def _exit_status(child: Popen[bytes]) -> int:

@@ -2,10 +2,10 @@
 
 import click
 
-from reloader.cli.options import launch
+from reloader.cli.options import PosixCommand, launch
 
 
-@click.command("demo")
+@click.command("demo", cls=PosixCommand)
 def command() -> None:
     """Rotate a live webhook's certificate against a simulated API server. Needs no cluster."""
     from reloader.demo.scenario import run

@@ -8,7 +8,7 @@ from typing import Any
 import click
 from cryptography import x509
 
-from reloader.cli.options import file_mode, launch, option, role_options
+from reloader.cli.options import PosixCommand, file_mode, launch, option, role_options
 from reloader.durations import parse_duration
 from reloader.kube.csrs import parse_signer_name
 
@@ -25,7 +25,7 @@ def _lifetime(text: str) -> timedelta:
     return check_lifetime(parse_duration(text))
 
 
-@click.command("enroll")
+@click.command("enroll", cls=PosixCommand)
 @option("--once", "Obtain a certificate, unless the stored one is fresh, and exit.", is_flag=True)
 @option("--signer-name", "The signer to ask.", parse_signer_name, "NAME", required=True)
 @option(

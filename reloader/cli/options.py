@@ -4,7 +4,8 @@ import gc
 import logging
 import os
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 from typing import Any, NoReturn, TypeVar
@@ -12,10 +13,12 @@ from typing import Any, NoReturn, TypeVar
 import click
 
 from reloader.durations import parse_duration
+from reloader.errors import ConfigError
 from reloader.kube.resources import is_label_value, is_namespace, is_object_name
 from reloader.runtime import logs
 from reloader.runtime.settings import Address
 from reloader.spelling import nearest
+from reloader.system import require_posix
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +34,31 @@ class _Option(click.Option):
     def resolve_envvar_value(self, ctx: click.Context) -> str | None:
         """Templates leave spaces and newlines around values. A blank variable is unset."""
         return (super().resolve_envvar_value(ctx) or "").strip() or None
+
+
+class PosixCommand(click.Command):
+    """A command that cannot run on Windows. It says so before it reads its options."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with refusing():
+            require_posix(f"`reloader {self.name}`")
+        return super().parse_args(ctx, args)
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    """For a check that comes before the log is set up. A ConfigError ends the command with status 2."""
+    try:
+        yield
+    except ConfigError as error:
+        raise click.UsageError(str(error)) from None
+
+
+def tidy_variables() -> None:
+    """Templates leave spaces and newlines around values. click takes an empty variable for unset."""
+    for name, value in list(os.environ.items()):
+        if name.startswith(PREFIX):
+            os.environ[name] = value.strip()
 
 
 class _Parsed(click.ParamType):  # type: ignore[type-arg,unused-ignore]
@@ -200,6 +228,9 @@ def launch(
     """Set up logs, run the role until it ends or is told to stop, and exit."""
     from reloader.runtime.process import run_process
 
+    if daemon:
+        with refusing():
+            require_posix("a role that keeps running")
     logs.configure(log_level, log_format)
     context = click.get_current_context()
     _warn_of_unknown_variables(context)

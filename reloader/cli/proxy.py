@@ -7,10 +7,11 @@ from typing import Any
 
 import click
 
-from reloader.cli.options import launch, option, role_options, unqualified
+from reloader.cli.options import PosixCommand, launch, option, refusing, role_options, unqualified
 from reloader.kube.resources import is_label_value, is_object_name
 from reloader.proxy.settings import SERVICE_SUFFIX, Settings
 from reloader.runtime.settings import Address
+from reloader.system import require_aiohttp
 
 _LONGEST_NAME = 63 - len(SERVICE_SUFFIX)
 
@@ -37,7 +38,7 @@ def _labels(text: str) -> dict[str, str]:
     return labels
 
 
-@click.command("proxy")
+@click.command("proxy", cls=PosixCommand)
 @option(
     "--config-map",
     "The ConfigMap that turns the proxy on and off.",
@@ -51,6 +52,10 @@ def _labels(text: str) -> dict[str, str]:
 @role_options
 def command(log_level: str, log_format: str | None, **values: Any) -> None:
     """An impersonation proxy that a ConfigMap turns on and off."""
+    # `proxy/traffic/` reaches into RequestHandler and ClientResponse, so even its import may fail.
+    with refusing():
+        require_aiohttp("the proxy", least="3.14.5", below="3.15")
+
     from reloader.proxy.main import run
 
     launch(partial(run, Settings(**values)), log_level, log_format, daemon=True)

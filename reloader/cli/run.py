@@ -13,6 +13,7 @@ from yarl import URL
 
 from reloader.certdir import DEFAULT_PATH, Layout
 from reloader.cli.options import (
+    PosixCommand,
     file_mode,
     label_value,
     launch,
@@ -149,7 +150,7 @@ def read_settings(values: dict[str, Any]) -> Settings:
     return Settings(**values)
 
 
-@click.command("run")
+@click.command("run", cls=PosixCommand)
 @option("--once", "Publish the pair and exit.", is_flag=True)
 @sidecar_options
 @role_options

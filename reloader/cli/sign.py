@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from reloader.cli.options import launch, list_option, one_of, option, role_options
+from reloader.cli.options import PosixCommand, launch, list_option, one_of, option, role_options
 from reloader.durations import parse_duration
 from reloader.kube.csrs import parse_signer_name
 from reloader.signer.names import parse_group, parse_name
@@ -39,7 +39,7 @@ def _read_settings(values: dict[str, Any]) -> Settings:
     return settings
 
 
-@click.command("sign")
+@click.command("sign", cls=PosixCommand)
 @option(
     "--signer-name",
     "Handle the requests with this spec.signerName.",

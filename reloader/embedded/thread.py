@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from reloader.backoff import CAP, Backoff
+from reloader.system import IS_POSIX
 from reloader.tasks import Job, keeping_cancellation
 
 NAME = "reloader"
@@ -33,11 +34,12 @@ class JobThread:
         self._run: _Run | None = None
         self._forking = threading.local()
         call = partial(_call_if_alive, weakref.ref(self))
-        os.register_at_fork(
-            before=partial(call, JobThread._before_fork),
-            after_in_parent=partial(call, JobThread._after_fork_in_parent),
-            after_in_child=partial(call, JobThread._after_fork_in_child),
-        )
+        if IS_POSIX:
+            os.register_at_fork(
+                before=partial(call, JobThread._before_fork),
+                after_in_parent=partial(call, JobThread._after_fork_in_parent),
+                after_in_child=partial(call, JobThread._after_fork_in_child),
+            )
 
     @property
     def is_running(self) -> bool:

@@ -13,7 +13,6 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import aiohttp
-from aiofiles.base import wrap as in_thread
 
 from reloader.certdir import CertDir
 from reloader.enroll.csr import CsrEnded, PendingCsr
@@ -103,7 +102,7 @@ class Controller:
         )
         server_answers = is_overdue and not (self._wanted or self.is_ready()) and await self._server_answers()
         async with self._storing:
-            found = await in_thread(self._files.read)()
+            found = await asyncio.to_thread(self._files.read)
             facts = replace(
                 self._facts(),
                 on_disk=found if isinstance(found, Pair) else None,
@@ -142,7 +141,7 @@ class Controller:
             self._renewals.wake()
         if decision.restore:
             with suppress(ReloaderError):  # The next renewal reports a disk that stays broken.
-                await in_thread(self._directory.publish)(decision.restore)
+                await asyncio.to_thread(self._directory.publish, decision.restore)
         if fault := decision.give_up:
             raise NoCertificateError.of(fault)
         if self.is_ready():
@@ -187,15 +186,15 @@ class Controller:
         return self.renew_at
 
     async def _renew(self, wanted: Wanted) -> None:
-        request: PendingCsr = await in_thread(PendingCsr)(wanted, self._directory.path, self.pair)
+        request = await asyncio.to_thread(PendingCsr, wanted, self._directory.path, self.pair)
         try:
             pair = await self._obtain(request)
         except CsrEnded:
-            await in_thread(request.forget)()
+            await asyncio.to_thread(request.forget)
             raise
         async with self._storing:
-            await in_thread(self._directory.publish)(pair)
-            await in_thread(request.forget)()
+            await asyncio.to_thread(self._directory.publish, pair)
+            await asyncio.to_thread(request.forget)
             self.renewals += 1
             await self._use(pair, datetime.now(UTC))
 

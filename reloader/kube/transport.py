@@ -20,6 +20,7 @@ from reloader.errors import Fault, ReloaderError
 from reloader.kube.connector import Connector
 from reloader.kube.credentials import Credentials, Loader
 from reloader.kube.proxies import proxy_for
+from reloader.kube.socks import SocksConnector
 from reloader.tls.contexts import client_context
 
 log = logging.getLogger(__name__)
@@ -117,7 +118,7 @@ class _Pool:
         is_socks = proxy is not None and proxy.scheme.startswith("socks")
         self._proxy = None if is_socks else proxy
         self._tls = client_context(credentials.ca, credentials.pair)
-        self._connector = Connector(socks=proxy if is_socks else None)
+        self._connector = SocksConnector(proxy) if proxy and is_socks else Connector()
         self._session = aiohttp.ClientSession(connector=self._connector, cookie_jar=aiohttp.DummyCookieJar())
 
     async def send(
@@ -137,8 +138,10 @@ class _Pool:
         self, credentials: Credentials, url: str, protocol: str
     ) -> aiohttp.ClientWebSocketResponse:
         # `ws_connect` has no `allow_redirects`. The socket outlives its session, which owns no connection.
+        tracing = aiohttp.TraceConfig()
+        tracing.on_request_redirect.append(_refuse_redirect)
         async with aiohttp.ClientSession(
-            connector=self._connector, connector_owner=False, middlewares=[_refuse_redirect]
+            connector=self._connector, connector_owner=False, trace_configs=[tracing]
         ) as session:
             options = self._addressed(credentials, url, {})
             socket: aiohttp.ClientWebSocketResponse = await session.ws_connect(
@@ -169,10 +172,8 @@ class _Pool:
 
 
 async def _refuse_redirect(
-    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
-    response = await send(request)
-    if 300 <= response.status < 400:
-        response.close()
-        raise aiohttp.WSServerHandshakeError(response.request_info, (), status=response.status)
-    return response
+    _session: aiohttp.ClientSession, _context: object, redirect: aiohttp.TraceRequestRedirectParams
+) -> None:
+    response = redirect.response
+    response.close()
+    raise aiohttp.WSServerHandshakeError(response.request_info, (), status=response.status)

@@ -6,7 +6,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any, Protocol, cast
+from typing import Protocol, cast
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -17,6 +17,8 @@ from reloader.runtime.port import Peer, Port
 from reloader.runtime.settings import Address
 
 log = logging.getLogger(__name__)
+#: What aiohttp logs to.
+_server_log = log.getChild("server")
 
 MAX_CONNECTIONS = 128
 MAX_REQUEST_BYTES = 32 * 1024
@@ -60,7 +62,7 @@ async def serve_endpoints(
     app = web.Application(middlewares=[_one_request_only])
     app.add_routes(web.get(f"/{handler.__name__}", handler) for handler in (metrics, healthz, readyz, status))
     app.add_routes(web.get(f"/{name}", check) for name in checks)
-    runner = web.AppRunner(app, shutdown_timeout=0.1)
+    runner = web.AppRunner(app, shutdown_timeout=0.1, access_log=None, logger=_server_log)
     await runner.setup()
     server = cast(web.Server, runner.server)
     port = Port(partial(_Connection, server), max_peers=MAX_CONNECTIONS, max_strangers=MAX_CONNECTIONS)
@@ -73,30 +75,53 @@ async def serve_endpoints(
         await runner.cleanup()
 
 
-class _Connection(web.RequestHandler):
-    """Anyone may connect, so a connection gets little time, little memory and no line in the log."""
+class _Connection(asyncio.Protocol):
+    """Stands before aiohttp. Anyone may connect, so a connection gets little time and little memory."""
 
     def __init__(self, server: web.Server, peer: Peer) -> None:
-        loop = asyncio.get_running_loop()
-        super().__init__(server, loop=loop, keepalive_timeout=IDLE_SECONDS, access_log=None)  # type: ignore[arg-type]
+        self._http = server()
         self._peer = peer
         self._received = 0
+        self._deadline = asyncio.get_running_loop().call_later(IDLE_SECONDS, peer.drop)
+
+    def request_arrived(self) -> None:
+        self._deadline.cancel()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._http.connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
         self._received += len(data)
         if self._received > MAX_REQUEST_BYTES:
             self._peer.drop()
         else:
-            super().data_received(data)
+            self._http.data_received(data)
 
-    def log_exception(self, *args: Any, **kwargs: Any) -> None:
-        if not isinstance(kwargs.get("exc_info"), HttpProcessingError | web.RequestPayloadError):
-            super().log_exception(*args, **kwargs)
+    def pause_writing(self) -> None:
+        self._http.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._http.resume_writing()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._deadline.cancel()
+        self._http.connection_lost(exc)
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """A stranger's malformed request gets no line in the log."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
+
+
+_server_log.addFilter(_is_our_fault)
 
 
 @web.middleware
 async def _one_request_only(request: web.Request, handler: Handler) -> web.StreamResponse:
     """A scraper then keeps no connection that could be dropped just as it is used."""
+    if request.transport:
+        cast(_Connection, request.transport.get_protocol()).request_arrived()
     try:
         response = await handler(request)
     except web.HTTPException as refusal:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import resource
 import signal
 import threading
 from collections.abc import Awaitable, Callable
@@ -12,6 +11,7 @@ from prometheus_client import disable_created_metrics
 
 from reloader.errors import ConfigError, ReloaderError
 from reloader.runtime import signals
+from reloader.system import IS_POSIX
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +37,10 @@ def run_process(role: Callable[[], Awaitable[int | None]], *, daemon: bool) -> i
 
 def allow_open_files(wanted: int) -> int:
     """Raise the soft limit if it is lower. Returns how many of `wanted` the hard limit allows."""
+    if not IS_POSIX:  # Windows has no such limit.
+        return wanted
+    import resource
+
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
     if 0 <= soft < allowed:
@@ -61,8 +65,9 @@ async def _supervise(role: Callable[[], Awaitable[int | None]], stopped_by: Call
         _exit_soon(stopped)
         task.cancel()
 
-    for number in signals.STOP:
-        asyncio.get_running_loop().add_signal_handler(number, stop, number)
+    if IS_POSIX:  # On Windows the handler that `run_process` has set stays, and exits at once.
+        for number in signals.STOP:
+            asyncio.get_running_loop().add_signal_handler(number, stop, number)
     try:
         status = await task or 0
     except ReloaderError as error:

@@ -7,15 +7,19 @@ status until the options say whether this is a daemon. So the kernel holds the s
 import signal
 from collections.abc import Callable
 
+from reloader.system import IS_POSIX
+
 STOP = (signal.SIGTERM, signal.SIGINT)
 
 
 def hold() -> None:
-    signal.pthread_sigmask(signal.SIG_BLOCK, STOP)
+    if IS_POSIX:
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP)
 
 
 def release(handle: Callable[[int], object]) -> None:
     """A signal that was held is handled before this returns."""
     for number in STOP:
         signal.signal(number, lambda number, _frame: handle(number))
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP)
+    if IS_POSIX:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP)

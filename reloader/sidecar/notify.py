@@ -48,7 +48,7 @@ def notifiers(settings: Settings, controllers: Sequence[Controller], metrics: Me
         ways["url"] = partial(_post, settings.notify_url)
     if settings.notify_command:
         ways["command"] = partial(_run, settings.notify_command)
-    if settings.notify_pid_file:
+    if settings.notify_pid_file and settings.notify_signal:
         ways["pid_file"] = partial(_signal, settings.notify_pid_file, settings.notify_signal)
     return [Notifier(way, send, controllers, settings.sync_period, metrics) for way, send in ways.items()]
 

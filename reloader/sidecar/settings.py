@@ -40,7 +40,7 @@ class Settings(RoleSettings):
     notify_url: URL | None = None
     notify_command: tuple[str, ...] | None = None
     notify_pid_file: Path | None = None
-    notify_signal: Signals = Signals.SIGHUP
+    notify_signal: Signals | None = None
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -20,6 +20,7 @@ from reloader.pki.go.certificate import Parsed
 from reloader.pki.info import CertInfo
 from reloader.pki.pair import Pair
 from reloader.pki.pem import read_cas
+from reloader.system import IS_POSIX
 from reloader.tls.swapping import Configure, SwappingContext
 
 if TYPE_CHECKING:
@@ -58,7 +59,8 @@ class Watcher(ABC):
         self._fault: Fault | None = None
         self._reads = self._errors = 0
 
-        os.register_at_fork(after_in_child=partial(_after_fork, weakref.ref(self)))
+        if IS_POSIX:
+            os.register_at_fork(after_in_child=partial(_after_fork, weakref.ref(self)))
 
     @property
     def context(self) -> ssl.SSLContext:

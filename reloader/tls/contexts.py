@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 from reloader.errors import CertificateError, Reason
 from reloader.pki.go.certificate import AnyCertificate
@@ -56,11 +57,17 @@ def as_file(content: bytes) -> Iterator[str]:
 
     On Linux the file is anonymous memory: no key reaches a disk, and a read-only root is no obstacle.
     """
-    in_memory = sys.platform == "linux"
-    with os.fdopen(_memory_file(), "wb") if in_memory else tempfile.NamedTemporaryFile() as file:
-        file.write(content)
-        file.flush()
-        yield f"/proc/self/fd/{file.fileno()}" if in_memory else str(file.name)
+    if sys.platform == "linux":
+        with os.fdopen(_memory_file(), "wb") as file:
+            file.write(content)
+            file.flush()
+            yield f"/proc/self/fd/{file.fileno()}"
+    else:
+        # Closed before it is used, since Windows lets nobody else open a temporary file that is open.
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "pem")
+            path.write_bytes(content)
+            yield str(path)
 
 
 def _memory_file() -> int:

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 from reloader.certdir import Layout
 from reloader.cli import reloader as group
+from reloader.cli.options import tidy_variables
 from reloader.cli.run import command, read_settings
 from reloader.pki.pair import PartNames
 from reloader.runtime.settings import Address
@@ -19,6 +20,7 @@ SOURCE = {"RELOADER_SECRET": "webhook"}
 def settings_from(monkeypatch, **variables):
     for name, value in (SOURCE | {f"RELOADER_{name}": value for name, value in variables.items()}).items():
         monkeypatch.setenv(name, value)
+    tidy_variables()
     values = command.make_context("run", []).params
     return read_settings({k: v for k, v in values.items() if k not in ("once", "log_level", "log_format")})
 

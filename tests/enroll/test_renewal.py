@@ -13,7 +13,6 @@ from kubernetes_asyncio import watch
 
 from reloader.enroll import NoCertificateError, RotatingClient, controller
 from reloader.enroll.csr import PendingCsr
-from reloader.kube import connector
 from reloader.pki.pair import read_pair
 from tests.enroll.agent import Agent
 from tests.harness.certs import CLIENT, HOUR
@@ -166,14 +165,13 @@ def test_a_configuration_that_conflicts_with_the_transport_is_refused(agent, con
 
 
 async def test_a_handshake_that_gets_no_answer_is_given_up(agent, monkeypatch):
-    monkeypatch.setattr(connector, "HANDSHAKE_SECONDS", 0.1)
+    monkeypatch.setattr("reloader.enroll.client.CONNECT_SECONDS", 0.1)
     agent.store()
     with socket.create_server(("127.0.0.1", 0)) as mute:
         configuration = agent.configuration(host=f"https://127.0.0.1:{mute.getsockname()[1]}")
         async with RotatingClient(agent.directory.path, configuration=configuration) as client:
-            with pytest.raises(aiohttp.ClientConnectorError) as failure:
+            with pytest.raises(aiohttp.ConnectionTimeoutError):
                 await asyncio.wait_for(whoami(client), 20)
-    assert "handshake" in str(failure.value.os_error)
 
 
 async def test_when_the_certificate_runs_out_the_error_comes_out_of_the_block(agent):
