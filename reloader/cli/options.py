@@ -31,6 +31,10 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
 class _Option(click.Option):
+    def get_error_hint(self, ctx: click.Context | None) -> str:
+        """As click words it from 8.2 on. Most people set the variable, so an error must name that."""
+        return f"{' / '.join(map(repr, self.opts))} (env var: {self.envvar!r})"
+
     def resolve_envvar_value(self, ctx: click.Context) -> str | None:
         """Templates leave spaces and newlines around values. A blank variable is unset."""
         return (super().resolve_envvar_value(ctx) or "").strip() or None

@@ -1,6 +1,7 @@
 """RotatingClient: a kubernetes-asyncio ApiClient on a certificate that renews itself."""
 
 import copy
+import inspect
 import os
 from contextlib import AsyncExitStack
 from datetime import timedelta
@@ -143,13 +144,16 @@ def _loader(configuration: Configuration) -> Loader:
             authorities = read_cas(sources.read(Path(ca)), ca) if ca else ()
         except CertificateError as error:
             raise ConfigError.of(error.fault.about("configuration.ssl_ca_cert")) from error
+        authorization: Any = configuration.get_api_key_with_prefix("BearerToken", alias="authorization")
+        if inspect.isawaitable(authorization):  # In newer releases of kubernetes-asyncio.
+            authorization = await authorization
         return Credentials(
             server=str(configuration.host).rstrip("/"),
             ca=authorities,
             server_name=configuration.tls_server_name,
             proxy=configuration.proxy,
             proxy_headers=configuration.proxy_headers,
-            authorization=await configuration.get_api_key_with_prefix("BearerToken", alias="authorization"),
+            authorization=authorization,
             sources=sources,
         )
 

@@ -103,7 +103,7 @@ def _stored_fault(pair: Pair, facts: Facts, now: datetime) -> Fault | None:
 
 
 def _fault(
-    pair: Pair, needed: set[x509.NameAttribute[str | bytes]], now: datetime, begins_by: datetime | None
+    pair: Pair, needed: "set[x509.NameAttribute[str | bytes]]", now: datetime, begins_by: datetime | None
 ) -> Fault | None:
     info, subject = pair.info, pair.leaf.subject
     is_one_user = len(subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)) == 1

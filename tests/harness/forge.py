@@ -120,7 +120,7 @@ def p256_info(key, *, explicit=False, form=forms.PublicFormat.UncompressedPoint)
             sequence(oid("1.2.840.10045.1.1"), integer(prime)),
             sequence(tlv(0x04, (prime - 3).to_bytes(32)), tlv(0x04, b)),
             tlv(0x04, base),
-            integer(ec.SECP256R1.group_order),
+            integer(0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551),
             integer(1),
         )
     point = key.public_key().public_bytes(forms.Encoding.X962, form)
