@@ -43,9 +43,15 @@ subjects:
   "mutatingwebhookconfiguration" "admissionregistration.k8s.io"
   "customresourcedefinition" "apiextensions.k8s.io"
   "apiservice" "apiregistration.k8s.io" }}
+{{- /* The short names, as in reloader/kube/cabundles.py. */}}
+{{- $long := dict
+  "validating" "validatingwebhookconfiguration"
+  "mutating" "mutatingwebhookconfiguration"
+  "crd" "customresourcedefinition" }}
 {{- range $reference := uniq .references }}
 {{- $parts := splitList "/" $reference }}
-{{- $kind := first $parts | lower | splitList "." | first | trimSuffix "s" | replace "crd" "customresourcedefinition" }}
+{{- $word := first $parts | trim | lower | splitList "." | first | trimSuffix "s" }}
+{{- $kind := get $long $word | default $word }}
 {{- if not (and (eq (len $parts) 2) (last $parts) (hasKey $groups $kind)) }}
 {{- fail (printf "%q is not KIND/NAME, where KIND is one of %s" $reference (keys $groups | sortAlpha | join ", ")) }}
 {{- end }}
