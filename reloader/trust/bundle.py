@@ -1,14 +1,14 @@
 """One caBundle, and what the API server makes of a chain with it."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 
 from reloader.errors import Fault, Reason
-from reloader.pki.info import rfc3339
-from reloader.pki.paths import Path, Paths
+from reloader.pki.paths import Path
 from reloader.trust.chain import Chain
+from reloader.trust.refusal import Refusal, why_refused
 
 #: The `settled_at` of a CA whose age does not matter.
 LONG_AGO = datetime.min.replace(tzinfo=UTC)
@@ -56,28 +56,19 @@ class Bundle:
             cause = f"we cannot tell whether the caBundle of {self.where} trusts the leaf"
             remedy = "see docs/verdict.md for what we cannot judge"
             return Ruling(fault=Fault(Reason.UNVERIFIABLE, cause, remedy))
-        return Ruling(fault=self._why_untrusted(chain, paths, now))
+        # Whatever the cause, to a server's own tools it is one reason.
+        fault = self.why_refused(chain, now).fault.about(
+            f"the caBundle of {self.where} does not trust the leaf"
+        )
+        return Ruling(fault=replace(fault, reason=Reason.UNTRUSTED))
 
     def dates(self, chain: Chain) -> Iterable[datetime]:
         """When its ruling on the chain may change."""
         for path in chain.paths_to(self.cas).found:
             yield from (path.not_before, path.not_after, self.settled_at[path.ca])
 
-    def _why_untrusted(self, chain: Chain, paths: Paths, now: datetime) -> Fault:
-        refusal = f"the caBundle of {self.where} does not trust the leaf"
-        if starts := [path.not_before for path in paths.found if now < path.not_before]:
-            cause = f"{refusal} until {rfc3339(min(starts))}, when its chain begins"
-            return Fault(Reason.UNTRUSTED, cause, "check the clocks")
-        if paths.found:
-            ended = max(path.not_after for path in paths.found)
-            which = "it" if ended == chain.info.not_after else "a CA above it"
-            cause = f"{refusal}: {which} expired at {rfc3339(ended)}"
-            return Fault(Reason.UNTRUSTED, cause, "renew that certificate")
-        if paths.obstacle:
-            cause = f"{refusal}: {paths.obstacle}"
-            return Fault(Reason.UNTRUSTED, cause, "issue it again, or correct the caBundle")
-        cause = f"{refusal} ({self.skipped})" if self.skipped else refusal
-        return Fault(Reason.UNTRUSTED, cause, f"add its CA, {chain.info.issuer}")
+    def why_refused(self, chain: Chain, now: datetime) -> Refusal:
+        return why_refused(chain, self.host, self.cas, self.skipped, now)
 
 
 def covered_by(chain: Chain, bundles: Iterable[Bundle]) -> list[Bundle]:

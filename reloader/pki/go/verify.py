@@ -13,6 +13,7 @@ from reloader.pki.go.signatures import refused_signature
 SERVER_AUTH, CLIENT_AUTH = "1.3.6.1.5.5.7.3.1", "1.3.6.1.5.5.7.3.2"
 MAX_SIGNATURE_CHECKS = 100
 MAX_RSA_BITS = 8192
+#: Go allows this many for each CA. It is also all that we make for a whole chain, since we are slower.
 _MAX_NAME_COMPARISONS = 250_000
 
 #: The leaf first, and the CA last.
@@ -32,7 +33,8 @@ def verify(chain: Sequence[Parsed], cas: Sequence[Parsed], purpose: str) -> Outc
     if refusal := refused_outright(chain, purpose):
         return Outcome(obstacles=[refusal])
     outcome, leaf = Outcome(), chain[0]
-    routes = [(leaf,)] if leaf in cas else _Search(chain[1:], cas, outcome.obstacles).climb((leaf,))
+    search = _Search(chain[1:], cas, outcome.obstacles)
+    routes = [(leaf,)] if leaf in cas else search.climb((leaf,))
     for route in routes:
         has_policy = _satisfies_policies(route)
         if narrow := next((each for each in route if not each.extensions.allows(purpose)), None):
@@ -42,7 +44,8 @@ def verify(chain: Sequence[Parsed], cas: Sequence[Parsed], purpose: str) -> Outc
                 "the chain requires a certificate policy, and none runs through all of it"
             )
         else:
-            outcome.routes.append((route, bool(has_policy) and _has_plain_names(route, chain)))
+            is_checked = search.unchecked.isdisjoint(route)
+            outcome.routes.append((route, is_checked and bool(has_policy) and _has_plain_names(route, chain)))
     return outcome
 
 
@@ -70,6 +73,9 @@ class _Search:
         self._pools = ((dict.fromkeys(cas), True), (dict.fromkeys(intermediates), False))
         self._obstacles = obstacles
         self._checks = 0
+        self._comparisons_left = _MAX_NAME_COMPARISONS
+        #: The CAs whose name constraints were passed over, for want of comparisons.
+        self.unchecked: set[Parsed] = set()
 
     def climb(self, route: Route) -> Iterator[Route]:
         child = route[-1]
@@ -88,12 +94,30 @@ class _Search:
                     self._obstacles.append(f"{_role(child, route[0])} is signed with {kind}")
                 elif not child.is_issued_by(parent):
                     continue
-                elif fault := _fault_as_issuer(parent, route, is_anchor):
+                elif fault := _fault_as_issuer(parent, route, is_anchor) or self._breach(parent, route):
                     self._obstacles.append(f"the CA {parent} {fault}")
                 elif is_anchor:
                     yield (*route, parent)
                 else:
                     yield from self.climb((*route, parent))
+
+    def _breach(self, parent: Parsed, below: Route) -> str | None:
+        """How the names below a CA break its constraints."""
+        its = parent.extensions
+        if not its.has_name_constraints:
+            return None
+        listed = [name for certificate in below for name in certificate.extensions.names]
+        comparisons = len(listed) * len(its.permitted + its.excluded)
+        if comparisons > _MAX_NAME_COMPARISONS:
+            return "has too many name constraints for so many names"
+        if comparisons > self._comparisons_left:
+            self.unchecked.add(parent)
+            return None
+        self._comparisons_left -= comparisons
+        for name in filter(names.is_plain, listed):
+            if not names.is_permitted(name, its.permitted, its.excluded):
+                return f"has name constraints that rule out {name.text[:253]!r}"
+        return None
 
 
 def _role(certificate: Parsed, leaf: Parsed) -> str:
@@ -122,13 +146,6 @@ def _fault_as_issuer(parent: Parsed, below: Route, is_anchor: bool) -> str | Non
         return f"has {its.unhandled}"
     if its.path_length is not None and len(below) - 1 > its.path_length:
         return f"has a path length of {its.path_length}, and the chain needs {len(below) - 1}"
-    if its.has_name_constraints:
-        listed = [name for each in below for name in each.extensions.names]
-        if len(listed) * len(its.permitted + its.excluded) > _MAX_NAME_COMPARISONS:
-            return "has too many name constraints for so many names"
-        for name in filter(names.is_plain, listed):
-            if not names.is_permitted(name, its.permitted, its.excluded):
-                return f"has name constraints that rule out {name.text[:253]!r}"
     return None
 
 

@@ -1,0 +1,63 @@
+"""Why the API server refuses a chain. It has one wording for several of these, and each has another fix."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum, auto
+
+from reloader.errors import Fault, Reason
+from reloader.pki.go.certificate import parse
+from reloader.pki.info import rfc3339
+from reloader.trust.chain import Chain
+
+_NAMES_SHOWN = 4
+
+
+class Lack(Enum):
+    """What has to change."""
+
+    #: A certificate that Go accepts at all.
+    SOUND_CERTIFICATE = auto()
+    HOST = auto()
+    #: A leaf, or a CA above it, that has not expired.
+    RENEWAL = auto()
+    #: Time, or a correct clock.
+    START = auto()
+    #: The leaf's CA in the caBundle, or the intermediate that leads to it.
+    CA = auto()
+
+
+@dataclass(frozen=True)
+class Refusal:
+    lack: Lack
+    fault: Fault
+
+
+def why_refused(chain: Chain, host: str, cas: Sequence[bytes], skipped: str | None, now: datetime) -> Refusal:
+    """For a chain that is refused. `skipped` is what the API server passes over in the caBundle."""
+    info, paths = chain.info, chain.paths_to(tuple(cas))
+    if chain.flaw:
+        return Refusal(Lack.SOUND_CERTIFICATE, chain.flaw)
+    if not chain.covers(host):
+        names = ", ".join(info.names[:_NAMES_SHOWN]) + (" and more" if info.names[_NAMES_SHOWN:] else "")
+        cause = f"the leaf is for {names}, not {host}"
+        return Refusal(Lack.HOST, Fault(Reason.WRONG_NAMES, cause, "issue it with that name"))
+    if info.not_after < now:
+        cause = f"the leaf expired at {rfc3339(info.not_after)}"
+        return Refusal(Lack.RENEWAL, Fault(Reason.EXPIRED, cause, "renew it"))
+    if starts := [path.not_before for path in paths.found if now < path.not_before]:
+        cause = f"the chain is not valid until {rfc3339(min(starts))}"
+        return Refusal(Lack.START, Fault(Reason.NOT_YET_VALID, cause, "check the clocks"))
+    if paths.found:
+        ended = max(path.not_after for path in paths.found)
+        cause = f"the leaf is in date, but a CA above it expired at {rfc3339(ended)}"
+        return Refusal(Lack.RENEWAL, Fault(Reason.EXPIRED, cause, "renew that certificate"))
+    if paths.obstacle:
+        remedy = "issue that again, or correct the caBundle"
+        return Refusal(Lack.SOUND_CERTIFICATE, Fault(Reason.UNTRUSTED, paths.obstacle, remedy))
+    cause = f"the leaf's CA, {info.issuer}, is not in the caBundle"
+    if skipped:
+        cause += f" ({skipped})"
+    elif any(parse(ca).subject == chain.certificates[-1].issuer for ca in cas):
+        cause += ", which has one of that name with another key"
+    return Refusal(Lack.CA, Fault(Reason.UNTRUSTED, cause, "add its CA"))
