@@ -16,7 +16,7 @@ from reloader.durations import parse_duration
 )
 @option(
     "--wait",
-    "Exit 1 unless the new CA signs by then. 0 does not wait.",
+    "Exit 1 unless the new CA signs by then, and a distrust is complete. 0 does not wait.",
     parse_duration,
     "DURATION",
     default="0",

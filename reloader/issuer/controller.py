@@ -87,6 +87,8 @@ class Controller:
 
     async def reconcile(self, now: datetime) -> datetime | None:
         """Returns when to look again."""
+        if self._context.client.clock.is_in_doubt:
+            now = await self._ask_the_time()
         if time.monotonic() - self._reviewed_all_at >= self._context.period.total_seconds():
             self._reviewed_all_at = time.monotonic()
             self.agenda.review_all()
@@ -97,6 +99,13 @@ class Controller:
             self._jobs.run_once(partial(self._attempt, address))
         self._reconciled.set()
         return self.agenda.look_again(now)
+
+    async def _ask_the_time(self) -> datetime:
+        """Any reply has the API server's time, so the first controller's request serves them all."""
+        async with self._context.lists:
+            if self._context.client.clock.is_in_doubt:
+                await self._objects[self.agenda.signer].fetch()
+        return self._context.now()
 
     def _follower(self, address: Address) -> NamedObject:
         return NamedObject(
@@ -141,7 +150,10 @@ class Controller:
         """Returns the seconds until the next try."""
         backoff = self._backoffs.setdefault(address, Backoff(self._context.period))
         delay = backoff.next(error.retry_after, in_outage=error.is_outage)
-        if error.reason is not Reason.CONFLICT:  # That only means that another replica wrote first.
+        write = self.agenda.steps[address].write
+        if write and write.is_only_a_note:
+            log.warning("%s; trying again in %.1f s", error, delay, extra={"reason": error.reason})
+        elif error.reason is not Reason.CONFLICT:  # That only means that another replica wrote first.
             log.error("%s; trying again in %.1f s", error, delay, extra={"reason": error.reason})
             self.agenda.write_failed(address, error.fault)
             self.report.failed(address, error)

@@ -11,6 +11,7 @@ from reloader.issuer.clock import cluster_time
 from reloader.issuer.config.definitions import Address, Definition
 from reloader.issuer.config.file import ConfigFile
 from reloader.issuer.memory import Memory
+from reloader.issuer.rules.snapshot import Origin
 from reloader.issuer.rules.step import IssuerReason, Step, earliest
 from reloader.issuer.settings import Settings
 from reloader.kube.client import Client, connect
@@ -36,7 +37,7 @@ async def print_plan(settings: Settings, say: Callable[[str], object]) -> int:
 
 
 async def plan_lines(client: Client, definition: Definition, identity: str) -> list[_Line]:
-    agenda = Agenda(Memory(definition, identity))
+    agenda = Agenda(Memory(definition, identity, Origin.ONCE))
     try:
         for address in definition.addresses:
             item = await client.get(address.resource, address.name, address.namespace)

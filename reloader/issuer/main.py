@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from asyncio import sslproto
 from collections.abc import Callable
 from functools import partial
 
@@ -13,6 +14,7 @@ from reloader.issuer.config.file import ConfigFile
 from reloader.issuer.controller import LISTS_AT_ONCE, WRITES_AT_ONCE, Context, Controller
 from reloader.issuer.memory import Memory
 from reloader.issuer.metrics import Metrics
+from reloader.issuer.rules.snapshot import Origin
 from reloader.issuer.settings import Settings
 from reloader.kube.client import Client, connect
 from reloader.kube.events import Recorder
@@ -26,10 +28,12 @@ log = logging.getLogger(__name__)
 
 #: The open files that are not watches: other requests, the metrics port's callers, and some to spare.
 _OTHER_FILES = LISTS_AT_ONCE + WRITES_AT_ONCE + MAX_CONNECTIONS + 128
+_TLS_RECORD_BYTES = 17 * 1024
 
 
 async def run(settings: Settings, *, once: bool = False) -> None:
     registry = new_registry()
+    _shrink_tls_buffers()
     async with connect(default_loader(settings.kubeconfig, settings.context)) as client:
         config = ConfigFile(settings, client.namespace)
         definitions = await config.load()
@@ -80,7 +84,7 @@ class Issuer:
     async def run(self, definitions: tuple[Definition, ...], config: ConfigFile | None = None) -> None:
         """Without a `config` to follow, the definitions never change."""
         async with Background(self._context.events.run) as jobs:
-            await self._follow(definitions, jobs)
+            await self._follow(definitions, jobs, Origin.START)
             if config is None:
                 return await forever()
             following = partial(log.info, "following %s; definitions: %d", self._settings.config)
@@ -94,14 +98,17 @@ class Issuer:
                     self._config_fault = error
                 else:
                     self._config_fault = None
-                    await self._follow(definitions, jobs)
+                    await self._follow(definitions, jobs, Origin.EDIT)
                     following(len(definitions))
                 self._context.metrics.config_rejected.set(self._config_fault is not None)
 
     async def run_once(self, definitions: tuple[Definition, ...]) -> None:
         """Take each definition as far as it goes, through the settle time if need be."""
         watched = self._choose_watches(definitions, targets=0)
-        controllers = [self._controller(definition, watched[definition.signer]) for definition in definitions]
+        controllers = [
+            self._controller(definition, watched[definition.signer], Origin.ONCE)
+            for definition in definitions
+        ]
         async with Background(self._context.events.run):
             async with Background(*(controller.run for controller in controllers)):
                 for controller in controllers:
@@ -109,7 +116,7 @@ class Issuer:
             await self._context.events.flush()
         _conclude(controllers)
 
-    async def _follow(self, definitions: tuple[Definition, ...], jobs: Background) -> None:
+    async def _follow(self, definitions: tuple[Definition, ...], jobs: Background, origin: Origin) -> None:
         """A controller is restarted only if its definition, or its share of the watches, has changed."""
         wanted = {definition.signer: definition for definition in definitions}
         watched = self._choose_watches(definitions, targets=self._settings.watched_targets)
@@ -122,14 +129,15 @@ class Issuer:
                 self._context.metrics.remove(memory.definition, wanted.get(name))
         for name, definition in wanted.items():
             if name not in self._controllers:
-                self._controllers[name] = self._controller(definition, watched[name])
+                self._controllers[name] = self._controller(definition, watched[name], origin)
                 self._tasks[name] = jobs.start(self._controllers[name].run)
         if (extra := sum(len(each.targets) for each in definitions) - self._settings.watched_targets) > 0:
             log.info("%d targets are past RELOADER_WATCHED_TARGETS, and are read each sync period", extra)
 
-    def _controller(self, definition: Definition, watched: set[Address]) -> Controller:
+    def _controller(self, definition: Definition, watched: set[Address], origin: Origin) -> Controller:
         distrusted = self._distrusted.get(definition.signer, frozenset())
-        return Controller(self._context, Memory(definition, self._settings.identity, distrusted), watched)
+        memory = Memory(definition, self._settings.identity, origin, distrusted)
+        return Controller(self._context, memory, watched)
 
     def _choose_watches(self, definitions: tuple[Definition, ...], targets: int) -> dict[Name, set[Address]]:
         """By signer: all signers and bundles, and then the first `targets`, as far as open files allow."""
@@ -150,6 +158,14 @@ class Issuer:
         for signer, address in wanted:
             chosen[signer].add(address)
         return chosen
+
+
+def _shrink_tls_buffers() -> None:
+    """asyncio gives each TLS connection 256 KiB to read into, and we hold one for each watched object.
+
+    It has no setting for that but this attribute, so only the command does it, and never the library.
+    """
+    sslproto.SSLProtocol.max_size = _TLS_RECORD_BYTES
 
 
 def _conclude(controllers: list[Controller]) -> None:

@@ -7,24 +7,33 @@ from reloader.errors import Fault, interpreting
 from reloader.issuer.config.definitions import Address, Definition
 from reloader.issuer.rules.contention import Contest
 from reloader.issuer.rules.objects import BundleObject, SignerObject, TargetObject
-from reloader.issuer.rules.snapshot import Snapshot
+from reloader.issuer.rules.ownership import why_anothers
+from reloader.issuer.rules.snapshot import Origin, Snapshot
 from reloader.issuer.rules.step import Step
 from reloader.issuer.stored.ca_state import CaState, ManagedCa
+from reloader.kube.cabundles import Reference
 from reloader.kube.resources import Object
 
 
 class Memory:
     def __init__(
-        self, definition: Definition, identity: str, distrusted: frozenset[str] = frozenset()
+        self,
+        definition: Definition,
+        identity: str,
+        origin: Origin = Origin.START,
+        distrusted: frozenset[str] = frozenset(),
     ) -> None:
         """`distrusted` is what this process saw under an earlier config."""
         self.definition, self._identity, self.distrusted = definition, identity, distrusted
+        self._origin = origin
         self._signer = SignerObject.of(None, is_external=definition.is_external)
         self._bundles = {Address.of(place): BundleObject(place) for place in definition.places}
         self._targets = {Address.of(target.secret): TargetObject(target) for target in definition.targets}
         self._contests: dict[Address, Contest] = {}
         self._staged: ManagedCa | None = None
         self._staged_since: datetime | None = None
+        self._signing: ManagedCa | None = None
+        self._signing_since: datetime | None = None
 
     @property
     def snapshot(self) -> Snapshot:
@@ -35,8 +44,10 @@ class Memory:
             signer=self._signer,
             bundles=self._bundles,
             targets=self._targets,
+            origin=self._origin,
             distrusted=self.distrusted,
             staged_since=self._staged_since,
+            signing_since=self._signing_since,
             contests=self._contests,
         )
 
@@ -49,6 +60,8 @@ class Memory:
                 self._bundles[address] = self._bundles[address].seeing(item, now)
             else:
                 self._saw_signer(item, now)
+            if address not in self._targets:
+                self._review_ownership()
 
     def mark(self, address: Address, *, unreadable: Fault | None, unwritable: Fault | None) -> None:
         if address in self._targets:
@@ -82,3 +95,13 @@ class Memory:
         staged = content.staged if isinstance(content, CaState) else None
         if staged != self._staged:
             self._staged, self._staged_since = staged, now
+        if isinstance(content, CaState) and content.current != self._signing:
+            self._signing, self._signing_since = content.current, now
+
+    def _review_ownership(self) -> None:
+        for place in self.definition.doubted:
+            bundle, fault = self._bundles[Address.of(place)], None
+            if bundle.item and isinstance(place, Reference):
+                fault = why_anothers(self.definition, self._signer, place.entries(bundle.item))
+            if fault != bundle.anothers:
+                self._bundles[Address.of(place)] = replace(bundle, anothers=fault)

@@ -7,13 +7,15 @@ The running issuer, `--once`, `--dry-run`, ManagedCertificate and the simulation
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 from reloader.errors import Fault, ReloaderError, interpreting
 from reloader.issuer.config.definitions import Address
+from reloader.issuer.rules import acceptance, distrust
 from reloader.issuer.rules.bundle import plan_bundle
 from reloader.issuer.rules.contention import restrained
 from reloader.issuer.rules.signer import plan_signer
-from reloader.issuer.rules.snapshot import Snapshot
+from reloader.issuer.rules.snapshot import Origin, Snapshot
 from reloader.issuer.rules.step import Step, earliest
 from reloader.issuer.rules.target import plan_target
 
@@ -54,9 +56,23 @@ def _step(snapshot: Snapshot, address: Address, now: datetime) -> Step:
                 step = plan_bundle(snapshot, snapshot.bundles[address], now)
             else:
                 step = plan_signer(snapshot, now)
+            works_until = partial(_works_until, snapshot, address, now)
+            return restrained(step, snapshot.contest(address), found.version, now, works_until)
     except ReloaderError as error:
         return _stopped_by(error.fault)
-    return restrained(step, snapshot.contest(address), found.version, now)
+
+
+def _works_until(snapshot: Snapshot, address: Address, now: datetime) -> datetime | None:
+    """How long a write to this object can pause. The signer's never does, nor any in `--once`."""
+    if snapshot.origin is Origin.ONCE:
+        return None
+    if address in snapshot.targets:
+        return acceptance.works_until(snapshot, [snapshot.targets[address]], now)
+    if address in snapshot.bundles and not distrust.is_in_bundle(
+        snapshot.bundles[address], snapshot.distrusted
+    ):
+        return acceptance.works_until(snapshot, snapshot.targets.values(), now)
+    return None
 
 
 def _stopped_by(fault: Fault) -> Step:

@@ -7,7 +7,8 @@ from datetime import timedelta
 from reloader.durations import format_duration
 from reloader.errors import Reason, ReloaderError
 from reloader.issuer.config.definitions import Name
-from reloader.issuer.stored.ca_state import REQUEST, CaState, RotationRequest, read_signer
+from reloader.issuer.stored.annotations import annotation
+from reloader.issuer.stored.ca_state import DISTRUSTING, REQUEST, CaState, RotationRequest, read_signer
 from reloader.kube.client import Client, connect
 from reloader.kube.credentials import Loader
 from reloader.kube.resources import SECRETS
@@ -18,8 +19,8 @@ ATTEMPTS = 5
 _PROMISES = {
     RotationRequest.ORDERLY: "The issuer stages it, adds it to every bundle, "
     "and signs with it once it has settled.",
-    RotationRequest.DISTRUST: "The issuer removes every earlier CA from every bundle, at once and for good. "
-    "Admissions may fail briefly, until the servers have their new leaves.",
+    RotationRequest.DISTRUST: "The issuer removes every earlier CA from every bundle, "
+    "within seconds and for good. Admissions may fail briefly, until the servers have their new leaves.",
 }
 
 
@@ -37,16 +38,20 @@ async def rotate(
         say(f"Asked for a new CA in Secret {name}. {_PROMISES[request]}")
         if not wait:
             return
+        after = None
         try:
             async with asyncio.timeout(wait.total_seconds()):
                 after = await _successor(client, name, before)
+                say(f"The CA {after.stored_ca.pair.info} signs now.")
+                if request is RotationRequest.DISTRUST:
+                    await _end_of_distrust(client, name)
         except TimeoutError:
+            state = "a bundle or target may still have a distrusted CA" if after else "no new CA signs"
             raise ReloaderError(
                 Reason.WAITING,
-                f"no new CA signs after {format_duration(wait)}, and the request stands",
+                f"{state} after {format_duration(wait)}, and the request stands",
                 f"check that `reloader issue` runs, and the Events of Secret {name}",
             ) from None
-        say(f"The CA {after.stored_ca.pair.info} signs now.")
 
 
 async def _ask(client: Client, name: Name, request: RotationRequest) -> tuple[CaState, RotationRequest]:
@@ -86,4 +91,11 @@ async def _successor(client: Client, name: Name, before: CaState) -> CaState:
             and signer.current not in (None, before.current)
         ):
             return signer
+        await asyncio.sleep(POLL_SECONDS)
+
+
+async def _end_of_distrust(client: Client, name: Name) -> None:
+    while True:
+        if not annotation(await client.get(SECRETS, name.name, name.namespace), DISTRUSTING):
+            return
         await asyncio.sleep(POLL_SECONDS)

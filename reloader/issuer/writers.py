@@ -4,7 +4,9 @@ import json
 from collections.abc import Collection
 
 from reloader.issuer.config.definitions import Address, BundleKey
+from reloader.issuer.rules.objects import BundleObject, TargetObject
 from reloader.issuer.rules.snapshot import Snapshot
+from reloader.issuer.stored import custody
 from reloader.issuer.stored.ca_state import STATE
 from reloader.kube.resources import Object
 from reloader.pki.pair import CERT, KEY
@@ -19,10 +21,21 @@ def other_writer(snapshot: Snapshot, address: Address, item: Object) -> str:
     entries.sort(key=lambda entry: entry.get("time") or "", reverse=True)
     others = [entry for entry in entries if entry.get("manager") != OUR_MANAGER]
     fields = _our_fields(snapshot, address)
+    latest = next((entry for entry in entries if _owns_any(entry, fields)), None)
+    if latest and latest.get("manager") == OUR_MANAGER and (signer := _other_signer(snapshot, address)):
+        return f"the issuer of the signer {signer}"
     if owner := next((entry for entry in others if _owns_any(entry, fields)), None):
         return str(owner.get("manager"))
     # A writer that only removes a field comes to own nothing, and so leaves no trace.
     return f"perhaps {others[0].get('manager')}, its latest" if others else ""
+
+
+def _other_signer(snapshot: Snapshot, address: Address) -> str | None:
+    """All our issuers write under one name, but each CA is named after its signer."""
+    found = snapshot[address]
+    cas = found.cas if isinstance(found, BundleObject | TargetObject) else ()
+    others = (ca for ca in cas if not custody.is_generated_for(snapshot.definition.signer, ca))
+    return next(filter(None, map(custody.signer_of, others)), None)
 
 
 def _our_fields(snapshot: Snapshot, address: Address) -> list[str]:

@@ -25,6 +25,19 @@ def with_clock_ahead(seconds):
     return sys.executable, "-c", f"{script}; from reloader import cli; cli.main()"
 
 
+def with_clock_leap(signal_file, duration):
+    """The `program` of a command whose wall clock leaps once the file exists, as after a suspend."""
+    script = f"""
+import os, threading, time, time_machine
+def leap():
+    while not os.path.exists({str(signal_file)!r}):
+        time.sleep(0.05)
+    time_machine.travel(time.time() + {duration.total_seconds()}).start()
+threading.Thread(target=leap, daemon=True).start()
+from reloader import cli; cli.main()"""
+    return sys.executable, "-c", script
+
+
 def capped(descriptors=128, mib=256):
     """The `program` of a command with few descriptors and little memory, its threads' stacks included."""
     return "prlimit", f"--nofile={descriptors}", f"--data={mib * 2**20}", sys.executable, "-m", "reloader"

@@ -7,6 +7,8 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
 
 import aiohttp
 from aiohttp import web
@@ -89,6 +91,8 @@ class Relay(InThread):
         self.piece = 2**16
         #: While this is true, new requests are never answered.
         self.holding = False
+        #: Added to the `Date` of each reply.
+        self.clock_ahead = timedelta(0)
         self._cluster, self._context = cluster, context
         self._muted, self._open = set(), {}
         super().__init__()
@@ -153,8 +157,9 @@ class Relay(InThread):
         }
         url, body = self._cluster.url + request.raw_path, await request.read()
         async with self._session.request(request.method, url, headers=headers, data=body) as upstream:
+            date = format_datetime(datetime.now(UTC) + self.clock_ahead, usegmt=True)
             reply = web.StreamResponse(
-                status=upstream.status, headers={"Content-Type": upstream.content_type}
+                status=upstream.status, headers={"Content-Type": upstream.content_type, "Date": date}
             )
             if seen.is_watch:
                 self._open[transport] = seen

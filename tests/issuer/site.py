@@ -99,9 +99,15 @@ class Site:
         data = (self.secret(name) or {}).get("data") or {}
         return {key: base64.b64decode(value) for key, value in data.items()}
 
-    def patch_files(self, name, files):
+    def create(self, name, files, kind="Opaque"):
         data = {key: b64(value) for key, value in files.items()}
-        self.cluster.patch(f"{self.namespace.path}/secrets/{name}", {"data": data})
+        self.cluster.post(
+            f"{self.namespace.path}/secrets", {"metadata": {"name": name}, "type": kind, "data": data}
+        )
+
+    def patch_files(self, name, files, manager="someone"):
+        data = {key: b64(value) for key, value in files.items()}
+        self.cluster.patch(f"{self.namespace.path}/secrets/{name}?fieldManager={manager}", {"data": data})
 
     def certificate(self, name):
         return next(iter(certificates(self.files(name).get("tls.crt"))), None)

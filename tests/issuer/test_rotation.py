@@ -248,9 +248,12 @@ def test_an_emptied_signer_breaks_no_trust_and_a_distrusted_ca_never_returns(sit
     backup = site.secret("ca")
     assert "Admissions may fail briefly" in site.rotate("ca", "--distrust", "--wait=30s")
     third = site.issued(after=second)
-    issuer.until(lambda: trusts_only(third), "the earlier CAs were gone")
+    assert trusts_only(third)
 
     del backup["metadata"]["resourceVersion"]
     site.cluster.request("PUT", f"{namespace.path}/secrets/ca", backup)
     until(lambda: site.certificate("ca") not in (second, third))
-    issuer.until(lambda: trusts_only(site.issued()), "the restored CAs were gone")
+    fourth = site.issued(after=third)
+    issuer.until(
+        lambda: set(site.ca_bundle(registration)) == set(site.bundle()) == {third, fourth}, "it was done"
+    )

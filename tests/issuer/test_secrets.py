@@ -5,7 +5,6 @@ import subprocess
 import pytest
 
 from tests.harness import certs
-from tests.harness.certs import b64
 from tests.issuer.site import SERVER, Site, certificates, is_signed
 
 CERTGEN = {"cert": "cert", "key": "key", "ca": "ca"}
@@ -14,13 +13,6 @@ CERTGEN = {"cert": "cert", "key": "key", "ca": "ca"}
 @pytest.fixture
 def site(namespace, reloader):
     return Site(namespace, reloader)
-
-
-def create(site, name, files, kind="kubernetes.io/tls"):
-    data = {key: b64(value) for key, value in files.items()}
-    site.cluster.post(
-        f"{site.namespace.path}/secrets", {"metadata": {"name": name}, "type": kind, "data": data}
-    )
 
 
 def openssl_verifies(folder, chain, cas, *options):
@@ -45,9 +37,9 @@ def test_new_secrets_with_other_keys_are_opaque_and_one_leaf_serves_and_calls(si
 
 def test_existing_secrets_keep_their_type_and_other_keys_and_a_tls_one_takes_no_other_names(site, ca):
     pair = ca.issue().files
-    create(site, "roots", ca.files)
-    create(site, "server", pair | {"more": b"kept"}, "Opaque")
-    create(site, "client", pair)
+    site.create("roots", ca.files, "kubernetes.io/tls")
+    site.create("server", pair | {"more": b"kept"})
+    site.create("client", pair, "kubernetes.io/tls")
     targets = [SERVER, SERVER | {"secret": "client", "keys": CERTGEN}]
     site.define(bundle={"secret": "roots", "key": "tls.crt"}, targets=targets)
 

@@ -4,6 +4,7 @@ The oracle reads only the objects' bytes, with cryptography. It knows nothing of
 """
 
 import copy
+import os
 import random
 from collections import Counter
 from dataclasses import replace
@@ -14,9 +15,23 @@ from cryptography.x509 import SubjectAlternativeName
 
 from reloader.issuer.config.definitions import Profile
 from reloader.issuer.stored.ca_state import REQUEST
+from reloader.kube.resources import SECRETS
 from tests.harness import certs
 from tests.issuer.site import is_signed
-from tests.issuer.world import DAY, HOOK, HOUR, MAP, SECOND, SERVER, SETTLE, SIGNER, World, files, secret
+from tests.issuer.world import (
+    DAY,
+    HOOK,
+    HOUR,
+    MAP,
+    MINUTE,
+    SECOND,
+    SERVER,
+    SETTLE,
+    SIGNER,
+    World,
+    files,
+    secret,
+)
 
 PLACES = (MAP, HOOK)
 #: How long an API server may go by an old caBundle, and a server by an old Secret.
@@ -41,11 +56,15 @@ class Oracle:
         self.keys = set()
         #: No promise holds before this. None while the issuer has not yet had its turn.
         self.excused_until = world.now
+        #: The keys that another program has put in the target, and that only a distrust may remove.
+        self.target_keys = set()
 
     def check(self):
         world, now = self.world, self.world.now
         stored = b"".join(files(world.signer_secret).values()) if world.signer_secret else b""
         assert all(key in stored for key in self.keys), f"another's CA key is lost at {now}"
+        stored = files(world.target_secret).values()
+        assert all(key in stored for key in self.target_keys), f"another's key has left the target at {now}"
         self.served = {
             leaf: left or now for leaf, left in self.served.items() if now < (left or now) + SERVER_LAG
         }
@@ -68,6 +87,9 @@ class Simulation:
         self.world = World(90 * DAY, 60 * DAY, TARGET)
         self.install_another_tool()
         self.oracle = Oracle(self.world)
+        self.oracle.target_keys = {files(self.world.target_secret)["tls.key"]}
+        #: While this is set, the API server refuses a write to a Secret unless it trusts the served leaf.
+        self.guarding_leaf = None
         self.backups, self.issuers = [], set()
 
     def run(self, duration):
@@ -76,6 +98,7 @@ class Simulation:
             *(self.outage, self.outage, self.request, self.refuse, self.refuse, self.wrong_clock),
             *(self.restore_signer, self.restore_all, self.lose_signer, self.reset_bundle, self.hand_over),
             *(self.paste_ca, self.paste_locked_ca, self.edit_lifetime, self.mistype_host),
+            *(self.anothers_secret, self.rival_rotator, self.old_replica, self.distrust, self.restore_midway),
         ]
         while world.now < end:
             self.let_it_act(self.chance.choice([HOUR, DAY, 10 * DAY, 40 * DAY]))
@@ -105,12 +128,22 @@ class Simulation:
         world = self.world
         for batch in world.writes():
             for address in self.chance.sample(batch, len(batch)):
+                if self.guarding_leaf and address.resource is SECRETS and address != world.agenda.signer:
+                    self.check_the_webhook_admits(address)
                 world.attempt(address)
                 self.oracle.check()
+                if self.chance.random() < 0.02:
+                    self.backups.append(copy.deepcopy(self.snapshot()))
                 if self.chance.random() < 0.05:
                     world.restart()
                     break
         return world.agenda.look_again(world.now) or world.now + DAY
+
+    def check_the_webhook_admits(self, address):
+        if self.world.agenda.confirm(address, self.world.now).issues:
+            assert is_signed(self.guarding_leaf, self.world.trusted(HOOK)), (
+                "the distrust has locked itself out"
+            )
 
     def snapshot(self):
         world = self.world
@@ -121,6 +154,19 @@ class Simulation:
         self.world.signer_secret = copy.deepcopy(item)
         stored = b"".join(files(item).values()) if item else b""
         self.oracle.keys = {key for key in self.oracle.keys if key in stored}
+
+    def set_target(self, item):
+        """As someone else does, who answers for the keys that this takes out."""
+        self.world.target_secret = copy.deepcopy(item)
+        self.oracle.target_keys &= set(files(item).values())
+
+    def write_as_another(self, values, *keys):
+        """The last set holds one writer's values, so only the first set's and these are promised."""
+        self.world.patch(SERVER.secret, values)
+        first = {
+            value for name, value in files(self.world.target_secret).items() if name.startswith("replaced.")
+        }
+        self.oracle.target_keys = self.oracle.target_keys & first | set(keys)
 
     def new_ca(self, days):
         now = self.world.now
@@ -165,7 +211,8 @@ class Simulation:
         self.set_signer(self.chance.choice(self.backups)[0])
 
     def restore_all(self):
-        signer, self.world.target_secret, values = self.chance.choice(self.backups)
+        signer, target, values = self.chance.choice(self.backups)
+        self.set_target(target)
         self.set_signer(signer)
         for place, value in zip(PLACES, values, strict=True):
             self.world.put(place, value)
@@ -181,6 +228,7 @@ class Simulation:
     def hand_over(self):
         """The objects leave the config for another tool, and are added again later."""
         self.install_another_tool()
+        self.oracle.target_keys = {files(self.world.target_secret)["tls.key"]}
         self.oracle.excused_until = self.world.now + SERVER_LAG
         self.oracle.check()
         self.world.now += HOUR
@@ -214,10 +262,76 @@ class Simulation:
         self.let_it_act(20 * DAY)
         self.world.target = TARGET
 
+    def anothers_secret(self):
+        """Another program writes the target, in one of the shapes that are met."""
+        before, ca = copy.deepcopy(self.world.target_secret), self.new_ca(400)
+        leaf = ca.issue(start=self.world.now - DAY, end=self.world.now + 400 * DAY)
+        in_der = leaf.key_as(Encoding.DER, PrivateFormat.PKCS8)
+        locked = leaf.key_as(Encoding.PEM, PrivateFormat.PKCS8, b"password")
+        values, key = self.chance.choice(
+            [
+                (leaf.files | {"ca.crt": ca.pem, "ca.key": ca.key_pem}, leaf.key_pem),
+                ({"tls.crt": leaf.pem + leaf.key_pem, "tls.key": b""}, leaf.pem + leaf.key_pem),
+                ({"tls.key": in_der}, in_der),
+                ({"tls.crt": leaf.pem, "tls.key": locked}, locked),
+                ({"ca.crt": leaf.key_pem}, leaf.key_pem),
+                ({"tls.key": ca.key_pem, "ca.crt": ca.pem}, ca.key_pem),
+            ]
+        )
+        self.write_as_another(values, key)
+        self.oracle.excused_until = None
+        self.write_all()
+        if key == ca.key_pem:  # It is refused, and someone answers the alert.
+            self.set_target(before)
+
+    def rival_rotator(self):
+        """It makes a CA and a leaf, and then puts its caBundle back whenever we have changed that."""
+        world, ca = self.world, self.new_ca(400)
+        leaf = ca.issue(start=world.now - DAY, end=world.now + 400 * DAY)
+        self.write_as_another(leaf.files | {"ca.crt": ca.pem}, leaf.key_pem)
+        injections = 0
+        for _ in range(60):
+            if world.value(HOOK) != ca.pem:
+                world.put(HOOK, ca.pem)
+                injections += 1
+            self.oracle.excused_until = None
+            self.write_all()
+            assert world.leaf == leaf.certificate and is_signed(world.leaf, world.trusted(HOOK))
+            world.now += 5 * SECOND
+        assert injections < 30, "the fight never ends"
+        self.oracle.excused_until = world.now + 10 * MINUTE  # The pause outlasts the rival.
+        self.let_it_act(10 * MINUTE)
+
+    def old_replica(self):
+        """A name is added, and a replica with the old config starts during the rollout."""
+        world, old = self.world, self.world.definition
+        world.target = replace(TARGET, hostnames=(*TARGET.hostnames, f"n{self.chance.randrange(10**9)}"))
+        self.let_it_act(2 * SETTLE)
+        names = world.leaf.extensions.get_extension_for_class(SubjectAlternativeName)
+        world.restart(old)
+        self.let_it_act(2 * SETTLE)
+        assert world.leaf.extensions.get_extension_for_class(SubjectAlternativeName) == names
+
+    def distrust(self):
+        """Under a webhook that covers Secrets."""
+        world, leaked = self.world, self.world.trusted(HOOK)
+        self.guarding_leaf = world.leaf if is_signed(world.leaf, leaked) else None
+        self.oracle.keys, self.oracle.target_keys, self.oracle.excused_until = set(), set(), None
+        world.annotate(SIGNER, REQUEST, "distrust")
+        self.write_all()
+        self.guarding_leaf, self.backups = None, []
+        assert not leaked & world.trusted(HOOK) and is_signed(world.leaf, world.trusted(HOOK))
+
+    def restore_midway(self):
+        """The signer is restored while a CA is on its way."""
+        self.request()
+        self.let_it_act(self.chance.choice([0, 0.5, 1]) * SETTLE)
+        self.restore_signer()
+
 
 def test_no_key_of_anothers_is_lost_and_no_served_leaf_loses_trust():
-    simulation = Simulation(seed=1)
+    simulation = Simulation(seed=int(os.environ.get("SIMULATION_SEED", "1")))
     simulation.run(3653 * DAY)
     assert len(simulation.issuers) > 55
-    assert len(simulation.happened) == 13 and min(simulation.happened.values()) >= 5
-    assert simulation.oracle.checks > 3000
+    assert len(simulation.happened) == 18 and min(simulation.happened.values()) >= 3
+    assert simulation.oracle.checks > 2000

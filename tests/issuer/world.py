@@ -11,13 +11,14 @@ from reloader.issuer.agenda import ATTEMPTS, Agenda
 from reloader.issuer.config.definitions import Address, BundleKey, Definition, Name, Profile, Target
 from reloader.issuer.memory import Memory
 from reloader.issuer.plan import plan
+from reloader.issuer.rules.snapshot import Origin
 from reloader.issuer.stored import bundles
 from reloader.kube.cabundles import Reference
 from reloader.pki.keys import generate_key
 from tests.harness.certs import b64
 from tests.issuer.site import certificates
 
-SECOND, HOUR, DAY = timedelta(seconds=1), timedelta(hours=1), timedelta(days=1)
+SECOND, MINUTE, HOUR, DAY = timedelta(seconds=1), timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
 SETTLE = 30 * SECOND
 SIGNER = Name("certs", "ca")
 MAP, HOOK = BundleKey(Name("certs", "bundle")), Reference.parse("validatingwebhookconfiguration/policy")
@@ -48,10 +49,10 @@ class World:
 
     # The process.
 
-    def restart(self, definition=None):
+    def restart(self, definition=None, origin=Origin.START):
         """A new process, which knows only what is stored."""
         self._definition = definition or self._definition
-        self._start(Memory(self._definition, "test"))
+        self._start(Memory(self._definition, "test", origin))
 
     def _start(self, memory):
         self.agenda = Agenda(memory)
@@ -65,7 +66,7 @@ class World:
     def configure(self, **changes):
         """As an edit of the config file does."""
         self._definition = replace(self._definition, **changes)
-        self._start(Memory(self._definition, "test", self.agenda.memory.distrusted))
+        self._start(Memory(self._definition, "test", Origin.EDIT, self.agenda.memory.distrusted))
 
     @property
     def target(self):
@@ -90,9 +91,9 @@ class World:
         if address in self.agenda.steps:
             self.agenda.saw(address, copy.deepcopy(item), self.now)
 
-    def put(self, place, pem):
+    def put(self, place, pem, host="127.0.0.1"):
         if place == HOOK:
-            config = {"url": "https://127.0.0.1", "caBundle": b64(pem)}
+            config = {"url": f"https://{host}", "caBundle": b64(pem)}
             self[place] = {"metadata": {}, "webhooks": [{"clientConfig": config}]}
         else:
             self[place] = bundles.holding(place, None, {place.key: pem})
@@ -194,3 +195,10 @@ class World:
         """The issuer sleeps through this time, and then does what is due."""
         self.now += duration
         return self.converge()
+
+
+def installed(**arguments):
+    """After a first install, with nothing to take over."""
+    world = World(**arguments)
+    world.converge()
+    return world

@@ -9,16 +9,16 @@ from tests.harness import certs
 from tests.harness.cluster import ROOT
 from tests.harness.waiting import free_port, until
 from tests.harness.webhook import Registration
-from tests.issuer.site import Site
+from tests.issuer.site import SERVER, Site
 
-RELEASE = "5825748fc90aea16d163665ab4da7af125c0ddb1"
+RELEASES = ["5825748", "68c1f9c"]
 
 
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
+@pytest.fixture(scope="module", params=RELEASES)
+def released(request, tmp_path_factory):
     """The settings that run the released code, which is taken from this repository's history."""
     folder = tmp_path_factory.mktemp("released")
-    archive = subprocess.run(["git", "archive", RELEASE, "reloader"], cwd=ROOT, capture_output=True)
+    archive = subprocess.run(["git", "archive", request.param, "reloader"], cwd=ROOT, capture_output=True)
     assert archive.returncode == 0, f"{archive.stderr.decode()}; run `git fetch --unshallow`"
     subprocess.run(["tar", "x"], input=archive.stdout, cwd=folder, check=True)
     check = f"import reloader.cli; assert reloader.__file__.startswith({str(folder)!r})"
@@ -63,3 +63,21 @@ def test_a_rotation_that_either_has_begun_is_finished_by_the_other(site, namespa
         expected.add(site.issued())
         assert set(site.ca_bundle(registration)) == expected
         assert site.files("ca")["adopted.key"] == adopted.key_pem
+
+
+def test_a_rollback_writes_nothing_and_its_rotation_keeps_the_copies(site, namespace, ca, released):
+    theirs = ca.issue().files
+    site.create("server", theirs)
+    registration = Registration(namespace, free_port(), ca_bundle=ca.pem)
+    for lifetime in ("7d", "8d"):
+        site.define(inject=[registration.reference], targets=[SERVER | {"lifetime": lifetime}])
+        site.once()
+    first, before = site.issued(), site.versions(registration.path)
+
+    site.once(**released)
+    assert site.versions(registration.path) == before
+
+    site.request_rotation()
+    site.once(**released)
+    site.issued(after=first)
+    assert site.files("server")["replaced.tls.key"] == theirs["tls.key"]

@@ -126,6 +126,16 @@ class Definition:
     is_external: bool = False
     #: How long every bundle holds a new CA before that CA signs.
     settle: timedelta = timedelta(seconds=30)
+    #: Whether to shake hands with the replicas behind the injected objects.
+    observe: bool = True
+
+    # The rest is for the library, and has no key in the config file.
+    #: False for a signer whose name the user did not choose. What it holds may then be anyone's.
+    may_adopt: bool = True
+    #: The injected objects that are left alone while they look like another program's.
+    doubted: frozenset[Place] = frozenset()
+    #: The injected objects that this process will make itself, so that their absence is no warning.
+    awaited: frozenset[Place] = frozenset()
 
     @property
     def addresses(self) -> list[Address]:

@@ -51,8 +51,16 @@ def parse_config(text: bytes, namespace: str, settle: timedelta) -> tuple[Defini
     return tuple(reader.definition(each) for each in top["certificates"].items(MAX_ITEMS))
 
 
+def read_definition(node: Node, namespace: str, settle: timedelta, settle_name: str) -> Definition:
+    """For a caller that builds the nodes itself, and names them after its own settings."""
+    return _Reader(namespace, settle, DEFAULT_DOMAIN, settle_name).definition(node)
+
+
 class _Reader:
-    def __init__(self, namespace: str, settle: timedelta, domain: str) -> None:
+    def __init__(
+        self, namespace: str, settle: timedelta, domain: str, settle_name: str = "RELOADER_SETTLE"
+    ) -> None:
+        self._settle_name = settle_name
         self._namespace, self._settle, self._domain = namespace, settle, domain
         self._claims: dict[Hashable, str] = {}
 
@@ -88,7 +96,7 @@ class _Reader:
         return BundleKey(name, resource, fields["key"].optional(data_key) or BUNDLE_KEY)
 
     def _check_rotation(self, profile: Profile, signer: dict[str, Node]) -> None:
-        remedy = f"raise it, or lower RELOADER_SETTLE from {format_duration(self._settle)}"
+        remedy = f"raise it, or lower {self._settle_name} from {format_duration(self._settle)}"
         if profile.lifetime < 3 * self._settle:
             raise signer["lifetime"].error("must be at least three times the settle time", remedy)
         if profile.refresh <= self._settle:

@@ -1,16 +1,27 @@
 """What a bundle, or an object's caBundles, should hold. `CHECKS` has the rules in their order."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
 from reloader.errors import Reason
 from reloader.issuer.config.definitions import BundleKey
+from reloader.issuer.rules import distrust, keeping
 from reloader.issuer.rules.inherit import to_inherit
-from reloader.issuer.rules.objects import BundleObject
+from reloader.issuer.rules.objects import BundleObject, Slot
 from reloader.issuer.rules.snapshot import Snapshot
-from reloader.issuer.rules.step import IssuerReason, Step, Write, blocked, earliest, first_step, immutable
-from reloader.issuer.stored import bundles
+from reloader.issuer.rules.step import (
+    IssuerReason,
+    Step,
+    Write,
+    blocked,
+    earliest,
+    first_step,
+    immutable,
+    waiting_briefly,
+)
+from reloader.issuer.stored import bundles, copies, custody
 from reloader.issuer.stored.ca_state import CaState, ForeignCas
 from reloader.kube.cabundles import API_SERVICES, CRDS, Reference
 from reloader.kube.resources import Object
@@ -29,26 +40,63 @@ class BundleCase:
         name, targets = self.snapshot.definition.signer, self.snapshot.targets.values()
         return to_inherit(self.bundle, name, self.state, targets, self.now)
 
+    @property
+    def has_distrusted_cas(self) -> bool:
+        return distrust.is_in_bundle(self.bundle, self.snapshot.distrusted)
+
+    @property
+    def distrust_ends(self) -> datetime:
+        return distrust.began(self.snapshot, self.state, self.now) + distrust.BUNDLES_WAIT
+
+    @cached_property
+    def lingering(self) -> dict[str, ForeignCas]:
+        """By each slot's pointer, the distrusted CAs that stay for a moment."""
+        if not self.has_distrusted_cas or self.now >= self.distrust_ends:
+            return {}
+        needed = {
+            slot.pointer: distrust.still_needed(self.snapshot, slot, self.now) for slot in self.bundle.slots
+        }
+        return {pointer: cas for pointer, cas in needed.items() if cas}
+
     @cached_property
     def wanted(self) -> dict[str, bytes]:
         """By each slot's pointer."""
-        value = self.state.bundle_for(str(self.bundle), self.unrecorded)
-        return {slot.pointer: value for slot in self.bundle.slots}
+        return {slot.pointer: self._wanted_in(slot) for slot in self.bundle.slots}
 
-    def written(self) -> Object:
+    @cached_property
+    def copies(self) -> keeping.Copying:
+        if self.has_distrusted_cas:
+            return copies.removal(self.bundle.data)
+        return keeping.for_bundle(self.bundle, self.state, self.wanted)
+
+    def write(self, reason: Reason | IssuerReason, message: str, *, is_urgent: bool = False) -> Step:
+        copied = self.copies
+        if isinstance(copied, Step):
+            return copied
+        write = Write(lambda _key, _now: self._written(copied), is_urgent=is_urgent)
+        return Step(reason, message + keeping.describe(copied), write)
+
+    def _wanted_in(self, slot: Slot) -> bytes:
+        return self.state.bundle_for(str(self.bundle), self.unrecorded + self.lingering.get(slot.pointer, ()))
+
+    def _written(self, copied: Mapping[str, bytes]) -> Object:
         place, item = self.bundle.place, self.bundle.item
         if isinstance(place, BundleKey):
-            return bundles.holding(place, item, self.wanted)
+            return bundles.holding(place, item, {**copied, **self.wanted})
         assert item is not None
         return bundles.injected(item, self.wanted)
 
-    def write(self, reason: Reason | IssuerReason, message: str, *, is_urgent: bool = False) -> Step:
-        return Step(reason, message, Write(lambda _key, _now: self.written(), is_urgent=is_urgent))
-
 
 def plan_bundle(snapshot: Snapshot, bundle: BundleObject, now: datetime) -> Step:
-    if step := first_step((has_no_slot, holds_a_key), bundle):
-        return step
+    if bundle.anothers:
+        return Step(bundle.anothers.reason, str(bundle.anothers), fault=bundle.anothers)
+    if not bundle.slots:
+        message = _why_no_slot(bundle)
+        return Step(
+            Reason.NOT_FOUND, message, warning="" if bundle.place in snapshot.definition.awaited else message
+        )
+    if refusal := holds_a_key(bundle):
+        return refusal
     if (state := snapshot.state) is None:
         return Step(Reason.WAITING, "it stays as it is until there is a signer")
     case = BundleCase(snapshot, bundle, state, now)
@@ -57,15 +105,8 @@ def plan_bundle(snapshot: Snapshot, bundle: BundleObject, now: datetime) -> Step
     return replace(step, goal=state.own_bundle, look_again=earliest(step.look_again, expiry))
 
 
-def has_no_slot(bundle: BundleObject) -> Step | None:
-    if bundle.slots:
-        return None
-    message = _why_no_slot(bundle)
-    return Step(Reason.NOT_FOUND, message, warning=message)
-
-
 def holds_a_key(bundle: BundleObject) -> Step | None:
-    if isinstance(bundle.place, BundleKey) and b"PRIVATE KEY" in bundle.values[0]:
+    if isinstance(bundle.place, BundleKey) and custody.holds_a_key(bundle.values[0]):
         cause = f"its {bundle.place.key} holds a private key, and is left as it is"
         return blocked(cause, "name another `key`")
     return None
@@ -89,17 +130,23 @@ def has_other_cas(case: BundleCase) -> Step | None:
         reason = Reason.EMPTY if bundle.item else Reason.MISSING
         return case.write(reason, f"it holds no CA; writing the signer's{note}", is_urgent=True)
     needed = (*map(parse, case.state.own), *case.state.inherited.get(str(bundle), ()), *case.unrecorded)
-    lacks_one = not all(map(bundle.holds, needed))
-    return case.write(IssuerReason.OUT_OF_DATE, "its CAs differ; writing the signer's", is_urgent=lacks_one)
+    is_urgent = case.has_distrusted_cas or not all(map(bundle.holds, needed))
+    return case.write(IssuerReason.OUT_OF_DATE, "its CAs differ; writing the signer's", is_urgent=is_urgent)
 
 
 def lacks_its_label(case: BundleCase) -> Step | None:
-    if isinstance(case.bundle.place, BundleKey) and case.written() != case.bundle.item:
+    if isinstance(case.bundle.place, BundleKey) and not bundles.is_marked(case.bundle.item):
         return case.write(IssuerReason.OUT_OF_DATE, "it lacks its label; adding it")
     return None
 
 
-CHECKS = (has_unrecorded_cas, has_other_cas, lacks_its_label)
+def keeps_a_distrusted_ca(case: BundleCase) -> Step | None:
+    if not case.lingering:
+        return None
+    return waiting_briefly("it keeps a distrusted CA until the targets have new leaves", case.distrust_ends)
+
+
+CHECKS = (has_unrecorded_cas, has_other_cas, lacks_its_label, keeps_a_distrusted_ca)
 
 
 def _why_no_slot(bundle: BundleObject) -> str:

@@ -1,16 +1,21 @@
 """How to share an object with another writer, without the two undoing each other at full speed."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Self
 
 from reloader.errors import Fault, Reason
 from reloader.issuer.rules.step import IssuerReason, Step, earliest
+from reloader.pki.info import rfc3339
 
 REPAIR_BURST = 5
 REPAIR_INTERVAL = timedelta(seconds=10)
 URGENT_REPAIR_INTERVAL = timedelta(seconds=1)
+#: A write that is undone this often pauses, if all works without it. A quiet time ends the count.
+UNDONE_BEFORE_A_PAUSE = 3
+QUIET = timedelta(minutes=10)
+FIRST_PAUSE, LONGEST_PAUSE = timedelta(minutes=1), timedelta(hours=1)
 FIRST_CONFIG_BACKOFF = timedelta(minutes=5)
 LONGEST_CONFIG_BACKOFF = timedelta(hours=6)
 
@@ -24,6 +29,9 @@ class Repairs:
     version: str = ""
     latest: datetime | None = None
     bucket_full_at: datetime | None = None
+    in_a_row: int = 0
+    paused_until: datetime | None = None
+    next_pause: timedelta = FIRST_PAUSE
 
     def is_undone(self, goal: Hashable, version: str) -> bool:
         return goal is not None and goal == self.goal and version != self.version
@@ -40,15 +48,36 @@ class Repairs:
             return min(self.fight_ends(now), self.latest + URGENT_REPAIR_INTERVAL)
         return self.fight_ends(now)
 
+    def pause_ends(self, now: datetime) -> datetime | None:
+        """For a write that has just been undone once more. None if it need not pause."""
+        if self.paused_until:
+            return min(self.paused_until, now + LONGEST_PAUSE) if now < self.paused_until else None
+        if self._is_fighting(now) and self.in_a_row + 1 >= UNDONE_BEFORE_A_PAUSE:
+            return now + self.next_pause
+        return None
+
+    def paused(self, now: datetime) -> Self:
+        if self.paused_until:
+            return self
+        doubled = min(2 * self.next_pause, LONGEST_PAUSE)
+        return replace(self, paused_until=now + self.next_pause, next_pause=doubled)
+
     def reached(self, goal: Hashable, version: str) -> "Repairs":
         if goal is None:
             return self
-        return replace(self, version=version) if goal == self.goal else Repairs(goal, version)
+        return (
+            replace(self, version=version, paused_until=None) if goal == self.goal else Repairs(goal, version)
+        )
 
     def repaired(self, now: datetime) -> Self:
-        full_at = max(self.bucket_full_at or now, now) + REPAIR_INTERVAL
+        fight = self if self._is_fighting(now) else replace(self, in_a_row=0, next_pause=FIRST_PAUSE)
         # Urgent repairs outrun the bucket, and must not leave it in debt.
-        return replace(self, latest=now, bucket_full_at=min(full_at, now + REPAIR_BURST * REPAIR_INTERVAL))
+        full_at = max(self.bucket_full_at or now, now) + REPAIR_INTERVAL
+        full_at = min(full_at, now + REPAIR_BURST * REPAIR_INTERVAL)
+        return replace(fight, latest=now, bucket_full_at=full_at, in_a_row=fight.in_a_row + 1)
+
+    def _is_fighting(self, now: datetime) -> bool:
+        return self.paused_until is not None or (self.latest is not None and now - self.latest < QUIET)
 
 
 @dataclass(frozen=True)
@@ -91,6 +120,8 @@ class Contest:
         repairs, backoff = self.repairs, self.backoff
         if step.write and step.write.undone_by:
             repairs = repairs.repaired(now)
+        if step.reason is IssuerReason.PAUSED:
+            repairs = repairs.paused(now)
         if step.write or step.reason is Reason.UP_TO_DATE:
             repairs = repairs.reached(step.goal, version)
         if step.reason is IssuerReason.CONTESTED:
@@ -100,11 +131,20 @@ class Contest:
         return replace(self, repairs=repairs, backoff=backoff)
 
 
-def restrained(step: Step, contest: Contest, version: str, now: datetime) -> Step:
-    """The step, slowed if it only restores what another writer has undone, and with any fight as a fault."""
+def restrained(
+    step: Step, contest: Contest, version: str, now: datetime, works_until: Callable[[], datetime | None]
+) -> Step:
+    """The step, slowed if it only restores what another writer has undone, and with any fight as a fault.
+
+    `works_until` tells how long admissions would pass without the write, if they would.
+    """
     repairs, named = contest.repairs, f" ({contest.writer})" if contest.writer else ""
     fight = Fault(Reason.CONFLICT, f"another writer{named} keeps changing it", "stop it there")
     if step.write and repairs.is_undone(step.goal, version):
+        if (until := repairs.pause_ends(now)) and (safe_until := works_until()):
+            cause = f"{fight.cause}; its version works, and is left until {rfc3339(until)}"
+            pause = Fault(Reason.CONFLICT, cause, "stop that writer, or hand the object back to it")
+            return Step(IssuerReason.PAUSED, str(pause), look_again=min(until, safe_until), fault=pause)
         allowed_at = repairs.allowed_at(now, is_urgent=step.write.is_urgent)
         if now < allowed_at:
             return Step(Reason.CONFLICT, str(fight), look_again=allowed_at, fault=fight)

@@ -1,15 +1,16 @@
 """The harm that a write to a target could do. `veto` checks for it before each write."""
 
 from reloader.errors import Reason
-from reloader.issuer.rules import schedule
+from reloader.issuer.rules import acceptance, distrust, schedule
 from reloader.issuer.rules.inherit import to_inherit
 from reloader.issuer.rules.leaves import EXTENDED_USAGES, TargetCase, sign
-from reloader.issuer.rules.objects import BundleObject, TargetObject, is_only_a_ca
-from reloader.issuer.rules.step import Step, blocked, first_step, immutable, settling
-from reloader.issuer.stored import annotations, custody
+from reloader.issuer.rules.objects import BundleObject, TargetObject
+from reloader.issuer.rules.snapshot import Origin
+from reloader.issuer.rules.step import Step, blocked, first_step, immutable, settling, waiting_briefly
+from reloader.issuer.stored import annotations, custody, targets
 from reloader.issuer.stored.ca_state import ForeignCas, fingerprint
 from reloader.pki.go.certificate import Parsed, parse
-from reloader.pki.info import rfc3339
+from reloader.pki.info import covers, rfc3339
 from reloader.pki.pair import CERT, KEY, is_key_of
 from reloader.pki.paths import find_paths
 
@@ -35,15 +36,50 @@ def has_the_wrong_type(present: TargetObject) -> Step | None:
 def holds_a_cas_key(case: TargetCase) -> Step | None:
     """A typo can make a target of a CA's Secret, or point `keys` at the `ca.key` beside a leaf."""
     present, keys = case.present, case.wanted.keys
-    found = {ca for value in present.data.values() for ca in custody.readable_certificates(value)}
-    cas = set(filter(is_only_a_ca, found)) - set(map(parse, case.state.own))
-    for name in filter(None, (keys.key, keys.cert, keys.ca)):
+    cas = {ca for ca in (*present.certificates, *case.snapshot.bundled_cas) if _is_anothers_ca(case, ca)}
+    is_a_cas_secret = bool(present.chain) and cas.issuperset(present.chain)
+    for name in case.wanted.key_names:
         value = present.data.get(name, b"")
         is_a_cas = any(is_key_of(ca, key) for key in custody.keys_in(value) for ca in cas)
-        is_beside_a_ca = name == keys.key and not present.leaf and not cas.isdisjoint(present.chain)
-        if is_a_cas or (is_beside_a_ca and custody.may_hold_a_key(value)):
+        if is_a_cas or (name == keys.key and is_a_cas_secret and custody.may_hold_a_key(value)):
             cause = f"its {name} holds a CA's key, and is left as it is"
             return blocked(cause, "name another Secret, or other `keys`")
+    return None
+
+
+def ca_holds_a_key(case: TargetCase) -> Step | None:
+    """In a Secret that is new to us, that shows `keys` to be mixed up. Later it is damage, and is copied."""
+    present, name = case.present, case.wanted.keys.ca
+    if name and not targets.is_marked(present.item) and custody.holds_a_key(present.data.get(name, b"")):
+        return blocked(f"its {name} holds a private key, and is left as it is", "correct `keys.ca`")
+    return None
+
+
+def has_no_room_for_a_copy(case: TargetCase) -> Step | None:
+    return case.copies if isinstance(case.copies, Step) else None
+
+
+def anothers_leaf_works(case: TargetCase) -> Step | None:
+    """Its writer may be about to set the caBundles to its own CA, and then a leaf of ours would fail."""
+    snapshot, present = case.snapshot, case.present
+    if snapshot.origin is Origin.ONCE or present.has_our_pair or not targets.is_marked(present.item):
+        return None
+    until = (present.leaf_since or case.now) + snapshot.definition.settle
+    if case.now < until and (safe_until := acceptance.works_until(snapshot, [present], case.now)):
+        message = f"another writer's leaf works, and is left until {rfc3339(until)}"
+        return settling(message, min(until, safe_until))
+    return None
+
+
+def bundles_lack_the_successor(case: TargetCase) -> Step | None:
+    """In a distrust. The leaf in service still works, and the new one would not yet."""
+    snapshot, ca = case.snapshot, case.state.stored_ca.certificate
+    if not distrust.has_issued(snapshot, case.present, case.now):
+        return None
+    until = distrust.began(snapshot, case.state, case.now) + distrust.TARGETS_WAIT
+    lagging = [bundle for bundle in snapshot.bundles.values() if bundle.slots and not bundle.holds(ca)]
+    if lagging and case.now < until:
+        return waiting_briefly(f"it keeps its distrusted leaf until {lagging[0]} has the new CA", until)
     return None
 
 
@@ -105,8 +141,22 @@ def new_ca_is_unsettled(case: TargetCase) -> Step | None:
     return settling(f"it keeps its leaf until the signer's CA has settled, at {rfc3339(ready_at)}", ready_at)
 
 
-BEFORE_ANY_WRITE = [holds_a_cas_key]
-BEFORE_A_NEW_LEAF = [ca_rules_the_leaf_out, old_ca_is_unrecorded, new_ca_is_unsettled]
+BEFORE_ANY_WRITE = [holds_a_cas_key, ca_holds_a_key, has_no_room_for_a_copy]
+BEFORE_A_NEW_LEAF = [
+    ca_rules_the_leaf_out,
+    old_ca_is_unrecorded,
+    new_ca_is_unsettled,
+    anothers_leaf_works,
+    bundles_lack_the_successor,
+]
+
+
+def _is_anothers_ca(case: TargetCase, certificate: Parsed) -> bool:
+    """`openssl req -x509` marks a server's own certificate CA:TRUE. It is self-signed, and covers a host."""
+    if not certificate.extensions.is_ca or certificate in map(parse, case.state.own):
+        return False
+    is_the_servers = any(covers(certificate, host) for host in case.wanted.hostnames)
+    return not (is_the_servers and certificate.is_issued_by(certificate))
 
 
 def _unrecorded(case: TargetCase, bundle: BundleObject) -> ForeignCas:

@@ -1,6 +1,6 @@
 """What a target's checks are given, and what the target holds after a write."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -9,9 +9,11 @@ from cryptography import x509
 
 from reloader.errors import Fault, Reason
 from reloader.issuer.config.definitions import Target, Usage
+from reloader.issuer.rules import distrust, keeping
 from reloader.issuer.rules.objects import TargetObject
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.step import IssuerReason, Step, Write
+from reloader.issuer.stored import copies
 from reloader.issuer.stored.ca_state import CaState
 from reloader.issuer.stored.targets import write_target
 from reloader.kube.cabundles import Reference
@@ -55,19 +57,40 @@ class TargetCase:
         return self.wanted != self.present.target
 
     @cached_property
+    def copies(self) -> keeping.Copying:
+        """What any write does to the copies."""
+        if distrust.is_in_target(self.snapshot, self.present, self.now):
+            return copies.removal(self.present.data)
+        return keeping.for_target(self.present, self.snapshot.bundled_cas)
+
+    @property
+    def copied(self) -> Mapping[str, bytes]:
+        """The same, for a write that is not vetoed."""
+        return {} if isinstance(self.copies, Step) else self.copies
+
+    @cached_property
     def with_its_own_pair(self) -> Object:
         """The Secret with everything but its pair brought up to date."""
         lacks_an_intermediate = not set(self.state.intermediates) <= set(self.pair.parsed)
-        return self._secret(self.pair.leaf, self._pair_files(self.pair) if lacks_an_intermediate else {})
+        return self._secret(self.pair.leaf, self._pair_files(self.pair) if lacks_an_intermediate else {}, {})
 
-    def issue(self, reason: Reason | IssuerReason, why: str, *, is_urgent: bool = True) -> Step:
+    def issue(
+        self,
+        reason: Reason | IssuerReason,
+        why: str,
+        *,
+        is_urgent: bool = True,
+        notes: Mapping[str, str] | None = None,
+    ) -> Step:
         def build(key: PrivateKey | None, now: datetime) -> Object:
             assert key is not None
             leaf = sign(self.state.stored_ca.pair, self.wanted, key.public_key(), now)
-            return self._secret(leaf, self._pair_files(Pair((leaf,), key)))
+            return self._secret(leaf, self._pair_files(Pair((leaf,), key)), notes or {})
 
         write = Write(build, self.wanted.profile.key, is_urgent=is_urgent, rotates=True)
-        return Step(reason, f"{why}; issuing a leaf", write, has_our_config=True)
+        return Step(
+            reason, f"{why}; issuing a leaf{keeping.describe(self.copied)}", write, has_our_config=True
+        )
 
     def _pair_files(self, pair: Pair) -> dict[str, bytes]:
         keys = self.wanted.keys
@@ -76,18 +99,24 @@ class TargetCase:
             keys.key: pair.key_pem,
         }
 
-    def _secret(self, leaf: x509.Certificate, files: dict[str, bytes]) -> Object:
+    def _secret(self, leaf: x509.Certificate, files: dict[str, bytes], notes: Mapping[str, str]) -> Object:
         present = self.present
         if ca_key := present.target.keys.ca:
             files = files | {ca_key: self.state.target_bundle}
-        return write_target(present.item, present.target, self.snapshot.identity, leaf, files)
+        return write_target(
+            present.item, present.target, self.snapshot.identity, leaf, {**self.copied, **files}, notes
+        )
+
+
+def subject_of(target: Target) -> x509.Name:
+    return subject_name(target.user or target.hostnames[0][:MAX_COMMON_NAME], target.groups)
 
 
 def sign(ca: Pair, target: Target, key: PublicKey, now: datetime) -> x509.Certificate:
     return sign_leaf(
         ca,
         key,
-        subject=subject_name(target.user or target.hostnames[0][:MAX_COMMON_NAME], target.groups),
+        subject=subject_of(target),
         usages=[EXTENDED_USAGES[usage] for usage in target.purposes],
         names=[alternative_name(host) for host in target.hostnames],
         lifetime=target.profile.lifetime,

@@ -9,8 +9,8 @@ from typing import Self
 
 from reloader.errors import CertificateError, Fault, Reason, ReloaderError
 from reloader.issuer.config.definitions import Place, Target
-from reloader.issuer.stored import custody
-from reloader.issuer.stored.ca_state import CaState, ForeignCas, UnmanagedSecret, read_signer
+from reloader.issuer.stored import annotations, copies, custody
+from reloader.issuer.stored.ca_state import CaState, ForeignCas, UnmanagedSecret, fingerprint, read_signer
 from reloader.kube.cabundles import Reference
 from reloader.kube.resources import SECRETS, Object, secret_data
 from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
@@ -39,6 +39,11 @@ class ClusterObject:
     @property
     def is_immutable(self) -> bool:
         return bool(self.item and self.item.get("immutable"))
+
+    @cached_property
+    def data(self) -> dict[str, bytes]:
+        """All its values, copies too."""
+        return secret_data(self.item or {})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +82,8 @@ class BundleObject(ClusterObject):
     held_since: Mapping[Parsed, datetime] = field(default_factory=dict)
     #: The CAs that this process has ever seen in it, each with its slot's host.
     once_held: frozenset[tuple[str, Parsed]] = frozenset()
+    #: Why it is taken for another program's, if it is. Then it is neither written nor awaited.
+    anothers: Fault | None = None
 
     def seeing(self, item: Object | None, now: datetime) -> "BundleObject":
         """What is known after a read of the next version."""
@@ -95,7 +102,7 @@ class BundleObject(ClusterObject):
     @cached_property
     def slots(self) -> list[Slot]:
         """Empty for an object that cannot be read or calls no server. An absent bundle counts as blank."""
-        if self.unreadable:
+        if self.unreadable or self.anothers:
             return []
         if isinstance(self.place, Reference):
             entries = self.place.entries(self.item) if self.item else []
@@ -107,7 +114,6 @@ class BundleObject(ClusterObject):
 
     @cached_property
     def data(self) -> dict[str, bytes]:
-        """All the values of a ConfigMap or Secret."""
         if self.place.resource is SECRETS:
             return secret_data(self.item or {})
         return {key: text.encode() for key, text in ((self.item or {}).get("data") or {}).items()}
@@ -155,14 +161,14 @@ class TargetObject(ClusterObject):
     """A target Secret. Its leaf may be in service although its key is damaged: only `pair` needs both."""
 
     target: Target
+    #: Since when this process has seen its present certificates.
+    leaf_since: datetime | None = None
 
     def seeing(self, item: Object | None, now: datetime) -> "TargetObject":
         """What is known after a read of the next version."""
-        return TargetObject(self.target, item=item, unwritable=self.unwritable)
-
-    @cached_property
-    def data(self) -> dict[str, bytes]:
-        return secret_data(self.item or {})
+        read = TargetObject(self.target, item=item, unwritable=self.unwritable)
+        is_same = read.data.get(self.target.keys.cert) == self.data.get(self.target.keys.cert)
+        return replace(read, leaf_since=min(self.leaf_since or now, now) if is_same else now)
 
     @cached_property
     def pair(self) -> Pair | Fault:
@@ -178,6 +184,26 @@ class TargetObject(ClusterObject):
         return self._certificates(self.target.keys.cert)
 
     @cached_property
+    def cas(self) -> list[Parsed]:
+        """Those in its `ca` key."""
+        return self._certificates(self.target.keys.ca)
+
+    @cached_property
+    def certificates(self) -> list[Parsed]:
+        """Those under any key but a copy's."""
+        return [found for key in copies.without_copies(self.data) for found in self._certificates(key)]
+
+    @cached_property
+    def fingerprints(self) -> frozenset[str]:
+        """Of the certificates that a write would replace."""
+        return frozenset(map(fingerprint, self.chain + self.cas))
+
+    @property
+    def has_our_pair(self) -> bool:
+        """Whether our annotations describe its leaf, and the key is that leaf's."""
+        return isinstance(self.pair, Pair) and annotations.describe(self.item, self.pair.leaf)
+
+    @cached_property
     def leaf(self) -> Parsed | None:
         return next((each for each in self.chain if not is_only_a_ca(each)), None)
 
@@ -186,7 +212,7 @@ class TargetObject(ClusterObject):
         """What a caBundle needs to trust the leaf: its CA if the Secret has that, or else the leaf itself."""
         if (leaf := self.leaf) is None:
             return None
-        return next(filter(leaf.is_issued_by, self.chain + self._certificates(self.target.keys.ca)), leaf)
+        return next(filter(leaf.is_issued_by, self.chain + self.cas), leaf)
 
     def needs(self, ca: Parsed, now: datetime) -> bool:
         """Whether it has a leaf that has not expired, and leads up to this CA."""

@@ -6,12 +6,52 @@ from functools import cached_property
 
 from reloader.errors import Fault, Reason
 from reloader.issuer.rules import schedule
-from reloader.issuer.rules.objects import BundleObject
+from reloader.issuer.rules.objects import BundleObject, TargetObject
+from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.step import IssuerReason, Step, blocked, earliest, first_step, settling
 from reloader.issuer.rules.transitions import SignerCase, promoted
+from reloader.issuer.stored import targets
 from reloader.issuer.stored.ca_state import BundleSighting, ManagedCa
-from reloader.pki.go.certificate import parse
+from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
 from reloader.pki.info import rfc3339
+
+
+@dataclass(frozen=True)
+class _TargetCas:
+    """With no bundle, clients learn of a CA only from the targets' `ca` keys. These count as one bundle."""
+
+    snapshot: Snapshot
+    staged: Parsed
+    version = ""
+
+    @cached_property
+    def _lagging(self) -> TargetObject | None:
+        return next(filter(self._lags, self.snapshot.last_targets_first), None)
+
+    @property
+    def fault(self) -> Fault | None:
+        lagging = self._lagging
+        return lagging.fault.about(str(lagging.target.secret)) if lagging and lagging.fault else None
+
+    def holds(self, ca: AnyCertificate) -> bool:
+        return self._lagging is None
+
+    def is_at(self, version: str) -> bool:
+        return True
+
+    def regained(self, ca: AnyCertificate) -> datetime | None:
+        return None
+
+    def _lags(self, present: TargetObject) -> bool:
+        """No client reads a CA of ours from a Secret that we have never written."""
+        is_read = present.target.keys.ca and targets.is_marked(present.item)
+        return bool(is_read) and self.staged not in present.cas
+
+    def __str__(self) -> str:
+        return "targets"
+
+
+_Awaited = BundleObject | _TargetCas
 
 
 @dataclass(frozen=True)
@@ -20,11 +60,15 @@ class _Progress:
     staged: ManagedCa
 
     @cached_property
-    def awaited(self) -> list[BundleObject]:
-        return [bundle for bundle in self.case.snapshot.bundles.values() if self._is_awaited(bundle)]
+    def awaited(self) -> list[_Awaited]:
+        snapshot = self.case.snapshot
+        bundles: list[_Awaited] = [bundle for bundle in snapshot.bundles.values() if self._is_awaited(bundle)]
+        if bundles or not (self.case.state.current and snapshot.targets):
+            return bundles
+        return [_TargetCas(snapshot, parse(self.staged.certificate))]
 
     @cached_property
-    def lagging(self) -> list[BundleObject]:
+    def lagging(self) -> list[_Awaited]:
         return [bundle for bundle in self.awaited if not bundle.holds(self.staged.certificate)]
 
     @cached_property
@@ -38,7 +82,7 @@ class _Progress:
         return {place: seen for place, seen in self.case.state.sightings.items() if seen.since <= latest}
 
     @cached_property
-    def unsighted(self) -> list[BundleObject]:
+    def unsighted(self) -> list[_Awaited]:
         """A bundle whose CAs have changed since its sighting may have been without this one for a while."""
         return [
             bundle

@@ -6,11 +6,13 @@ from datetime import datetime
 from reloader.errors import Fault, Reason
 from reloader.issuer.config.definitions import Address
 from reloader.issuer.rules import distrust, inheritance, rotation, schedule, takeover
+from reloader.issuer.rules.config_change import ConfigChange
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.step import IssuerReason, Step, contested, earliest, first_step
 from reloader.issuer.rules.transitions import NewCa, SignerCase, promoted, pruned, unstaged
 from reloader.issuer.stored import annotations, custody
 from reloader.issuer.stored.ca_state import ManagedCa, UnmanagedSecret, write_signer
+from reloader.issuer.stored.predecessor import digest
 from reloader.pki.info import rfc3339
 
 
@@ -81,19 +83,30 @@ def config_has_changed(case: SignerCase) -> Step | None:
     if (ca.cert_config, ca.key_type) == (annotations.cert_config(profile), profile.key):
         return None
     why = "its lifetime, refresh or key type is not the config's"
-    address = Address.of(case.snapshot.definition.signer)
-    if until := case.snapshot.contest(address).backoff.ends(case.now):
+    change = ConfigChange(
+        case.snapshot,
+        Address.of(case.snapshot.definition.signer),
+        before=digest(ca.cert_config, ca.key_type),
+        after=digest(annotations.cert_config(profile), profile.key),
+    )
+    if until := change.yields_until(case.now):
         return contested(why, until)
-    return _stage(case, IssuerReason.CONFIG_CHANGED, why)
+    # The other replicas see the change only once the new CA signs.
+    notes = change.record(case.now + case.snapshot.definition.settle).notes
+    return case.store(
+        IssuerReason.CONFIG_CHANGED, f"{why}; staging a CA", case.state, NewCa.STAGED, notes=notes
+    )
 
 
 CHECKS = (
-    distrust.is_asked_for,
+    distrust.of_every_ca_is_asked_for,
+    distrust.names_a_ca_in_use,
     staged_ca_is_from_the_future,
     current_ca_is_out_of_date,
     no_ca_is_left,
     inheritance.bundle_has_unrecorded_cas,
     inheritance.target_needs_an_inherited_ca,
+    distrust.has_finished,
     rotation.ca_is_staged,
     rotation_is_requested,
     ca_is_due,

@@ -30,6 +30,7 @@ class IssuerReason(StrEnum):
     NEW_SIGNER = auto()
     OUT_OF_DATE = auto()
     CONTESTED = auto()
+    PAUSED = auto()
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Write:
     rotates: bool = False
     #: Who undid our last write, if this one only restores it.
     undone_by: str | None = None
+    #: Whether it only notes progress for those who wait, so that its failure is no fault.
+    is_only_a_note: bool = False
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,10 @@ def immutable() -> Step:
 
 def settling(message: str, until: datetime) -> Step:
     return Step(Reason.SETTLING, message, look_again=until, is_timed=True)
+
+
+def waiting_briefly(message: str, until: datetime) -> Step:
+    return Step(Reason.WAITING, message, look_again=until, is_timed=True)
 
 
 def contested(why: str, until: datetime) -> Step:

@@ -9,13 +9,12 @@ from cryptography import x509
 
 from reloader.errors import CertificateError, Reason
 from reloader.issuer.config.definitions import BundleKey
-from reloader.issuer.rules import schedule
+from reloader.issuer.rules import keeping, schedule
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.step import IssuerReason, Step, blocked
 from reloader.issuer.rules.transitions import NewCa, SignerCase, promoted, without
 from reloader.issuer.stored import annotations, custody
-from reloader.issuer.stored.ca_state import REQUEST, CaState, ManagedCa, UnmanagedSecret, fingerprint
-from reloader.kube.resources import secret_data
+from reloader.issuer.stored.ca_state import REQUEST, STATE, CaState, ManagedCa, UnmanagedSecret, fingerprint
 from reloader.pki.ca import date_fault
 from reloader.pki.loading import load
 from reloader.pki.pair import CERT, KEY, Pair, is_key_of
@@ -23,19 +22,26 @@ from reloader.pki.pair import CERT, KEY, Pair, is_key_of
 
 def begin(snapshot: Snapshot, found: UnmanagedSecret, now: datetime) -> Step:
     """Make or adopt a first CA, and note what each bundle trusts already."""
-    if refusal := _bundle_is_unreadable(snapshot) or _holds_anothers_key(snapshot, found):
+    if refusal := (
+        _is_not_ours_to_take(snapshot)
+        or _bundle_is_unreadable(snapshot)
+        or _holds_anothers_key(snapshot, found)
+    ):
         return refusal
-    data, pair = secret_data(snapshot.signer.item or {}), found.pair
+    data, pair = snapshot.signer.data, found.pair
+    copies = keeping.for_signer(snapshot.signer, adopts_its_pair=pair is not None)
+    if isinstance(copies, Step):
+        return copies
     distrusted = found.distrusted | snapshot.distrusted
     state = CaState(distrusted=distrusted, request=found.request, adopted=custody.Adopted.read(data))
-    case = SignerCase(snapshot, replace(state, inherited=snapshot.unrecorded(state, now)), now)
+    case = SignerCase(snapshot, replace(state, inherited=snapshot.unrecorded(state, now)), now, copies)
     if pair is None:
-        return _first_ca(case, case.state, found.reason, found.message)
+        return _first_ca(case, case.state, found.reason, found.message + keeping.describe(copies))
     if fingerprint(pair.leaf) in distrusted:
         return _first_ca(case, case.state, IssuerReason.DISTRUSTED, "its CA is distrusted")
 
     state, note = case.state, ""
-    if not annotations.describe(snapshot.signer.item, pair.leaf):
+    if STATE not in data or not annotations.describe(snapshot.signer.item, pair.leaf):
         state = replace(state, adopted=state.adopted.adding(data.get(CERT, b""), data.get(KEY, b"")))
         note = f", with a copy in {custody.ADOPTED_CERT} and {custody.ADOPTED_KEY}"
     if now >= pair.leaf.not_valid_after_utc:
@@ -73,6 +79,16 @@ def await_start(ca: Pair, now: datetime) -> Step | None:
     return blocked(str(date_fault(ca, "its CA", now)), look_again=ca.info.not_before)
 
 
+def _is_not_ours_to_take(snapshot: Snapshot) -> Step | None:
+    data = snapshot.signer.data
+    if snapshot.definition.may_adopt or STATE in data or not any(data.values()):
+        return None
+    return blocked(
+        "it has the name that the CA's Secret would get, but holds another's data, and is left as it is",
+        "name another Secret with ca_secret=, or this one to adopt its CA",
+    )
+
+
 def _bundle_is_unreadable(snapshot: Snapshot) -> Step | None:
     for bundle in snapshot.bundles.values():
         if bundle.unreadable:
@@ -91,14 +107,14 @@ def _holds_anothers_key(snapshot: Snapshot, found: UnmanagedSecret) -> Step | No
 
 def _may_be_anothers_key(snapshot: Snapshot, found: UnmanagedSecret) -> bool:
     """For a Secret with no usable pair. A key is taken for another's unless it is shown to be ours."""
-    data = secret_data(snapshot.signer.item or {})
+    data = snapshot.signer.data
     cert, key = data.get(CERT, b""), data.get(KEY, b"")
-    if b"PRIVATE KEY" in cert:
+    if custody.holds_a_key(cert):
         return True
     if not custody.may_hold_a_key(key):
         return False
     in_cert = custody.readable_certificates(cert)
-    seen = [*in_cert, *(ca for bundle in snapshot.bundles.values() for ca in bundle.cas)]
+    seen = [*in_cert, *snapshot.bundled_cas]
     seen += filter(None, (target.anchor for target in snapshot.targets.values()))
     ours = [ca for ca in seen if custody.is_generated(ca) and fingerprint(ca) in found.described]
     if keys := custody.keys_in(key):

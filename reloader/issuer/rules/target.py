@@ -6,15 +6,17 @@ from datetime import datetime, timedelta
 from cryptography import x509
 
 from reloader.errors import Fault, Reason
-from reloader.issuer.config.definitions import Address
-from reloader.issuer.rules import guards, schedule
-from reloader.issuer.rules.leaves import EXTENDED_USAGES, TargetCase, keeping_called_hosts
+from reloader.issuer.config.definitions import Address, Usage
+from reloader.issuer.rules import guards, keeping, schedule
+from reloader.issuer.rules.config_change import ConfigChange
+from reloader.issuer.rules.leaves import EXTENDED_USAGES, TargetCase, keeping_called_hosts, subject_of
 from reloader.issuer.rules.objects import TargetObject
 from reloader.issuer.rules.schedule import CLOCK_SKEW
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.step import IssuerReason, Step, Write, contested, first_step
 from reloader.issuer.stored import annotations, custody
 from reloader.issuer.stored.ca_state import CaState
+from reloader.issuer.stored.predecessor import digest
 from reloader.issuer.stored.targets import IDENTITY_LABEL
 from reloader.pki.info import allows, covers
 from reloader.pki.pair import issued_by
@@ -55,11 +57,17 @@ def config_has_changed(case: TargetCase) -> Step | None:
     if not (difference := _difference(case)):
         return None
     why = f"its {difference} is not the config's"
+    change = ConfigChange(
+        case.snapshot, Address.of(case.wanted.secret), _shown_config(case), _our_config(case)
+    )
+    is_urgent = _lacks_a_called_host(case)
+    until = None if is_urgent else change.yields_until(case.now)
     # Renewals are left to the other replica too, until they are overdue: ours would put our config back.
-    until = case.snapshot.contest(Address.of(case.wanted.secret)).backoff.ends(case.now)
     if until and case.now < (overdue := schedule.overdue(case.pair.leaf)):
         return contested(why, min(until, overdue))
-    return case.issue(IssuerReason.CONFIG_CHANGED, why, is_urgent=False)
+    return case.issue(
+        IssuerReason.CONFIG_CHANGED, why, is_urgent=is_urgent, notes=change.record(case.now).notes
+    )
 
 
 def is_from_a_retired_ca(case: TargetCase) -> Step | None:
@@ -75,7 +83,7 @@ def is_due(case: TargetCase) -> Step | None:
 def rest_is_out_of_date(case: TargetCase) -> Step | None:
     if case.with_its_own_pair == case.present.item:
         return None
-    message = "its CAs, labels or annotations are out of date; updating them"
+    message = f"its CAs, labels or annotations are out of date; updating them{keeping.describe(case.copied)}"
     return Step(IssuerReason.OUT_OF_DATE, message, Write(lambda _key, _now: case.with_its_own_pair))
 
 
@@ -121,6 +129,38 @@ def _is_from_the_current_ca(case: TargetCase) -> bool:
 def _renewal(case: TargetCase) -> datetime:
     due = schedule.leaf_renewal(case.pair.leaf, case.state.stored_ca.certificate, case.wanted.profile)
     return min(due, case.pair.info.not_after)
+
+
+def _lacks_a_called_host(case: TargetCase) -> bool:
+    hosts = {slot.host for bundle in case.snapshot.bundles.values() for slot in bundle.slots if slot.host}
+    leaf = case.pair.leaf
+    may_serve = allows(leaf, EXTENDED_USAGES[Usage.SERVER])
+    return any(case.wanted.serves(host) and not (may_serve and covers(leaf, host)) for host in hosts)
+
+
+def _our_config(case: TargetCase) -> str:
+    target = case.present.target
+    return digest(
+        sorted(target.hostnames),
+        subject_of(target).rfc4514_string(),
+        ",".join(target.usages),
+        annotations.cert_config(target.profile),
+        target.profile.key,
+        case.snapshot.identity,
+    )
+
+
+def _shown_config(case: TargetCase) -> str:
+    """Equal to `_our_config` in the process that issued the leaf."""
+    secret, info = case.present.item, case.pair.info
+    return digest(
+        sorted(info.names),
+        info.subject,
+        annotations.annotation(secret, annotations.USAGES) or "",
+        annotations.annotation(secret, annotations.CERT_CONFIG),
+        info.key_type,
+        annotations.label(secret, IDENTITY_LABEL),
+    )
 
 
 def _difference(case: TargetCase) -> str | None:

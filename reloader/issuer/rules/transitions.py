@@ -1,7 +1,7 @@
 """What the signer's checks are given, and the changes of state that they share."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum, auto
 
@@ -28,15 +28,27 @@ class SignerCase:
     #: What is stored, less the CAs that have lapsed.
     state: CaState
     now: datetime
+    #: The copies that the first write to the Secret makes.
+    copies: Mapping[str, bytes] = field(default_factory=dict)
 
     @property
     def profile(self) -> Profile:
         return self.snapshot.definition.profile
 
     def store(
-        self, reason: Reason | IssuerReason, message: str, state: CaState, new: NewCa | None = None
+        self,
+        reason: Reason | IssuerReason,
+        message: str,
+        state: CaState,
+        new: NewCa | None = None,
+        *,
+        notes: Mapping[str, str | None] | None = None,
+        files: Mapping[str, bytes] | None = None,
     ) -> Step:
-        """A write of this state, with a new CA added to it if one is asked for."""
+        """A write of this state, with a new CA added to it if one is asked for.
+
+        `notes` and `files` are changes to the annotations and values that are no part of the state.
+        """
         signer, name = self.snapshot.signer, self.snapshot.definition.signer
         if signer.is_immutable and (new or state != signer.content):
             return blocked("it is immutable", "name another Secret, or sign with its CA by `external: true`")
@@ -47,7 +59,8 @@ class SignerCase:
                 after = replace(after, staged=self._make_ca(key, now), sightings={})
             if new is NewCa.SIGNS_AT_ONCE:
                 after = promoted(after, self.profile, now)
-            return write_signer(after, name, signer.item)
+            secret, more = write_signer(after, name, signer.item), {**self.copies, **(files or {})}
+            return annotations.amended_secret(secret, name, labels={}, annotations=notes or {}, files=more)
 
         is_promotion = state.current not in (None, self.state.current)
         rotates = new is NewCa.SIGNS_AT_ONCE or (is_promotion and reason is not IssuerReason.ADOPTED)

@@ -12,6 +12,10 @@ from reloader.kube.resources import SECRETS, Object
 LABELS = {annotations.TYPE_LABEL: "ca-bundle"}
 
 
+def is_marked(item: Object | None) -> bool:
+    return annotations.label(item, annotations.TYPE_LABEL) == LABELS[annotations.TYPE_LABEL]
+
+
 def holding(place: BundleKey, item: Object | None, files: Mapping[str, bytes]) -> Object:
     """The ConfigMap or Secret with these values and our label, and all else as it was."""
     if place.resource is SECRETS:

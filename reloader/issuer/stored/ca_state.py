@@ -20,14 +20,18 @@ from reloader.pki import pem
 from reloader.pki.ca import signing_fault
 from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
 from reloader.pki.loading import load
-from reloader.pki.pair import CA, CERT, Pair, PartNames, issued_by, read_pair
+from reloader.pki.pair import CA, CERT, KEY, Pair, PartNames, issued_by, read_pair
 
 VERSION = 1
 STATE = "state.json"
 STAGED_CERT, STAGED_KEY = "staged.crt", "staged.key"
 RETIRED, INHERITED = "retired.crt", "inherited.crt"
+#: The keys that each write sets or removes.
+REWRITTEN_KEYS = frozenset({CERT, KEY, STATE, STAGED_CERT, STAGED_KEY, RETIRED, INHERITED})
 REQUEST = "webhook-cert-reloader/rotate"
 DISTRUSTED = "webhook-cert-reloader/distrusted"
+#: It is there until every bundle and target is rid of the distrusted CAs.
+DISTRUSTING = "webhook-cert-reloader/distrusting"
 
 Certificates = tuple[x509.Certificate, ...]
 #: Others' CAs are kept byte for byte, whether or not cryptography could read them.

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Self
 
 from reloader.errors import CertificateError, Reason
@@ -32,6 +33,18 @@ def is_generated(ca: AnyCertificate) -> bool:
     return bool(_STAMP.search(parse(ca).common_name))
 
 
+def made_at(ca: AnyCertificate) -> datetime | None:
+    """By its name, if it is a generated one."""
+    stamp = _STAMP.search(parse(ca).common_name)
+    return datetime.fromtimestamp(int(stamp[0][1:]), UTC) if stamp else None
+
+
+def signer_of(ca: Parsed) -> str | None:
+    """The `NAMESPACE/NAME` of the signer that generated it, by its name."""
+    signer, stamps = _STAMP.subn("", ca.common_name)
+    return signer[:MAX_COMMON_NAME].replace("_", "/", 1) if stamps else None
+
+
 def is_generated_for(signer: Name, ca: Parsed) -> bool:
     stamp = _STAMP.search(ca.common_name)
     return stamp is not None and ca.common_name == ca_name(signer, int(stamp[0][1:]))
@@ -57,6 +70,12 @@ class Adopted:
             return self
         return self.adding(ca.cert_pem, ca.key_pem)
 
+    @property
+    def cas(self) -> list[Parsed]:
+        """Those whose keys are here."""
+        keys = keys_in(self.keys)
+        return [ca for ca in readable_certificates(self.certs) if any(is_key_of(ca, key) for key in keys)]
+
 
 def keys_in(value: bytes) -> list[PrivateKey]:
     with suppress(CertificateError):
@@ -69,6 +88,16 @@ def readable_certificates(value: bytes) -> list[Parsed]:
     with suppress(CertificateError):
         return pem.read(value, "", keys=False).certificates
     return []
+
+
+def holds_a_key(value: bytes) -> bool:
+    """Whether a private key is in it, usable or not."""
+    if b"PRIVATE KEY" in value.replace(b"\0", b""):  # UTF-16 has a zero beside each letter.
+        return True
+    try:
+        return bool(pem.read(value, "").keys)
+    except CertificateError as error:
+        return error.reason in (Reason.ENCRYPTED, Reason.UNSUPPORTED_KEY)
 
 
 def may_hold_a_key(value: bytes) -> bool:

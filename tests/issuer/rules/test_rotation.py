@@ -8,8 +8,8 @@ from reloader.issuer.rules.step import IssuerReason
 from reloader.issuer.stored.ca_state import REQUEST
 from reloader.pki.keys import KeyType
 from tests.harness import certs
-from tests.issuer.site import is_signed
-from tests.issuer.world import DAY, HOOK, HOUR, MAP, SECOND, SETTLE, SIGNER, World, files, secret
+from tests.issuer.site import certificates, is_signed
+from tests.issuer.world import DAY, HOOK, HOUR, MAP, SECOND, SERVER, SETTLE, SIGNER, World, files, secret
 
 
 @pytest.fixture
@@ -97,6 +97,7 @@ def test_a_distrusted_ca_is_not_inherited_from_a_bundle_that_still_has_it(world)
     world.refuse_writes_to(MAP)
     world.annotate(SIGNER, REQUEST, "distrust")
     world.converge()
+    world.after(5 * SECOND)
     assert world.trusted(HOOK) == {world.signer.current.certificate} != {old}
 
     world.signer_secret = world.signer_secret | {"data": {}}
@@ -168,3 +169,21 @@ def test_damage_to_any_part_of_the_signer_breaks_no_trust(world, key):
     assert world.after(SETTLE).reason is Reason.UP_TO_DATE
     assert is_signed(leaf, world.trusted(HOOK))
     assert is_signed(world.leaf, world.trusted(HOOK))
+
+
+def test_with_no_bundle_a_staged_ca_settles_in_the_targets_and_a_first_ca_does_not():
+    world = World(places=())
+    world.converge()
+    first = world.signer.current.certificate
+    assert is_signed(world.leaf, [first])
+
+    world.refuse_writes_to(SERVER.secret)
+    world.after(20 * DAY)
+    assert world.after(HOUR).reason is IssuerReason.BLOCKED
+    world.refuse_writes_to()
+    world.converge()
+    assert world.signer.staged.certificate in certificates(files(world.target_secret)["ca.crt"])
+    world.after(SETTLE - SECOND)
+    assert is_signed(world.leaf, [first])
+    world.after(SECOND)
+    assert not is_signed(world.leaf, [first])

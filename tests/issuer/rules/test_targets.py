@@ -10,17 +10,11 @@ from reloader.issuer.rules.step import IssuerReason
 from reloader.pki.keys import KeyType
 from tests.harness import certs
 from tests.issuer.site import certificates, is_signed
-from tests.issuer.world import DAY, HOOK, HOUR, SECOND, SERVER, SETTLE, World, files, secret
+from tests.issuer.world import DAY, HOOK, HOUR, SECOND, SERVER, SETTLE, files, installed, secret
 
 CLIENT = replace(SERVER, hostnames=(), user="uploader", groups=("a", "b"))
 UNCALLED = replace(SERVER, hostnames=("hook",))
 BOTH = replace(SERVER, usages=(Usage.CLIENT, Usage.SERVER))
-
-
-def installed(target=SERVER):
-    world = World(target=target)
-    world.converge()
-    return world
 
 
 @pytest.mark.parametrize(
@@ -34,7 +28,7 @@ def installed(target=SERVER):
     ids=["refresh", "80%", "a refresh shorter than the backdating", "cut short by its CA"],
 )
 def test_a_leaf_is_renewed_when_it_is_due(profile, due):
-    world = installed(replace(SERVER, profile=profile))
+    world = installed(target=replace(SERVER, profile=profile))
     assert world.leaf.not_valid_after_utc == world.now + min(profile.lifetime, 30 * DAY)
     assert world.step(SERVER.secret).look_again == world.now + due
     world.now += due - SECOND
@@ -61,7 +55,7 @@ def test_a_leaf_is_renewed_when_it_is_due(profile, due):
     ],
 )
 def test_a_change_of_config_issues_a_leaf_at_once(before, after):
-    world = installed(before)
+    world = installed(target=before)
     world.target = after
     step = world.write(SERVER.secret)
     assert (step.reason, step.issues) == (IssuerReason.CONFIG_CHANGED, True)
@@ -89,7 +83,8 @@ def test_all_but_the_pair_is_mended_without_a_new_leaf_and_what_is_not_ours_stay
     leaf, good = world.leaf, files(world.target_secret)
     world.target_secret = secret(SERVER.secret, good | {"ca.crt": b"?", "more": b"x"}, labels={"team": "a"})
     world.converge()
-    assert (world.leaf, files(world.target_secret)) == (leaf, good | {"more": b"x"})
+    copied = {f"replaced.{name}": value for name, value in (good | {"ca.crt": b"?"}).items()}
+    assert (world.leaf, files(world.target_secret)) == (leaf, good | {"more": b"x"} | copied)
     assert world.target_secret["metadata"]["labels"].items() >= {("team", "a"), ("name", "server")}
 
 
