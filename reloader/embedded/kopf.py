@@ -3,21 +3,46 @@
 import asyncio
 import base64
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 
 from yarl import URL
 
 from reloader.embedded.managed import ManagedCertificate
-from reloader.embedded.settings import each_of
 from reloader.issuer.config.definitions import Name
+from reloader.kube.cabundles import Reference
+from reloader.pki.info import CertInfo
+from reloader.tls.keywords import Duration, Names, each_of
+from reloader.tls.swapping import Configure
 
 if TYPE_CHECKING:
     import kopf
 
 __all__ = ["ManagedWebhookServer"]
+
+
+class _Options(TypedDict, total=False):
+    """ManagedCertificate's keywords, so that a type checker knows them."""
+
+    service: Names
+    hostnames: Names
+    inject: Names
+    lifetime: Duration
+    ca_lifetime: Duration
+    namespace: str | None
+    settle: Duration
+    client_ca: str | os.PathLike[str] | None
+    configure: Configure | None
+    on_reload: Callable[[CertInfo], object] | None
+    wait: Duration
+    cert_name: str
+    key_name: str
+    ca_secret: str | None
+    kubeconfig: str | os.PathLike[str] | None
+    kube_context: str | None
 
 
 class ManagedWebhookServer:
@@ -41,7 +66,7 @@ class ManagedWebhookServer:
         port: int = 9443,
         addr: str | None = None,
         service_port: int = 443,
-        **options: Any,
+        **options: Unpack[_Options],
     ) -> None:
         if not configuration:
             raise ValueError(
@@ -51,16 +76,18 @@ class ManagedWebhookServer:
             if not (isinstance(number, int) and 0 < number < 65536):
                 raise ValueError(f"{keyword}: {number!r} is not a port; give a number from 1 to 65535")
         kopfs = [f"{kind}webhookconfiguration/{configuration}" for kind in ("validating", "mutating")]
-        inject = [*kopfs, *each_of("inject", options.pop("inject", ()), str)]
+        options["inject"] = [*kopfs, *each_of("inject", options.get("inject", ()), str)]
         #: For its health, its metrics and its `ca_bundle`. kopf starts and closes it.
-        self.certificate: ManagedCertificate = ManagedCertificate(secret, inject=inject, **options)
+        self.certificate: ManagedCertificate = ManagedCertificate(secret, **options)
+        self._issuance = issuance = self.certificate._issuance
+        issuance.wanted = replace(issuance.wanted, hosts_own=frozenset(map(Reference.parse, kopfs)))
         self._addr, self._port, self._service_port = addr, port, service_port
 
     async def __aenter__(self) -> Self:
         import kopf  # Only here, since it is no dependency of ours.
 
         self._changed = asyncio.Event()
-        self.certificate._on_ca_bundle = partial(
+        self._issuance.on_ca_bundle = partial(
             asyncio.get_running_loop().call_soon_threadsafe, self._changed.set
         )
         async with AsyncExitStack() as stack:
@@ -95,11 +122,11 @@ class ManagedWebhookServer:
             await self._changed.wait()
 
     def _client_config(self, ca_bundle: str) -> "kopf.WebhookClientConfig":
-        wanted = self.certificate._wanted
+        wanted = self._issuance.wanted
         if not wanted.services:
             url = URL.build(scheme="https", host=wanted.hostnames[0], port=self._port)
             return {"url": str(url), "caBundle": ca_bundle}
-        name = Name.parse(wanted.services[0], self.certificate._namespace)
+        name = Name.parse(wanted.services[0], self._issuance.namespace)
         return {
             "service": {
                 "namespace": name.namespace,

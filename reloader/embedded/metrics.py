@@ -7,6 +7,7 @@ from prometheus_client import REGISTRY, CollectorRegistry, Metric
 from prometheus_client.registry import Collector
 from prometheus_client.samples import Sample
 
+from reloader.embedded import multiprocess
 from reloader.runtime.metrics import Factory
 
 
@@ -14,10 +15,11 @@ class Metrics:
     """One watcher's. Only its own outlast a crash: the roles' start again, as a restarted process's do."""
 
     def __init__(self, registry: CollectorRegistry) -> None:
-        self.crashes = Factory(registry).counter(
+        self._own = registry
+        self.crashes = Factory(self._own).counter(
             "reloader_embedded_crashes_total", "Times that the background work had to start again."
         )
-        self._own = registry
+        self._is_exported = False
         self._roles: dict[str, CollectorRegistry] = {}
 
     def new_registry(self, role: str) -> CollectorRegistry:
@@ -28,6 +30,7 @@ class Metrics:
     def drop_roles(self) -> None:
         """A series that nothing updates any more would set off the expiry alert."""
         self._roles = {}
+        self.share_with_other_workers()
 
     def collect(self) -> Iterator[Metric]:
         for registry in (self._own, *self._roles.values()):
@@ -40,6 +43,14 @@ class Metrics:
             registry.register(merged)
             _merged[registry] = merged
         _merged[registry].sources = _merged[registry].sources | {self}
+        if multiprocess.is_on():
+            _shared.sources |= {self}
+            self._is_exported = True
+
+    def share_with_other_workers(self) -> None:
+        """Under `PROMETHEUS_MULTIPROC_DIR` a scrape reads files, and no registry. Call this now and then."""
+        if self._is_exported:
+            multiprocess.write(_shared.collect)
 
 
 class _Merged(Collector):
@@ -52,7 +63,7 @@ class _Merged(Collector):
         families: dict[str, Metric] = {}
         for found in (family for source in self.sources for family in source.collect()):
             family = families.setdefault(found.name, Metric(found.name, found.documentation, found.type))
-            family.samples += [each for each in found.samples if not each.name.endswith("_created")]
+            family.samples += found.samples
         for family in families.values():
             combine = sum if family.type == "counter" else max
             series: dict[object, list[Sample]] = {}
@@ -65,3 +76,5 @@ class _Merged(Collector):
 
 
 _merged: weakref.WeakKeyDictionary[CollectorRegistry, _Merged] = weakref.WeakKeyDictionary()
+#: All that are exported, since a process has one set of files whatever its registries.
+_shared = _Merged()

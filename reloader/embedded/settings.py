@@ -1,79 +1,61 @@
 """From keywords to the sidecar's and the issuer's settings. A bad one is a ValueError that names it."""
 
-import json
 import os
-import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
-from typing import TypeVar
 
-from reloader.durations import LONGEST, format_duration
-from reloader.errors import ConfigError, InvalidValue
+from reloader.durations import format_duration
+from reloader.errors import ConfigError
 from reloader.issuer import settings as issuer
 from reloader.issuer.config.definitions import Definition
-from reloader.issuer.config.parse import parse_config
+from reloader.issuer.config.parse import read_definition
+from reloader.kube.cabundles import Reference
+from reloader.kube.credentials import Loader
+from reloader.kube.kubeconfig import default_loader
 from reloader.kube.resources import is_label_value, is_namespace, is_object_name
 from reloader.sidecar import settings as sidecar
-
-Duration = float | timedelta
-Names = str | Iterable[str]
+from reloader.sidecar.wording import Wording
+from reloader.strict_yaml import Node
+from reloader.tls import keywords
 
 # The commands' defaults, so that `reloader issue` takes over with nothing to change.
 SETTLE = timedelta(seconds=30)
 SYNC_PERIOD = timedelta(minutes=5)
 IDENTITY = "reloader"
 
-#: The keyword for each of the config file's paths and the commands' variables.
-_KEYWORDS = {
-    r"certificates\[0\]\.signer\.(lifetime|refresh)": "ca_lifetime",
-    r"certificates\[0\]\.targets\[0\]\.refresh": "lifetime",
-    r"certificates\[0\]\.(targets\[0\]\.)?": "",
-    "RELOADER_SETTLE": "settle",
-    "RELOADER_LABEL_SELECTOR": "label_selector",
-    "RELOADER_SECRET_KEYS": "cert_name and key_name",
+KEYWORDS = Wording(
+    trust="`trust`", label_selector="`label_selector`", secret_keys="`cert_name` and `key_name`"
+)
+
+_SECRET = is_object_name, "a Secret's name; give its namespace as namespace="
+_LABEL_VALUE = is_label_value, "a label value; use up to 63 letters, digits, '-', '_' and '.'"
+_NAMESPACE = is_namespace, "a namespace; use lower-case letters, digits and '-'"
+_NAMES = {
+    "secret": _SECRET,
+    "ca_secret": _SECRET,
+    "name": _LABEL_VALUE,
+    "identity": _LABEL_VALUE,
+    "namespace": _NAMESPACE,
 }
 
-_T = TypeVar("_T")
 
-
-def in_keywords(message: str) -> str:
-    """A role's message, in the caller's terms."""
-    for theirs, keyword in _KEYWORDS.items():
-        message = re.sub(theirs, keyword, message)
-    return message
-
-
-def duration(keyword: str, value: Duration) -> timedelta:
-    seconds = value.total_seconds() if isinstance(value, timedelta) else value
-    if not (isinstance(seconds, int | float) and seconds >= 0):
-        raise ValueError(f"{keyword}: {value!r} is not a duration; give seconds from 0 up, or a timedelta")
-    return timedelta(seconds=min(seconds, LONGEST.total_seconds()))
-
-
-def each_of(keyword: str, values: Names, parse: Callable[[str], _T]) -> tuple[_T, ...]:
-    """One string is one item. `parse` raises InvalidValue."""
-    try:
-        return tuple(dict.fromkeys(map(parse, [values] if isinstance(values, str) else values)))
-    except InvalidValue as error:
-        raise ValueError(f"{keyword}: {error}") from None
-
-
-def check_names(secret: str | None, name: str | None, identity: str | None, namespace: str | None) -> None:
-    for keyword, value, is_valid, kind in (
-        ("secret", secret, is_object_name, "a Secret's name; give its namespace as namespace="),
-        ("name", name, is_label_value, "a label value; use up to 63 letters, digits, '-', '_' and '.'"),
-        (
-            "identity",
-            identity,
-            is_label_value,
-            "a label value; use up to 63 letters, digits, '-', '_' and '.'",
-        ),
-        ("namespace", namespace, is_namespace, "a namespace; use lower-case letters, digits and '-'"),
-    ):
-        if value is not None and not (value and is_valid(value)):
+def check_names(**given: str | None) -> None:
+    for keyword, value in given.items():
+        is_valid, kind = _NAMES[keyword]
+        if value is not None and not (keywords.text(keyword, value, str) and is_valid(value)):
             raise ValueError(f"{keyword}: {value!r} is not {kind}")
+
+
+def credentials(kubeconfig: str | os.PathLike[str] | None, kube_context: str | None) -> Loader:
+    """An empty value is refused: taken for none, it would choose some other cluster."""
+    path = os.fspath(kubeconfig) if isinstance(kubeconfig, os.PathLike) else kubeconfig
+    for keyword, value in (("kubeconfig", path), ("kube_context", kube_context)):
+        if value is not None and not keywords.text(keyword, value, str):
+            raise ValueError(f"{keyword}: it is empty; give a value, or None for the default")
+    absolute = path and str(Path(path).expanduser().absolute())
+    return default_loader(absolute, kube_context, called=("kubeconfig", "kube_context"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +63,8 @@ class Wanted:
     """What a ManagedCertificate issues. It is read as a config file is, so that the same rules hold."""
 
     secret: str
+    #: None for `<secret>-ca`.
+    ca_secret: str | None
     services: tuple[str, ...]
     hostnames: tuple[str, ...]
     inject: tuple[str, ...]
@@ -88,21 +72,52 @@ class Wanted:
     ca_lifetime: timedelta
     keys: Mapping[str, str]
     settle: timedelta
+    #: Those of `inject` that the host itself writes once we have started, as kopf does.
+    hosts_own: frozenset[Reference] = frozenset()
 
     def definition(self, namespace: str) -> Definition:
-        signer = {"secret": f"{self.secret}-ca", "lifetime": format_duration(self.ca_lifetime)}
-        target = {
-            "secret": self.secret,
-            "service": self.services,
-            "hostnames": self.hostnames,
-            "lifetime": format_duration(self.lifetime),
-            "keys": self.keys,
-        }
-        config = {"certificates": [{"signer": signer, "inject": self.inject, "targets": [target]}]}
         try:
-            return parse_config(json.dumps(config).encode(), namespace, self.settle)[0]
+            read = read_definition(self._as_config(), namespace, self.settle, "settle")
         except ConfigError as error:
-            raise ValueError(in_keywords(str(error))) from None
+            raise ValueError(str(error)) from None
+        return replace(
+            read,
+            may_adopt=self.ca_secret is not None,
+            observe=False,
+            doubted=frozenset(read.places) - self.hosts_own,
+            awaited=self.hosts_own,
+        )
+
+    def _as_config(self) -> Node:
+        signer = {
+            "secret": Node(self.ca_secret or f"{self.secret}-ca", "ca_secret"),
+            "lifetime": Node(format_duration(self.ca_lifetime), "ca_lifetime"),
+            "refresh": Node(None, "ca_lifetime"),
+        }
+        target = {
+            "secret": Node(self.secret, "secret"),
+            "service": Node(list(self.services), "service"),
+            "hostnames": Node(list(self.hostnames), "hostnames"),
+            "lifetime": Node(format_duration(self.lifetime), "lifetime"),
+            "refresh": Node(None, "lifetime"),
+            "keys": Node(dict(self.keys), "cert_name, key_name"),
+        }
+        inject = Node(list(self.inject), "inject")
+        return _Named({"signer": _Named(signer), "inject": inject, "targets": _Named([_Named(target)])})
+
+
+class _Named(Node):
+    """A part of a config whose own parts are nodes already, each with a keyword for its path."""
+
+    def mapping(self, *keys: str, optional: bool = False) -> dict[str, Node]:
+        return {key: _given(node) for key, node in super().mapping(*keys, optional=optional).items()}
+
+    def items(self, limit: int) -> list[Node]:
+        return [_given(node) for node in super().items(limit)]
+
+
+def _given(node: Node) -> Node:
+    return node.value if isinstance(node.value, Node) else node
 
 
 def issuer_settings(following: sidecar.Settings) -> issuer.Settings:

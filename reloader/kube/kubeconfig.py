@@ -22,14 +22,22 @@ from reloader.pki.pem import read_cas
 DEFAULT_PATH = "~/.kube/config"
 
 
-def default_loader(kubeconfig: str | None = None, context: str | None = None) -> Loader:
-    """`--kubeconfig`, else `KUBECONFIG`, else the pod, else `~/.kube/config`. A pod has no contexts."""
+def default_loader(
+    kubeconfig: str | None = None,
+    context: str | None = None,
+    called: tuple[str, str] = ("--kubeconfig", "--context"),
+) -> Loader:
+    """`kubeconfig`, else `KUBECONFIG`, else the pod, else `~/.kube/config`. A pod has no contexts.
+
+    `called` is what errors call the first two arguments.
+    """
+    kubeconfig_setting, context_setting = called
     if kubeconfig:
-        return _loader([kubeconfig], "--kubeconfig", context)
+        return _loader([kubeconfig], kubeconfig_setting, context)
     if paths := os.environ.get("KUBECONFIG", "").strip():
         return kubeconfig_loader(paths, "KUBECONFIG", context)
     if context:
-        return _loader([DEFAULT_PATH], "--context", context)
+        return _loader([DEFAULT_PATH], context_setting, context)
     if in_pod():
         return load_pod_credentials
     return _loader([DEFAULT_PATH], "not in a pod, and KUBECONFIG is not set", None)

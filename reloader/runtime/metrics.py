@@ -1,9 +1,11 @@
 """The registry of a role process, and the metrics that every role exports about its source."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from reloader.errors import ReloaderError
 from reloader.kube.view import Observer
+from reloader.runtime.series import Family
 
 
 def new_registry() -> CollectorRegistry:
@@ -18,14 +20,18 @@ class Factory:
     def __init__(self, registry: CollectorRegistry) -> None:
         self._registry = registry
 
-    def gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
-        return Gauge(name, meaning, labels, registry=self._registry)
+    def gauge(self, name: str, meaning: str, *labels: str) -> Family:
+        return self._registered(Family(GaugeMetricFamily, name, meaning, labels))
 
-    def counter(self, name: str, meaning: str, *labels: str) -> Counter:
-        return Counter(name, meaning, labels, registry=self._registry)
+    def counter(self, name: str, meaning: str, *labels: str) -> Family:
+        return self._registered(Family(CounterMetricFamily, name, meaning, labels))
 
     def histogram(self, name: str, meaning: str) -> Histogram:
         return Histogram(name, meaning, registry=self._registry)
+
+    def _registered(self, family: Family) -> Family:
+        self._registry.register(family)
+        return family
 
 
 class SyncMetrics(Observer):

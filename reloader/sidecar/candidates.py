@@ -10,6 +10,7 @@ from reloader.errors import Fault, Reason, ReloaderError, interpreting
 from reloader.kube.resources import Object, key_of, secret_data
 from reloader.pki.checks import serving_fault
 from reloader.pki.pair import CERT, Pair, PartNames, read_pair
+from reloader.sidecar.wording import VARIABLES, Wording
 from reloader.trust.chain import Chain
 
 _KEYS_SHOWN = 10
@@ -27,9 +28,9 @@ class Candidate:
     cert_name: str = CERT
 
     @classmethod
-    def read(cls, secret: Object, keys: PartNames) -> Self:
+    def read(cls, secret: Object, keys: PartNames, wording: Wording = VARIABLES) -> Self:
         created = datetime.fromisoformat(secret["metadata"]["creationTimestamp"])
-        return cls(_content(secret_data(secret), keys), key_of(secret), created, keys.cert)
+        return cls(_content(secret_data(secret), keys, wording), key_of(secret), created, keys.cert)
 
     @property
     def pair(self) -> Pair:
@@ -57,7 +58,7 @@ class Candidate:
         return serving_fault(self.content, now, hostnames, self.cert_name)
 
 
-def _content(data: Mapping[str, bytes], keys: PartNames) -> Pair | Fault:
+def _content(data: Mapping[str, bytes], keys: PartNames, wording: Wording) -> Pair | Fault:
     try:
         with interpreting("it"):
             return read_pair(data, keys)
@@ -68,4 +69,4 @@ def _content(data: Mapping[str, bytes], keys: PartNames) -> Pair | Fault:
         return fault
     shown = ", ".join(sorted(data)[:_KEYS_SHOWN]) + (", ..." if len(data) > _KEYS_SHOWN else "")
     cause = f"{fault.cause} (it has the keys {shown})"
-    return Fault(fault.reason, cause, f"{fault.remedy}, or name the right keys in RELOADER_SECRET_KEYS")
+    return Fault(fault.reason, cause, f"{fault.remedy}, or name the right keys in {wording.secret_keys}")

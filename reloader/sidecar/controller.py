@@ -63,7 +63,7 @@ class Controller:
         self._settings = settings
         self._source = source
         self._metrics = metrics
-        self._report = Report(name, metrics, alarms, str(store or "the directory"))
+        self._report = Report(name, metrics, alarms, str(store or "the directory"), settings.has_issuer)
         self._on_sync = on_sync
         self._decision = Decision(reason=Reason.WAITING)
         self._health: Health | None = None
@@ -168,6 +168,7 @@ class Controller:
             bundles=source.gate.bundles,
             unanswered=source.gate.unanswered,
             skew=max(now - (server_now or now), timedelta(0)),
+            wording=self._settings.wording,
         )
 
     def _candidates(self) -> Sequence[Candidate]:
@@ -179,7 +180,10 @@ class Controller:
             if key in known and same_version(known[key][0], secret):
                 self._secrets[key] = known[key]
             else:
-                self._secrets[key] = secret, Candidate.read(secret, self._settings.keys_to_read)
+                self._secrets[key] = (
+                    secret,
+                    Candidate.read(secret, self._settings.keys_to_read, self._settings.wording),
+                )
         return [candidate for _, candidate in self._secrets.values()]
 
     async def _apply(self, chosen: Candidate | None) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from reloader.sidecar.candidates import Candidate
+from reloader.sidecar.wording import VARIABLES, Wording
 from reloader.trust.bundle import Bundle
 
 
@@ -22,3 +23,4 @@ class Facts:
     unanswered: Sequence[str] = ()
     #: How far the clock of the caBundles' API server may be behind ours.
     skew: timedelta = timedelta(0)
+    wording: Wording = VARIABLES

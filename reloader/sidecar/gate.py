@@ -15,6 +15,7 @@ from reloader.sidecar.decide import next_date
 from reloader.sidecar.memory import LONG_OUTAGE, Memory
 from reloader.sidecar.metrics import Metrics
 from reloader.sidecar.settings import Settings
+from reloader.sidecar.wording import VARIABLES, Wording
 from reloader.trust.bundle import Bundle
 from reloader.trust.chain import Chain
 
@@ -42,7 +43,7 @@ class Gate:
             for reference in settings.trust
         }
         self._clock = client.clock
-        self._settle = settings.settle
+        self._settings = settings
         self._metrics = metrics
         self._secrets = secrets
         self._published = published
@@ -92,7 +93,7 @@ class Gate:
         if view.error:
             fault = view.error.fault.about(f"{reference} cannot be read")
         elif view.only is None:
-            fault = not_found(reference)
+            fault = not_found(reference, self._settings.wording)
         else:
             try:
                 with interpreting(reference):
@@ -108,26 +109,34 @@ class Gate:
         """A CA that we have not seen before is as old as the object's last change, at least."""
         changed, server_now = unchanged_since(item), self._clock.now()
         age = server_now - changed if changed and server_now else timedelta(0)
-        return self._settle - min(max(age, timedelta(0)), self._settle)
+        settle = self._settings.settle
+        return settle - min(max(age, timedelta(0)), settle)
 
     def _blindness(self, now: datetime) -> dict[Reference, Fault | None]:
-        published = self._published()
-        return {reference: memory.blindness(published, now) for reference, memory in self._memories.items()}
+        published, wording = self._published(), self._settings.wording
+        return {
+            reference: memory.blindness(published, now, wording)
+            for reference, memory in self._memories.items()
+        }
 
     async def _report(self, now: datetime) -> datetime | None:
         for reference, fault in self._blindness(now).items():
             self._metrics.gate_blind.labels(reference).set(bool(fault))
-            if fault:
+            if fault and not self._is_left_to_the_issuer(fault):
                 self._alarms[reference].sound(fault.reason, f"the trust gate is blind: {fault}", now)
-            else:
+            elif not fault:
                 self._alarms[reference].clear(f"the trust gate sees {reference} again")
         outages = [memory.outage for memory in self._memories.values() if memory.outage]
         return next_date((outage.since + LONG_OUTAGE for outage in outages), now)
+
+    def _is_left_to_the_issuer(self, fault: Fault) -> bool:
+        """These are part of a first install. If they last, the issuer says why."""
+        return self._settings.has_issuer and fault.reason in (Reason.NOT_FOUND, Reason.BUNDLE_EMPTY)
 
 
 def _is_forbidden(view: View) -> bool:
     return view.error is not None and view.error.reason is Reason.FORBIDDEN
 
 
-def not_found(reference: Reference) -> Fault:
-    return Fault(Reason.NOT_FOUND, f"{reference} does not exist", "create it, or correct RELOADER_TRUST")
+def not_found(reference: Reference, wording: Wording = VARIABLES) -> Fault:
+    return Fault(Reason.NOT_FOUND, f"{reference} does not exist", f"create it, or correct {wording.trust}")

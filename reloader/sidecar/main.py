@@ -98,8 +98,8 @@ class Sidecar:
         self._following = ", and ".join(map(str, views))
         metrics = Metrics(registry, settings.names)
         self._alarms = Alarms(home)
-        self._gate = Gate(home, settings, metrics, self._alarms, self._secrets, self._published, self._wake)
-        self._views = [*self._secrets, *self._gate.views.values()]
+        self.gate = Gate(home, settings, metrics, self._alarms, self._secrets, self._published, self._wake)
+        self._views = [*self._secrets, *self.gate.views.values()]
         self._recheck = Recheck(self._look_afresh, self._worries, settings.sync_period)
         self._probe = None
         if settings.probe_address:
@@ -109,7 +109,7 @@ class Sidecar:
         calls_us = settings.trust or not settings.source_kubeconfig
         clock = home.clock if calls_us and not once else None
         sources = {
-            name: Source(views[query], self._gate, clock, self._probe) for name, query in queries.items()
+            name: Source(views[query], self.gate, clock, self._probe) for name, query in queries.items()
         }
         self.controllers = [
             Controller(name, settings, sources[name], metrics, self._alarms, self._synced, store)
@@ -130,7 +130,7 @@ class Sidecar:
         return {
             "source": {"query": self._following, "error": str(error) if error else None},
             "names": {controller.name: controller.status() for controller in self.controllers},
-            "gate": self._gate.status(),
+            "gate": self.gate.status(),
             "served": self._probe.status() if self._probe else None,
             "notify": {notifier.way: str(notifier.fault or "ok") for notifier in self._notifiers},
         }
@@ -141,10 +141,10 @@ class Sidecar:
         async with Background(*(view.run for view in self._views)):
             with suppress(TimeoutError):
                 async with asyncio.timeout(FIRST_BUNDLE_SECONDS):
-                    await self._gate.first_answers()
+                    await self.gate.first_answers()
             loops = [
                 *(controller.loop for controller in self.controllers),
-                self._gate.loop,
+                self.gate.loop,
                 self._recheck.loop,
             ]
             async with Background(*(loop.run for loop in loops), self._alarms.recorder.run):
@@ -162,8 +162,11 @@ class Sidecar:
         """A failure is only logged: after an init container, the server has yet to start."""
         await asyncio.gather(*(notifier.deliver(datetime.now(UTC)) for notifier in self._notifiers))
 
-    async def wait_for_pairs(self, *, need_list: bool) -> None:
-        """Return once every directory has a usable pair, or raise at the startup timeout."""
+    async def wait_for_pairs(self, *, need_list: bool, spent: float = 0) -> None:
+        """Return once every directory has a usable pair, or raise at the startup timeout.
+
+        `spent` is the seconds of that timeout which the caller has used.
+        """
 
         def is_done(controller: Controller) -> bool:
             return controller.is_ready() and (controller.is_synced or not need_list)
@@ -174,7 +177,7 @@ class Sidecar:
 
         timeout = self._settings.startup_timeout
         with suppress(TimeoutError):
-            async with asyncio.timeout(timeout.total_seconds() or None):
+            async with asyncio.timeout(timeout.total_seconds() - spent if timeout else None):
                 while is_waiting():
                     await self._progress.wait()
                     self._progress.clear()
@@ -198,7 +201,7 @@ class Sidecar:
         ):
             self._has_verified.set()
         if written:
-            self._gate.loop.wake()
+            self.gate.loop.wake()
             for notifier in self._notifiers:
                 notifier.loop.wake()
             if self._probe:
@@ -208,14 +211,15 @@ class Sidecar:
             self._may_warn_of_gardener = False
             log.warning(
                 "Gardener writes a new leaf before it updates the caBundle, so admissions can fail at "
-                "each CA rotation; set RELOADER_TRUST to the webhook's configuration"
+                "each CA rotation; set %s to the webhook's configuration",
+                self._settings.wording.trust,
             )
 
     def _published(self) -> list[Chain]:
         return [controller.published.chain for controller in self.controllers if controller.published]
 
     def _worries(self) -> set[Hashable]:
-        worries: set[Hashable] = set(self._gate.worries())
+        worries: set[Hashable] = set(self.gate.worries())
         return worries.union(*(controller.worries() for controller in self.controllers))
 
     async def _look_afresh(self) -> None:
@@ -227,7 +231,8 @@ class Sidecar:
         """We leave it to the API server to check a selector's syntax."""
         error = self._secrets[0].error
         if self._settings.label_selector and isinstance(error, ApiError) and error.status == 400:
-            raise ConfigError.of(error.fault.about("RELOADER_LABEL_SELECTOR is not a valid selector"))
+            setting = self._settings.wording.label_selector
+            raise ConfigError.of(error.fault.about(f"{setting} is not a valid selector"))
 
 
 def _is_gardeners(secret: Object) -> bool:

@@ -12,6 +12,7 @@ from typing import Self
 from reloader.errors import Fault, Reason
 from reloader.kube.cabundles import Entry
 from reloader.pki.paths import cas_in, skipped_in
+from reloader.sidecar.wording import VARIABLES, Wording
 from reloader.trust.bundle import Bundle, covered_by
 from reloader.trust.chain import Chain
 
@@ -78,7 +79,9 @@ class Memory:
         outage = Outage(self.outage.since if self.outage else now, fault)
         return replace(self, outage=outage, missing_since={}, forbidden_since=None)
 
-    def blindness(self, published: Sequence[Chain], now: datetime) -> Fault | None:
+    def blindness(
+        self, published: Sequence[Chain], now: datetime, wording: Wording = VARIABLES
+    ) -> Fault | None:
         """Why the object does not protect the `published` chains, if it does not."""
         if self.outage and now - self.outage.since >= LONG_OUTAGE:
             return self.outage.fault
@@ -87,9 +90,11 @@ class Memory:
         ours = [bundle for chain in published for bundle in covered_by(chain, self.bundles.values())]
         if published and not ours:
             cause = f"{self.where} calls no host that the published leaf covers"
-            return Fault(Reason.WRONG_NAMES, cause, "issue the leaf with its host, or correct RELOADER_TRUST")
+            return Fault(
+                Reason.WRONG_NAMES, cause, f"issue the leaf with its host, or correct {wording.trust}"
+            )
         if not any(bundle.cas for bundle in ours or self.bundles.values()):
-            remedy = "add the CA, or take the object out of RELOADER_TRUST if a public CA signs"
+            remedy = f"add the CA, or take the object out of {wording.trust} if a public CA signs"
             return Fault(Reason.BUNDLE_EMPTY, f"the caBundle of {self.where} holds no CA", remedy)
         return None
 

@@ -53,6 +53,7 @@ class Metrics:
 
     def set_trusted(self, name: str, trusted: bool | None) -> None:
         """If no caBundle tells, there is no sample."""
-        self._trusted.labels(name).set(bool(trusted))  # Older clients refuse to remove what is not there.
         if trusted is None:
             self._trusted.remove(name)
+        else:
+            self._trusted.labels(name).set(trusted)

@@ -17,10 +17,11 @@ log = logging.getLogger(__name__)
 
 
 class Report:
-    def __init__(self, name: str, metrics: Metrics, alarms: Alarms, holder: str) -> None:
+    def __init__(self, name: str, metrics: Metrics, alarms: Alarms, holder: str, has_issuer: bool) -> None:
         """`holder` is what the messages call the place of the pair."""
         self._name = name
         self._holder = holder
+        self._has_issuer = has_issuer
         self._metrics = metrics
         self._rejection = alarms.new("SecretRejected", "SecretAccepted")
         self._hold = alarms.new("LeafHeld", "HoldEnded")
@@ -62,7 +63,9 @@ class Report:
         is_news = (newest, reason) != self._outcome
         self._outcome = newest, reason
         has_alarm = decision.held or decision.rejected
-        if is_news and not has_alarm and reason not in (Reason.UP_TO_DATE, Reason.WAITING):
+        is_being_issued = self._has_issuer and reason is Reason.NO_MATCH and stored is None
+        is_as_expected = is_being_issued or reason in (Reason.UP_TO_DATE, Reason.WAITING)
+        if is_news and not has_alarm and not is_as_expected:
             log.warning("%s", message, extra={"reason": reason, "secret": secret})
 
     def health(self, health: Health, served: Chain, now: datetime) -> None:

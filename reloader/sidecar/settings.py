@@ -13,13 +13,14 @@ from reloader.kube.cabundles import Reference
 from reloader.kube.resources import SECRETS, Object, Query
 from reloader.pki.pair import STANDARD, PartNames
 from reloader.runtime.settings import Address, RoleSettings
+from reloader.sidecar.wording import VARIABLES, Wording
 
 MAX_MATCHING_BYTES = 32 * 1024 * 1024
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(RoleSettings):
-    """One field for each option of `reloader run`. The defaults are for `reloader.embedded`."""
+    """One field for each option of `reloader run`. The defaults and the last two are for the library."""
 
     server_secret_name: tuple[str, ...]
     identity: str | None
@@ -41,6 +42,9 @@ class Settings(RoleSettings):
     notify_command: tuple[str, ...] | None = None
     notify_pid_file: Path | None = None
     notify_signal: Signals | None = None
+    wording: Wording = VARIABLES
+    #: Whether an issuer in this process makes the Secret and fills the caBundles, and reports on those.
+    has_issuer: bool = False
 
     @property
     def names(self) -> tuple[str, ...]:

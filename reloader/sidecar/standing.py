@@ -113,7 +113,7 @@ def _doubts_of_trust(
     if facts.bundles and not ours:
         first = facts.bundles[0]
         cause = f"the leaf covers none of the hosts that {first.where} calls, such as {first.host}"
-        remedy = "issue it with that name, or correct RELOADER_TRUST"
+        remedy = f"issue it with that name, or correct {facts.wording.trust}"
         yield Doubt(Standing.UNKNOWN, Fault(Reason.WRONG_NAMES, cause, remedy))
     if not rulings:
         yield Doubt(Standing.UNKNOWN)

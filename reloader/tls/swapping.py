@@ -3,6 +3,10 @@
 Loading into a live context is unsafe: a mismatched pair breaks every handshake, a pair of another key
 type leaves the old one in service, and a client CA cannot be taken out again. So the server gets a
 facade, which hands each connection to a complete, freshly built context.
+
+An `sni_callback` may choose a facade, and OpenSSL then goes by the facade's own certificate. If the callback
+is on a facade too, `_ChoosingByName` puts the complete context in its place. For one on a plain context,
+where we have no say, the facade also holds each pair, once a complete context has proved it.
 """
 
 import logging
@@ -11,6 +15,7 @@ import socket
 import ssl
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -80,6 +85,10 @@ class SwappingContext(ssl.SSLContext):
                 self._configure(context)
             for _, apply in self._settings.values():
                 apply(context)
+            if context.sni_callback:
+                context.sni_callback = _ChoosingByName(context.sni_callback)
+            with as_file(pair.cert_pem + pair.key_pem) as path:
+                super().load_cert_chain(path)
             self._active, self._material = context, (pair, client_ca)
 
     def wrap_bio(self, *args: Any, **kwargs: Any) -> ssl.SSLObject:
@@ -129,8 +138,22 @@ class SwappingContext(ssl.SSLContext):
 
         self._remember("keylog_filename", path, apply)
 
+    @property
+    def sni_callback(self) -> Any:
+        found = self._active.sni_callback
+        return found.callback if isinstance(found, _ChoosingByName) else found
+
+    @sni_callback.setter
+    def sni_callback(self, callback: Any) -> None:
+        self._remember("sni_callback", callback, lambda context: setattr(context, "sni_callback", callback))
+
     def _for_handshake(self) -> ssl.SSLContext:
         self._before_handshake()
+        # gevent replaces the class in a forked worker, and an instance of the old one can then wrap nothing.
+        if type(self._active) is not ssl.SSLContext:
+            with self.lock:
+                if self._material:
+                    self.swap(*self._material)
         return self._active
 
     def _remember_file(
@@ -162,7 +185,6 @@ class SwappingContext(ssl.SSLContext):
     num_tickets = _attribute("num_tickets")
     options = _attribute("options")
     post_handshake_auth = _attribute("post_handshake_auth")
-    sni_callback = _attribute("sni_callback")
     sslobject_class = _attribute("sslobject_class")
     sslsocket_class = _attribute("sslsocket_class")
     verify_flags = _attribute("verify_flags")
@@ -172,6 +194,30 @@ class SwappingContext(ssl.SSLContext):
     set_default_verify_paths = _method("set_default_verify_paths")
     set_ecdh_curve = _method("set_ecdh_curve")
     set_npn_protocols = _method("set_npn_protocols")
+
+
+@dataclass(frozen=True)
+class _ChoosingByName:
+    """Wraps the user's `sni_callback`."""
+
+    callback: Callable[..., int | None]
+
+    def __call__(
+        self, connection: ssl.SSLSocket | ssl.SSLObject, name: str | None, first: ssl.SSLContext
+    ) -> int | None:
+        if (alert := self.callback(connection, name, first)) is not None:
+            return alert
+        if isinstance(connection.context, SwappingContext):
+            chosen = connection.context._for_handshake()
+            if chosen.verify_mode > first.verify_mode:  # OpenSSL would let the client in unchecked.
+                log.error(
+                    "refusing a handshake for %r: its context checks clients, and the one with the "
+                    "sni_callback does not; give both a client_ca, or give each a port",
+                    name,
+                )
+                return ssl.ALERT_DESCRIPTION_INTERNAL_ERROR
+            connection.context = chosen
+        return None
 
 
 # Only newer Pythons have these, and servers ask with `hasattr`.

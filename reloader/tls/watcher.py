@@ -1,19 +1,29 @@
 """CertWatcher: keep a server's SSLContext in step with a cert directory."""
 
+import logging
 import os
 import ssl
 import threading
 import time
+import weakref
 from collections.abc import Callable, Generator
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from reloader.certdir import CertDir
 from reloader.errors import Fault, ReloaderError
+from reloader.files import Stamps
 from reloader.pki.checks import serving_fault
 from reloader.pki.info import CertInfo
-from reloader.pki.pair import CERT, KEY, PartNames
+from reloader.pki.pair import CERT, KEY, Pair
+from reloader.system import IS_POSIX
+from reloader.tls import keywords
 from reloader.tls.base import POLL_SECONDS, Watcher
+from reloader.tls.keywords import Duration
+from reloader.tls.serving import Serving
+
+log = logging.getLogger(__name__)
 
 _WAIT_STEP_SECONDS = 0.05
 
@@ -29,9 +39,9 @@ class CertWatcher(Watcher):
         client_ca: A file of CAs. Clients must then show a certificate from one. It is followed too.
         configure: Called with each context that is built, to set ALPN or ciphers.
         on_reload: Called with the new `CertInfo` after each change, from any thread. Keep it short.
-        wait: Seconds to wait at the start for a usable pair, before raising `CertificateError`.
+        wait: How long to wait at the start for a usable pair, before raising `CertificateError`.
         cert_name: The certificate's file in `cert_dir`.
-        key_name: The key's.
+        key_name: The key's. It may be the same file.
     """
 
     def __init__(
@@ -40,16 +50,22 @@ class CertWatcher(Watcher):
         client_ca: str | os.PathLike[str] | None = None,
         configure: Callable[[ssl.SSLContext], object] | None = None,
         on_reload: Callable[[CertInfo], object] | None = None,
-        wait: float = 60,
+        wait: Duration = 60,
         *,
         cert_name: str = CERT,
         key_name: str = KEY,
     ) -> None:
-        self._directory = CertDir(Path(cert_dir).absolute(), names=PartNames.checked(cert_name, key_name))
-        self._pair_files = self._directory.follow()
-        self._wait = wait
+        self._directory = CertDir(Path(cert_dir).absolute(), names=keywords.part_names(cert_name, key_name))
+        self._wait = keywords.seconds("wait", wait)
+        self._files = self._directory.follow()
+        #: The files as they were at the latest reload.
+        self._stamps: Stamps | None = None
+        self._last_good: Pair | None = None
         self._stop: threading.Event | None = None
-        super().__init__(str(self._directory.path), client_ca, configure, on_reload, self._pair_files)
+        origin = str(self._directory.path)
+        super().__init__(Serving(origin, client_ca, configure, on_reload, self._reload_if_changed))
+        if IS_POSIX:
+            os.register_at_fork(after_in_child=partial(_resume_polling, weakref.ref(self)))
 
     def close(self) -> None:
         """Stop the background check. The context goes on working."""
@@ -58,20 +74,17 @@ class CertWatcher(Watcher):
             self._stop = None
 
     def _starting(self) -> Generator[float, None, None]:
-        deadline = time.monotonic() + self._wait
+        deadline, said = time.monotonic() + self._wait, None
         self._reload()
-        while self._served is None:
+        while self._serving.pair is None:
             if time.monotonic() >= deadline:
-                raise self._unusable()
+                raise self._serving.unusable()
+            if self._serving.fault != said:
+                said = self._serving.fault
+                log.warning("waiting up to %g s for a pair in %s: %s", self._wait, self._serving.origin, said)
             yield _WAIT_STEP_SECONDS
             self._reload()
         self._start_polling()
-
-    def _forked(self) -> None:
-        super()._forked()
-        if self._stop:
-            self._stop = None
-            self._start_polling()
 
     def _start_polling(self) -> None:
         self.close()
@@ -83,12 +96,31 @@ class CertWatcher(Watcher):
 
         threading.Thread(target=poll, name="CertWatcher", daemon=True).start()
 
+    def _reload_if_changed(self) -> None:
+        if self._stamps is None or self._stamps.changed() or self._serving.client_ca_has_changed():
+            self._reload()
+
+    def _reload(self) -> None:
+        with self._serving.changing():
+            fault = self._read_pair()
+            self._serving.offer(self._last_good, fault)
+            # Stored only after the swap, so that a handshake on another thread waits for it.
+            self._stamps = self._files.stamps
+
     def _read_pair(self) -> Fault | None:
-        found = self._pair_files.read()
+        """Bring `_last_good` up to date, or return why it stays."""
+        found = self._files.read()
         if isinstance(found, ReloaderError):
             return found.fault
-        if found != self._pair:
+        if found != self._last_good:
             if fault := serving_fault(found, datetime.now(UTC), name=self._directory.names.cert):
                 return fault
-            self._pair = found
+            self._last_good = found
         return None
+
+
+def _resume_polling(reference: "weakref.ref[CertWatcher]") -> None:
+    """A forked worker has none of its parent's threads."""
+    if (watcher := reference()) and watcher._stop:
+        watcher._stop = None
+        watcher._start_polling()

@@ -19,3 +19,14 @@ def kubeconfig(namespace, monkeypatch):
     path = namespace.kubeconfig(*documented_rbac("webhook.yaml", namespace.name))
     monkeypatch.setenv("KUBECONFIG", str(path))
     return path
+
+
+@pytest.fixture
+def use(monkeypatch):
+    return lambda kubeconfig: monkeypatch.setenv("KUBECONFIG", str(kubeconfig))
+
+
+@pytest.fixture
+def reader(namespace, use):
+    """The sidecar's documented RBAC."""
+    use(namespace.kubeconfig())

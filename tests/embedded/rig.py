@@ -21,6 +21,22 @@ from tests.harness.waiting import free_port, until
 from tests.issuer.site import certificates, is_signed
 
 EXAMPLES = ROOT / "examples/embedded"
+LOCAL = {"hostnames": ["127.0.0.1"]}
+#: For `write_example`. From Python 3.13, kopf's own client refuses a CA without key identifiers, such as the
+#: cluster's.
+KOPF_LOGIN = {
+    "@kopf.on.startup": """
+@kopf.on.login()
+def login(**options):
+    import dataclasses
+    return dataclasses.replace(kopf.login_with_kubeconfig(**options), insecure=True, ca_data=None)
+
+@kopf.on.startup"""
+}
+
+
+def ours():
+    return [thread for thread in threading.enumerate() if thread.name == "reloader"]
 
 
 def documented_rbac(manifest, configuration):
@@ -32,26 +48,26 @@ def documented_rbac(manifest, configuration):
 
 
 class Secrets:
-    def __init__(self, namespace):
-        self._namespace = namespace
+    def __init__(self, namespace, name="policy-tls"):
+        self._namespace, self._name = namespace, name
 
     def certificate(self, name):
         secret = self._namespace.cluster.get(f"{self._namespace.path}/secrets/{name}")
         return secret and x509.load_pem_x509_certificate(base64.b64decode(secret["data"]["tls.crt"]))
 
     def leaf(self):
-        return CertInfo.of(self.certificate("policy-tls"))
+        return CertInfo.of(self.certificate(self._name))
 
     def request_rotation(self):
         """What `reloader rotate` does, without the cost of a process."""
         patch = {"metadata": {"annotations": {"webhook-cert-reloader/rotate": "orderly"}}}
-        self._namespace.cluster.patch(f"{self._namespace.path}/secrets/policy-tls-ca", patch)
+        self._namespace.cluster.patch(f"{self._namespace.path}/secrets/{self._name}-ca", patch)
 
     def issued(self, after=None):
         """Wait until a CA other than `after` has signed the leaf, and return that CA."""
 
         def signing():
-            ca, leaf = self.certificate("policy-tls-ca"), self.certificate("policy-tls")
+            ca, leaf = self.certificate(f"{self._name}-ca"), self.certificate(self._name)
             return ca and leaf and ca != after and is_signed(leaf, [ca]) and ca
 
         return until(signing, "a leaf from the current CA")
@@ -62,11 +78,23 @@ def ca_bundle(cluster, path):
     return certificates(base64.b64decode(webhooks[0]["clientConfig"].get("caBundle", ""))) if webhooks else []
 
 
-def python(folder, *arguments, **variables):
+def write_example(folder, name, changes):
+    text = (EXAMPLES / name).read_text()
+    for theirs, own in changes.items():
+        assert theirs in text
+        text = text.replace(theirs, own)
+    (folder / name).write_text(text)
+
+
+def python(folder, *arguments, cwd=None, **variables):
     environment = clean_environment() | {"PYTHONPATH": f"{ROOT}:{EXAMPLES}", "HOME": folder} | variables
     environment = {name: str(value) for name, value in environment.items()}
     return Daemon(
-        [sys.executable, *arguments], folder / f"{unique('python')}.log", env=environment, cwd=folder
+        [sys.executable, *arguments],
+        folder / f"{unique('python')}.log",
+        env=environment,
+        cwd=cwd or folder,
+        process_group=0,
     )
 
 

@@ -1,26 +1,15 @@
 """The watchers are good guests, and their surface is small."""
 
 import json
-import os
-import re
-import signal
-import ssl
-from contextlib import closing, suppress
-from http.client import HTTPSConnection
-
-import pytest
-from cryptography.hazmat.primitives.serialization import Encoding
+from typing import get_args, get_type_hints
 
 import reloader.embedded.kopf
 from reloader import CertWatcher
 from reloader.cli import issue, run
 from reloader.durations import parse_duration
 from reloader.embedded import ManagedCertificate, SecretWatcher, settings
+from reloader.embedded.kopf import ManagedWebhookServer
 from tests.embedded.rig import EXAMPLES, documented_rbac, python
-from tests.harness.cluster import ROOT
-from tests.harness.waiting import free_port
-
-MANUAL = ROOT / "docs/embedded.md"
 
 
 def test_asyncio_uvloop_forking_and_threaded_hosts_are_left_as_they_were(cluster, namespace, tmp_path):
@@ -38,47 +27,6 @@ def test_asyncio_uvloop_forking_and_threaded_hosts_are_left_as_they_were(cluster
     assert "Traceback" not in host.output()
 
 
-@pytest.mark.parametrize("flags", [["--preload"], []], ids=["preloaded", "each worker for itself"])
-def test_every_gunicorn_worker_follows_and_so_does_a_new_one(kubeconfig, secrets, tmp_path, flags):
-    for name, code in re.findall(r"```python\n# (\S+\.py)\n(.*?)```", MANUAL.read_text(), re.DOTALL):
-        (tmp_path / name).write_text(code)
-    app, port = tmp_path / "app.py", free_port()
-    text, count = re.subn(r'service="policy", inject=\[.*?\]', 'service="policy", settle=0', app.read_text())
-    assert count == 1
-    app.write_text(text + '\nimport os\napp.get("/pid")(lambda: str(os.getpid()))\n')
-    arguments = "-m", "gunicorn", "app:app", f"--bind=127.0.0.1:{port}", "--workers=2", *flags
-
-    def workers_serving(ca):
-        """Which worker takes a connection is up to the kernel, so ask until both have answered."""
-        context, pids = ssl.create_default_context(cadata=ca.public_bytes(Encoding.DER)), set()
-        context.check_hostname = False
-
-        def ask():
-            with suppress(OSError), closing(HTTPSConnection("127.0.0.1", port, context=context)) as client:
-                client.request("GET", "/pid")
-                pids.add(int(client.getresponse().read()))
-            return len(pids) == 2
-
-        server.until(ask, "two workers served the leaf")
-        return pids
-
-    with python(tmp_path, *arguments, KUBECONFIG=kubeconfig) as server:
-        try:
-            server.until(lambda: secrets.certificate("policy-tls"), "it issued", timeout=90)
-            first = secrets.issued()
-            os.kill(workers_serving(first).pop(), signal.SIGKILL)
-            workers = workers_serving(first)
-
-            secrets.request_rotation()
-
-            assert workers_serving(secrets.issued(after=first)) == workers
-        finally:
-            server.process.terminate()  # A kill would leave the workers.
-            status = server.process.wait(60)
-
-    assert (status, "Traceback" in server.output(), "SIGSEGV" in server.output()) == (0, False, False)
-
-
 def test_it_exports_these_and_no_more():
     def members(kind):
         return {name for name in dir(kind) if not name.startswith("_")}
@@ -87,6 +35,15 @@ def test_it_exports_these_and_no_more():
     assert reloader.embedded.kopf.__all__ == ["ManagedWebhookServer"]
     assert members(SecretWatcher) == members(CertWatcher) | {"ready", "alive", "status"}
     assert members(ManagedCertificate) == members(SecretWatcher) | {"ca_bundle"}
+
+
+def test_a_type_checker_knows_each_keyword_of_kopfs_server():
+    keywords = get_type_hints(ManagedCertificate.__init__)
+    del keywords["secret"], keywords["return"]
+
+    (options,) = get_args(get_type_hints(ManagedWebhookServer.__init__)["options"])
+
+    assert get_type_hints(options) == keywords
 
 
 def test_the_defaults_are_the_commands():

@@ -6,7 +6,16 @@ import signal
 import yaml
 
 from reloader.embedded import ManagedCertificate, SecretWatcher
-from tests.embedded.rig import EXAMPLES, ca_bundle, documented_rbac, none_failed, python, serves
+from tests.embedded.rig import (
+    EXAMPLES,
+    KOPF_LOGIN,
+    ca_bundle,
+    documented_rbac,
+    none_failed,
+    python,
+    serves,
+    write_example,
+)
 from tests.harness.cluster import MUTATING, VALIDATING, Refused
 from tests.harness.waiting import free_port, until
 from tests.harness.webhook import Load, TlsServer
@@ -87,20 +96,15 @@ def test_two_kopf_replicas_in_managed_mode_do_the_same(cluster, namespace, secre
     for collection in (VALIDATING, MUTATING):
         stack.callback(lambda path=f"{collection}/{name}": cluster.get(path) and cluster.delete(path))
     options = f'addr="127.0.0.1", port=int(os.environ["PORT"]), service_port={service.server_address[1]}'
-    operator = (EXAMPLES / "kopf_operator.py").read_text()
-    for theirs, ours in {
+    changes = {
         "import kopf": "import kopf, os",
         "policy.example.com": name,
         "webhook-cert-reloader/example": namespace.name,
         'service="policy"': f'service="webhook", settle=0.3, {options}',
-        # From Python 3.13, kopf's own client refuses a CA without key identifiers, such as the cluster's.
-        "\n\n\n@kopf.on.startup": LENIENT_LOGIN + "\n\n\n@kopf.on.startup",
-    }.items():
-        assert theirs in operator
-        operator = operator.replace(theirs, ours, 1)
-    (tmp_path / "policy_operator.py").write_text(operator)
+    }
+    write_example(tmp_path, "kopf_operator.py", changes | KOPF_LOGIN)
     kubeconfig = namespace.kubeconfig(*documented_rbac("kopf_rbac.yaml", name))
-    program = "-m", "kopf", "run", "--standalone", f"--namespace={namespace.name}", "policy_operator.py"
+    program = "-m", "kopf", "run", "--standalone", f"--namespace={namespace.name}", "kopf_operator.py"
     replicas = {
         port: stack.enter_context(python(tmp_path, *program, PORT=port, KUBECONFIG=kubeconfig))
         for port in (free_port(), free_port())
@@ -119,14 +123,6 @@ def test_two_kopf_replicas_in_managed_mode_do_the_same(cluster, namespace, secre
         since_its_start = replica.output().rpartition("Initial authentication has finished")[2]
         assert since_its_start.count("Reconfiguring the validating webhook") >= 3
     assert not any("answered 403" in each.output() for each in replicas.values())
-
-
-LENIENT_LOGIN = """
-@kopf.on.login()
-def login(**options):
-    import dataclasses
-    return dataclasses.replace(kopf.login_with_kubeconfig(**options), insecure=True, ca_data=None)
-"""
 
 
 def test_reloader_issue_takes_over_and_hands_back(kubeconfig, namespace, reloader, secrets, service, stack):

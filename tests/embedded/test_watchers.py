@@ -10,34 +10,15 @@ from datetime import timedelta
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 
-from reloader import CertificateError
 from reloader.embedded import ManagedCertificate, SecretWatcher
 from reloader.embedded.kopf import ManagedWebhookServer
 from reloader.sidecar import controller
-from tests.embedded.rig import ca_bundle, documented_rbac, serves
+from tests.embedded.rig import LOCAL, ca_bundle, documented_rbac, ours, serves
 from tests.harness.certs import new_ca, served, trusting
-from tests.harness.cluster import rule
 from tests.harness.relay import answer
-from tests.harness.waiting import PATIENCE, eventually, free_port, until
+from tests.harness.waiting import PATIENCE, free_port, until
 from tests.harness.webhook import Registration, TlsServer
 from tests.issuer.site import certificates, inject_rules, is_signed
-
-LOCAL = {"hostnames": ["127.0.0.1"]}
-
-
-@pytest.fixture
-def use(monkeypatch):
-    return lambda kubeconfig: monkeypatch.setenv("KUBECONFIG", str(kubeconfig))
-
-
-@pytest.fixture
-def reader(namespace, use):
-    """The sidecar's documented RBAC."""
-    use(namespace.kubeconfig())
-
-
-def ours():
-    return [each for each in threading.enumerate() if each.name == "reloader"]
 
 
 def state(watcher):
@@ -115,7 +96,7 @@ def test_a_crash_is_seen_and_survived(reader, namespace, ca, monkeypatch, caplog
 
 def test_a_thread_that_is_stuck_is_not_alive(reader, namespace, ca, monkeypatch):
     namespace.put_secret("tls", ca.issue().files)
-    monkeypatch.setattr("reloader.embedded.watcher.STUCK_SECONDS", 2)
+    monkeypatch.setattr("reloader.embedded.follower.STUCK_SECONDS", 2)
     release = threading.Event()
     with SecretWatcher("tls", on_reload=lambda _: release.wait(PATIENCE)) as watcher:
         namespace.put_secret("tls", ca.issue().files)
@@ -138,6 +119,14 @@ def test_a_pair_that_no_context_takes_is_not_reported_as_published(reader, names
 
         broken.clear()
         until(lambda: watcher.current != before)
+
+
+def test_a_secret_with_both_parts_under_one_key_is_served(reader, namespace, ca):
+    leaf = ca.issue()
+    namespace.put_secret("tls", {"both.pem": leaf.key_pem + leaf.pem})
+
+    with SecretWatcher("tls", cert_name="both.pem", key_name="both.pem") as watcher:
+        assert watcher.pem() == (leaf.pem, leaf.key_pem)
 
 
 def test_a_client_ca_is_required_and_followed(reader, namespace, ca, tmp_path):
@@ -177,65 +166,6 @@ def test_the_metrics_of_two_watchers_share_a_registry(kubeconfig, namespace):
     assert value("reloader_certificate_expiration_timestamp_seconds", name) is None
 
 
-READ = "get list watch"
-
-
-@pytest.mark.parametrize(
-    ("make", "rules", "reason", "words"),
-    [
-        (lambda **wait: SecretWatcher("tls", **wait), None, "no_match", "check the labels, the name"),
-        (lambda **wait: SecretWatcher("tls", **wait), [], "forbidden", 'grant the verb "list" on "secrets"'),
-        (lambda **_: SecretWatcher(label_selector="a in"), None, "bad_config", "not a valid selector"),
-        (
-            lambda **wait: ManagedCertificate("tls", **LOCAL, **wait),
-            [rule("", "secrets", READ)],
-            "forbidden",
-            'grant the verb "create" on "secrets"',
-        ),
-        (
-            lambda **wait: ManagedCertificate("tls", **LOCAL, inject="crd/a.example.com", **wait),
-            [rule("", "secrets", f"{READ} create update")],
-            "forbidden",
-            'grant the verb "list" on "customresourcedefinitions"',
-        ),
-    ],
-    ids=["no Secret", "no list", "bad selector", "no create", "no ClusterRole"],
-)
-def test_a_start_without_a_pair_names_the_cause(namespace, use, make, rules, reason, words):
-    use(namespace.kubeconfig(rules))
-
-    with pytest.raises(CertificateError, match=words) as raised:
-        make(wait=1.5).start()
-
-    assert (raised.value.reason, ours()) == (reason, [])
-    assert "RELOADER_" not in str(raised.value)
-
-
-def test_a_start_without_credentials_fails_at_once(use, tmp_path):
-    use(tmp_path / "absent")
-
-    with pytest.raises(CertificateError, match=r"KUBECONFIG: cannot read .*absent"):
-        SecretWatcher("tls", wait=float("inf")).start()
-
-
-def test_the_hosts_own_mistake_in_configure_is_raised_by_the_start(reader, namespace, ca):
-    namespace.put_secret("tls", ca.issue().files)
-
-    with pytest.raises(ZeroDivisionError):
-        SecretWatcher("tls", configure=lambda _: 1 / 0).start()
-
-
-async def test_a_start_does_not_block_the_loop_and_can_be_cancelled(reader):
-    starting = asyncio.create_task(SecretWatcher("tls").__aenter__())
-    await eventually(ours)
-
-    starting.cancel()
-
-    with pytest.raises(asyncio.CancelledError):
-        await starting
-    assert ours() == []
-
-
 async def test_kopf_gets_a_url_and_each_new_bundle(namespace, use, secrets):
     use(namespace.kubeconfig(*documented_rbac("kopf_rbac.yaml", "absent.example.com")))
     port, options = free_port(), {"configuration": "absent.example.com", "addr": "127.0.0.1"}
@@ -264,6 +194,17 @@ async def test_kopf_gets_a_url_and_each_new_bundle(namespace, use, secrets):
         (lambda: SecretWatcher("a", hostnames=["https://b"]), "^hostnames: "),
         (lambda: SecretWatcher("a", settle="30s"), "^settle: .* seconds"),
         (lambda: SecretWatcher("a", wait=-1), "^wait: "),
+        (lambda: SecretWatcher("a", hostnames=[None]), "^hostnames: None is not a string"),
+        (lambda: SecretWatcher("a", trust=None), "^trust: None is not a string"),
+        (lambda: SecretWatcher(7), "^secret: 7 is not a string"),
+        (lambda: SecretWatcher("a", wait=float("nan")), "^wait: "),
+        (lambda: SecretWatcher("a", key_name="../key"), "^key_name: "),
+        (lambda: SecretWatcher("a", kube_context=""), "^kube_context: it is empty"),
+        (lambda: ManagedCertificate("a", hostnames=[None]), "^hostnames: None is not a string"),
+        (lambda: ManagedCertificate("a", service=[None]), "^service: None is not a string"),
+        (lambda: ManagedCertificate("a", service="b", ca_secret="c/d"), "^ca_secret: "),
+        (lambda: ManagedCertificate("a", service="b", ca_secret="a"), "^secret: .* used by ca_secret"),
+        (lambda: ManagedCertificate("a", service="b", key_name="tls.crt"), "^cert_name, key_name: .* twice"),
         (lambda: ManagedCertificate("a"), "service= or hostnames="),
         (lambda: ManagedCertificate("a" * 64, service="b"), "^secret: .* 63 characters"),
         (lambda: ManagedCertificate("a", service="b.c"), r"^service\[0\]: .* not a Service's name"),

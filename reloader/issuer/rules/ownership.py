@@ -9,8 +9,9 @@ from reloader.errors import Fault, Reason
 from reloader.issuer.config.definitions import Definition
 from reloader.issuer.rules.objects import SignerObject
 from reloader.issuer.stored import custody
-from reloader.issuer.stored.ca_state import CaState, UnmanagedSecret
+from reloader.issuer.stored.ca_state import STATE, CaState, UnmanagedSecret
 from reloader.kube.cabundles import Entry
+from reloader.kube.resources import secret_data
 from reloader.pki.go.certificate import Parsed, parse
 from reloader.pki.go.pool import certificates_in
 
@@ -32,6 +33,18 @@ def why_anothers(definition: Definition, signer: SignerObject, entries: Sequence
         f"it calls {entries[0].host}, and the certificate is for {_main_host(definition)}, "
         "so it may be another server's, and is left as it is",
         "correct `service` or `hostnames`, or take the object out of `inject`",
+    )
+
+
+def why_signer_is_anothers(definition: Definition, signer: SignerObject) -> Fault | None:
+    """A signer that the user did not name must be absent, all empty, or ours."""
+    data = secret_data(signer.item or {})
+    if definition.may_adopt or STATE in data or not any(data.values()):
+        return None
+    return Fault(
+        Reason.BAD_CONFIG,
+        "it has the name that the CA's Secret would get, but holds another's data, and is left as it is",
+        "name another Secret with ca_secret=, or this one to adopt its CA",
     )
 
 

@@ -166,7 +166,7 @@ class _SingleUseResponse(aiohttp.ClientResponse):
 
 
 async def _on_a_single_use_connection(
-    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    request: aiohttp.ClientRequest, send: "aiohttp.ClientHandlerType"
 ) -> aiohttp.ClientResponse:
     """After a refused upgrade, the connection may still lead to a kubelet or a pod.
 

@@ -1,0 +1,159 @@
+"""What a server has in service: a pair and a client CA, each at its last good value, in one SSLContext."""
+
+import logging
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from reloader.errors import CertificateError, Fault, Reason, ReloaderError
+from reloader.files import Contents, Followed, Stamps, read_file
+from reloader.pki.go.certificate import Parsed
+from reloader.pki.info import CertInfo
+from reloader.pki.pair import Pair
+from reloader.pki.pem import read_cas
+from reloader.system import IS_POSIX
+from reloader.tls.swapping import Configure, SwappingContext
+
+# Users' logging configs know it by this name.
+log = logging.getLogger("reloader.tls.watcher")
+
+
+class Serving:
+    """It follows the client CA's file by itself. Its owner brings each pair, from any thread."""
+
+    def __init__(
+        self,
+        origin: str,
+        client_ca: str | os.PathLike[str] | None,
+        configure: Configure | None,
+        on_reload: Callable[[CertInfo], object] | None,
+        catch_up: Callable[[], object] | None = None,
+    ) -> None:
+        """`origin` names the pairs' source. `catch_up` is for an owner that must look before each use."""
+        self.origin = origin
+        self._catch_up = catch_up or self._follow_client_ca
+        self.context = SwappingContext(configure, self._catch_up)
+        #: Why the latest offer was not taken whole, if it was not.
+        self.fault: Fault | None = None
+        self.reads = self.errors = 0
+        self._on_reload = on_reload
+        self._client_ca_file = None if client_ca is None else _follow(str(Path(client_ca).absolute()))
+        self._client_ca: Sequence[Parsed] = ()
+        self._client_ca_stamps = Stamps()
+        self._material: tuple[Pair, Sequence[Parsed]] | None = None
+        if IS_POSIX:
+            os.register_at_fork(after_in_child=partial(_renew_lock, weakref.ref(self.context)))
+
+    @property
+    def pair(self) -> Pair | None:
+        return self._material[0] if self._material else None
+
+    def next_pair(self) -> Pair:
+        """The pair of the next handshake. Raises CertificateError."""
+        self._catch_up()
+        if (pair := self.pair) is None:
+            raise self.unusable()
+        return pair
+
+    def unusable(self) -> CertificateError:
+        fault = self.fault or Fault(Reason.MISSING, "nothing has been read")
+        return CertificateError.of(fault.about(f"no usable pair in {self.origin}"))
+
+    def client_ca_has_changed(self) -> bool:
+        return self._client_ca_stamps.changed()
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Holds the lock. `on_reload` is called after that, so that a slow one stalls no handshake."""
+        with self.context.lock:
+            before = self._material
+            yield
+            after = self._material
+        if before and after and after is not before:
+            self._announce(after[0].info)
+
+    def offer(self, pair: Pair | None, fault: Fault | None = None) -> None:
+        """Call this in `changing`. `pair` is the owner's last good one, and `fault` why it has no newer."""
+        # Each part keeps its own last good value: a bad client CA does not hold back a new pair.
+        client_ca_fault = self._read_client_ca()
+        swap_fault = self._swap(pair)
+        self._record(fault or client_ca_fault or swap_fault)
+        if self._client_ca_file:
+            # Stored only after the swap, so that a handshake on another thread waits for it.
+            self._client_ca_stamps = self._client_ca_file.stamps
+
+    def serve(self, pair: Pair) -> None:
+        """Put `pair` in service, or raise CertificateError."""
+        with self.changing():
+            self.offer(Pair(pair.chain, pair.key))  # A change of `ca.crt` alone is no reload.
+            if self.fault and not (self.pair and self.pair.chain == pair.chain):
+                raise CertificateError.of(self.fault)
+
+    def refresh(self) -> None:
+        """Read the client CA again, and keep the pair."""
+        with self.changing():
+            self.offer(self.pair)
+
+    def _follow_client_ca(self) -> None:
+        if self.client_ca_has_changed():
+            self.refresh()
+
+    def _read_client_ca(self) -> Fault | None:
+        found = self._client_ca_file.read() if self._client_ca_file else ()
+        if isinstance(found, ReloaderError):
+            return found.fault
+        self._client_ca = found
+        return None
+
+    def _swap(self, pair: Pair | None) -> Fault | None:
+        if pair is None or (self._client_ca_file and not self._client_ca):
+            return None
+        material = (pair, self._client_ca)
+        if material != self._material:
+            try:
+                self.context.swap(*material)
+            except CertificateError as error:
+                return error.fault
+            except Exception as error:
+                if self._material is None:
+                    raise
+                return Fault(Reason.BAD_CONFIG, f"cannot build a context: {error!r}")
+            self._material = material
+        return None
+
+    def _record(self, fault: Fault | None) -> None:
+        self.reads += 1
+        if fault:
+            self.errors += 1
+            if self.pair and fault != self.fault:
+                log.warning("%s: %s; still serving %s", self.origin, fault, self.pair.info)
+        self.fault = fault
+
+    def _announce(self, info: CertInfo) -> None:
+        log.info("now serving %s", info)
+        if self._on_reload:
+            try:
+                self._on_reload(info)
+            except Exception:
+                log.exception("on_reload failed; the new pair is served all the same")
+
+
+def _follow(client_ca: str) -> Followed[Sequence[Parsed]]:
+    def read() -> Contents:
+        try:
+            return {client_ca: read_file(client_ca)}
+        except OSError as error:
+            cause = f"the client CA {client_ca} cannot be read: {error.strerror}"
+            raise CertificateError(Reason.MISSING, cause, "mount it there") from error
+
+    return Followed([client_ca], read, lambda contents: read_cas(contents[client_ca], client_ca))
+
+
+def _renew_lock(reference: "weakref.ref[SwappingContext]") -> None:
+    """A forked worker has none of its parent's threads, and one of them may have held the lock."""
+    if context := reference():
+        context.lock = threading.RLock()
