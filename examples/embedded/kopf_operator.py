@@ -1,4 +1,7 @@
-"""kopf run --standalone --namespace policy kopf_operator.py, under the RBAC in kopf_rbac.yaml"""
+"""kopf run --standalone --namespace policy kopf_operator.py, on kopf 1.37 or later.
+
+kopf_rbac.yaml has its RBAC.
+"""
 
 import kopf
 

@@ -6,10 +6,11 @@ from webhook import serve
 
 from reloader.embedded import ManagedCertificate
 
-host, port = sys.argv[1:]
-inject = ["validatingwebhookconfiguration/policy-dev"]
-serve(
-    ManagedCertificate("policy-dev-tls", hostnames=[host], inject=inject),
-    host=host if host == "127.0.0.1" else "0.0.0.0",
-    port=int(port),
-)
+if __name__ == "__main__":
+    host, port = sys.argv[1:]
+    inject = ["validatingwebhookconfiguration/policy-dev"]
+    serve(
+        ManagedCertificate("policy-dev-tls", hostnames=[host], inject=inject),
+        host=host if host == "127.0.0.1" else "0.0.0.0",
+        port=int(port),
+    )

@@ -1,8 +1,14 @@
-"""A whole webhook, which issues and rotates its own certificate. webhook.yaml deploys it."""
+"""A whole webhook, which issues and rotates its own certificate. webhook.yaml deploys it.
+
+It needs uvicorn 0.47 or later. test_webhook.py tests it with no cluster.
+"""
 
 import logging
 import signal
+import sys
 import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from types import FrameType
 
 import uvicorn
@@ -10,7 +16,18 @@ from fastapi import FastAPI, Response
 
 from reloader.embedded import ManagedCertificate
 
-app = FastAPI()
+
+@asynccontextmanager
+async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+    """Only here does it call the cluster. uvicorn listens once there is a certificate."""
+    async with app.state.certificate:
+        yield
+
+
+app = FastAPI(lifespan=lifespan)
+app.state.certificate = ManagedCertificate(
+    "policy-tls", service="policy", inject=["validatingwebhookconfiguration/policy"]
+)
 leaving = threading.Event()
 
 
@@ -41,24 +58,24 @@ class Server(uvicorn.Server):
 
         The API server keeps its connections, and an admission that meets one as it closes would fail.
         """
+        if not self.started:  # uvicorn would sit out the lifespan's wait for a certificate.
+            sys.exit()
         leaving.set()
         threading.Timer(5 if sig == signal.SIGTERM else 0, super().handle_exit, [sig, frame]).start()
 
 
 def serve(certificate: ManagedCertificate, host: str = "0.0.0.0", port: int = 9443) -> None:
     logging.basicConfig(level=logging.INFO)
-    with certificate as app.state.certificate:
-        config = uvicorn.Config(
-            app,
-            host=host,
-            port=port,
-            ssl_context_factory=lambda *_: certificate.context,
-            timeout_keep_alive=100,  # Longer than the API server keeps an idle connection.
-        )
-        Server(config).run()
+    app.state.certificate = certificate
+    config = uvicorn.Config(
+        app,
+        host=host,
+        port=port,
+        ssl_context_factory=lambda *_: certificate.context,
+        timeout_keep_alive=100,  # Longer than the API server keeps an idle connection.
+    )
+    Server(config).run()
 
 
 if __name__ == "__main__":
-    serve(
-        ManagedCertificate("policy-tls", service="policy", inject=["validatingwebhookconfiguration/policy"])
-    )
+    serve(app.state.certificate)

@@ -1,7 +1,7 @@
-"""python aiohttp_server.py"""
+"""python aiohttp_server.py, on aiohttp 3.11 or later"""
 
 from aiohttp import web
-from policy import CERT_DIR, HOST, PORT, review
+from policy import CERT_DIR, HOST, PORT, exit_on_sigterm, review
 
 from reloader import CertWatcher
 
@@ -13,5 +13,7 @@ async def validate(request: web.Request) -> web.Response:
 app = web.Application()
 app.router.add_post("/validate", validate)
 
-with CertWatcher(CERT_DIR) as watcher:
-    web.run_app(app, host=HOST, port=PORT, ssl_context=watcher.context)
+if __name__ == "__main__":
+    exit_on_sigterm()
+    with CertWatcher(CERT_DIR) as watcher:
+        web.run_app(app, host=HOST, port=PORT, ssl_context=watcher.context)

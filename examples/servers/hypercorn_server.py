@@ -1,4 +1,4 @@
-"""python hypercorn_server.py"""
+"""python hypercorn_server.py, on hypercorn 0.15 or later"""
 
 import asyncio
 from ssl import SSLContext
@@ -6,9 +6,11 @@ from ssl import SSLContext
 from fastapi_app import app
 from hypercorn.asyncio import serve
 from hypercorn.config import Config
-from policy import CERT_DIR, HOST, KEEP_ALIVE_SECONDS, PORT
+from policy import CERT_DIR, HOST, KEEP_ALIVE_SECONDS, PORT, exit_on_sigterm
 
 from reloader import CertWatcher
+
+watcher = CertWatcher(CERT_DIR, configure=lambda context: context.set_alpn_protocols(["h2", "http/1.1"]))
 
 
 class Watching(Config):
@@ -16,11 +18,10 @@ class Watching(Config):
     keep_alive_timeout = KEEP_ALIVE_SECONDS
 
     def create_ssl_context(self) -> SSLContext:
-        return (
-            CertWatcher(CERT_DIR, configure=lambda c: c.set_alpn_protocols(["h2", "http/1.1"]))
-            .start()
-            .context
-        )
+        return watcher.context
 
 
-asyncio.run(serve(app, Watching.from_mapping(bind=[f"{HOST}:{PORT}"])))
+if __name__ == "__main__":
+    exit_on_sigterm()
+    with watcher:
+        asyncio.run(serve(app, Watching.from_mapping(bind=[f"{HOST}:{PORT}"])))

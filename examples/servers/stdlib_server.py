@@ -3,7 +3,7 @@
 import json
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from policy import CERT_DIR, HOST, PORT, review
+from policy import CERT_DIR, HOST, PORT, exit_on_sigterm, review
 
 from reloader import CertWatcher
 
@@ -22,9 +22,11 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
 
-with CertWatcher(CERT_DIR) as watcher, ThreadingHTTPServer((HOST, PORT), Handler) as server:
-    # Each handshake then runs in its connection's thread, where a slow client blocks no other.
-    server.socket = watcher.context.wrap_socket(
-        server.socket, server_side=True, do_handshake_on_connect=False
-    )
-    server.serve_forever()
+if __name__ == "__main__":
+    exit_on_sigterm()
+    with CertWatcher(CERT_DIR) as watcher, ThreadingHTTPServer((HOST, PORT), Handler) as server:
+        # Each handshake then runs in its connection's thread, where a slow client blocks no other.
+        server.socket = watcher.context.wrap_socket(
+            server.socket, server_side=True, do_handshake_on_connect=False
+        )
+        server.serve_forever()

@@ -1,9 +1,9 @@
-"""WEB_CONCURRENCY=2 python uvicorn_server.py"""
+"""WEB_CONCURRENCY=2 python uvicorn_server.py, on uvicorn 0.47 or later"""
 
 from ssl import SSLContext
 
 import uvicorn
-from policy import CERT_DIR, HOST, KEEP_ALIVE_SECONDS, PORT
+from policy import CERT_DIR, HOST, KEEP_ALIVE_SECONDS, PORT, exit_on_sigterm
 
 from reloader import CertWatcher
 
@@ -14,6 +14,8 @@ def tls(*_: object) -> SSLContext:
 
 
 if __name__ == "__main__":
+    exit_on_sigterm()
+    CertWatcher(CERT_DIR).start().close()  # Wait here: uvicorn heeds no signal while it waits for `tls`.
     uvicorn.run(
         "fastapi_app:app",
         host=HOST,

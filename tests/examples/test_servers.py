@@ -126,6 +126,7 @@ def scene(namespace, ca, tmp_path, stack, sidecar):
         ("python uvicorn_server.py", "2", None),
         ("python hypercorn_server.py", "1", "h2"),
         ("gunicorn flask_app:app", "2", None),
+        ("gunicorn -k gevent flask_app:app", "2", None),
         ("kopf run --standalone --namespace default kopf_operator.py", "1", None),
         ("python stdlib_server.py", "1", None),
     ],

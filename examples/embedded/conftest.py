@@ -1,0 +1,1 @@
+from reloader.testing import fake_cluster  # noqa: F401
