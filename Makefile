@@ -21,14 +21,21 @@ test-fast: $(VENV)/.dev
 test-root: $(VENV)/.dev
 	$(BIN)/pytest -q tests/root $(ARGS)
 
-# The demo on the oldest dependencies that pyproject.toml allows, in a new environment each time.
+# On the oldest dependencies and servers that pyproject.toml allows, in a new environment each time: every
+# import, the demo, and those of the sidecar's and the library's tests that lean most on a dependency.
 test-lowest: LOWEST := build/lowest
+test-lowest: TESTS := tests/cli tests/tls tests/test_testing.py tests/runtime/test_endpoints.py \
+	tests/kube/test_credentials.py tests/kube/test_transport.py tests/audit/test_terminal.py \
+	tests/sidecar/test_command.py tests/sidecar/test_rotation.py tests/sidecar/test_trust_gate.py \
+	tests/sidecar/test_probe_and_notify.py tests/embedded tests/examples/test_embedded.py \
+	tests/examples/test_servers.py::test_a_server_with_certwatcher_fails_no_admission
 test-lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/python .ci/lowest_versions.py > $(LOWEST)/constraints.txt
-	$(LOWEST)/bin/pip install -q -c $(LOWEST)/constraints.txt .
+	$(LOWEST)/bin/pip install -q -c $(LOWEST)/constraints.txt '.[test]'
 	$(LOWEST)/bin/python .ci/import_all.py
 	$(LOWEST)/bin/reloader demo
+	$(LOWEST)/bin/pytest -q -n $(WORKERS) --dist worksteal $(or $(ARGS),$(TESTS))
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,19 +1,23 @@
-"""Print pip constraints: each direct dependency at its lower bound, and the rest as in constraints.txt."""
+"""Print pip constraints: each package at its lower bound in pyproject.toml, or as in constraints.txt."""
 
 import re
 import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+#: Its current release needs a newer click than our oldest, so pip chooses.
+UNPINNED = {"flask"}
 
 
 def package(requirement: str) -> str:
     return re.split("[<>=]", requirement)[0].lower().replace("_", "-")
 
 
+project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 pins = {package(line): line for line in (ROOT / "constraints.txt").read_text().splitlines()}
-for requirement in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]:
-    if not (bound := re.search(r">=([\w.]+)", requirement)):
+for requirement in project["dependencies"] + project["optional-dependencies"]["test"]:
+    if bound := re.search(r">=([\w.]+)", requirement):
+        pins[package(requirement)] = f"{package(requirement)}=={bound[1]}"
+    elif requirement in project["dependencies"]:
         raise SystemExit(f"pyproject.toml: {requirement} has no lower bound; give it one with >=")
-    pins[package(requirement)] = f"{package(requirement)}=={bound[1]}"
-print(*pins.values(), sep="\n")
+print(*(pin for name, pin in pins.items() if name not in UNPINNED), sep="\n")
