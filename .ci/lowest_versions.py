@@ -5,8 +5,8 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-#: Its current release needs a newer click than our oldest, so pip chooses.
-UNPINNED = {"flask"}
+#: The last Flask that takes our oldest click, and its Werkzeug.
+FOR_OLDEST_CLICK = ["flask==2.2.5", "werkzeug==2.2.3"]
 
 
 def package(requirement: str) -> str:
@@ -20,4 +20,5 @@ for requirement in project["dependencies"] + project["optional-dependencies"]["t
         pins[package(requirement)] = f"{package(requirement)}=={bound[1]}"
     elif requirement in project["dependencies"]:
         raise SystemExit(f"pyproject.toml: {requirement} has no lower bound; give it one with >=")
-print(*(pin for name, pin in pins.items() if name not in UNPINNED), sep="\n")
+pins |= {package(pin): pin for pin in FOR_OLDEST_CLICK}
+print(*pins.values(), sep="\n")
