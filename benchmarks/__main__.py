@@ -21,6 +21,7 @@ BENCHMARKS = {
     "signer": signer.measure,
     "proxy": proxy.measure,
     "issuer": issuer.measure,
+    "definitions": issuer.definitions,
     "floods": floods.measure,
     "audit": audit.measure,
     "memory": sidecar.memory,  # Last, since it leaves 10,000 Secrets behind.

@@ -28,7 +28,7 @@ from reloader.kube.client import Client
 from reloader.kube.events import Recorder
 from reloader.kube.named import NamedObject
 from reloader.kube.resources import Object
-from reloader.kube.view import Observer
+from reloader.kube.view import Observer, Turns
 from reloader.pki.keys import generate_key
 from reloader.runtime.loop import SyncLoop
 from reloader.tasks import Background, keeping_cancellation
@@ -50,7 +50,7 @@ class Context:
     metrics: Metrics
     observer: Observer
     events: Recorder
-    lists: asyncio.Semaphore = field(default_factory=partial(asyncio.Semaphore, LISTS_AT_ONCE))
+    lists: Turns = field(default_factory=partial(Turns, LISTS_AT_ONCE))
     writes: asyncio.Semaphore = field(default_factory=partial(asyncio.Semaphore, WRITES_AT_ONCE))
 
     def now(self) -> datetime:
@@ -102,7 +102,7 @@ class Controller:
 
     async def _ask_the_time(self) -> datetime:
         """Any reply has the API server's time, so the first controller's request serves them all."""
-        async with self._context.lists:
+        async with self._context.lists.take():
             if self._context.client.clock.is_in_doubt:
                 await self._objects[self.agenda.signer].fetch()
         return self._context.now()

@@ -146,8 +146,9 @@ class Issuer:
         leaves = [(each.signer, Address.of(target.secret)) for each in definitions for target in each.targets]
         wanted += leaves[:targets]
         needed = len(wanted) + _OTHER_FILES
-        if (allowed := self._allow_files(needed)) < needed:
-            possible = max(allowed - _OTHER_FILES, 0)
+        allowed = self._allow_files(needed)
+        possible = max(allowed - _OTHER_FILES, allowed // 4)
+        if possible < len(wanted):
             log.warning(
                 "the limit of %d open files leaves %d objects to be read each sync period, and not watched; "
                 "raise it to %d",

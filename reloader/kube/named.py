@@ -8,7 +8,7 @@ from datetime import timedelta
 from reloader.errors import Reason, ReloaderError
 from reloader.kube.client import JSON_PATCH, Client
 from reloader.kube.resources import Object, Query, Resource, same_version
-from reloader.kube.view import Observer, View
+from reloader.kube.view import Observer, Turns, View
 from reloader.tasks import Background
 
 
@@ -45,7 +45,7 @@ class NamedObject:
         period: timedelta,
         watch: bool = True,
         observer: Observer,
-        turns: asyncio.Semaphore | None = None,
+        turns: Turns | None = None,
     ) -> None:
         self.resource, self.namespace, self.name = resource, namespace, name
         self.item: Object | None = None

@@ -5,8 +5,8 @@ import logging
 import math
 import random
 import time
-from collections.abc import Callable
-from contextlib import aclosing, nullcontext, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
 from datetime import timedelta
 
 from reloader.backoff import CAP, LONGEST_RETRY_AFTER, Backoff
@@ -25,6 +25,7 @@ GRACE_SECONDS = 3.0
 SHORTEST_WATCH_SECONDS = 1.0
 # A refresh may be sent down a dead connection too, and the next one opens another.
 REFRESH_SECONDS = 2.0
+OUTAGE_TURN_SECONDS = (1.0, 2.0)
 
 
 class Observer:
@@ -35,6 +36,30 @@ class Observer:
 
     def watch_failed(self, error: ReloaderError) -> None:
         pass
+
+
+class Turns:
+    """Lets the views that share it list only a few at a time, since each list needs a connection.
+
+    In an outage a long queue moves slowly. So thousands of views try no more often than a few would, and all
+    follow as soon as one gets through.
+    """
+
+    def __init__(self, at_once: int) -> None:
+        self._places = asyncio.Semaphore(at_once)
+        self._is_outage = False
+
+    @asynccontextmanager
+    async def take(self) -> AsyncIterator[None]:
+        async with self._places:
+            if self._is_outage and self._places.locked():
+                await asyncio.sleep(random.uniform(*OUTAGE_TURN_SECONDS))
+            try:
+                yield
+            except ReloaderError as error:
+                self._is_outage = error.is_outage
+                raise
+            self._is_outage = False
 
 
 class View:
@@ -49,13 +74,8 @@ class View:
         *,
         watch: bool = True,
         observer: Observer | None = None,
-        turns: asyncio.Semaphore | None = None,
+        turns: Turns | None = None,
     ) -> None:
-        """Views that share `turns` list only a few at a time.
-
-        In an outage a view also spends its turn on the wait before its next list. So thousands of views try
-        no more often than a few would, and all follow as soon as those get through.
-        """
         self.query = query
         #: By `namespace/name`. It outlives an outage, and is empty until `synced`.
         self.items: dict[str, Object] = {}
@@ -72,8 +92,7 @@ class View:
         self._backoff = Backoff(period)
         self._version = ""
         self._size = 0
-        self._turns = turns or nullcontext()
-        self._outage_delay = 0.0
+        self._turns = turns
         self._retry_at = 0.0
         self._quiet_until = 0.0
         self._round: asyncio.Timeout | None = None
@@ -117,9 +136,7 @@ class View:
 
     async def _list_and_watch(self) -> None:
         try:
-            async with self._turns:
-                delay, self._outage_delay = self._outage_delay, 0
-                await asyncio.sleep(delay)
+            async with self._turns.take() if self._turns else nullcontext():
                 # Never later than the period; earlier by a little, so that replicas drift apart.
                 next_list = time.monotonic() + self._period * random.uniform(0.9, 1)
                 await self._list()
@@ -132,10 +149,7 @@ class View:
             delay = self._backoff.next(error.retry_after, in_outage=error.is_outage)
             level = self._log_level(error)
             log.log(level, "%s; listing again in %.1f s", error, delay, extra={"reason": error.reason})
-            if error.is_outage and not error.retry_after:
-                self._outage_delay = delay
-            else:
-                await asyncio.sleep(delay)
+            await asyncio.sleep(delay)
 
     def _log_level(self, error: ReloaderError) -> int:
         if error.is_outage and self.error:  # Its quick retries would flood the log.

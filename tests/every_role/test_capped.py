@@ -9,6 +9,7 @@ from collections import Counter
 from contextlib import closing
 from datetime import UTC, datetime
 
+import pytest
 import yaml
 
 from tests.audit.site import Site
@@ -63,6 +64,28 @@ def test_the_issuer_with_more_targets_than_descriptors(namespace, reloader):
     issuer.wait_ready().until(lambda: len(secrets()) == len(targets) + 1, "it issued them all")
     assert {record["level"] for record in issuer.records()} == {"info"}
     assert issuer.peak_mib() < 96
+
+
+@pytest.mark.parametrize("hard_limit", [4096, 400], ids=["it may raise its limit", "it may not"])
+def test_the_issuer_with_more_definitions_than_descriptors(namespace, reloader, hard_limit):
+    definitions = [
+        {"signer": {"secret": f"ca-{number}"}, "bundle": {"configMap": f"bundle-{number}"}}
+        for number in range(220)
+    ]
+    config = namespace.folder / "issuer.yaml"
+    config.write_text(yaml.safe_dump({"certificates": definitions}))
+    kubeconfig = namespace.kubeconfig(user={"token": namespace.cluster.token})
+
+    issuer = reloader("issue", program=capped(f"400:{hard_limit}"), config=config, KUBECONFIG=kubeconfig)
+
+    issuer.wait_ready().until(
+        lambda: issuer.output().count("writing the signer's") == 220, "it wrote them all"
+    )
+    complaints = [record["message"] for record in issuer.records() if record["level"] != "info"]
+    assert [text.startswith("the limit of 400 open files") for text in complaints] == [True] * (
+        hard_limit == 400
+    )
+    assert issuer.http("/healthz").status == 200
 
 
 def test_enroll_under_answers_as_large_as_the_api_server_stores(namespace, reloader):
