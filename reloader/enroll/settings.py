@@ -18,6 +18,7 @@ from reloader.runtime.settings import RoleSettings
 
 SHORTEST_LIFETIME = timedelta(minutes=10)  # The API server refuses a smaller expirationSeconds.
 LONGEST_LIFETIME = timedelta(seconds=2**31 - 1)
+_UNASSIGNED = x509.ObjectIdentifier("2.5.4.127")
 
 
 @dataclass(frozen=True)
@@ -63,14 +64,22 @@ def parse_subject(text: str) -> x509.Name:
 
 
 def _with_any_common_name(text: str) -> x509.Name:
-    """cryptography reads a CN of any length from DER, but makes none of over 64 bytes, as a node's can be.
+    """cryptography makes no CN of over 64 bytes, as a node's can be. So it is read under another OID."""
+    name = x509.Name.from_rfc4514_string(text, {"CN": _UNASSIGNED})
+    return x509.Name(
+        x509.RelativeDistinguishedName(
+            _as_common_name(part) if part.oid == _UNASSIGNED else part for part in rdn
+        )
+        for rdn in name.rdns
+    )
 
-    So the CN is written under an unassigned OID, which is put right in the DER of a throwaway request.
-    """
-    name = x509.Name.from_rfc4514_string(text, {"CN": x509.ObjectIdentifier("2.5.4.127")})
-    request = x509.CertificateSigningRequestBuilder(name).sign(generate_key(), SHA256())
-    der = request.public_bytes(Encoding.DER)
-    return x509.load_der_x509_csr(der.replace(b"\x06\x03\x55\x04\x7f", b"\x06\x03\x55\x04\x03")).subject
+
+def _as_common_name(part: "x509.NameAttribute[str | bytes]") -> "x509.NameAttribute[str | bytes]":
+    """cryptography reads a CN of any length from DER, so the OID is put right in a throwaway request."""
+    request = x509.CertificateSigningRequestBuilder(x509.Name([part])).sign(generate_key(), SHA256())
+    der = request.public_bytes(Encoding.DER).replace(b"\x06\x03\x55\x04\x7f", b"\x06\x03\x55\x04\x03", 1)
+    (common_name,) = x509.load_der_x509_csr(der).subject
+    return common_name
 
 
 def check_lifetime(lifetime: timedelta) -> timedelta:

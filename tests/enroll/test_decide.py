@@ -3,12 +3,14 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.hashes import SHA256
 
 from reloader.enroll.decide import Decision, Facts, decide, issued_fault, renewal_time
 from reloader.enroll.settings import parse_subject
 from reloader.errors import Fault, Reason
 from reloader.pki.pair import read_pair
-from tests.harness.certs import HOUR, make, new_ca
+from tests.harness.certs import HOUR, make, new_ca, new_key
 
 NOW = datetime.now(UTC)
 OURS, RENEWED, ANOTHERS = (read_pair(make(name).files) for name in ("agent", "agent", "another"))
@@ -59,6 +61,15 @@ def test_a_signer_may_add_groups_and_drop_what_kubernetes_does_not_read(groups, 
     pair = read_pair(make("agent", groups=groups).files)
 
     assert (issued_fault(pair, parse_subject("CN=agent,O=agents,OU=lab"), NOW) is None) == is_taken
+
+
+@pytest.mark.parametrize("text", ["CN=a+O=b", "O=b+CN=a", "CN=a+O=b+OU=c,O=d", f"CN={'n' * 200}+O=b"])
+@pytest.mark.filterwarnings("ignore:Attribute.s length")
+def test_a_subject_may_have_several_parts_at_one_level(text):
+    request = x509.CertificateSigningRequestBuilder(parse_subject(text)).sign(new_key(), SHA256())
+
+    levels = [{part.rfc4514_string() for part in level} for level in reversed(request.subject.rdns)]
+    assert levels == [set(level.split("+")) for level in text.split(",")]
 
 
 @pytest.mark.parametrize("text", ["O=agents", "CN=", "CN=a,CN=b", "agent", "CN=a,C=Germany"])
