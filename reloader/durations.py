@@ -25,17 +25,22 @@ _MAYBE_MONTHS = re.compile(rf"\+?({_NUMBER})\s*M(?![0-9.\s]*[sS])")
 
 
 def parse_duration(text: str) -> timedelta:
-    """Read `90s`, `1h30m`, `30d` or `45`. Raises InvalidValue."""
+    """For a lifetime and the like, where someone could mean months by `6M`. Raises InvalidValue."""
+    if months := _MAYBE_MONTHS.match(text.strip()[:64]):
+        raise InvalidValue(
+            f"{text[:64]!r} could mean months or minutes",
+            f"write {Decimal(months[1]) * 30:f}d for months, or {months[1]}m for minutes",
+        )
+    return parse_interval(text)
+
+
+def parse_interval(text: str) -> timedelta:
+    """Read `90s`, `1h30m`, `30d` or `45`. In a wait, `5M` is minutes. Raises InvalidValue."""
     spelled = text.strip().casefold().removeprefix("+")
     if re.fullmatch(_NUMBER, spelled):
         spelled += "s"
     if len(spelled) > 64 or not re.fullmatch(f"(?:{_TERM})+", spelled):
         raise InvalidValue(f"{text[:64]!r} is not a duration", "write it like 90s, 5m, 1h30m or 30d")
-    if months := _MAYBE_MONTHS.match(text.strip()):
-        raise InvalidValue(
-            f"{text!r} could mean months or minutes",
-            f"write {Decimal(months[1]) * 30:f}d for months, or {months[1]}m for minutes",
-        )
     total = sum(Decimal(number) * _MICROSECONDS[unit] for number, unit in re.findall(_TERM, spelled))
     if total > LONGEST // timedelta.resolution:
         raise InvalidValue(f"{text!r} is too long", f"the limit is {LONGEST.days}d")

@@ -9,7 +9,7 @@ import click
 from cryptography import x509
 
 from reloader.cli.options import PosixCommand, file_mode, launch, option, role_options
-from reloader.durations import parse_duration
+from reloader.durations import parse_duration, parse_interval
 from reloader.kube.csrs import parse_signer_name
 
 
@@ -37,7 +37,7 @@ def _lifetime(text: str) -> timedelta:
 @option(
     "--exit-after",
     "Exit 1 after this long with no valid certificate, if the API server refuses us. 0 for never.",
-    parse_duration,
+    parse_interval,
     "DURATION",
     default="5m",
 )

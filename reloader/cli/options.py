@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 
 import click
 
-from reloader.durations import parse_duration
+from reloader.durations import parse_interval
 from reloader.errors import ConfigError
 from reloader.kube.resources import is_label_value, is_namespace, is_object_name
 from reloader.runtime import logs
@@ -124,7 +124,7 @@ def options(*declarations: Callable[[Any], Any]) -> Callable[[_Command], _Comman
 
 
 def positive_duration(text: str) -> timedelta:
-    if (duration := parse_duration(text)) < timedelta(milliseconds=10):
+    if (duration := parse_interval(text)) < timedelta(milliseconds=10):
         raise ValueError(f"{text!r} is too short; the least is 10ms")
     return duration
 

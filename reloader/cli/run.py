@@ -25,7 +25,7 @@ from reloader.cli.options import (
     role_options,
     unqualified,
 )
-from reloader.durations import parse_duration
+from reloader.durations import parse_interval
 from reloader.errors import InvalidValue
 from reloader.kube.cabundles import Reference
 from reloader.pki.hosts import required_host
@@ -109,7 +109,7 @@ sidecar_options = options(
     option(
         "--startup-timeout",
         "Exit 1 with no usable pair by then. 0 allows one try.",
-        parse_duration,
+        parse_interval,
         "DURATION",
         default="2m",
     ),
@@ -121,7 +121,7 @@ sidecar_options = options(
         "KIND/NAME",
     ),
     option(
-        "--settle", "How long a new CA must have been trusted.", parse_duration, "DURATION", default="30s"
+        "--settle", "How long a new CA must have been trusted.", parse_interval, "DURATION", default="30s"
     ),
     option("--probe-address", "The server to probe, such as 127.0.0.1:9443.", Address.parse, "ADDRESS"),
     option("--notify-url", "After a change, POST to this URL.", _url, "URL"),
