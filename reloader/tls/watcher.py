@@ -26,6 +26,8 @@ from reloader.tls.serving import Serving
 log = logging.getLogger(__name__)
 
 _WAIT_STEP_SECONDS = 0.05
+#: A sidecar that starts beside the server needs a moment, which is nothing to warn of.
+_QUIET_SECONDS = 3.0
 
 
 class CertWatcher(Watcher):
@@ -74,12 +76,13 @@ class CertWatcher(Watcher):
             self._stop = None
 
     def _starting(self) -> Generator[float, None, None]:
-        deadline, said = time.monotonic() + self._wait, None
+        began, said = time.monotonic(), None
         self._reload()
         while self._serving.pair is None:
-            if time.monotonic() >= deadline:
+            waited = time.monotonic() - began
+            if waited >= self._wait:
                 raise self._serving.unusable()
-            if self._serving.fault != said:
+            if waited >= min(_QUIET_SECONDS, self._wait / 4) and self._serving.fault != said:
                 said = self._serving.fault
                 log.warning("waiting up to %g s for a pair in %s: %s", self._wait, self._serving.origin, said)
             yield _WAIT_STEP_SECONDS

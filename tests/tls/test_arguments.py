@@ -39,7 +39,8 @@ def test_pem_is_the_pair_in_service_and_shows_no_key(ca, tmp_path):
     assert "PRIVATE" not in f"{watcher.pem()} {watcher.pem()!r}"
 
 
-def test_a_start_says_once_what_it_waits_for(ca, tmp_path, caplog):
+def test_a_start_says_once_what_it_waits_for(ca, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("reloader.tls.watcher._QUIET_SECONDS", 0)
     watcher = CertWatcher(tmp_path / "certs", wait=timedelta(minutes=1))
     (starting := threading.Thread(target=watcher.start)).start()
 
@@ -51,6 +52,15 @@ def test_a_start_says_once_what_it_waits_for(ca, tmp_path, caplog):
 
     assert said.startswith(f"waiting up to 60 s for a pair in {tmp_path}/certs: tls.crt is missing")
     assert caplog.messages.count(said) == 1
+
+
+def test_a_short_wait_is_no_cause_for_a_warning(ca, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("reloader.tls.watcher._QUIET_SECONDS", 3600)
+    monkeypatch.setattr("time.sleep", lambda _: ca.issue().write(tmp_path))
+
+    CertWatcher(tmp_path, wait=timedelta(days=1)).start().close()
+
+    assert caplog.messages == []
 
 
 @pytest.mark.parametrize("bad", [{"wait": "1m"}, {"wait": None}, {"cert_name": None}, {"key_name": "../key"}])
