@@ -8,6 +8,8 @@ from functools import cache
 from pathlib import Path
 
 KUBERNETES = "1.34.3"
+#: `make test K8S=1.25.3` chooses another control plane. kubectl stays the newest.
+SERVER = os.environ.get("K8S") or KUBERNETES
 PACKAGES = {
     "etcd": "etcd=3.4.16",
     "helm": "kubernetes-helm=4.2.0",
@@ -16,15 +18,15 @@ PACKAGES = {
     "prometheus": "prometheus=2.34.0",
 } | dict.fromkeys(
     ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"],
-    f"kubernetes-server={KUBERNETES}",
+    f"kubernetes-server={SERVER}",
 )
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "webhook-cert-reloader"
 
 
 @cache
 def tool(name):
-    """The path of a program: from KUBEBUILDER_ASSETS if it is there, else from the cache."""
-    assets = os.environ.get("KUBEBUILDER_ASSETS")
+    """The path of a program: from KUBEBUILDER_ASSETS if it is there and K8S is unset, else from the cache."""
+    assets = None if os.environ.get("K8S") else os.environ.get("KUBEBUILDER_ASSETS")
     if assets and Path(assets, name).exists():
         return str(Path(assets, name))
     prefix = CACHE / PACKAGES[name].replace("=", "-")
