@@ -74,9 +74,13 @@ def _too_weak(name: str, kind: str) -> CertificateError:
 def is_intact(key: PrivateKey) -> bool:
     """Whether the private part belongs to the public part that the key's file carries.
 
-    cryptography has checked that of an ECDSA key as it loaded it, and an Ed25519 key is only a seed.
+    Older releases of cryptography do not check that of an ECDSA key as they load it. An Ed25519 key is only
+    a seed.
     """
     try:
+        if isinstance(key, ec.EllipticCurvePrivateKey):
+            derived = ec.derive_private_key(key.private_numbers().private_value, key.curve)
+            return derived.public_key() == key.public_key()
         return not isinstance(key, rsa.RSAPrivateKey) or _is_consistent(key.private_numbers())
     except (InternalError, ValueError):
         return False
