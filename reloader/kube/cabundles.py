@@ -124,6 +124,8 @@ class Entry:
     is_verified: bool = True
     #: The API server offers a webhook HTTP/1.1 alone, unless its URL is on loopback.
     offers_http2: bool = False
+    #: Of the request.
+    path: str = ""
 
     @property
     def server(self) -> tuple[object, ...]:
@@ -185,9 +187,13 @@ def _entry(kind: Kind, name: str, pointer: str, config: Object) -> Entry:
     if called := config.get("service"):
         service = ServicePort(called["namespace"], called["name"], called.get("port") or 443)
         host, is_verified = f"{service.name}.{service.namespace}.svc", not config.get("insecureSkipTLSVerify")
-        return Entry(name, pointer, host, ca_bundle, service, service.port, is_verified, kind.is_aggregated)
+        path = called.get("path", "")
+        return Entry(
+            name, pointer, host, ca_bundle, service, service.port, is_verified, kind.is_aggregated, path
+        )
     host, port = _host_and_port(config["url"])
-    return Entry(name, pointer, host, ca_bundle, port=port, offers_http2=is_loopback(host))
+    path = "/" + config["url"].partition("://")[2].partition("/")[2]
+    return Entry(name, pointer, host, ca_bundle, port=port, offers_http2=is_loopback(host), path=path)
 
 
 def _host_and_port(url: str) -> tuple[str, int]:

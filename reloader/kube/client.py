@@ -12,7 +12,7 @@ from kubernetes_asyncio.client.rest import RESTClientObject
 
 from reloader.errors import Reason
 from reloader.kube.clock import ServerClock
-from reloader.kube.credentials import Loader, pod_namespace
+from reloader.kube.credentials import Credentials, Loader, pod_namespace
 from reloader.kube.failures import WIRE_ERRORS, Action, ApiError, PathAction, refusal, unreachable
 from reloader.kube.kubeconfig import default_loader
 from reloader.kube.resources import Object, Query, Resource
@@ -27,6 +27,8 @@ MAX_EVENT_BYTES = 16 * 1024 * 1024  # etcd stores 1.5 MiB an object, and JSON es
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
 
+_MAX_PEEK_BYTES = 8192
+_USER_AGENT = "webhook-cert-reloader"
 _JSON = "application/json"
 _METADATA = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _METADATA_LIST = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
@@ -60,9 +62,13 @@ class Client:
         """Where to look when no namespace is configured."""
         return self.transport.credentials.namespace or pod_namespace() or "default"
 
-    async def get(self, resource: Resource, name: str, namespace: str | None = None) -> Object | None:
+    async def get(
+        self, resource: Resource, name: str, namespace: str | None = None, *, managed_fields: bool = False
+    ) -> Object | None:
         try:
-            return await self._call("GET", Action("get", resource, namespace, name))
+            return await self._call(
+                "GET", Action("get", resource, namespace, name), managed_fields=managed_fields
+            )
         except ApiError as error:
             if error.reason is Reason.NOT_FOUND:
                 return None
@@ -174,14 +180,39 @@ class Client:
         """GET what is no object, such as /metrics."""
         return self._open("GET", PathAction(path), accept=accept)
 
+    async def peek(self, action: Action, below: str) -> tuple[int, Object | None]:
+        """GET a path below a proxy. Returns the code, whichever it is, and the body if that is a Status."""
+        body = bytearray()
+        headers = {"Accept": _JSON, "User-Agent": _USER_AGENT}
+        try:
+            with keeping_cancellation():
+                response = await self.transport.request(
+                    "GET", action.path + below, headers, timeout=_REQUEST_TIMEOUT
+                )
+            async with response:
+                while response.content_type == _JSON and len(body) < _MAX_PEEK_BYTES:
+                    if not (chunk := await response.content.read(_MAX_PEEK_BYTES)):
+                        break
+                    body += chunk
+        except WIRE_ERRORS as error:
+            raise unreachable(action, self.transport.credentials.server, error) from error
+        reply = _json(body)
+        return response.status, reply if reply and reply.get("kind") == "Status" else None
+
     async def _call(
-        self, method: str, action: Action, body: object = None, kind: str = _JSON, accept: str = _JSON
+        self,
+        method: str,
+        action: Action,
+        body: object = None,
+        kind: str = _JSON,
+        accept: str = _JSON,
+        managed_fields: bool = False,
     ) -> Object:
         async with self._open(method, action, None, body, kind, accept) as response:
             reply = _json(await response.read())
         if reply is None:
             raise _not_kubernetes(action)
-        return _trimmed(reply)
+        return reply if managed_fields else _trimmed(reply)
 
     @asynccontextmanager
     async def _open(
@@ -195,7 +226,7 @@ class Client:
         timeout: aiohttp.ClientTimeout = _REQUEST_TIMEOUT,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         path = action.path
-        headers = {"Accept": accept, "Content-Type": kind, "User-Agent": "webhook-cert-reloader"}
+        headers = {"Accept": accept, "Content-Type": kind, "User-Agent": _USER_AGENT}
         try:
             with keeping_cancellation():
                 response = await self._rest.request(
@@ -219,6 +250,21 @@ async def connect(load: Loader | None = None) -> AsyncIterator[Client]:
     try:
         async with Background(transport.follow):
             yield await client_on(transport)
+    finally:
+        await transport.close()
+
+
+@asynccontextmanager
+async def apart_from(client: Client) -> AsyncIterator[Client]:
+    """A second client under the same credentials, which shares no connection with the first."""
+
+    async def load() -> Credentials:
+        await client.transport.reload(unless_newer_than=transport.credentials)
+        return client.transport.credentials
+
+    transport = Transport(load, client.transport.credentials)
+    try:
+        yield await client_on(transport)
     finally:
         await transport.close()
 
@@ -258,7 +304,7 @@ def _kept(item: Object, query: Query) -> Object | None:
 def _json(text: bytes | bytearray) -> Object | None:
     try:
         value = json.loads(text)
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
 

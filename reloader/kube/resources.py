@@ -45,6 +45,13 @@ NODES = Resource("", "nodes", "Node")
 PODS = Resource("", "pods", "Pod")
 SERVICES = Resource("", "services", "Service")
 ENDPOINT_SLICES = Resource("discovery.k8s.io", "endpointslices", "EndpointSlice")
+DEPLOYMENTS = Resource("apps", "deployments", "Deployment")
+REPLICA_SETS = Resource("apps", "replicasets", "ReplicaSet")
+WORKLOADS = (
+    DEPLOYMENTS,
+    Resource("apps", "statefulsets", "StatefulSet"),
+    Resource("apps", "daemonsets", "DaemonSet"),
+)
 
 
 @dataclass(frozen=True)

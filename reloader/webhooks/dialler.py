@@ -11,7 +11,7 @@ from reloader.kube.cabundles import Entry
 from reloader.kube.client import Client
 from reloader.kube.failures import ApiError
 from reloader.kube.portforward import forward
-from reloader.tls.probe import TIMEOUT_SECONDS, Stream, shake_hands
+from reloader.tls.probe import TIMEOUT_SECONDS, Handshake, Stream, shake_hands
 from reloader.webhooks import answers
 from reloader.webhooks.loopback import shares_loopback
 from reloader.webhooks.routes import Endpoint, Route
@@ -27,6 +27,7 @@ class Dialler:
         """Outside the cluster a pod's address means nothing, or means some other machine."""
         self._client, self._is_inside = client, is_inside
         self._dials: dict[tuple[Endpoint, str, bool], asyncio.Task[Answer]] = {}
+        self._read: dict[tuple[Handshake, int], Answer] = {}
         self._turn = asyncio.Lock()
         # Out of descriptors, we would report a healthy endpoint as out of reach.
         self._sockets = asyncio.Semaphore(sockets)
@@ -75,7 +76,10 @@ class Dialler:
         except ValueError:  # From the IDNA codec, for a label that is empty or too long.
             fault = Fault(Reason.UNREACHABLE, "that is no host name", "correct it")
             return Answer(fault=fault, is_certain=True)
-        return answers.read(handshake, endpoint)
+        # Replicas that serve one chain share its object, and so the work of verifying it.
+        if (handshake, endpoint.port) not in self._read:
+            self._read[handshake, endpoint.port] = answers.read(handshake, endpoint)
+        return self._read[handshake, endpoint.port]
 
     async def _is_beside_api_server(self) -> bool:
         async with self._asking:

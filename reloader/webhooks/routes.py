@@ -36,6 +36,8 @@ class Route:
     fault: Fault | None = None
     selector: Mapping[str, str] = field(default_factory=dict)
     is_headless: bool = False
+    #: The TCP ports of the Service.
+    ports: tuple[int, ...] = ()
 
 
 def route_of(called: ServicePort, service: Object | None, slices: Sequence[Object]) -> Route:
@@ -47,6 +49,7 @@ def route_of(called: ServicePort, service: Object | None, slices: Sequence[Objec
     if is_external(service):
         return replace(route, endpoints=(Endpoint(spec["externalName"], called.port, is_external=True),))
     ports = {each["port"]: each for each in spec.get("ports") or [] if each.get("protocol", "TCP") == "TCP"}
+    route = replace(route, ports=tuple(ports))
     if called.port not in ports:
         cause = f"{called} has no port {called.port}, only {', '.join(map(str, ports)) or 'none'}"
         remedy = "add that port, or set `service.port` in the webhook"
