@@ -3,6 +3,7 @@
 It has a control plane of its own, since it dials whatever is registered there.
 """
 
+import gzip
 import json
 import os
 import socket
@@ -14,16 +15,20 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from aiohttp import web
+
 from benchmarks.figures import Figure, peak_mib
 from tests.audit.site import Site
 from tests.harness import certs
 from tests.harness.cluster import CRDS, Cluster, Namespace
 from tests.harness.command import Reloader
 from tests.harness.controlplane import control_plane
+from tests.harness.relay import Relay, Seen
 from tests.harness.waiting import until
 
 FEW, MANY, HANGING = 100, 500, 100
 TARGET_SECONDS, TARGET_MIB = 10, 200
+METRICS_MB = 50
 #: About 20 kB of JSON.
 _FIELDS = {f"field{index}": {"type": "string", "description": "word " * 32} for index in range(100)}
 
@@ -44,12 +49,34 @@ def measure(_shared: Cluster, folder: Path) -> Iterator[Figure]:
         few = _audit(site, "ok", FEW)
         _add(site, ca, range(FEW, MANY))
         many = _audit(site, "ok", MANY)
+        ordinary, large = _with_large_metrics(site)
     size, linear = f"{MANY} webhooks and {2 * MANY:,} CRDs", MANY / FEW
     yield Figure(f"Audit, time for {size}", many.seconds, "s", few.seconds, at_most=linear)
     yield Figure("Audit, that time against its limit", many.seconds, "s", TARGET_SECONDS, at_most=1)
     yield Figure("Audit, its own CPU in that time", many.cpu_seconds, "s", few.cpu_seconds, at_most=linear)
     yield Figure(f"Audit, memory for {size}", many.mib, "MiB", few.mib, at_most=linear)
     yield Figure("Audit, that memory against its limit", many.mib, "MiB", TARGET_MIB, at_most=1)
+    padded = f"with a /metrics of {METRICS_MB} MB"
+    yield Figure(f"Audit, time {padded}", large.seconds, "s", ordinary.seconds, at_most=1.2)
+    yield Figure(f"Audit, memory {padded}", large.mib, "MiB", ordinary.mib, at_most=1.1)
+
+
+def _with_large_metrics(site: Site) -> tuple[_Cost, _Cost]:
+    """Both go through a relay. For the second, it sends the API server's own metrics with more histograms."""
+    own = site.cluster.get("/metrics")
+    histograms = b"".join(line for line in own.splitlines(keepends=True) if b"_bucket{" in line)
+    body = gzip.compress((histograms * (METRICS_MB * 10**6 // len(histograms) + 1)) + own, 1)
+
+    def padded(seen: Seen) -> web.Response | None:
+        return (
+            web.Response(body=body, headers={"Content-Encoding": "gzip"}) if seen.path == "/metrics" else None
+        )
+
+    with Relay(site.cluster) as relay:
+        site.kubeconfig = site.namespace.kubeconfig(user={"token": site.cluster.token}, server=relay.url)
+        ordinary = _audit(site, "ok", MANY)
+        relay.intercept = padded
+        return ordinary, _audit(site, "ok", MANY)
 
 
 def _hanging(site: Site, ca: certs.Cert) -> Figure:
@@ -112,6 +139,7 @@ def _audit(site: Site, state: str, count: int) -> _Cost:
             time.sleep(0.01)
         usage, seconds = ended[2], time.monotonic() - started
         command.process.returncode = 0
-    states = Counter(each["state"] for each in json.loads(command.output())["webhooks"])
-    assert states[state] == count, states
+    report = json.loads(command.output())
+    states = Counter(each["state"] for each in report["webhooks"])
+    assert states[state] == count and not report["missed"], (states, report["missed"])
     return _Cost(seconds, usage.ru_utime + usage.ru_stime, peak)

@@ -58,6 +58,9 @@ class Reason(StrEnum):
     NOT_VERIFIED = auto()
     COVERS_ITSELF = auto()
     NOT_RENEWED = auto()
+    CALLS_FAIL = auto()
+    UNANSWERED = auto()
+    EXCLUDED = auto()
 
     # An object in the cluster has a form that we did not foresee.
     NOT_UNDERSTOOD = auto()

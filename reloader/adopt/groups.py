@@ -14,6 +14,7 @@ from reloader.kube.cabundles import Reference
 from reloader.pki.go.certificate import AnyCertificate, parse
 from reloader.pki.go.pool import certificates_in
 from reloader.pki.info import is_ca
+from reloader.pki.pair import CERT
 from reloader.trust.chain import Chain
 
 
@@ -88,10 +89,24 @@ def _own_secrets(facts: Facts, webhook: Webhook) -> list[Secret]:
     covering = [each for each in backend.secrets if each.chain and each.chain.covers(webhook.entry.host)]
     if len(covering) > 1:  # As in a rollout to another Secret. Any that is trusted may be in service.
         return [each for each in covering if _is_trusted(webhook, each)]
-    if covering or not (only := backend.secret):
+    if covering or not (only := _only_candidate(backend.secrets)):
         return covering
     has_wrong_names = only.chain and _is_trusted(webhook, only) and not is_ca(only.chain.leaf)
     return [only] if has_wrong_names or (only.chain is None and only.exists is not None) else []
+
+
+def _only_candidate(secrets: Iterable[Secret]) -> Secret | None:
+    """With no pair for the host, the one Secret that could have been meant."""
+    possible = [secret for secret in secrets if _may_serve(secret)]
+    return possible[0] if len(possible) == 1 else None
+
+
+def _may_serve(secret: Secret) -> bool:
+    if not secret.exists:
+        return not secret.mount.is_optional
+    if secret.chain:
+        return secret.chain.flaw is None or not secret.chain.info.names
+    return bool(secret.fault) or not secret.keys or CERT in secret.keys
 
 
 def _is_trusted(webhook: Webhook, secret: Secret) -> bool:

@@ -6,6 +6,7 @@ from reloader.adopt.groups import Group, Server
 from reloader.adopt.notes import Command, Note, listed
 from reloader.audit.managers import (
     CERTIFICATE_NAME,
+    HELM_NAMESPACE,
     HELM_RELEASE,
     INJECTORS,
     Manager,
@@ -15,7 +16,6 @@ from reloader.audit.managers import (
 from reloader.audit.webhooks import Webhook
 from reloader.kube.resources import is_namespace, is_object_name
 
-_HELM_NAMESPACE = "meta.helm.sh/release-namespace"
 _SELF_INJECTING = "docs/charts.md#programs-that-inject-for-themselves"
 
 
@@ -24,7 +24,7 @@ def handover(group: Group) -> Iterator[Note]:
     writers: dict[str, list[Webhook]] = {}
     for webhook in group.webhooks:
         yield from _stop_injector(webhook)
-        if webhook.writer and not manager_writing(webhook):
+        if webhook.writer and manager_writing(webhook) in (None, Manager.KYVERNO, Manager.OLM):
             writers.setdefault(webhook.writer.name, []).append(webhook)
     yield from (_stop_writer(name, webhooks) for name, webhooks in writers.items())
     for server in group.servers:
@@ -74,7 +74,7 @@ def _stop_writer(name: str, webhooks: list[Webhook]) -> Note:
 
 def _check_chart(webhook: Webhook) -> Iterator[Note]:
     """An injector takes the field over from Helm, so `managedFields` hides what the chart renders."""
-    release, namespace = (webhook.annotations.get(each, "") for each in (HELM_RELEASE, _HELM_NAMESPACE))
+    release, namespace = (webhook.annotations.get(each, "") for each in (HELM_RELEASE, HELM_NAMESPACE))
     if is_object_name(release) and is_namespace(namespace) and not _is_in_manifests(webhook):
         yield Note(
             "Check that the chart renders no caBundle, not even an empty one. If it does, its next upgrade "

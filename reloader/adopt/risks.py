@@ -11,6 +11,7 @@ from reloader.audit.pods import Pod
 from reloader.audit.scope import guards, selects
 from reloader.issuer.config.definitions import Name
 from reloader.issuer.config.parse import SIGNER_LIFETIME, TARGET_LIFETIME
+from reloader.kube.resources import SECRETS
 from reloader.pki.go.certificate import parse
 from reloader.pki.go.pool import certificates_in
 from reloader.pki.info import rfc3339
@@ -144,7 +145,7 @@ def _own_way(facts: Facts, group: Group, signer: Name) -> Iterator[Note]:
     """A webhook whose leaf has lapsed cannot admit the write that would mend it."""
     written = [(signer.namespace, {}), *((each.namespace, each.secret.labels) for each in group.servers)]
     for webhook in group.webhooks:
-        if not any(guards(webhook, operation, "secrets") for operation in ("CREATE", "UPDATE")):
+        if not guards(webhook, SECRETS, "CREATE", "UPDATE"):
             continue
         # A namespace whose labels could not be read may be selected.
         covered = [

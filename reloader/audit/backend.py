@@ -16,6 +16,5 @@ class Backend:
     #: Those that the Service selects, newest first; or else the workloads that would make them.
     #: None if there is no selector, or we may not look.
     pods: tuple[Pod, ...] | None = None
-    #: Every Secret that those use, and the one among them that holds the serving pair.
+    #: Every Secret that those use.
     secrets: tuple[Secret, ...] = ()
-    secret: Secret | None = None

@@ -4,156 +4,206 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from reloader.audit import fixes
+from reloader.audit import calls, renewal
+from reloader.audit.evidence import Outlook
 from reloader.audit.facts import Facts
-from reloader.audit.findings import Decision, Finding, Impact, Replica, State
+from reloader.audit.findings import Decision, Finding, Fix, Impact, Replica, State
+from reloader.audit.fixes import routes
+from reloader.audit.fixes.lift import lifted
+from reloader.audit.managers import Manager
 from reloader.audit.replicas import judge_replicas, together
-from reloader.audit.scope import guards_new_pods, selects
-from reloader.audit.verify import unusable_bundle, validity_of, verify
+from reloader.audit.scope import guards_new_pods, selects, why_idle
+from reloader.audit.secrets import Secret
+from reloader.audit.verify import Verifier
 from reloader.errors import Fault, Reason
 from reloader.pki.info import rfc3339
-from reloader.trust.expiry import near_end
+from reloader.text import shortened
+
+_LONGEST_CAUSE = 1000
 
 
 def decide(facts: Facts, now: datetime) -> Decision:
-    webhook, secret = facts.webhook, facts.backend.secret
-    replicas = judge_replicas(facts, now)
-    findings = [*_no_way_there(facts), *_refused(facts, replicas, now)]
+    webhook, idle = facts.webhook, why_idle(facts.webhook)
+    # A call that the API server passes on to an APIService fares as that does.
+    server = facts.relay or facts
+    verifier = Verifier(server, now)
+    replicas = judge_replicas(verifier)
+    ready = [replica for replica in replicas if replica.endpoint.is_ready]
+
+    findings = [*_no_way_there(verifier), *_refused(verifier, replicas)]
     if not _has_broken(findings):
-        findings += _unavailable(facts)
+        findings += _complaint(server)
+    if facts.relay:
+        findings = [finding.about(f"it calls {server.webhook.reference}") for finding in findings]
+    if not (_has_broken(findings) or idle):
+        findings += calls.by_the_counters(facts)
     findings += [
-        *_ending(facts, now),
-        *_bad_secret(facts, now),
-        *together([each for each in replicas if each.endpoint.is_ready], State.WARNING),
-        *_not_renewed(facts),
-        *_covers_itself(facts, _has_broken(findings)),
-        *_not_verified(facts),
+        *_ending(verifier),
+        *_bad_secret(verifier),
+        *_missing_secrets(server),
+        *together(ready, State.WARNING, State.SKIPPED),
+        *_not_renewed(verifier),
+        *_contested(server),
+        *_covers_itself(server, _has_broken(findings)),
+        *_not_verified(server),
     ]
+
     impact = Impact.BLOCKS if webhook.failure_policy == "Fail" else Impact.SKIPS
-    if not webhook.is_called:
-        impact, findings = Impact.NONE, [_at_most_a_warning(each) for each in findings]
-    chains = list(facts.served.values()) or filter(None, [facts.stored])
+    if idle:
+        impact, findings = Impact.NONE, [_at_most_a_warning(finding) for finding in findings]
+    else:
+        is_broken = _has_broken(findings)
+        findings = [lifted(finding, server, is_broken=is_broken) for finding in findings]
+    chains = list(server.served.values()) or filter(None, [server.stored])
     return Decision(
         reference=webhook.reference,
         webhook=webhook.entry.name,
-        findings=tuple(sorted(findings, key=lambda each: each.state.rank)),
+        findings=tuple(sorted(map(_bounded, findings), key=lambda finding: finding.state.rank)),
         replicas=replicas,
-        expires=min((validity_of(each, facts).not_after for each in chains), default=None),
+        expires=min((server.validity_of(chain).not_after for chain in chains), default=None),
         failure_policy=webhook.failure_policy,
         impact=impact,
-        manager=facts.manager,
-        renews=facts.renews,
-        secret=secret.name if secret else None,
+        idle=idle,
+        manager=server.manager,
+        renews=_renews(server, now),
+        secret=server.secret.name if server.secret else None,
         writer=webhook.writer,
+        is_confirmed=_is_confirmed(facts, ready),
+        is_partial=_is_partial(facts, ready),
+        is_hidden=calls.is_hidden(findings, facts.calls),
+        calls=facts.calls,
+        counted_as=webhook.counted_as,
+        notes=(*calls.notes(findings, facts.calls), *_unseen(server, ready)),
     )
 
 
-def _no_way_there(facts: Facts) -> Iterator[Finding]:
-    backend = facts.backend
-    if backend.unseen:
-        yield Finding(State.UNKNOWN, backend.unseen)
-    elif (fault := backend.route.fault) and fault.reason is Reason.NO_ENDPOINTS:
-        yield Finding(State.BROKEN, _why_no_endpoints(fault, facts))
+def _no_way_there(verifier: Verifier) -> Iterator[Finding]:
+    facts = verifier.facts
+    unseen, fault, is_working = (
+        facts.backend.unseen,
+        facts.backend.route.fault,
+        facts.outlook is Outlook.WORKING,
+    )
+    if unseen and not (is_working and unseen.reason is Reason.FORBIDDEN):
+        yield Finding(State.UNKNOWN, unseen)
+    elif fault and fault.reason is Reason.NO_ENDPOINTS:
+        yield _why_no_endpoints(fault, verifier)
     elif fault and fault.reason is Reason.NO_SERVICE:
-        yield Finding(
-            State.BROKEN, replace(fault, remedy=f"{fault.remedy}; if it was uninstalled, remove the webhook")
-        )
+        yield Finding(State.BROKEN, fault).with_fix(routes.without_service(facts, fault.remedy))
+    elif fault and fault.reason is Reason.WRONG_PORT:
+        yield Finding(State.BROKEN, fault).with_fix(routes.other_port(facts, fault.remedy))
     elif fault:
         yield Finding(State.BROKEN, fault)
-    elif backend.route.is_headless:
+    elif facts.backend.route.is_headless and not (is_working or facts.webhook.is_available):
         cause = f"{facts.webhook.entry.service} is headless, and an API server that dials cluster IPs fails"
         remedy = "give it a cluster IP, unless the API server has --enable-aggregator-routing"
         yield Finding(State.UNKNOWN, Fault(Reason.HEADLESS, cause, remedy))
 
 
-def _why_no_endpoints(fault: Fault, facts: Facts) -> Fault:
-    pods, secret = facts.backend.pods, facts.backend.secret
-    if secret and secret.exists is False:
-        cause = f"{fault.cause}: Secret {secret.name}, which its pods need, does not exist"
-        return Fault(fault.reason, cause, fixes.renew(facts))
-    if troubled := next((each for each in pods or () if each.trouble), None):
-        cause = f"{fault.cause}: {troubled.name} is {troubled.trouble}"
-        service = facts.webhook.entry.service
-        assert service
-        return Fault(fault.reason, cause, f"see `kubectl -n {service.namespace} describe {troubled.name}`")
-    if pods == ():
+def _why_no_endpoints(fault: Fault, verifier: Verifier) -> Finding:
+    facts, pods = verifier.facts, verifier.facts.backend.pods
+    cause, fix = fault.cause, Fix(fault.remedy)
+    if missing := _needed_and_missing(facts):
+        cause += f": Secret {missing[0].name}, which its pods need, does not exist"
+        fix = Fix("create it, or see why whatever should make it has not")
+    elif troubled := next((pod for pod in pods or () if pod.trouble), None):
+        cause += f": {troubled.name} is {troubled.trouble}"
+        fix = routes.without_pods(facts, troubled)
+    elif pods == ():
         selector = ",".join(map("=".join, facts.backend.route.selector.items()))
-        return replace(fault, cause=f"{fault.cause}: no pod or workload has the labels {selector}")
-    return fault
+        cause += f": no pod or workload has the labels {selector}"
+    return Finding.of(State.BROKEN, fault.reason, cause, fix)
 
 
-def _refused(facts: Facts, replicas: Sequence[Replica], now: datetime) -> Iterator[Finding]:
-    if fault := unusable_bundle(facts, now):
-        yield Finding(State.BROKEN, fault)
+def _refused(verifier: Verifier, replicas: Sequence[Replica]) -> Iterator[Finding]:
+    if verifier.facts.webhook.calls_api_server:
+        return  # Its caBundle plays no part.
+    if verifier.unusable_bundle:
+        yield verifier.unusable_bundle
         return
-    ready = [each for each in replicas if each.endpoint.is_ready]
+    ready = [replica for replica in replicas if replica.endpoint.is_ready]
     yield from together(ready, State.BROKEN, State.UNKNOWN)
     # One that is not ready gets no calls. Its leaf may still be why it is not.
-    for finding in together([each for each in replicas if each.leaf and each not in ready], State.BROKEN):
+    for finding in together(
+        [one for one in replicas if one.leaf and not one.endpoint.is_ready], State.BROKEN
+    ):
         yield replace(finding, state=State.WARNING) if ready else finding
 
 
-def _ending(facts: Facts, now: datetime) -> Iterator[Finding]:
-    passing = [each for each in facts.served.values() if not verify(each, facts, now)]
-    if not (passing and facts.webhook.entry.is_verified):
-        return
-    chain = min(passing, key=lambda each: validity_of(each, facts))
-    validity = validity_of(chain, facts)
-    if fault := near_end(chain, validity, now, facts.warn_within):
-        newer = (each for each in filter(None, [facts.stored, *passing]) if not verify(each, facts, now))
-        is_renewed = any(validity_of(each, facts).not_after > validity.not_after for each in newer)
-        yield Finding(
-            State.WARNING, replace(fault, remedy=fixes.reload(facts) if is_renewed else fixes.renew(facts))
-        )
-
-
-def _bad_secret(facts: Facts, now: datetime) -> Iterator[Finding]:
-    """The next pod will get what the Secret holds, whatever the running ones serve."""
-    secret, stored = facts.backend.secret, facts.stored
-    if secret is None:
-        return
-    fault = None
-    if secret.exists is False and not facts.backend.route.fault:
-        fault = Fault(Reason.MISSING, "it does not exist", fixes.renew(facts))
-    elif secret.fault:
-        fault = secret.fault
-    elif stored and not unusable_bundle(facts, now):
-        is_shown = any(each.chain and each.chain.leaf == stored.leaf for each in facts.answers.values())
-        # If the servers pass with a name that it lacks, it is a pair for something else, such as metrics.
-        is_other = facts.served and not stored.covers(facts.bundle.host)
-        if not (is_shown or is_other):
-            finding = verify(stored, facts, now)
-            ending = (
-                None if facts.served else near_end(stored, validity_of(stored, facts), now, facts.warn_within)
-            )
-            fault = finding.fault if finding else ending and replace(ending, remedy=fixes.renew(facts))
-    if fault:
-        yield Finding(State.WARNING, fault.about(f"Secret {secret.name}, which new pods get"))
-
-
-def _not_renewed(facts: Facts) -> Iterator[Finding]:
-    if facts.lost_certificate and facts.stored:
-        cause = (
-            f"nothing will renew the leaf before {rfc3339(facts.stored.info.not_after)}: "
-            f"its Certificate {facts.lost_certificate} is gone, or cert-manager is"
-        )
-        yield Finding(State.WARNING, Fault(Reason.NOT_RENEWED, cause, fixes.renew(facts)))
-
-
-def _not_verified(facts: Facts) -> Iterator[Finding]:
-    if not facts.webhook.entry.is_verified:
-        cause = "`insecureSkipTLSVerify` is set, so the API server accepts any server"
-        remedy = "issue it a certificate, put the CA in the caBundle, and remove that field"
-        yield Finding(State.WARNING, Fault(Reason.NOT_VERIFIED, cause, remedy))
-
-
-def _unavailable(facts: Facts) -> Iterator[Finding]:
-    """The API server's own check of an APIService sees what we cannot, such as a firewall."""
-    if words := facts.webhook.unavailable:
+def _complaint(facts: Facts) -> Iterator[Finding]:
+    """The API server's own check sees what we cannot, such as a firewall."""
+    words, kind = facts.webhook.complaint, facts.webhook.reference.kind
+    if words and kind.is_aggregated:
+        cause = f"the API server finds it unavailable: {words}"
         remedy = "see its server's log, and that the control plane can reach its port"
-        yield Finding(
-            State.BROKEN, Fault(Reason.UNAVAILABLE, f"the API server finds it unavailable: {words}", remedy)
+        yield Finding(State.BROKEN, Fault(Reason.UNAVAILABLE, cause, remedy))
+    elif words:
+        cause = f"the API server has not established it, so no client finds its kind: {words}"
+        yield Finding(State.BROKEN, Fault(Reason.UNAVAILABLE, cause, "correct what the API server names"))
+
+
+def _ending(verifier: Verifier) -> Iterator[Finding]:
+    facts = verifier.facts
+    if not (verifier.passing and facts.webhook.entry.is_verified):
+        return
+    chain = min(verifier.passing.values(), key=facts.validity_of)
+    if fault := renewal.ending(chain, facts, verifier.now):
+        end = facts.validity_of(chain).not_after
+        others = [
+            *verifier.passing.values(),
+            *([facts.stored] if facts.stored and verifier.stored_passes else []),
+        ]
+        if any(facts.validity_of(other).not_after > end for other in others):
+            fix = verifier.fixes.reload()
+        else:
+            fix = verifier.fixes.renew(with_ca=end < chain.info.not_after, is_urgent=False)
+        yield Finding(State.WARNING, fault).with_fix(fix)
+
+
+def _bad_secret(verifier: Verifier) -> Iterator[Finding]:
+    """The next pod will get what the Secret holds, whatever the running ones serve."""
+    facts, secret, stored = verifier.facts, verifier.facts.secret, verifier.facts.stored
+    finding = Finding(State.WARNING, secret.fault) if secret and secret.fault else None
+    is_shown = stored and any(one.chain and one.chain.leaf == stored.leaf for one in facts.answers.values())
+    if stored and not (is_shown or verifier.unusable_bundle):
+        finding = verifier.refusal(stored)
+        if finding and finding.fault.reason is Reason.UNTRUSTED:
+            finding = verifier.without_restart(finding)
+        if not (finding or facts.served) and (fault := renewal.ending(stored, facts, verifier.now)):
+            finding = Finding(State.WARNING, fault).with_fix(verifier.fixes.renew(is_urgent=False))
+    if secret and finding:
+        yield replace(finding, state=State.WARNING).about(f"Secret {secret.name}, which new pods get")
+
+
+def _missing_secrets(facts: Facts) -> Iterator[Finding]:
+    for secret in () if facts.backend.route.fault else _needed_and_missing(facts)[:1]:
+        cause = f"Secret {secret.name}, which new pods need, does not exist"
+        yield Finding(State.WARNING, Fault(Reason.MISSING, cause, "create it before a pod restarts"))
+
+
+def _needed_and_missing(facts: Facts) -> list[Secret]:
+    return [
+        secret for secret in facts.backend.secrets if secret.exists is False and not secret.mount.is_optional
+    ]
+
+
+def _not_renewed(verifier: Verifier) -> Iterator[Finding]:
+    certificate, stored = verifier.facts.certificate, verifier.facts.stored
+    if certificate and certificate.exists is False and stored:
+        cause = (
+            f"nothing will renew the leaf before {rfc3339(stored.info.not_after)}: "
+            f"its Certificate {certificate.name} is gone, or cert-manager is"
         )
+        yield Finding.of(State.WARNING, Reason.NOT_RENEWED, cause, verifier.fixes.renew(is_urgent=False))
+
+
+def _contested(facts: Facts) -> Iterator[Finding]:
+    secret = facts.secret
+    if secret and secret.chain and secret.has_our_marks and not secret.is_our_issuers:
+        rival = secret.writer.name if secret.writer else "another program"
+        cause = f"Secret {secret.name} is marked as our issuer's, but {rival} wrote its leaf"
+        remedy = "turn one of the two off; if the issuer is gone, remove the Secret's label `managed-by`"
+        yield Finding(State.WARNING, Fault(Reason.CONFLICT, cause, remedy))
 
 
 def _covers_itself(facts: Facts, is_broken: bool) -> Iterator[Finding]:
@@ -163,17 +213,57 @@ def _covers_itself(facts: Facts, is_broken: bool) -> Iterator[Finding]:
     if any(selects(webhook, labels, pod.labels) for pod in facts.backend.pods or ()):
         cause = "it fails closed and covers its own pods, so while it is broken none can be replaced"
         remedy = "leave its own namespace out with a `namespaceSelector`"
-        if is_broken:
-            yield Finding(
-                State.BROKEN, Fault(Reason.COVERS_ITSELF, cause, f"before you restart a pod, {remedy}")
-            )
-        else:
-            yield Finding(State.WARNING, Fault(Reason.COVERS_ITSELF, cause, remedy))
+        yield Finding(
+            State.BROKEN if is_broken else State.WARNING, Fault(Reason.COVERS_ITSELF, cause, remedy)
+        )
+
+
+def _not_verified(facts: Facts) -> Iterator[Finding]:
+    if not facts.webhook.entry.is_verified:
+        cause = "`insecureSkipTLSVerify` is set, so the API server accepts any server"
+        remedy = "issue it a certificate, put the CA in the caBundle, and remove that field"
+        yield Finding(State.WARNING, Fault(Reason.NOT_VERIFIED, cause, remedy))
+
+
+def _renews(facts: Facts, now: datetime) -> bool | None:
+    if facts.certificate and facts.certificate.exists is False:
+        return False
+    if facts.manager is Manager.RELOADER and facts.stored and renewal.is_overdue(facts.stored, facts, now):
+        return False
+    return facts.manager.renews if facts.manager else None
+
+
+def _is_confirmed(facts: Facts, ready: Sequence[Replica]) -> bool:
+    is_counted = bool(facts.calls and facts.calls.total.answered and not facts.calls.is_shared)
+    is_reached = any(replica.reach and replica.reach.is_reached for replica in ready)
+    return is_counted or is_reached or facts.webhook.is_available
+
+
+def _is_partial(facts: Facts, ready: Sequence[Replica]) -> bool:
+    are_broken = {bool(replica.finding and replica.finding.state is State.BROKEN) for replica in ready}
+    some_are_answered = facts.outlook is Outlook.FAILING and facts.calls and facts.calls.recent.answered
+    return len(are_broken) > 1 or bool(some_are_answered)
+
+
+def _unseen(facts: Facts, ready: Sequence[Replica]) -> Iterator[str]:
+    """What the API server's evidence has made up for."""
+    faults = [facts.answers[one.endpoint].fault for one in ready if not (one.leaf or one.finding)]
+    if facts.outlook is Outlook.WORKING:
+        faults.append(facts.backend.unseen)
+    fault = next(iter(faults), None)
+    if fault and fault.reason is not Reason.CONTROL_PLANE:
+        yield f"the API server gets through, but we did not see what is served, or when that ends: {fault}"
 
 
 def _at_most_a_warning(finding: Finding) -> Finding:
     return replace(finding, state=State.WARNING) if finding.state is State.BROKEN else finding
 
 
+def _bounded(finding: Finding) -> Finding:
+    """Others choose the names and the words in it."""
+    cause, remedy = (shortened(text, _LONGEST_CAUSE) for text in (finding.fault.cause, finding.fault.remedy))
+    return replace(finding, fault=Fault(finding.fault.reason, cause, remedy))
+
+
 def _has_broken(findings: Sequence[Finding]) -> bool:
-    return any(each.state is State.BROKEN for each in findings)
+    return any(finding.state is State.BROKEN for finding in findings)

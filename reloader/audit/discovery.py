@@ -2,25 +2,25 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from reloader.audit.backend import Backend
 from reloader.audit.pods import Mount, Pod
-from reloader.audit.secrets import Secret, read_secret, serving_secret
+from reloader.audit.secrets import Secret, read_secret
 from reloader.audit.webhooks import Webhook, webhooks_in
 from reloader.errors import Fault, Reason, ReloaderError, interpreting
 from reloader.kube.cabundles import KINDS, Entry, Reference, ServicePort
 from reloader.kube.client import Client
-from reloader.kube.resources import PODS, SECRETS, Object, Query, Resource
+from reloader.kube.resources import PODS, SECRETS, WORKLOADS, Object, Query, Resource
 from reloader.webhooks.routes import Route
 from reloader.webhooks.services import find_route, route_of_service
 
-WORKLOADS = tuple(
-    Resource("apps", f"{kind.lower()}s", kind) for kind in ("Deployment", "StatefulSet", "DaemonSet")
-)
 #: The name in a Reference that stands for every object of its kind.
 EVERY = "*"
 
+MOST_SECRETS = 32
 _REQUESTS_AT_ONCE = 16
 
 _T = TypeVar("_T")
@@ -46,7 +46,14 @@ class Discovery:
         unread = {
             which: each for which, each in zip(references, found, strict=True) if isinstance(each, Fault)
         }
-        return [hook for each in found if not isinstance(each, Fault) for hook in each], unread | self._odd
+        odd = {
+            which: fault
+            for which, fault in self._odd.items()
+            if which in references or Reference(which.resource, EVERY) in references
+        }
+        # An object may be named both alone and by its kind.
+        hooks = (hook for listed in found if not isinstance(listed, Fault) for hook in listed)
+        return list({(hook.reference, hook.entry.pointer): hook for hook in hooks}.values()), unread | odd
 
     async def backend(self, entry: Entry) -> Backend:
         if not (called := entry.service):
@@ -55,11 +62,29 @@ class Discovery:
         if isinstance(route, Fault):
             return Backend(route=Route(), unseen=route)
         pods = await self.pods(called.namespace, route.selector) if route.selector else None
-        mounts = {mount.secret: mount for pod in pods or () for mount in pod.mounts}
-        secrets = [await self._secret(called.namespace, mount) for mount in mounts.values()]
-        return Backend(
-            route=route, pods=pods, secrets=tuple(secrets), secret=serving_secret(secrets, entry.host)
-        )
+        mounts = {
+            (one.namespace or called.namespace, one.secret): one for pod in pods or () for one in pod.mounts
+        }
+        if len(mounts) > MOST_SECRETS:
+            cause = f"the pods of {called} use {len(mounts):,} Secrets, and we read the first {MOST_SECRETS}"
+            self.missed.setdefault(f"get {SECRETS}", Fault(Reason.TOO_LARGE, cause, "mount fewer"))
+        secrets = [
+            await self._secret(namespace, mount) if number < MOST_SECRETS else _unread(namespace, mount)
+            for number, ((namespace, _), mount) in enumerate(mounts.items())
+        ]
+        return Backend(route=route, pods=pods, secrets=tuple(secrets))
+
+    async def route_now(self, called: ServicePort) -> Route | None:
+        """Read again, since pods come and go. None if that fails."""
+        async with self._slots:
+            with suppress(ReloaderError), interpreting(called):
+                return await self._route(called)
+        return None
+
+    async def listed(self, query: Query) -> list[Object]:
+        """Any other list that would tell more. Empty if it cannot be read."""
+        found = self._noted("list", query.resource, await self._once(self._client.list, query))
+        return [] if isinstance(found, Fault) else found.items
 
     async def get(self, resource: Resource, name: str, namespace: str | None = None) -> Object | Fault | None:
         """Any other object that would tell more. None if it does not exist."""
@@ -131,8 +156,12 @@ class Discovery:
         found = self._noted("get", SECRETS, await self._once(self._read_secret, namespace, mount))
         if isinstance(found, Secret):
             return found
-        return Secret(name=f"{namespace}/{mount.secret}", mount=mount, exists=None if found else False)
+        return replace(_unread(namespace, mount), exists=None if found else False)
 
     async def _read_secret(self, namespace: str, mount: Mount) -> Secret | None:
-        item = await self._client.get(SECRETS, mount.secret, namespace)
+        item = await self._client.get(SECRETS, mount.secret, namespace, managed_fields=True)
         return read_secret(item, mount) if item else None
+
+
+def _unread(namespace: str, mount: Mount) -> Secret:
+    return Secret(name=f"{namespace}/{mount.secret}", mount=mount, exists=None)

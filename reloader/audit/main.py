@@ -2,29 +2,20 @@
 
 import asyncio
 import json
-import logging
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
-from datetime import datetime
-
-from prometheus_client import CollectorRegistry
 
 from reloader.audit.controller import Controller
-from reloader.audit.findings import Decision, State
-from reloader.audit.metrics import Metrics
-from reloader.audit.report import Report
+from reloader.audit.exporter import Exporter
+from reloader.audit.meter import Meter
 from reloader.audit.settings import Settings
-from reloader.errors import ReloaderError
-from reloader.kube.client import connect
+from reloader.kube.client import apart_from, connect
 from reloader.kube.credentials import load_pod_credentials
 from reloader.kube.kubeconfig import default_loader
 from reloader.runtime.endpoints import serve_endpoints
-from reloader.runtime.loop import SyncLoop
-from reloader.runtime.metrics import SyncMetrics, new_registry
+from reloader.runtime.metrics import new_registry
 from reloader.runtime.process import allow_open_files
-
-log = logging.getLogger(__name__)
 
 _OPEN_FILES = 10_240  # The most that macOS gives.
 _LOOKUP_THREADS = 256
@@ -48,53 +39,10 @@ async def run(settings: Settings, *, as_json: bool) -> int:
 async def serve(settings: Settings) -> None:
     registry = new_registry()
     async with _controller(settings) as controller:
-        exporter = Exporter(controller, registry)
+        assert controller.meter
+        exporter = Exporter(controller, controller.meter, registry)
         async with serve_endpoints(settings.metrics_address, registry, exporter):
-            await SyncLoop(exporter.reconcile, settings.sync_period).run()
-
-
-class Exporter:
-    def __init__(self, controller: Controller, registry: CollectorRegistry) -> None:
-        self._controller = controller
-        self._metrics, self._syncs = Metrics(registry), SyncMetrics(registry)
-        self._report: Report | None = None
-
-    def is_ready(self) -> bool:
-        return self._report is not None
-
-    def status(self) -> dict[str, object]:
-        return self._report.as_json() if self._report else {}
-
-    async def reconcile(self, _now: datetime) -> None:
-        report = await self._controller.audit()
-        # An outage must not end an alert, so the last report stands until the API server answers again.
-        fault = report.outage
-        error = ReloaderError.of(fault) if fault else None
-        self._syncs.listed(error)
-        if error:
-            raise error
-        before = {_summary(each) for each in self._report.decisions} if self._report else None
-        for each in report.decisions:
-            if _summary(each) not in (before or ()) and (each.fault or before is not None):
-                _log_change(each)
-        if before is None:  # Otherwise the log of a healthy cluster would not show that the audit works.
-            counts = ", ".join(f"{count} {state}" for state, count in report.counts.items())
-            log.info("the first audit is done: %s", counts or "no webhook")
-        self._report = report
-        self._metrics.export(report)
-
-
-def _summary(decision: Decision) -> tuple[object, ...]:
-    return decision.reference, decision.webhook, decision.state, decision.fault and decision.fault.reason
-
-
-def _log_change(decision: Decision) -> None:
-    which, fault = f"{decision.reference} {decision.webhook}".rstrip(), decision.fault
-    if fault is None:
-        log.info("%s: ok", which)
-    else:
-        level = logging.ERROR if decision.state is State.BROKEN else logging.WARNING
-        log.log(level, "%s: %s: %s", which, decision.state, fault, extra={"reason": fault.reason})
+            await exporter.run()
 
 
 @asynccontextmanager
@@ -103,5 +51,6 @@ async def _controller(settings: Settings) -> AsyncIterator[Controller]:
     files = allow_open_files(_OPEN_FILES)
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_LOOKUP_THREADS))
     load = default_loader(settings.kubeconfig, settings.context)
-    async with connect(load) as client:
-        yield Controller(settings, client, is_inside=load is load_pod_credentials, sockets=files // 2)
+    async with connect(load) as client, apart_from(client) as second:
+        is_inside = load is load_pod_credentials
+        yield Controller(settings, client, is_inside, sockets=files // 2, meter=Meter(second))

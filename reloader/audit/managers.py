@@ -1,19 +1,21 @@
-"""Who manages a certificate, going by the marks that each leaves."""
+"""Who manages a certificate: whoever last wrote the leaf. Marks outlive their makers, so they come second."""
 
 from enum import StrEnum
 
 from reloader.audit.secrets import Secret
 from reloader.audit.webhooks import Webhook
-from reloader.issuer.stored.annotations import CERT_CONFIG
 
 CERTIFICATE_NAME = "cert-manager.io/certificate-name"
-HELM_RELEASE = "meta.helm.sh/release-name"
+HELM_RELEASE, HELM_NAMESPACE = "meta.helm.sh/release-name", "meta.helm.sh/release-namespace"
+OPENSHIFT_SERVICE = "service.beta.openshift.io/originating-service-name"
 
 
 class Manager(StrEnum):
     CERT_MANAGER = "cert-manager"
     OPENSHIFT = "openshift"
+    OLM = "olm"
     GARDENER = "gardener"
+    KYVERNO = "kyverno"
     RELOADER = "reloader"
     CERTGEN = "certgen"
     HELM = "helm"
@@ -33,40 +35,53 @@ INJECTORS = {
     "service.beta.openshift.io/inject-cabundle": Manager.OPENSHIFT,
     "service.alpha.openshift.io/inject-cabundle": Manager.OPENSHIFT,
 }
+_OBJECT_LABELS = {"olm.owner": Manager.OLM, "webhook.kyverno.io/managed-by": Manager.KYVERNO}
+#: By their names in `managedFields`.
 _WRITERS = {
     "cert-manager-cainjector": Manager.CERT_MANAGER,
     "cainjector": Manager.CERT_MANAGER,
+    "cert-manager-certificates-issuing": Manager.CERT_MANAGER,
     "service-ca-operator": Manager.OPENSHIFT,
+    "olm": Manager.OLM,
+    "kyverno": Manager.KYVERNO,
     "webhook-cert-reloader": Manager.RELOADER,
     "kube-webhook-certgen": Manager.CERTGEN,
 }
 
 
 def manager_of(webhook: Webhook, secret: Secret | None) -> Manager | None:
-    """The Secret's marks count first: an injector's annotation often outlives a move to another manager."""
-    by_helm = secret and secret.chain and HELM_RELEASE in secret.annotations
-    return (
-        (_by_secret(secret) if secret else None)
-        or _by_object(webhook)
-        # Last, since charts also make empty Secrets for others to fill.
-        or (Manager.HELM if by_helm and webhook.writer and webhook.writer.name == "helm" else None)
-    )
+    if secret is None or secret.leaf is None:
+        return _by_object(webhook)
+    if secret.is_our_issuers:
+        return Manager.RELOADER
+    if secret.writer and secret.writer.name == "helm":
+        return Manager.HELM
+    # Our issuer also writes a leaf that it hands back, and a caBundle before it takes a leaf over.
+    for manager in (
+        _WRITERS.get(secret.writer.name if secret.writer else ""),
+        _by_marks(secret),
+        _by_object(webhook),
+    ):
+        if manager and manager is not Manager.RELOADER:
+            return manager
+    # Last, since charts also make empty Secrets for others to fill.
+    is_helms = HELM_RELEASE in secret.annotations and webhook.writer and webhook.writer.name == "helm"
+    return Manager.HELM if is_helms else None
 
 
-def _by_secret(secret: Secret) -> Manager | None:
-    if secret.labels.get("managed-by") == "secrets-manager":
-        if "checksum-of-config" in secret.labels:
-            return Manager.GARDENER
-        if CERT_CONFIG in secret.annotations:
-            return Manager.RELOADER
+def _by_marks(secret: Secret) -> Manager | None:
+    if secret.labels.get("managed-by") == "secrets-manager" and "checksum-of-config" in secret.labels:
+        return Manager.GARDENER
+    if secret.has_its_cas_key or "server-cert.pem" in secret.keys:  # The second is Knative's name.
+        return Manager.ITSELF
     if CERTIFICATE_NAME in secret.annotations:
         return Manager.CERT_MANAGER
     if any(name.endswith(".openshift.io/originating-service-name") for name in secret.annotations):
         return Manager.OPENSHIFT
+    if "olmCAKey" in secret.keys:
+        return Manager.OLM
     if set(secret.keys) == {"ca", "cert", "key"}:
         return Manager.CERTGEN
-    if secret.has_ca_key or "server-cert.pem" in secret.keys:  # The second is Knative's name.
-        return Manager.ITSELF
     return None
 
 
@@ -76,5 +91,6 @@ def manager_writing(webhook: Webhook) -> Manager | None:
 
 
 def _by_object(webhook: Webhook) -> Manager | None:
-    asked = (manager for name, manager in INJECTORS.items() if name in webhook.annotations)
-    return manager_writing(webhook) or next(asked, None)
+    asked = [manager for name, manager in INJECTORS.items() if name in webhook.annotations]
+    labelled = [manager for name, manager in _OBJECT_LABELS.items() if name in webhook.labels]
+    return manager_writing(webhook) or next(iter(asked + labelled), None)

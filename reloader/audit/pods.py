@@ -1,11 +1,19 @@
 """The pods behind a Service, and the Secrets that they take their files from."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
-from reloader.kube.resources import Object, is_object_name
+from reloader.kube.resources import Object, is_namespace, is_object_name
+from reloader.text import shortened
+
+SCALED_DOWN, WITHOUT_PODS = "scaled to 0", "without pods"
+
+_SIDECAR_SOURCES = ("RELOADER_SECRET", "RELOADER_SERVER_SECRET_NAME", "RELOADER_LABEL_SELECTOR")
+_LONGEST_TROUBLE = 100
 
 
 @dataclass(frozen=True)
@@ -17,6 +25,8 @@ class Mount:
     by_sub_path: bool = False
     #: Our sidecar follows it, and the kubelet does not.
     by_sidecar: bool = False
+    #: Only our sidecar can follow a Secret in another namespace. None for the pod's own.
+    namespace: str | None = None
 
 
 @dataclass(frozen=True)
@@ -29,56 +39,87 @@ class Pod:
     spec: Object
     #: Why it does not run, in a word or two of Kubernetes' own.
     trouble: str | None = None
+    #: What `kubectl rollout restart` would take to replace it.
+    workload: str | None = None
 
     @classmethod
     def of(cls, pod: Object) -> Self:
-        metadata = pod["metadata"]
-        return cls(f"pod/{metadata['name']}", metadata.get("labels") or {}, pod["spec"], _trouble(pod))
+        name, labels = f"pod/{pod['metadata']['name']}", pod["metadata"].get("labels") or {}
+        return cls(name, labels, pod["spec"], _trouble(pod), _workload(pod["metadata"], labels))
 
     @classmethod
     def template_of(cls, kind: str, workload: Object) -> Self:
         template = workload["spec"]["template"]
-        trouble = "scaled to 0" if workload["spec"].get("replicas") == 0 else "without pods"
+        trouble = SCALED_DOWN if workload["spec"].get("replicas") == 0 else WITHOUT_PODS
         name = f"{kind.lower()}/{workload['metadata']['name']}"
-        return cls(name, template["metadata"].get("labels") or {}, template["spec"], trouble)
+        return cls(name, template["metadata"].get("labels") or {}, template["spec"], trouble, name)
 
     @property
     def containers(self) -> list[Object]:
         return [*self.spec["containers"], *self.spec.get("initContainers", [])]
 
-    @property
-    def variables(self) -> list[Object]:
-        return [each for container in self.containers for each in container.get("env") or []]
-
-    @property
+    @cached_property
     def has_sidecar(self) -> bool:
-        sources = ("RELOADER_SECRET", "RELOADER_SERVER_SECRET_NAME", "RELOADER_LABEL_SELECTOR")
-        return any(each["name"] in sources for each in self.variables)
+        return any(name in variables(container) for container in self.containers for name in _SIDECAR_SOURCES)
 
-    @property
+    @cached_property
     def mounts(self) -> list[Mount]:
-        return [each for each in (*self._followed(), *self._mounted()) if is_object_name(each.secret)]
-
-    def _followed(self) -> Iterator[Mount]:
-        for each in self.variables:
-            if each["name"] == "RELOADER_SECRET":
-                for name in re.split("[,\n]", each.get("value", "")):
-                    yield Mount(name.strip(), by_sidecar=True)
+        followed = (mount for container in self.containers for mount in _followed(variables(container)))
+        return [mount for mount in (*followed, *self._mounted()) if is_object_name(mount.secret)]
 
     def _mounted(self) -> Iterator[Mount]:
-        uses = [each for container in self.containers for each in container.get("volumeMounts") or []]
+        uses = defaultdict(list)
+        for container in self.containers:
+            for use in container.get("volumeMounts") or []:
+                uses[use["name"]].append(use)
         for volume in self.spec.get("volumes") or []:
-            its_uses = [each for each in uses if each["name"] == volume["name"]]
-            by_sub_path = any(each.get("subPath") or each.get("subPathExpr") for each in its_uses)
+            its_uses = uses[volume["name"]]
+            by_sub_path = any(use.get("subPath") or use.get("subPathExpr") for use in its_uses)
             for source in [volume, *((volume.get("projected") or {}).get("sources") or [])]:
                 if its_uses and (secret := source.get("secret")):
                     name = secret.get("secretName") or secret.get("name", "")
                     yield Mount(name, bool(secret.get("optional")), by_sub_path)
 
 
+def variables(container: Object) -> dict[str, str | None]:
+    """None for a value that comes from elsewhere. The pod's own namespace is as good as blank."""
+    found: dict[str, str | None] = {}
+    for variable in container.get("env") or []:
+        source = variable.get("valueFrom")
+        if not source:
+            found[variable["name"]] = variable.get("value", "").strip()
+        elif (source.get("fieldRef") or {}).get("fieldPath") == "metadata.namespace":
+            found[variable["name"]] = ""
+        else:
+            found[variable["name"]] = None
+    return found
+
+
+def _followed(settings: Mapping[str, str | None]) -> Iterator[Mount]:
+    namespace = settings.get("RELOADER_NAMESPACE", "")
+    is_in_another_cluster = settings.get("RELOADER_SOURCE_KUBECONFIG", "") != ""
+    if is_in_another_cluster or namespace is None or (namespace and not is_namespace(namespace)):
+        return
+    for name in re.split("[,\n]", settings.get("RELOADER_SECRET") or ""):
+        yield Mount(name.strip(), by_sidecar=True, namespace=namespace or None)
+
+
+def _workload(metadata: Object, labels: Mapping[str, str]) -> str | None:
+    """A Deployment names its ReplicaSets after itself and the hash of their template."""
+    for owner in metadata.get("ownerReferences") or []:
+        kind, name, suffix = owner["kind"], owner["name"], f"-{labels.get('pod-template-hash')}"
+        if kind == "ReplicaSet" and name.endswith(suffix):
+            kind, name = "Deployment", name.removesuffix(suffix)
+        is_known = kind in ("Deployment", "StatefulSet", "DaemonSet") and owner.get("apiVersion") == "apps/v1"
+        if is_known and is_object_name(name):
+            return f"{kind.lower()}/{name}"
+    return None
+
+
 def _trouble(pod: Object) -> str | None:
     status = pod.get("status") or {}
-    for each in [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]:
-        if reason := each.get("state", {}).get("waiting", {}).get("reason"):
-            return f"in {reason}"
-    return None if status.get("phase") == "Running" else status.get("phase")
+    for container in [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]:
+        if reason := container.get("state", {}).get("waiting", {}).get("reason"):
+            return shortened(f"in {reason}", _LONGEST_TROUBLE)
+    phase = status.get("phase")
+    return shortened(phase, _LONGEST_TROUBLE) if phase and phase != "Running" else None

@@ -1,101 +1,148 @@
-"""Judge what each endpoint answered, and tell a stale replica from a bad caBundle."""
+"""Judge each endpoint by what it served and whether it can be reached, and say which side is behind."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime
+from functools import cached_property
 
-from reloader.audit import fixes
-from reloader.audit.facts import Facts
-from reloader.audit.findings import Finding, Replica, State
-from reloader.audit.verify import verify
-from reloader.errors import Fault, Reason
+from reloader.audit.findings import Finding, Fix, Replica, State
+from reloader.audit.fixes.routes import narrower_selector
+from reloader.audit.verify import Verifier
+from reloader.audit.way import judge_way
+from reloader.errors import Reason
 from reloader.trust.chain import Chain
 from reloader.webhooks.routes import Endpoint
-from reloader.webhooks.served import Answer
 
 _NAMED = 3
+_KUBELET_PORT = 10250
+#: What a pod that is not the webhook's server at all is found to have.
+_NO_SERVER = Reason.NOT_LISTENING, Reason.HANDSHAKE_FAILED, Reason.WRONG_NAMES, Reason.CALLS_FAIL
 
 
-def judge_replicas(facts: Facts, now: datetime) -> tuple[Replica, ...]:
-    return tuple(
-        Replica(where, answer.chain.info if answer.chain else None, _judge(answer, facts, now))
-        for where, answer in facts.answers.items()
-    )
+def judge_replicas(verifier: Verifier) -> tuple[Replica, ...]:
+    facts, leaves, replicas = verifier.facts, _Leaves(verifier), []
+    for endpoint, answer in facts.answers.items():
+        findings = (
+            leaves.judge(endpoint, answer.chain) if answer.chain else None,
+            judge_way(endpoint, verifier),
+        )
+        worst = min(filter(None, findings), key=lambda finding: finding.state.rank, default=None)
+        leaf = answer.chain.info if answer.chain else None
+        replicas.append(Replica(endpoint, leaf, worst, facts.reaches.get(endpoint)))
+    return tuple(_naming_strangers(replicas, verifier))
 
 
-def _judge(answer: Answer, facts: Facts, now: datetime) -> Finding | None:
-    if answer.chain and (finding := verify(answer.chain, facts, now)):
-        return _blaming_the_lag(finding, answer.chain, facts, now)
-    if answer.fault is None:
-        return _lag(answer.chain, facts, now) if answer.chain else None
-    if answer.chain and facts.webhook.reference.kind.is_aggregated:
-        return None  # It wants a client certificate, and to an APIService the API server always shows one.
-    if answer.fault.reason is Reason.NOT_LISTENING and answer.was_forwarded and _may_skip_loopback(facts):
-        cause = f"{answer.fault.cause} of its loopback, but it may listen on its pod IP alone"
-        return Finding(State.UNKNOWN, Fault(Reason.NOT_LISTENING, cause, "run the audit in a pod"))
-    return Finding(State.BROKEN if answer.is_certain else State.UNKNOWN, answer.fault)
+class _Leaves:
+    """Compares each leaf with the Secret's, and with the other replicas'."""
+
+    def __init__(self, verifier: Verifier) -> None:
+        self._verifier, self._facts, self._fixes = verifier, verifier.facts, verifier.fixes
+
+    def judge(self, endpoint: Endpoint, chain: Chain) -> Finding | None:
+        finding = self._verifier.refusal(chain)
+        if finding is None:
+            return self._lag(chain)
+        if finding.state is not State.BROKEN:
+            return finding
+        if endpoint.port == _KUBELET_PORT and _is_a_kubelets(chain):
+            cause = f"the kubelet answers on port {_KUBELET_PORT}, with its own certificate"
+            fix = Fix(
+                "change the webhook's port, and the Service's `targetPort`, to one that the node leaves free"
+            )
+            return Finding.of(State.BROKEN, finding.fault.reason, cause, fix)
+        return self._blaming_the_lag(finding, chain)
+
+    def _blaming_the_lag(self, finding: Finding, chain: Chain) -> Finding:
+        """If a later leaf passes, the replica is behind. If an earlier one does, the caBundle is."""
+        facts, fault, latest = self._facts, finding.fault, self._latest_passing
+        is_stored = facts.stored is not None and facts.stored.leaf == chain.leaf
+        if latest and facts.has_no_secret and fault.reason is Reason.UNTRUSTED:
+            cause = "each replica has made a CA of its own, and the caBundle has only another replica's"
+            text = "restart them all. If they differ again, give them one Secret, or run one replica"
+            return Finding.of(finding.state, fault.reason, cause, Fix(text, self._fixes.restart))
+        holder = None
+        if facts.secret and self._verifier.stored_passes:
+            holder = f"Secret {facts.secret.name}"
+        elif latest and latest[1].info.not_before >= chain.info.not_before:
+            holder = str(latest[0])
+        if holder and not is_stored:  # Otherwise a restart would bring the same leaf back.
+            cause = f"its leaf is stale, and {holder} has one that passes ({fault.cause})"
+            return Finding.of(finding.state, fault.reason, cause, self._fixes.reload(at_once=True))
+        return self._verifier.without_restart(finding)
+
+    def _lag(self, chain: Chain) -> Finding | None:
+        """Whether a leaf that still passes is one that the server should have left."""
+        facts, secret, stored = self._facts, self._facts.secret, self._facts.stored
+        if secret and stored and stored.covers(facts.bundle.host):
+            # To keep off a leaf that would be refused is right, and is reported as the Secret's fault.
+            newest, holder = stored if self._verifier.stored_passes else chain, f"Secret {secret.name}"
+        elif facts.has_no_secret:
+            return None  # Each replica may well make its own.
+        else:
+            newest, holder = max(filter(None, [self._newest_served, chain]), key=_age), "another replica"
+        if newest.leaf == chain.leaf:
+            return None
+        cause = f"it serves {chain.info}, while {holder} has {newest.info}"
+        return Finding.of(State.WARNING, Reason.SERVES_OTHER, cause, self._fixes.reload())
+
+    @cached_property
+    def _latest_passing(self) -> tuple[Endpoint, Chain] | None:
+        return max(self._verifier.passing.items(), key=lambda found: _age(found[1]), default=None)
+
+    @cached_property
+    def _newest_served(self) -> Chain | None:
+        return self._latest_passing[1] if self._latest_passing else None
 
 
-def _may_skip_loopback(facts: Facts) -> bool:
-    """A port-forward ends at loopback. A server that is told its pod's IP may bind to that instead."""
-    if facts.backend.pods is None:
-        return True
-    sources = (each.get("valueFrom", {}) for pod in facts.backend.pods for each in pod.variables)
-    return any(each.get("fieldRef", {}).get("fieldPath", "").startswith("status.podIP") for each in sources)
+def _age(chain: Chain) -> tuple[object, ...]:
+    return chain.info.not_before, chain.info.not_after, chain.info.serial
 
 
-def _blaming_the_lag(finding: Finding, chain: Chain, facts: Facts, now: datetime) -> Finding:
-    """If a later leaf passes, the replica is behind. If an earlier one does, the caBundle is."""
-    fault, stored = finding.fault, facts.stored
-    passing = {str(where): each for where, each in facts.served.items() if not verify(each, facts, now)}
-    later = [name for name, each in passing.items() if each.info.not_before >= chain.info.not_before]
-    if stored and stored.leaf == chain.leaf:
-        later = []  # A restart would bring the same leaf back.
-    elif stored and facts.backend.secret and not verify(stored, facts, now):
-        later = [f"Secret {facts.backend.secret.name}"]
-    if later:
-        cause = f"its leaf is stale, and {later[0]} has one that passes ({fault.cause})"
-        fault = Fault(fault.reason, cause, fixes.reload(facts, at_once=True))
-    elif passing:
-        fault = replace(fault, remedy=f"{fault.remedy}; until then, do not restart the replicas that pass")
-    return replace(finding, fault=fault)
+def _is_a_kubelets(chain: Chain) -> bool:
+    """It is `NODE@TIME` if the kubelet signed it, and `system:node:NODE` if the cluster did."""
+    name = chain.certificates[0].common_name
+    return name.startswith("system:node:") or ("@" in name and name.rpartition("@")[2].isdecimal())
 
 
-def _lag(chain: Chain, facts: Facts, now: datetime) -> Finding | None:
-    """Whether a leaf that still passes is one that the server should have left."""
-    secret, pods, stored = facts.backend.secret, facts.backend.pods, facts.stored
-    if secret and stored and stored.covers(facts.bundle.host):
-        # To keep off a leaf that would be refused is right, and is reported as the Secret's fault.
-        newest, holder = chain if verify(stored, facts, now) else stored, f"Secret {secret.name}"
-    elif pods is None or secret or any(each.has_sidecar for each in pods):
-        chains = [*facts.served.values(), chain]
-        newest = max(chains, key=lambda each: (each.info.not_before, each.info.not_after, each.info.serial))
-        holder = "another replica"
-    else:
-        return None  # With no Secret in common, each replica may well make its own.
-    if newest.leaf == chain.leaf:
-        return None
-    cause = f"it serves {chain.info}, while {holder} has {newest.info}"
-    return Finding(State.WARNING, Fault(Reason.SERVES_OTHER, cause, fixes.reload(facts)))
+def _naming_strangers(replicas: Sequence[Replica], verifier: Verifier) -> Sequence[Replica]:
+    """A pod of another workload, where nothing like the webhook answers, is the selector's fault."""
+    facts = verifier.facts
+    servers = [facts.pod_at[where] for where in verifier.passing if where in facts.pod_at]
+    theirs = {pod.workload or pod.name for pod in servers}
+    strangers = {
+        replica.endpoint: pod
+        for replica in replicas
+        if replica.finding and replica.finding.fault.reason in _NO_SERVER
+        if (pod := facts.pod_at.get(replica.endpoint)) and (pod.workload or pod.name) not in theirs
+    }
+    fix = narrower_selector(facts, servers, list(strangers.values())) if servers and strangers else None
+    if fix is None:
+        return replicas
+
+    def named(replica: Replica) -> Replica:
+        if not (replica.finding and replica.endpoint in strangers):
+            return replica
+        pod, finding = strangers[replica.endpoint], replica.finding
+        whose = pod.workload or "another workload"
+        cause = f"it belongs to {whose}, which the Service selects too, and is not the webhook's server"
+        return replace(replica, finding=Finding.of(finding.state, finding.fault.reason, cause, fix))
+
+    return [named(replica) for replica in replicas]
 
 
 def together(replicas: Sequence[Replica], *states: State) -> Iterator[Finding]:
     """One finding for all the replicas that share it, which names them."""
     groups: dict[Finding, list[Endpoint]] = defaultdict(list)
-    for each in replicas:
-        if each.finding and each.finding.state in states:
-            groups[each.finding].append(each.endpoint)
+    for replica in replicas:
+        if replica.finding and replica.finding.state in states:
+            groups[replica.finding].append(replica.endpoint)
     for finding, endpoints in groups.items():
         who = ", ".join(map(str, endpoints[:_NAMED])) + (" and more" if endpoints[_NAMED:] else "")
+        is_all = len(endpoints) == len(replicas)
         if not endpoints[0].is_ready:
             who += " (not ready)"
-        elif len(replicas) > 1:
-            is_all = len(endpoints) == len(replicas)
-            who = (
-                f"all {len(replicas)} replicas"
-                if is_all
-                else f"{who} ({len(endpoints)} of {len(replicas)} replicas)"
-            )
-        is_about_them = finding.fault.reason is not Reason.BUNDLE_EMPTY or len(endpoints) < len(replicas)
-        yield replace(finding, fault=finding.fault.about(who)) if is_about_them else finding
+        elif is_all and len(replicas) > 1:
+            who = f"all {len(replicas)} replicas"
+        elif not is_all:
+            who += f" ({len(endpoints)} of {len(replicas)} replicas)"
+        yield finding if is_all and finding.fault.reason is Reason.BUNDLE_EMPTY else finding.about(who)

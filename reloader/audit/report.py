@@ -5,9 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
+from reloader.audit.evidence import Calls
 from reloader.audit.findings import Decision, Finding, Replica, State
 from reloader.errors import Fault, Reason
 from reloader.pki.info import describe, rfc3339
+
+#: The reads that give the API server's own verdict, as `Report.missed` names them.
+COUNTERS, POD_PROXY = EVIDENCE = "get /metrics", "get pods/proxy"
 
 
 @dataclass(frozen=True)
@@ -46,10 +50,14 @@ class Report:
 
 
 def _webhook(decision: Decision) -> dict[str, object]:
+    is_all_seen = decision.replicas and all(one.leaf for one in decision.replicas if one.endpoint.is_ready)
+    when_ok = (
+        "every ready endpoint serves a leaf that passes" if is_all_seen else "nothing was found against it"
+    )
     return {
         "object": str(decision.reference),
         "webhook": decision.webhook or None,
-        **_finding(next(iter(decision.findings), None), "every ready endpoint serves a leaf that passes"),
+        **_finding(next(iter(decision.findings), None), when_ok),
         "expires": rfc3339(decision.expires) if decision.expires else None,
         "failure_policy": decision.failure_policy,
         "impact": decision.impact,
@@ -57,8 +65,21 @@ def _webhook(decision: Decision) -> dict[str, object]:
         "renews": decision.renews,
         "secret": decision.secret,
         "ca_bundle_writer": decision.writer.name if decision.writer else None,
+        "confirmed": decision.is_confirmed,
+        "calls": _calls(decision.calls) if decision.calls else None,
+        "notes": list(decision.notes),
         "endpoints": [_endpoint(each) for each in decision.replicas],
         "findings": [_finding(each, "") for each in decision.findings],
+    }
+
+
+def _calls(calls: Calls) -> dict[str, object]:
+    return {
+        "failed": calls.total.failed,
+        "answered": calls.total.answered,
+        "recently_failed": calls.recent.failed,
+        "recently_answered": calls.recent.answered,
+        "shared": calls.is_shared,
     }
 
 
@@ -69,15 +90,16 @@ def _endpoint(replica: Replica) -> dict[str, object]:
         "port": endpoint.port,
         "pod": endpoint.pod,
         "ready": endpoint.is_ready,
-        **_finding(replica.finding, "its leaf passes"),
+        "reached": replica.reach.is_reached if replica.reach else None,
+        **_finding(replica.finding, "its leaf passes" if replica.leaf else "the API server gets through"),
         "leaf": describe(replica.leaf) if replica.leaf else None,
     }
 
 
 def _finding(finding: Finding | None, when_ok: str) -> dict[str, object]:
     if finding is None:
-        return {"state": State.OK, "reason": None, "message": when_ok, "fix": None}
-    return {"state": finding.state, **_fault(finding.fault)}
+        return {"state": State.OK, "reason": None, "message": when_ok, "fix": None, "commands": []}
+    return {"state": finding.state, **_fault(finding.fault), "commands": list(finding.script.commands)}
 
 
 def _fault(fault: Fault) -> dict[str, object]:

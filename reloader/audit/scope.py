@@ -1,39 +1,95 @@
-"""Whether an admission webhook stands in the way of its own pods, or of other writes."""
+"""Which requests an admission webhook stands in the way of."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 from reloader.audit.webhooks import Webhook
-from reloader.kube.resources import Object
+from reloader.kube.cabundles import KINDS
+from reloader.kube.resources import PODS, Object, Resource
+
+#: Istio turns a webhook off by selecting a label that nothing is to have.
+_DEACTIVATED = "istio.io/deactivated", "never-match"
 
 
 def guards_new_pods(webhook: Webhook) -> bool:
     """Whether it fails closed on the creation of some pods. With `matchConditions` we cannot tell."""
-    return "matchConditions" not in webhook.scope and guards(webhook, "CREATE", "pods")
+    return "matchConditions" not in webhook.scope and guards(webhook, PODS, "CREATE")
 
 
-def guards(webhook: Webhook, operation: str, resource: str) -> bool:
-    """Whether its rules fail closed on that, for a namespaced resource of the core group."""
-    rules = webhook.scope.get("rules", [])
-    return webhook.failure_policy == "Fail" and any(_is_for(each, operation, resource) for each in rules)
+def guards(webhook: Webhook, resource: Resource, *operations: str) -> bool:
+    """Whether its rules fail closed on any of those."""
+    return webhook.failure_policy == "Fail" and any(covers(webhook, resource, one) for one in operations)
 
 
-def selects(webhook: Webhook, namespace_labels: Mapping[str, str], pod_labels: Mapping[str, str]) -> bool:
-    selectors = {"namespaceSelector": namespace_labels, "objectSelector": pod_labels}
-    return all(_matches(webhook.scope.get(name, {}), labels) for name, labels in selectors.items())
-
-
-def _is_for(rule: Object, operation: str, resource: str) -> bool:
-    wanted = {"operations": operation, "apiGroups": "", "apiVersions": "v1", "resources": resource}
-    return rule.get("scope") != "Cluster" and all(
-        {value, "*", "*/*", f"{value}/*"} & set(rule.get(name) or []) for name, value in wanted.items()
+def covers(webhook: Webhook, resource: Resource, operation: str) -> bool:
+    """By its rules alone. Of the resources that we ask about, all but the four kinds are namespaced."""
+    wanted = {
+        "operations": operation,
+        "apiGroups": resource.group,
+        "apiVersions": "v1",
+        "resources": resource.plural,
+    }
+    other_scope = "Namespaced" if resource in KINDS else "Cluster"
+    return any(
+        rule.get("scope") != other_scope
+        and all(
+            {value, "*", "*/*", f"{value}/*"} & set(rule.get(name) or []) for name, value in wanted.items()
+        )
+        for rule in webhook.scope.get("rules", [])
     )
 
 
-def _matches(selector: Object, labels: Mapping[str, str]) -> bool:
-    def holds(term: Object) -> bool:
-        value = labels.get(term["key"])
-        is_there = value in term["values"] if term.get("values") else value is not None
-        return is_there == (term["operator"] in ("In", "Exists"))
+def selects(webhook: Webhook, namespace_labels: Mapping[str, str] | None, labels: Mapping[str, str]) -> bool:
+    """A namespace whose labels are not known may be selected."""
+    if namespace_labels is not None and not _matches(
+        webhook.scope.get("namespaceSelector", {}), namespace_labels
+    ):
+        return False
+    return _matches(webhook.scope.get("objectSelector", {}), labels)
 
-    wanted = selector.get("matchLabels") or {}
-    return wanted.items() <= labels.items() and all(map(holds, selector.get("matchExpressions") or []))
+
+def why_idle(webhook: Webhook) -> str | None:
+    """Why the API server never calls it, if that is so."""
+    if webhook.idle:
+        return webhook.idle
+    scope = webhook.scope
+    if any(condition["expression"].strip() == "false" for condition in scope.get("matchConditions", [])):
+        return "one of its `matchConditions` is false"
+    # A namespace selector lets every cluster-scoped object through.
+    rules = scope.get("rules", [])
+    is_namespaced = all(one.get("scope") == "Namespaced" or one.get("resources") == ["pods"] for one in rules)
+    selectors = ["objectSelector", "namespaceSelector"] if is_namespaced else ["objectSelector"]
+    if any(labels_for(scope.get(name, {})) is None for name in selectors):
+        return "its selectors can match nothing"
+    return None
+
+
+def labels_for(selector: Object) -> dict[str, str] | None:
+    """Some labels that a selector matches. None if there are none."""
+    terms = defaultdict(list)
+    for key, value in (selector.get("matchLabels") or {}).items():
+        terms[key].append({"key": key, "operator": "In", "values": [value]})
+    for term in selector.get("matchExpressions") or []:
+        terms[term["key"]].append(term)
+    labels = {}
+    for key, its_terms in terms.items():
+        named = [value for term in its_terms for value in term.get("values") or []]
+        unnamed = "x" * (1 + max(map(len, named), default=0))
+        fitting = [
+            value for value in (None, *named, unnamed) if all(_holds(term, value) for term in its_terms)
+        ]
+        if not fitting or (key, fitting[0]) == _DEACTIVATED:
+            return None
+        if fitting[0] is not None:
+            labels[key] = fitting[0]
+    return labels
+
+
+def _matches(selector: Object, labels: Mapping[str, str]) -> bool:
+    wanted, terms = selector.get("matchLabels") or {}, selector.get("matchExpressions") or []
+    return wanted.items() <= labels.items() and all(_holds(term, labels.get(term["key"])) for term in terms)
+
+
+def _holds(term: Object, value: str | None) -> bool:
+    is_there = value in term["values"] if term.get("values") else value is not None
+    return is_there == (term["operator"] in ("In", "Exists"))

@@ -1,17 +1,21 @@
 """Find the serving pair in a Secret by its content, since each manager has its own names for the keys."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice, product
 
 from reloader.audit.pods import Mount
+from reloader.audit.webhooks import Writer, last_writer
 from reloader.errors import CertificateError, Fault
+from reloader.issuer.stored import annotations as marks
+from reloader.issuer.stored.copies import without_copies
 from reloader.kube.resources import Object, key_of, secret_data
 from reloader.pki import pem
 from reloader.pki.go.certificate import AnyCertificate, Parsed
-from reloader.pki.info import is_ca
+from reloader.pki.info import covers, is_ca
 from reloader.pki.pair import CA, CERT, KEY, Pair, PartNames, issued_by, read_pair
+from reloader.pki.paths import cas_in
 from reloader.trust.chain import Chain
 
 _MOST_PAIRINGS = 64
@@ -24,7 +28,7 @@ class Secret:
     #: As `namespace/name`.
     name: str
     mount: Mount
-    #: None if we may not read it.
+    #: None if it was not read.
     exists: bool | None
     type: str = ""
     is_immutable: bool = False
@@ -33,54 +37,87 @@ class Secret:
     labels: Mapping[str, str] = field(default_factory=dict)
     #: Without kubectl's copy of what was applied, which holds the data.
     annotations: Mapping[str, str] = field(default_factory=dict)
-    #: The names of all its keys.
+    #: The names of its keys. The issuer's copies of what it replaced count for nothing here.
     keys: tuple[str, ...] = ()
     #: Which of them hold the pair and its CA, and that chain. None if none do.
     parts: PartNames | None = None
     chain: Chain | None = None
-    #: Why its certificate and its private key make no pair.
+    #: The pair's, or else the one that makes no pair with the private key beside it.
+    leaf: Parsed | None = None
+    #: Why it makes none.
     fault: Fault | None = None
-    #: A CA's key lies beside the pair.
+    #: Who last wrote the pair's certificate.
+    writer: Writer | None = None
+    #: The DER of what the API server would find in the CA's key. Empty if a private key is there too.
+    cas: tuple[bytes, ...] = ()
+    #: A CA's key lies beside the pair; and that CA signed it.
     has_ca_key: bool = False
+    has_its_cas_key: bool = False
+    #: It has our issuer's marks; and those describe this very leaf.
+    has_our_marks: bool = False
+    is_our_issuers: bool = False
+
+    @property
+    def namespace(self) -> str:
+        return self.name.partition("/")[0]
 
 
 def read_secret(item: Object, mount: Mount) -> Secret:
-    data, metadata = secret_data(item), item["metadata"]
+    data, metadata = without_copies(secret_data(item)), item["metadata"]
     contents = {}
     for name in sorted(data, key=lambda name: (name not in (CERT, KEY, CA), name)):
         with suppress(CertificateError):
             contents[name] = pem.read(data[name], name)
-    certificates = {name: each.certificates for name, each in contents.items() if each.certificates}
-    keys = [name for name, each in contents.items() if each.keys]
-    pairings = list(islice(product(certificates, keys), _MOST_PAIRINGS))
-    pairs, faults = {}, []
-    for cert, key in pairings or ([(CERT, KEY)] if data.get(CERT) and KEY in data else []):
-        try:
-            pairs[cert, key] = read_pair(data, PartNames(cert, key, None))
-        except CertificateError as error:
-            faults.append(error.fault)
-    best = min(pairs, key=lambda each: _rank(each[0], pairs[each]), default=None)
-    parts = chain = None
-    if best:
+    certificates = {name: found.certificates for name, found in contents.items() if found.certificates}
+    keys = [name for name, found in contents.items() if found.keys]
+    pairs, faults = _pairs(data, list(islice(product(certificates, keys), _MOST_PAIRINGS)))
+    labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
+    has_our_marks = marks.CERT_CONFIG in annotations and labels.get("managed-by") == "secrets-manager"
+
+    about_the_pair: Object = {}
+    if best := min(pairs, key=lambda names: _rank(names[0], pairs[names]), default=None):
         pair = pairs[best]
-        ca = _key_of_ca({name: each for name, each in certificates.items() if name not in best}, pair.chain)
-        parts, chain = PartNames(*best, ca), Chain(pair.chain, certificates[ca] if ca else ())
-    annotations = metadata.get("annotations") or {}
+        ca = _key_of_ca({name: found for name, found in certificates.items() if name not in best}, pair.chain)
+        signers = [other.leaf for other in pairs.values() if is_ca(other.leaf) and other.leaf != pair.leaf]
+        about_the_pair = {
+            "parts": PartNames(*best, ca),
+            "chain": Chain(pair.chain, certificates[ca] if ca else ()),
+            "leaf": pair.parsed[0],
+            "writer": last_writer(item, ["f:data", f"f:{best[0]}"]),
+            "cas": cas_in(data[ca]) if ca and b"PRIVATE KEY" not in data[ca] and ca not in keys else (),
+            "has_ca_key": bool(signers),
+            "has_its_cas_key": any(issued_by(pair.leaf, signer) for signer in signers),
+            "is_our_issuers": has_our_marks and marks.describe(item, pair.leaf),
+        }
+    elif faults:
+        leaves = [found[0] for found in certificates.values()]
+        about_the_pair = {"fault": faults[0], "leaf": min(leaves, key=is_ca, default=None)}
     return Secret(
         name=key_of(item),
         mount=mount,
         exists=True,
         type=item.get("type", ""),
         is_immutable=bool(item.get("immutable")),
-        owners=tuple(f"{each['kind']}/{each['name']}" for each in metadata.get("ownerReferences") or []),
-        labels=metadata.get("labels") or {},
+        owners=tuple(f"{owner['kind']}/{owner['name']}" for owner in metadata.get("ownerReferences") or []),
+        labels=labels,
         annotations={name: value for name, value in annotations.items() if "last-applied" not in name},
         keys=tuple(sorted(data)),
-        parts=parts,
-        chain=chain,
-        fault=faults[0] if faults and not best else None,
-        has_ca_key=any(is_ca(each.leaf) and each.leaf != pair.leaf for each in pairs.values()),
+        has_our_marks=has_our_marks,
+        **about_the_pair,
     )
+
+
+def _pairs(
+    data: Mapping[str, bytes], pairings: Sequence[tuple[str, str]]
+) -> tuple[dict[tuple[str, str], Pair], list[Fault]]:
+    """The pairings of a certificate's key and a private key's that make a pair, and why the rest do not."""
+    pairs, faults = {}, []
+    for cert, key in pairings or ([(CERT, KEY)] if data.get(CERT) and KEY in data else []):
+        try:
+            pairs[cert, key] = read_pair(data, PartNames(cert, key, None))
+        except CertificateError as error:
+            faults.append(error.fault)
+    return pairs, faults
 
 
 def _rank(cert_key: str, pair: Pair) -> tuple[bool, ...]:
@@ -93,23 +130,13 @@ def _rank(cert_key: str, pair: Pair) -> tuple[bool, ...]:
 
 
 def _key_of_ca(others: Mapping[str, list[Parsed]], chain: Iterable[AnyCertificate]) -> str | None:
-    signers = (name for name, cas in others.items() if any(issued_by(*each) for each in product(chain, cas)))
+    signers = (name for name, cas in others.items() if any(issued_by(*link) for link in product(chain, cas)))
     return next(signers, CA if CA in others else None)
 
 
-def serving_secret(secrets: Iterable[Secret], host: str) -> Secret | None:
-    """The one that holds the pair for `host`, or should. None if we would have to guess."""
-    secrets = list(secrets)
-    if covering := [each for each in secrets if each.chain and each.chain.covers(host)]:
-        return covering[0]
-    # With no such pair, it is the only one that could have been meant.
-    possible = [each for each in secrets if _may_serve(each)]
-    return possible[0] if len(possible) == 1 else None
-
-
-def _may_serve(secret: Secret) -> bool:
-    if not secret.exists:
-        return not secret.mount.is_optional
-    if secret.chain:
-        return secret.chain.flaw is None or not secret.chain.info.names
-    return bool(secret.fault) or not secret.keys or CERT in secret.keys
+def serving_secret(secrets: Sequence[Secret], host: str, served: Iterable[Chain] = ()) -> Secret | None:
+    """The one whose leaf a replica serves, or else one with a leaf for the host that is no CA."""
+    shown = {chain.certificates[0] for chain in served}
+    in_service = [secret for secret in secrets if secret.leaf in shown]
+    fitting = [one for one in secrets if one.leaf and not is_ca(one.leaf) and covers(one.leaf, host)]
+    return next(iter(in_service + fitting), None)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
+from fnmatch import fnmatchcase
 
 from reloader.kube.cabundles import Entry, Reference
 from reloader.runtime.settings import RoleSettings
@@ -12,7 +13,14 @@ class Settings(RoleSettings):
     """With no `namespace` or no `objects`, all are audited."""
 
     objects: tuple[Reference, ...] = ()
+    exclude: tuple[str, ...] = ()
+    handshake_only: bool = False
     warn_within: timedelta | None = None
 
     def includes(self, entry: Entry) -> bool:
         return not self.namespace or (entry.service is not None and entry.service.namespace == self.namespace)
+
+    def excluded_by(self, reference: Reference) -> str | None:
+        """The first pattern that matches its name, or its KIND/NAME as the report spells that."""
+        names = reference.name, str(reference), f"{reference.kind.short_name}/{reference.name}"
+        return next((one for one in self.exclude if any(fnmatchcase(name, one) for name in names)), None)

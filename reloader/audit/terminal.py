@@ -16,19 +16,27 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from reloader.audit import controller
-from reloader.audit.findings import Decision, Impact, State
-from reloader.audit.report import Report
+from reloader.audit.findings import Decision, Impact, Script, State
+from reloader.audit.report import EVIDENCE, Report
 from reloader.errors import Reason
 from reloader.kube.cabundles import CRDS, Reference
 from reloader.text import printable
 
-_STYLES = {State.BROKEN: "bold red", State.UNKNOWN: "magenta", State.WARNING: "yellow", State.OK: "green"}
+_STYLES = {
+    State.BROKEN: "bold red",
+    State.UNKNOWN: "magenta",
+    State.WARNING: "yellow",
+    State.OK: "green",
+    State.SKIPPED: "dim",
+}
 #: A name is cut to this width before the reason is left out for it.
 _LEAST_NAME = 30
+_TLS_OK = "tls ok"
 _GAP = 2
 _LABEL = 8
 _UNWRAPPED = 10_000
 _NAMED = 5
+_INDENT = " " * (_LABEL + 1)
 
 
 @contextmanager
@@ -63,12 +71,11 @@ def _parts(report: Report, width: int) -> Iterator[Text | Table]:
     yield from _table(report, width)
     yield Text()
     sizes = Counter(each.reference for each in report.decisions)
-    explained = (each for each in report.decisions if each.findings and not _lacks_only_rights(each))
-    for group in _grouped(explained, _explanation):
+    for group in _grouped(filter(_is_explained, report.decisions), _explanation):
         yield from _titles(group, sizes)
-        yield _details(group[0])
+        yield from _details(group)
         yield Text()
-    if notes := list(_unseen(report)):
+    if notes := [*_notes(report), *_unseen(report)]:
         yield _grid(notes)
         yield Text()
     counts = [_text(f"{report.counts[each]} {each}", _STYLES[each]) for each in State if report.counts[each]]
@@ -103,11 +110,13 @@ def _explanation(decision: Decision) -> Hashable:
 def _table(report: Report, width: int) -> Iterator[Text]:
     """One line for each row, whatever the width."""
     groups = _grouped(report.decisions, _row)
-    rows = [_cells(group, report.time) for group in groups]
+    rows_of = Counter(group[0].reference for group in groups)
+    suffixes = [_suffix(group, is_split=rows_of[group[0].reference] > 1) for group in groups]
+    rows = [_cells(group, suffix, report.time) for group, suffix in zip(groups, suffixes, strict=True)]
     rows.insert(0, {header: _text(header, "bold") for header in rows[0]})
     widths = _fitted({header: max(row[header].cell_len for row in rows) for header in rows[0]}, width)
-    for row, group in zip(rows[1:], groups, strict=True):
-        row["WEBHOOK"] = _name(group, widths["WEBHOOK"])
+    for row, group, suffix in zip(rows[1:], groups, suffixes, strict=True):
+        row["WEBHOOK"] = _name(group[0].reference, suffix, widths["WEBHOOK"])
     for row in rows:
         for header, room in widths.items():
             row[header].align("left", room)
@@ -128,11 +137,11 @@ def _fitted(widths: dict[str, int], room: int) -> dict[str, int]:
     return widths | {"WEBHOOK": max(len("WEBHOOK"), min(name, left_for_name()))}
 
 
-def _cells(group: Sequence[Decision], now: datetime) -> dict[str, Text]:
+def _cells(group: Sequence[Decision], suffix: str, now: datetime) -> dict[str, Text]:
     first = group[0]
     return {
         "STATE": _state(first),
-        "WEBHOOK": _name(group, _UNWRAPPED),
+        "WEBHOOK": _name(first.reference, suffix, _UNWRAPPED),
         "REASON": _text(first.fault.reason if first.fault else "-"),
         "REQUESTS": _requests(first),
         "EXPIRES": _text(_time_left(first.expires, now)),
@@ -141,13 +150,22 @@ def _cells(group: Sequence[Decision], now: datetime) -> dict[str, Text]:
     }
 
 
-def _name(group: Sequence[Decision], room: int) -> Text:
-    reference = group[0].reference
-    number = f" +{len(group) - 1} more" if reference.resource is CRDS else f" ({len(group)})"
+def _suffix(group: Sequence[Decision], *, is_split: bool) -> str:
+    """An object that has several rows names a webhook in each."""
+    if is_split:
+        return f" ({group[0].webhook} +{len(group) - 1})" if group[1:] else f" ({group[0].webhook})"
+    if not group[1:]:
+        return ""
+    return f" ({len(group)})" if group[0].webhook else f" +{len(group) - 1} more"
+
+
+def _name(reference: Reference, suffix: str, room: int) -> Text:
+    """The object's name is cut first, down to its kind, since the suffix may be all that sets a row apart."""
     name = _text(f"{reference.kind.short_name}/{reference.name}")
-    number = number if group[1:] else ""
-    name.truncate(max(1, room - len(number)), overflow="ellipsis")
-    return name + _text(number, "dim")
+    name.truncate(max(len(reference.kind.short_name) + 2, room - len(suffix)), overflow="ellipsis")
+    name += _text(suffix, "dim")
+    name.truncate(room, overflow="ellipsis")
+    return name
 
 
 def _titles(group: Sequence[Decision], sizes: Counter[Reference]) -> Iterator[Text]:
@@ -165,24 +183,50 @@ def _titles(group: Sequence[Decision], sizes: Counter[Reference]) -> Iterator[Te
         yield label + title
 
 
-def _details(decision: Decision) -> Table:
+def _details(group: Sequence[Decision]) -> Iterator[Text | Table]:
+    decision, said = group[0], set()
+    for index, finding in enumerate(decision.findings[:_NAMED]):
+        script = sum((other.findings[index].script for other in group if other.findings[index:]), Script())
+        lines = [("  Also" if index else "  Cause", _text(finding.fault.cause))]
+        is_new = (finding.fault.fix, script) not in said
+        said.add((finding.fault.fix, script))
+        yield _grid([*lines, ("  Fix", _text(finding.fault.fix, "cyan"))] if is_new else lines)
+        # Each on a line of its own, with no label and no wrapping, so that they can be copied together.
+        yield from (_text(_INDENT + command, "bold") for command in script.commands if is_new)
     lines = []
-    for index, finding in enumerate(decision.findings):
-        fix = "  Fix", _text(finding.fault.fix, "cyan")
-        lines.append(("  Also" if index else "  Cause", _text(finding.fault.cause)))
-        if fix not in lines:
-            lines.append(fix)
+    if more := len(decision.findings[_NAMED:]):
+        lines.append(("  Also", _text(f"{more} more, which --json lists")))
     if cost := _cost(decision):
         lines.append(("  Cost", _text(cost)))
+    lines += [("  Note", _text(note)) for note in decision.notes]
     manager = decision.manager and f"manager {decision.manager}"
-    notes = [
+    seen = [
         f"Secret {decision.secret}" if decision.secret else "",
         f"{manager}, and nothing renews it" if decision.renews is False else manager,
         f"caBundle last written by {decision.writer.name}" if decision.writer else "",
     ]
-    if any(notes):
-        lines.append(("  Seen", _text("; ".join(filter(None, notes)))))
-    return _grid(lines)
+    if any(seen):
+        lines.append(("  Seen", _text("; ".join(filter(None, seen)))))
+    if lines:
+        yield _grid(lines)
+
+
+def _is_explained(decision: Decision) -> bool:
+    return decision.state not in (State.OK, State.SKIPPED) and not _lacks_only_rights(decision)
+
+
+def _notes(report: Report) -> Iterator[tuple[str, Text]]:
+    """Of the webhooks that have no details to put them in."""
+    noted = [(one, note) for one in report.decisions if not _is_explained(one) for note in one.notes]
+    for decision, note in noted[:_NAMED]:
+        yield "Note", _text(f"{decision.webhook or decision.reference}: {note}")
+    if more := len(noted[_NAMED:]):
+        yield "Note", _text(f"and {more} more, which --json lists")
+    if any(_requests(decision).plain == _TLS_OK for decision in report.decisions):
+        yield (
+            "Note",
+            _text(f"{_TLS_OK}: our handshake passes, but nothing shows that the API server gets through"),
+        )
 
 
 def _lacks_only_rights(decision: Decision) -> bool:
@@ -194,8 +238,11 @@ def _unseen(report: Report) -> Iterator[tuple[str, Text]]:
     blind = (each for each in report.decisions if _lacks_only_rights(each))
     for remedy in sorted({finding.fault.remedy for each in blind for finding in each.findings}):
         yield "Rights", _text(remedy, "cyan")
-    if denied := sorted(read for read, fault in report.missed.items() if fault.reason is Reason.FORBIDDEN):
-        yield "Rights", _text(f"for more causes and warnings, grant: {', '.join(denied)}")
+    denied = [read for read, fault in report.missed.items() if fault.reason is Reason.FORBIDDEN]
+    if evidence := [read for read in EVIDENCE if read in denied]:
+        yield "Rights", _text(f"for the API server's own verdict, grant: {', '.join(evidence)}")
+    if others := sorted(set(denied) - set(evidence)):
+        yield "Rights", _text(f"for more causes and warnings, grant: {', '.join(others)}")
     for fault in report.missed.values():
         if fault.reason is not Reason.FORBIDDEN:
             yield "Missed", _text(fault.cause)
@@ -216,22 +263,24 @@ def _state(decision: Decision) -> Text:
 def _requests(decision: Decision) -> Text:
     if decision.impact is Impact.NONE:
         return _text("none", "dim")
+    if decision.state in (State.UNKNOWN, State.SKIPPED):
+        return _text("?" if decision.state is State.UNKNOWN else "-")
     if decision.state is not State.BROKEN:
-        return _text("?" if decision.state is State.UNKNOWN else "pass")
+        return _text("pass" if decision.is_confirmed else _TLS_OK)
     harm = "fail" if decision.impact is Impact.BLOCKS else "unchecked"
+    if decision.is_hidden:
+        return _text(f"soon {harm}", "red")
     return _text(f"some {harm}" if decision.is_partial else harm, "red")
 
 
 def _cost(decision: Decision) -> str | None:
-    kind = decision.reference.resource
     if decision.impact is Impact.NONE:
-        return f"none yet, since it has {'only one version' if kind is CRDS else 'no rules'}"
+        return f"none yet, since {decision.idle}"
     if decision.impact is None or decision.state is State.UNKNOWN:
         return None
+    harm = decision.reference.kind.harm
     if decision.impact is Impact.SKIPS:
         harm = "requests pass unchecked, and nobody is told (failurePolicy: Ignore)"
-    else:
-        harm = decision.reference.kind.harm
     if decision.state is State.WARNING:
         return f"if it breaks, {harm}"
     return f"some {harm}" if decision.is_partial else harm

@@ -1,19 +1,23 @@
 """What an object says about each server that the API server calls. It is small, and the object may not be."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from reloader.kube.cabundles import API_SERVICES, CRDS, Entry, Reference
-from reloader.kube.resources import Object
+from reloader.audit.evidence import CONVERSION, CountedAs
+from reloader.kube.cabundles import API_SERVICES, Entry, Reference, ServicePort
+from reloader.kube.resources import Object, is_object_name
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _DEPLOYERS = ("helm", "argocd", "kustomize-controller", "kubectl", "terraform")
+_SCOPE = ("rules", "namespaceSelector", "objectSelector", "matchConditions")
+_API_SERVER = ServicePort("default", "kubernetes", 443)
 
 
 @dataclass(frozen=True)
 class Writer:
-    """The owner of a caBundle in `managedFields`."""
+    """The owner of a field in `managedFields`."""
 
     name: str
     #: Its latest write to the object, which may have been to another field.
@@ -32,65 +36,95 @@ class Webhook:
     entry: Entry
     #: `Fail` or `Ignore`. A conversion or an APIService cannot be skipped, so those are `Fail`.
     failure_policy: str = "Fail"
-    #: False with no rules, or in a CRD that has one version.
-    is_called: bool = True
+    #: Why it gives the API server nothing to call it for. `scope.why_idle` has further causes.
+    idle: str | None = None
     writer: Writer | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)
     #: An admission webhook's `rules`, selectors and `matchConditions`.
     scope: Object = field(default_factory=dict)
-    #: The API server's own words, if it has marked this APIService as not Available.
-    unavailable: str | None = None
+    #: How many entries its object has.
+    entries: int = 1
+    #: The API server's own words, if it has marked the object as not Available, or not Established.
+    complaint: str | None = None
+    #: Whether it has marked this APIService as Available. That check verifies no certificate.
+    is_available: bool = False
+
+    @property
+    def counted_as(self) -> CountedAs | None:
+        kind = self.reference.kind
+        if kind.admission_type:
+            return kind.admission_type, self.entry.name
+        return None if kind.is_aggregated else (CONVERSION, self.reference.name)
+
+    @property
+    def calls_api_server(self) -> bool:
+        """The API server then calls itself, with credentials and a CA of its own."""
+        return self.entry.service == _API_SERVER and not self.reference.kind.is_aggregated
+
+    @property
+    def relay(self) -> Reference | None:
+        """The APIService that it then passes the call on to."""
+        found = re.match(r"/apis/([^/]+)/([^/]+)", self.entry.path) if self.calls_api_server else None
+        name = f"{found[2]}.{found[1]}" if found else ""
+        return Reference(API_SERVICES, name) if is_object_name(name) else None
 
 
 def webhooks_in(reference: Reference, item: Object) -> list[Webhook]:
-    return [_webhook(reference, item, entry) for entry in reference.calls(item)]
+    entries = reference.calls(item)
+    return [_webhook(reference, item, entry, len(entries)) for entry in entries]
 
 
-def _webhook(reference: Reference, item: Object, entry: Entry) -> Webhook:
-    annotations = item["metadata"].get("annotations") or {}
+def _webhook(reference: Reference, item: Object, entry: Entry, entries: int) -> Webhook:
+    kind, annotations = reference.kind, item["metadata"].get("annotations") or {}
     path = [f"f:{step}" for step in entry.pointer.split("/")[1:]]
+    conditions = {one["type"]: one for one in (item.get("status") or {}).get("conditions") or []}
+    condition = conditions.get(kind.condition, {})
+    complaint = _complaint(condition)
     particulars: Object
-    if reference.resource is API_SERVICES:
-        particulars = {"unavailable": _why_unavailable(item)}
-    elif reference.resource is CRDS:
-        particulars = {"is_called": len(_versions_in_use(item)) > 1}
-    else:
+    if kind.admission_type:
         hook = item["webhooks"][int(entry.pointer.split("/")[2])]
         path[1] = "k:" + json.dumps({"name": entry.name}, separators=(",", ":"))
-        scope = ("rules", "namespaceSelector", "objectSelector", "matchConditions")
         particulars = {
             "failure_policy": hook.get("failurePolicy", "Fail"),
-            "is_called": bool(hook.get("rules")),
-            "scope": {name: hook[name] for name in scope if hook.get(name)},
+            "idle": None if hook.get("rules") else "it has no rules",
+            "scope": {name: hook[name] for name in _SCOPE if hook.get(name)},
         }
+    elif kind.is_aggregated:
+        particulars = {"is_available": condition.get("status") == "True"}
+    else:
+        particulars = {"idle": None if complaint or _converts(item) else "it has only one version"}
     return Webhook(
         reference=reference,
         entry=entry,
-        writer=_last_writer(item, [*path, "f:caBundle"]),
+        writer=last_writer(item, [*path, "f:caBundle"]),
+        labels=item["metadata"].get("labels") or {},
         annotations={name: value for name, value in annotations.items() if name != _LAST_APPLIED},
+        entries=entries,
+        complaint=complaint,
         **particulars,
     )
 
 
-def _versions_in_use(crd: Object) -> set[str]:
-    versions = {each["name"] for each in crd["spec"]["versions"] if each["served"] or each["storage"]}
-    return versions | set((crd.get("status") or {}).get("storedVersions") or [])
+def _converts(crd: Object) -> bool:
+    versions = {one["name"] for one in crd["spec"]["versions"] if one["served"] or one["storage"]}
+    return len(versions | set((crd.get("status") or {}).get("storedVersions") or [])) > 1
 
 
-def _why_unavailable(api_service: Object) -> str | None:
-    for each in (api_service.get("status") or {}).get("conditions") or []:
-        if each["type"] == "Available" and each["status"] == "False":
-            return str(each.get("message") or each.get("reason") or "it gives no reason")
-    return None
+def _complaint(condition: Object) -> str | None:
+    """Every new CRD is `Installing` for a few seconds."""
+    if condition.get("status") != "False" or condition.get("reason") == "Installing":
+        return None
+    return str(condition.get("message") or condition.get("reason") or "it gives no reason")
 
 
-def _last_writer(item: Object, path: list[str]) -> Writer | None:
+def last_writer(item: Object, path: list[str]) -> Writer | None:
     """Several own the field if they applied the same value."""
     owners = []
-    for each in item["metadata"].get("managedFields") or []:
-        fields = each.get("fieldsV1")
+    for record in item["metadata"].get("managedFields") or []:
+        fields = record.get("fieldsV1")
         for step in path:
             fields = fields.get(step) if isinstance(fields, dict) else None
         if fields is not None:
-            owners.append(Writer(each.get("manager", "unknown"), each.get("time")))
-    return max(owners, key=lambda each: each.time or "", default=None)
+            owners.append(Writer(record.get("manager", "unknown"), record.get("time")))
+    return max(owners, key=lambda owner: owner.time or "", default=None)

@@ -1,17 +1,27 @@
 """The `reloader` command. Each command has a module here, and imports its role only when it runs."""
 
 import gc
+import sys
 from importlib import import_module
+from pathlib import Path
 
 import click
 
-from reloader.cli import lean
+from reloader.cli import lean, options
 from reloader.runtime import signals
 
 COMMANDS = ("audit", "adopt", "run", "doctor", "demo", "issue", "rotate", "sign", "enroll", "proxy")
+_KUBECTL_FLAGS = ("--context", "--kubeconfig", "--namespace", "-n")
 
 
 class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """kubectl takes its flags before the command too, so those are handed on to it."""
+        end = 0
+        while end < len(args) and args[end].partition("=")[0] in _KUBECTL_FLAGS:
+            end += 1 if "=" in args[end] else 2
+        return super().parse_args(ctx, [*args[end : end + 1], *args[:end], *args[end + 1 :]])
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -28,10 +38,12 @@ def reloader() -> None:
 
     Every option but --context and --kubeconfig is also a variable: --cert-dir is RELOADER_CERT_DIR.
     """
+    options.tidy_variables()
 
 
 def main() -> None:
     signals.hold()
     gc.disable()  # Imports make many objects and little garbage. `launch` turns it on again.
     lean.defer_generated_code()
-    reloader(prog_name="reloader")
+    is_plugin = Path(sys.argv[0]).stem == "kubectl-reloader"
+    reloader(prog_name="kubectl reloader" if is_plugin else "reloader")

@@ -10,7 +10,7 @@ from reloader.cli.options import cluster_options, launch, log_options, namespace
 
 
 @click.command("adopt")
-@click.argument("objects", metavar="KIND/NAME...", nargs=-1, required=True)
+@click.argument("objects", metavar="KIND/NAME... | KIND NAME...", nargs=-1, required=True)
 @option("--values", "Print the chart's values instead.", is_flag=True)
 @option(
     "--namespace",
@@ -28,6 +28,8 @@ def command(objects: tuple[str, ...], log_level: str, log_format: str | None, **
     Exits 1 if no config can be given, and 3 if its comments name something that could not be found out.
     """
     references = parse_objects(objects)
+    if any(reference.name == "*" for reference in references):
+        raise click.UsageError("name the object to take over, as KIND/NAME or KIND NAME")
 
     from reloader.adopt.main import run
     from reloader.adopt.settings import Settings

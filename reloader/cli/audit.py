@@ -5,17 +5,30 @@ from typing import Any
 
 import click
 
-from reloader.cli.options import cluster_options, launch, namespace_name, option, process_options
+from reloader.cli.options import cluster_options, launch, namespace_name, one_of, option, process_options
 from reloader.durations import parse_duration
-from reloader.kube.cabundles import Reference
+from reloader.kube.cabundles import Reference, resource_named
+
+
+def _patterns(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(pattern for text in given for pattern in text.replace(",", " ").split())
 
 
 @click.command("audit")
-@click.argument("objects", metavar="[KIND/NAME]...", nargs=-1)
+@click.argument("objects", metavar="[KIND/NAME... | KIND [NAME...]]", nargs=-1)
 @option("--json", "Print the findings as JSON.", is_flag=True)
+@option("--output", "json is the same as --json.", one_of("json", "wide"), "FORMAT", aliases=("-o",))
+@option(
+    "--exclude",
+    "Skip the objects whose NAME or KIND/NAME matches this shell pattern. Repeat it, or use commas.",
+    metavar="PATTERN",
+    multiple=True,
+    callback=_patterns,
+)
+@option("--handshake-only", "Do not have the API server try each pod through its proxy.", is_flag=True)
 @option(
     "--warn-within",
-    "Warn of a chain that ends this soon. Unset: with under 30 days and under 15% of its life left.",
+    "Warn of a chain that ends this soon. Unset: once its renewal is late.",
     parse_duration,
     "DURATION",
 )
@@ -27,17 +40,27 @@ from reloader.kube.cabundles import Reference
     "NAME",
     aliases=("-n",),
 )
+@option("--all-namespaces", "Audit all, even if a namespace is set.", is_flag=True, aliases=("-A",))
 @cluster_options
 @process_options
 def command(
-    objects: tuple[str, ...], json: bool, serve: bool, log_level: str, log_format: str | None, **values: Any
+    objects: tuple[str, ...],
+    json: bool,
+    output: str | None,
+    all_namespaces: bool,
+    serve: bool,
+    log_level: str,
+    log_format: str | None,
+    **values: Any,
 ) -> None:
     """Say which webhooks are broken or about to break, and why. Writes nothing.
 
     It checks the admission webhooks, conversion webhooks and APIServices in the objects named, or in all.
     Exits 1 if any is broken, else 3 if any could not be checked, else 0.
     """
-    references = parse_objects(objects)
+    references, json = parse_objects(objects), json or output == "json"
+    if all_namespaces:
+        values["namespace"] = None
     if serve and json:
         raise click.UsageError("--serve prints no report; drop --json, and read the same JSON from /status")
 
@@ -51,6 +74,12 @@ def command(
 
 
 def parse_objects(arguments: tuple[str, ...]) -> tuple[Reference, ...]:
+    """As kubectl reads them. With no name, a kind stands for all its objects."""
+    kinds, names = arguments[0].split(",") if arguments else [], arguments[1:]
+    if kinds and all(map(resource_named, kinds)):
+        if any("/" in name for name in names):
+            raise click.UsageError("write either KIND NAME... or KIND/NAME..., and do not mix the two")
+        arguments = tuple(f"{kind}/{name}" for kind in kinds for name in names or ["*"])
     try:
         return tuple(dict.fromkeys(map(Reference.parse, arguments)))
     except ValueError as error:

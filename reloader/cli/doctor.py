@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from reloader.cli.options import kubectl_options, launch, option, process_options
+from reloader.cli.options import PosixCommand, kubectl_options, launch, option, process_options
 from reloader.cli.run import read_settings, sidecar_options
 
 
-@click.command("doctor")
+@click.command("doctor", cls=PosixCommand)
 @option("--json", "Print the findings as JSON.", is_flag=True)
 @sidecar_options
 @kubectl_options

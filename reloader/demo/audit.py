@@ -42,7 +42,7 @@ async def audit_scene() -> bool:
         async def credentials() -> Credentials:
             return Credentials(f"http://{HOST}:{port}")
 
-        settings = Settings(namespace=None, sync_period=_YEAR, metrics_address=None)
+        settings = Settings(namespace=None, sync_period=_YEAR, metrics_address=None, context="demo")
         async with connect(credentials) as client:
             report = await Controller(settings, client, is_inside=True).audit()
     terminal.show(report, min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST))
@@ -64,7 +64,11 @@ class _Cluster:
         """A replica for each pair. The first is in the Secret."""
 
         async def put(resource: Resource, called: str, **fields: object) -> None:
-            await self.api.put(resource, {"metadata": {"namespace": name, "name": called}, **fields})
+            owners = (
+                [{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": name}] if resource is PODS else []
+            )
+            metadata = {"namespace": name, "name": called, "ownerReferences": owners}
+            await self.api.put(resource, {"metadata": metadata, **fields})
 
         await put(SERVICES, name, spec={"selector": {"app": name}, "ports": [{"port": 443}]})
         await put(SECRETS, "tls", data={key: _base64(value) for key, value in served[0].parts(keys).items()})

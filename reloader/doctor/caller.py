@@ -1,68 +1,115 @@
-"""The links on the API server's side: the caBundles, how long they will hold, and the Services."""
+"""The links on the API server's side. Each is the audit's decision, so that the two cannot disagree."""
 
-from collections.abc import Iterator, Sequence
-from datetime import datetime
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
 
+from reloader.audit import findings as audit
+from reloader.audit import renewal
+from reloader.audit.controller import Controller, decide_or_give_up
+from reloader.audit.discovery import Discovery
+from reloader.audit.facts import Facts
+from reloader.audit.meter import Meter
+from reloader.audit.scope import why_idle
+from reloader.audit.settings import Settings as AuditSettings
+from reloader.audit.verify import Verifier
+from reloader.audit.webhooks import Webhook
 from reloader.doctor.findings import Finding, Link, State
-from reloader.errors import Fault, Reason, ReloaderError, interpreting
-from reloader.kube.cabundles import ServicePort
-from reloader.kube.client import Client
-from reloader.runtime.settings import Address
-from reloader.trust.bundle import Bundle, covered_by
+from reloader.errors import Reason
+from reloader.kube.client import Client, apart_from
+from reloader.kube.credentials import load_pod_credentials
+from reloader.kube.kubeconfig import default_loader
+from reloader.runtime.settings import Address, RoleSettings
 from reloader.trust.chain import Chain
 from reloader.trust.expiry import near_end
-from reloader.trust.health import check_health
-from reloader.webhooks.services import route_of_service
+
+#: Whatever else the audit finds broken is about the way to the server.
+_ABOUT_TRUST = (
+    Reason.UNTRUSTED,
+    Reason.EXPIRED,
+    Reason.NOT_YET_VALID,
+    Reason.WRONG_NAMES,
+    Reason.BUNDLE_EMPTY,
+    Reason.DOUBLE_BASE64,
+)
 
 
-def trust(chains: dict[str, Chain], published: Chain, bundles: Sequence[Bundle], now: datetime) -> Finding:
-    """`chains` are by what to call them, with the one in service first."""
-    where = ", ".join(dict.fromkeys(bundle.where for bundle in bundles))
+async def gather(client: Client, webhooks: Sequence[Webhook], given: RoleSettings) -> list[Facts]:
+    """As far as these credentials allow. What a pod may not read, the audit leaves unknown."""
+    settings = AuditSettings(
+        namespace=None,
+        sync_period=timedelta(),
+        metrics_address=None,
+        context=given.context,
+        kubeconfig=given.kubeconfig,
+    )
+    is_inside = default_loader(given.kubeconfig, given.context) is load_pod_credentials
+    async with apart_from(client) as second:
+        controller = Controller(settings, client, is_inside, meter=Meter(second))
+        return await controller.gather(webhooks, Discovery(client))
+
+
+def trust(chains: Mapping[str, Chain], entries: Sequence[Facts], now: datetime) -> Finding:
+    """`chains` are the pod's own, by what to call them, with the one in service first."""
+    doubt = None
     for label, chain in chains.items():
-        health = check_health(chain, published, bundles, now)
-        fault = health.fault
-        if not (fault or covered_by(published, bundles) or covered_by(chain, bundles)):
-            fault = bundles[0].rule_on(chain, now).fault
-        elif not (fault or health.trusted):
-            remedy = "add its CA, unless a public CA signs"
-            fault = Fault(
-                Reason.BUNDLE_EMPTY,
-                f"the caBundle of {where} is blank, so the API server goes by its system's roots",
-                remedy,
-            )
-        if fault:
-            is_unsure = health.trusted is None and fault.reason is not Reason.WRONG_NAMES
-            state = State.WARNING if is_unsure else State.BROKEN
-            return Finding.of(Link.CABUNDLE, fault.about(f"{label}, {chain.info}"), state)
+        for facts in entries:
+            verifier = Verifier(facts, now)
+            if found := verifier.unusable_bundle or verifier.refusal(chain):
+                if why_idle(facts.webhook):
+                    found = replace(found, state=audit.State.WARNING)
+                finding = _as_link(
+                    Link.CABUNDLE, found.about(f"{label}, {chain.info}, in {facts.bundle.where}")
+                )
+                if finding.state is State.BROKEN:
+                    return finding
+                doubt = doubt or finding
+    for facts in entries:  # Another replica's leaf.
+        for found in decide_or_give_up(facts, now).findings:
+            if found.state is audit.State.BROKEN and found.fault.reason in _ABOUT_TRUST:
+                return _as_link(Link.CABUNDLE, found.about(facts.bundle.where))
+    where = ", ".join(dict.fromkeys(facts.bundle.where for facts in entries))
     label, chain = next(iter(chains.items()))
-    return Finding(Link.CABUNDLE, State.OK, f"{where} trusts {label}, {chain.info}")
+    return doubt or Finding(Link.CABUNDLE, State.OK, f"{where} trusts {label}, {chain.info}")
 
 
-def expiry(served: Chain, published: Chain, bundles: Sequence[Bundle], now: datetime) -> Iterator[Finding]:
+def expiry(served: Chain, entries: Sequence[Facts], now: datetime) -> Iterator[Finding]:
     """Nothing, unless the end is near."""
-    validity = check_health(served, published, bundles, now).validity
-    if fault := near_end(served, validity, now):
+    if entries:
+        fault = renewal.ending(served, min(entries, key=lambda facts: facts.validity_of(served)), now)
+    else:
+        fault = near_end(served, served.own_validity, now)
+    if fault:
         yield Finding.of(Link.EXPIRY, fault, State.WARNING)
 
 
-async def service(client: Client, called: ServicePort, server: Address | None) -> Finding:
-    try:
-        with interpreting(called):
-            route = await route_of_service(client, called)
-    except ReloaderError as error:
-        return Finding(Link.SERVICE, State.SKIPPED, str(error))
-    if route.fault:
-        return Finding.of(Link.SERVICE, route.fault)
-    found = route.endpoints
-    ports = {each.port for each in found}
+def service(facts: Facts, server: Address | None, now: datetime) -> Finding | None:
+    """None for a `url` that nothing is known against."""
+    called, endpoints = facts.webhook.entry.service, facts.backend.route.endpoints
+    for found in decide_or_give_up(facts, now).findings:
+        is_about_the_way = found.fault.reason not in (*_ABOUT_TRUST, Reason.COVERS_ITSELF)
+        # The audit's other doubts are about what we could not see, which from a pod is most of it.
+        if is_about_the_way and (
+            found.state is audit.State.BROKEN or found.fault.reason is Reason.UNANSWERED
+        ):
+            return _as_link(Link.SERVICE, found)
+    if called is None or facts.webhook.calls_api_server:
+        return None
+    if facts.backend.unseen:
+        return Finding(Link.SERVICE, State.SKIPPED, str(facts.backend.unseen))
+    if facts.backend.route.fault:  # The audit does not call that broken while nothing calls the webhook.
+        return Finding.of(Link.SERVICE, facts.backend.route.fault, State.WARNING)
+    ports = {endpoint.port for endpoint in endpoints}
     if server and server.port not in ports:
         cause = f"{called} leads to port {min(ports)}, but the server that is probed has port {server.port}"
         return Finding(
             Link.SERVICE, State.WARNING, cause, Reason.WRONG_PORT, "check the Service's `targetPort`"
         )
-    ready = sum(each.is_ready for each in found)
-    return Finding(
-        Link.SERVICE,
-        State.OK,
-        f"{called} has port {called.port}, and {ready} of {len(found)} endpoints ready",
-    )
+    ready = sum(endpoint.is_ready for endpoint in endpoints)
+    message = f"{called} has port {called.port}, and {ready} of {len(endpoints)} endpoints ready"
+    return Finding(Link.SERVICE, State.OK, message)
+
+
+def _as_link(link: Link, found: audit.Finding) -> Finding:
+    state = State.BROKEN if found.state is audit.State.BROKEN else State.WARNING
+    return replace(Finding.of(link, found.fault, state), commands=found.script.commands)

@@ -1,18 +1,20 @@
-"""Walk the links in order. It uses the sidecar's own decisions, so the two cannot disagree."""
+"""Walk the links in order. The pod's are the sidecar's own decisions, and the rest are the audit's."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
 import aiohttp
 
+from reloader.audit.facts import Facts as AuditFacts
+from reloader.audit.webhooks import Webhook, webhooks_in
 from reloader.doctor import caller
 from reloader.doctor.findings import Finding, Link, State
 from reloader.doctor.near_misses import near_misses
 from reloader.errors import CertificateError, Fault, Reason, ReloaderError, interpreting
-from reloader.kube.cabundles import Entry, Reference
+from reloader.kube.cabundles import Reference
 from reloader.kube.client import Client
 from reloader.kube.credentials import in_pod
 from reloader.kube.resources import SECRETS, Object, Query
@@ -22,10 +24,8 @@ from reloader.sidecar.candidates import Candidate
 from reloader.sidecar.decide import decide
 from reloader.sidecar.facts import Facts
 from reloader.sidecar.gate import not_found
-from reloader.sidecar.memory import Memory
 from reloader.sidecar.probe import look
 from reloader.sidecar.settings import Settings
-from reloader.trust.bundle import LONG_AGO, Bundle
 from reloader.trust.chain import Chain
 
 
@@ -40,20 +40,23 @@ class Examination:
         self._newest: dict[str, Chain] = {}
         self._on_disk: dict[str, Chain] = {}
         self._served: Chain | None = None
-        self._entries: list[Entry] = []
-        self._bundles: list[Bundle] = []
+        self._webhooks: list[Webhook] = []
 
     async def findings(self) -> list[Finding]:
         names = self._settings.names
-        return [
+        in_the_pod = [
             *await self._rbac(),
             *[await self._secret(name) for name in names],
             *[await self._files(name) for name in names],
             await self._served_leaf(),
             *self._read_objects(),
-            *[finding for name in names for finding in self._judge(name)],
-            *await self._services(),
         ]
+        ours = [
+            one for one in self._webhooks if any(chain.covers(one.entry.host) for chain in self._chains())
+        ]
+        entries = await caller.gather(self._home, ours or self._webhooks, self._settings)
+        trust = [finding for name in names for finding in self._judge(name, entries)]
+        return [*in_the_pod, *trust, *self._services(entries)]
 
     async def _rbac(self) -> list[Finding]:
         queries = dict.fromkeys(self._settings.queries(self._source.namespace).values(), self._source)
@@ -171,17 +174,15 @@ class Examination:
     def _read_object(self, reference: Reference, item: Object) -> Iterator[Finding]:
         try:
             with interpreting(reference):
-                entries = reference.entries(item)
-                memory = Memory(str(reference)).saw(entries, self._now, LONG_AGO)
+                webhooks = [one for one in webhooks_in(reference, item) if one.entry.is_verified]
         except ReloaderError as error:
             yield Finding.of(Link.CABUNDLE, error.fault, State.WARNING)
             return
-        if not entries:
+        if not webhooks:
             yield Finding(Link.CABUNDLE, State.SKIPPED, f"{reference} verifies no server")
-        self._entries += entries
-        self._bundles += memory.bundles.values()
+        self._webhooks += webhooks
 
-    def _judge(self, name: str) -> Iterator[Finding]:
+    def _judge(self, name: str, entries: Sequence[AuditFacts]) -> Iterator[Finding]:
         published = self._on_disk.get(name) or self._newest.get(name)
         probed = self._served and (published is None or self._served.stands_for(published, self._chains()))
         chains = {
@@ -190,20 +191,22 @@ class Examination:
             "the newest Secret's leaf": self._newest.get(name),
         }
         known = {label: chain for label, chain in chains.items() if chain}
-        if in_service := next(iter(known.values()), None):
-            if self._bundles:
-                yield caller.trust(known, published or in_service, self._bundles, self._now)
-            yield from caller.expiry(in_service, published or in_service, self._bundles, self._now)
-        elif self._bundles:
-            yield Finding(Link.CABUNDLE, State.SKIPPED, "there is no leaf to verify")
+        if not (in_service := next(iter(known.values()), None)):
+            if entries:
+                yield Finding(Link.CABUNDLE, State.SKIPPED, "there is no leaf to verify")
+            return
+        # An object may also list other servers' webhooks. If the leaf covers no host, it fails in any.
+        own = [facts for facts in entries if (published or in_service).covers(facts.bundle.host)]
+        if entries:
+            yield caller.trust(known, own or entries, self._now)
+        yield from caller.expiry(in_service, own, self._now)
 
-    async def _services(self) -> list[Finding]:
-        chains = self._chains()
-        ours = [each for each in self._entries if any(chain.covers(each.host) for chain in chains)]
-        called = dict.fromkeys(each.service for each in ours or self._entries if each.service)
+    def _services(self, entries: Sequence[AuditFacts]) -> list[Finding]:
         # From a laptop the probe goes through a forwarded port, whose number means nothing.
         server = self._settings.probe_address if self._is_local else None
-        return list(await asyncio.gather(*(caller.service(self._home, each, server) for each in called)))
+        return list(
+            dict.fromkeys(filter(None, (caller.service(facts, server, self._now) for facts in entries)))
+        )
 
     def _chains(self) -> list[Chain]:
         return list((self._newest | self._on_disk).values())

@@ -31,6 +31,8 @@ class Finding:
     message: str
     reason: Reason | None = None
     fix: str | None = None
+    #: These carry the fix out, if it is the audit's and can be pasted.
+    commands: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, link: Link, fault: Fault, state: State = State.BROKEN) -> Self:

@@ -21,4 +21,6 @@ async def run(settings: Settings, *, as_json: bool) -> int:
             state = finding.state.upper() if finding.state is State.BROKEN else finding.state
             fix = f". Fix: {finding.fix}" if finding.fix else ""
             print(printable(f"{state:<8} {finding.link:<9} {finding.message}{fix}"))
+            for command in finding.commands:
+                print(f"{'':<19}{command}")
     return 0 if healthy else 1

@@ -9,6 +9,7 @@ import pytest
 import yaml
 from cryptography import x509
 
+from reloader.issuer.stored.copies import without_copies
 from tests.audit.site import Site
 from tests.harness.cluster import MUTATING, rule
 from tests.harness.command import clean_environment
@@ -77,7 +78,7 @@ def test_the_issuer_takes_over_by_the_printed_config(site, namespace, ca, tmp_pa
         for each in (leaf.certificate, new)
     )
     assert new.issuer != ca.certificate.subject and new_names > old_names
-    assert (new.public_key().key_size, set(data)) == (2048, {"ca", "cert", "key"})
+    assert (new.public_key().key_size, set(without_copies(data))) == (2048, {"ca", "cert", "key"})
     for hook in (named, other):
         bundle = namespace.cluster.get(hook.path)["webhooks"][0]["clientConfig"]["caBundle"]
         assert ca.pem in base64.b64decode(bundle)

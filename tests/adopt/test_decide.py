@@ -14,7 +14,7 @@ from reloader.adopt.render import render
 from reloader.adopt.settings import Settings
 from reloader.audit.backend import Backend
 from reloader.audit.pods import Mount, Pod
-from reloader.audit.secrets import Secret, read_secret, serving_secret
+from reloader.audit.secrets import Secret, read_secret
 from reloader.audit.webhooks import Webhook, Writer
 from reloader.issuer.config.definitions import Name
 from reloader.issuer.config.parse import parse_config
@@ -68,7 +68,6 @@ def decided(
             route=Route(selector={"app": service}),
             pods=(pod,),
             secrets=secrets,
-            secret=serving_secret(secrets, f"{service}.ns.svc"),
         )
     facts = Facts(
         named=tuple(Reference(VALIDATING, name) for name in named),

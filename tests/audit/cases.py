@@ -6,38 +6,83 @@ from reloader.audit.backend import Backend
 from reloader.audit.decide import decide
 from reloader.audit.facts import Facts
 from reloader.audit.pods import Mount, Pod
-from reloader.audit.secrets import read_secret
+from reloader.audit.secrets import Secret, read_secret
 from reloader.audit.webhooks import Webhook, Writer
 from reloader.kube.cabundles import Entry, Reference, ServicePort
 from reloader.trust.chain import Chain
 from reloader.webhooks.routes import Endpoint, Route
 from reloader.webhooks.served import Answer
-from tests.harness.certs import b64
+from tests.harness import certs
+from tests.harness.certs import HOUR, b64
 
 HOST = "web.team.svc"
-POD = Pod("pod/web-0", {"app": "web"}, {"containers": []})
+POD = Pod("pod/web-0", {"app": "web"}, {"containers": []}, workload="deployment/web")
 MOUNT = Mount("tls")
+#: Mounted, by an audit that may not read it.
+UNREAD = Secret(name="team/tls", mount=MOUNT, exists=None)
 
 
-def secret(files, mount=MOUNT, **metadata):
+DAY = 24 * HOUR
+NOW = datetime.now(UTC)
+CA, OTHER = (certs.new_ca(name, start=NOW - 900 * DAY, end=NOW + 900 * DAY) for name in ("ours", "other"))
+
+
+def leaf(ca=CA, age=10, left=80, host=HOST):
+    return ca.issue(host, start=NOW - age * DAY, end=NOW + left * DAY)
+
+
+GOOD, EXPIRED = leaf(), leaf(age=90, left=-1)
+
+
+def secret(files, mount=MOUNT, writer=None, **metadata):
     data = {key: b64(value) for key, value in files.items()}
+    if writer:
+        fields = {"f:data": {f"f:{key}": {} for key in files}}
+        metadata["managedFields"] = [{"manager": writer, "fieldsV1": fields}]
     return read_secret({"metadata": {"namespace": "team", "name": "tls"} | metadata, "data": data}, mount)
 
 
-def judged(ca_bundle, *served, stored=None, pods=(POD,), unready=(), route=None, hook=None, **facts):
-    """Replica `web-N` gives the Nth of `served`, which is a leaf or an Answer. `hook` is for the Webhook."""
+def webhook(ca_bundle=b"", object="validating/web", name="a.example.com", writer=None, **fields):
+    pointer = "/webhooks/0/clientConfig" if name else "/spec"
+    return Webhook(
+        reference=Reference.parse(object),
+        entry=Entry(name, pointer, HOST, ca_bundle, ServicePort("team", "web", 443)),
+        writer=Writer(writer) if writer else None,
+        **fields,
+    )
+
+
+def judged(
+    ca_bundle,
+    *served,
+    stored=UNREAD,
+    pods=(POD,),
+    unready=(),
+    route=None,
+    hook=None,
+    reach=(),
+    port=9443,
+    **facts,
+):
+    """Replica `web-N` gives the Nth of `served`, a leaf or an Answer, and the Nth of `reach`."""
     answers = {
-        Endpoint("127.0.0.1", 9443, index not in unready, f"team/web-{index}"): (
+        Endpoint("127.0.0.1", port, index not in unready, f"team/web-{index}"): (
             each if isinstance(each, Answer) else Answer(Chain([each.certificate]))
         )
         for index, each in enumerate(served)
     }
-    hook = {"object": "validating/web", "name": "a.example.com", "writer": None} | (hook or {})
-    webhook = Webhook(
-        reference=Reference.parse(hook.pop("object")),
-        entry=Entry(hook.pop("name"), "", HOST, ca_bundle, ServicePort("team", "web", 443)),
-        writer=Writer(writer) if (writer := hook.pop("writer")) else None,
-        **hook,
-    )
-    backend = Backend(route=route or Route(tuple(answers)), pods=pods, secret=stored)
-    return decide(Facts(webhook=webhook, backend=backend, answers=answers, **facts), datetime.now(UTC))
+    own = webhook(ca_bundle, **hook or {})
+    backend = Backend(route=route or Route(tuple(answers)), pods=pods, secrets=(stored,) if stored else ())
+    facts = {
+        "siblings": (own,) if own.entry.name else (),
+        "reaches": dict(zip(answers, reach, strict=False)),
+    } | facts
+    return decide(Facts(webhook=own, backend=backend, answers=answers, **facts), datetime.now(UTC))
+
+
+def outcome(decision):
+    return [(each.state, each.fault.reason) for each in decision.findings]
+
+
+def commands(decision):
+    return list(decision.findings[0].script.commands)

@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler
 
 from tests.harness.certs import b64
 from tests.harness.cluster import API_SERVICES, CRDS, VALIDATING, Refused, unique
+from tests.harness.command import Reloader
 from tests.harness.waiting import until
 from tests.harness.webhook import TlsServer
 
@@ -27,6 +28,16 @@ class Hook:
     #: Has the API server call it. Returns None if that worked, else the API server's words.
     call: object
 
+    def until(self, words):
+        """Wait until a call passes, for None, or fails with these words."""
+
+        def fits():
+            said = self.call()
+            return said is None if words is None else words in (said or "")
+
+        until(fits, lambda: f"{words!r}, and not {self.call()!r}")
+        return self
+
 
 class _Handler(BaseHTTPRequestHandler):
     """Denies each admission, converts each object, and lists nothing."""
@@ -36,6 +47,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path.startswith("/gone"):
+            self.send_error(404)
+            return
         request = review.pop("request")
         converted = [
             each | {"apiVersion": request["desiredAPIVersion"]} for each in request.get("objects", [])
@@ -59,6 +73,10 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
+class _KeepingHandler(_Handler):
+    protocol_version = "HTTP/1.1"
+
+
 class Site:
     def __init__(self, namespace):
         self.requests, self._servers = [], []
@@ -70,18 +88,23 @@ class Site:
         return f"{service}.{self.namespace.name}.svc"
 
     def serve(self, leaf, *issuers, **tls):
-        """Returns the port. `tls` are attributes of the server's context."""
+        """Returns the port."""
+        return self.listen(self.context(leaf, *issuers, **tls))
+
+    def context(self, leaf, *issuers, **tls):
+        """`tls` are attributes of it."""
         cert, key = leaf.write(self.namespace.folder, unique("pair"))
         cert.write_bytes(b"".join(each.pem for each in (leaf, *issuers)))
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(cert, key)
         for name, value in tls.items():
             setattr(context, name, value)
-        return self.listen(context)
+        return context
 
-    def listen(self, context):
+    def listen(self, context, keeps_connections=False):
         server = TlsServer(context)
-        server.RequestHandlerClass, server.requests = _Handler, self.requests
+        server.RequestHandlerClass = _KeepingHandler if keeps_connections else _Handler
+        server.requests, server.daemon_threads = self.requests, True
         self._servers.append(server)
         return server.port
 
@@ -106,15 +129,16 @@ class Site:
         metadata = {"name": name, "labels": {"app": name}}
         self.cluster.post(f"{self.namespace.path}/pods", {"metadata": metadata, "spec": spec})
 
-    def calls(self, service, port=443, ca_bundle=b""):
-        called = {"namespace": self.namespace.name, "name": service, "port": port}
+    def calls(self, service, port=443, ca_bundle=b"", **fields):
+        called = {"namespace": self.namespace.name, "name": service, "port": port} | fields
         return {"service": called, "caBundle": b64(ca_bundle)}
 
     def webhook(self, name, client_config, collection=VALIDATING, annotations=None, **fields):
         """It judges this namespace's ConfigMaps that are labelled with its name."""
         rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
         webhook = {
-            "name": f"{name}.example.com",
+            # The API server counts calls by this name, for as long as it runs.
+            "name": f"{name}.{self.namespace.name}.example.com",
             "clientConfig": client_config,
             "rules": [rule | {"resources": ["configmaps"]}],
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.namespace.name}},
@@ -160,6 +184,19 @@ class Site:
         path = self.namespace.own(API_SERVICES, item)
         until(lambda: self.cluster.get(path)["status"].get("conditions"), "the API server to check it")
         return Hook(f"apiservice/v1.{group}", path, lambda: self.attempt("GET", f"/apis/{group}/v1/things"))
+
+    def trust(self, hook, ca):
+        patch = [{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": b64(ca.pem)}]
+        self.cluster.patch(hook.path, patch)
+
+    def audit(self, *arguments, kubeconfig=None):
+        """The exit status, and the report's webhooks."""
+        with Reloader(
+            self.namespace.folder, "audit", "--json", *arguments, KUBECONFIG=kubeconfig or self.kubeconfig
+        ) as command:
+            status = command.exit_status()
+            assert status in (0, 1, 3) and command.output().startswith("{"), command.output()
+            return status, json.loads(command.output())["webhooks"]
 
     def attempt(self, *request):
         try:

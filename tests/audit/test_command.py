@@ -7,11 +7,11 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import pytest
 
-from tests.audit.site import Site
+from tests.audit.shell import paste
 from tests.harness import certs
 from tests.harness.cluster import rule
 from tests.harness.command import clean_environment
@@ -20,28 +20,8 @@ from tests.harness.relay import answer
 LIST = rule("admissionregistration.k8s.io", "validatingwebhookconfigurations", "list")
 
 
-@pytest.fixture
-def site(namespace, stack):
-    return stack.enter_context(closing(Site(namespace)))
-
-
-@pytest.fixture
-def hook(site, ca):
-    """A healthy webhook, whose pod mounts its Secret."""
-    leaf = ca.issue(site.host("web"))
-    site.service("web", selector={"app": "web"})
-    site.pod("web", "tls")
-    site.namespace.put_secret("tls", leaf.files | {"ca.crt": ca.pem})
-    return site.webhook("web", site.calls("web", site.serve(leaf), ca.pem))
-
-
-def trust(site, hook, ca):
-    patch = [{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": certs.b64(ca.pem)}]
-    site.cluster.patch(hook.path, patch)
-
-
 def test_on_a_terminal_it_has_progress_and_colour_and_shows_no_key(site, hook):
-    trust(site, hook, certs.new_ca("other"))
+    site.trust(hook, certs.new_ca("other"))
     ours, its = pty.openpty()
     environment = {k: v for k, v in clean_environment().items() if "COLOR" not in k and "TTY_" not in k}
     environment |= {"KUBECONFIG": str(site.kubeconfig), "TERM": "xterm", "COLUMNS": "200"}
@@ -80,7 +60,9 @@ def test_with_fewer_rights_it_does_what_it_can_and_says_what_to_grant(site, hook
     assert seeing.exit_status() == 0, seeing.output()
     report = json.loads(seeing.output())
     assert report["ok"] and [each["state"] for each in report["webhooks"]] == ["ok"]
-    assert [each["read"] for each in report["missed"]] == ["get secrets"]
+    assert [each["read"] for each in report["missed"]] == ["get /metrics", "get secrets"]
+    table = reloader("audit", short, KUBECONFIG=kubeconfig)
+    assert table.exit_status() == 0 and "tls ok" in table.output() and "grant: get /metrics" in table.output()
 
 
 def test_it_only_reads_and_a_misspelt_name_is_not_ok(site, hook, relay, reloader):
@@ -124,10 +106,10 @@ def test_serve_follows_the_cluster_and_keeps_its_report_through_an_outage(site, 
     ).wait_ready()
     assert command.metric("reloader_audit_state", object=hook.reference, state="ok") == 1
     assert command.logged("the first audit is done")["message"].endswith(": 1 ok")
-    expires = command.metric("reloader_audit_expiration_timestamp_seconds", webhook="web.example.com")
+    expires = command.metric("reloader_audit_expiration_timestamp_seconds", object=hook.reference)
     assert 0 < expires - time.time() <= 86400
 
-    trust(site, hook, certs.new_ca("other"))
+    site.trust(hook, certs.new_ca("other"))
     assert command.logged("broken")["reason"] == "untrusted"
     assert command.metric("reloader_audit_state", state="ok") is None
     for failing in ("services", "validatingwebhookconfigurations"):
@@ -139,6 +121,38 @@ def test_serve_follows_the_cluster_and_keeps_its_report_through_an_outage(site, 
     assert command.metric("reloader_audit_state", state="broken", reason="untrusted", impact="blocks") == 1
     assert command.metric("reloader_audit_webhooks", state="broken") == 1
     assert command.status()["webhooks"][0]["state"] == "broken"
+
+
+@pytest.mark.parametrize("program", ["reloader", "kubectl reloader"])
+def test_it_takes_kubectls_habits(site, hook, program):
+    name, kubeconfig = hook.reference.partition("/")[2], f"--kubeconfig={site.kubeconfig}"
+
+    def audited(arguments):
+        output = paste([f"{program} {arguments}"], site.namespace.folder, RELOADER_NAMESPACE="elsewhere")
+        return [each["object"] for each in json.loads(output)["webhooks"]]
+
+    own = f"-n {site.namespace.name}"
+    assert audited(f"--context test {kubeconfig} audit validating {name} -A -o json") == [hook.reference]
+    assert audited(f"{own} audit validating,mutating -ojson {kubeconfig}") == [hook.reference]
+    assert audited(f"audit {hook.reference} --output=json {kubeconfig}") == []
+
+
+def test_what_is_excluded_is_shown_last_and_not_dialled(site, hook, ca, stack, reloader):
+    silent = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    for name in ("a", "b"):
+        site.webhook(name, site.calls("web", silent.getsockname()[1], ca.pem))
+    patterns = "--exclude=validating/*-a,none", f"--exclude={site.namespace.name}-b"
+
+    status, found = site.audit("-n", site.namespace.name, *patterns)
+
+    assert status == 0
+    assert [(each["state"], each["reason"]) for each in found] == [
+        ("ok", None),
+        *[("skipped", "excluded")] * 2,
+    ]
+    silent.setblocking(False)
+    with pytest.raises(BlockingIOError):
+        silent.accept()
 
 
 def test_only_the_table_loads_rich():

@@ -1,7 +1,6 @@
 """Causes, fixes and warnings. test_verdicts.py has the real API server judge the verdicts."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
 from itertools import pairwise
 
 import pytest
@@ -9,31 +8,31 @@ import pytest
 from reloader.audit.pods import Mount
 from reloader.audit.secrets import Secret
 from reloader.errors import Fault, Reason
+from reloader.trust.bundle import Bundle
 from reloader.webhooks.routes import Route
 from reloader.webhooks.served import Answer
-from tests.audit.cases import HOST, MOUNT, POD, judged, secret
+from tests.audit.cases import (
+    CA,
+    DAY,
+    EXPIRED,
+    GOOD,
+    HOST,
+    MOUNT,
+    NOW,
+    OTHER,
+    POD,
+    UNREAD,
+    judged,
+    leaf,
+    outcome,
+    secret,
+)
 from tests.harness import certs
-from tests.harness.certs import HOUR
-
-DAY = 24 * HOUR
-NOW = datetime.now(UTC)
-CA, OTHER = (certs.new_ca(name, start=NOW - 900 * DAY, end=NOW + 900 * DAY) for name in ("ours", "other"))
-
-
-def leaf(ca=CA, age=10, left=80, host=HOST):
-    return ca.issue(host, start=NOW - age * DAY, end=NOW + left * DAY)
-
-
-GOOD, EXPIRED = leaf(), leaf(age=90, left=-1)
-
-
-def outcome(decision):
-    return [(each.state, each.fault.reason) for each in decision.findings]
 
 
 @pytest.mark.parametrize(
     ("stored", "holder"),
-    [(secret(GOOD.files), "Secret team/tls"), (None, "pod web-0")],
+    [(secret(GOOD.files), "Secret team/tls"), (UNREAD, "pod web-0")],
     ids=["read", "unread"],
 )
 def test_a_replica_with_an_older_leaf_that_fails_is_named_as_stale(stored, holder):
@@ -50,10 +49,10 @@ def test_a_replica_with_an_older_leaf_that_fails_is_named_as_stale(stored, holde
 def test_a_replica_that_is_ahead_of_the_ca_bundle_is_not_stale(is_read):
     ahead = leaf(OTHER, age=20 if is_read else 1)  # The Secret counts for more than the dates.
 
-    decision = judged(CA.pem, GOOD, ahead, stored=secret(ahead.files) if is_read else None)
+    decision = judged(CA.pem, GOOD, ahead, stored=secret(ahead.files) if is_read else UNREAD)
 
     assert decision.state == "broken" and "stale" not in decision.fault.cause
-    assert "in the caBundle" in decision.fault.remedy and "do not restart" in decision.fault.remedy
+    assert "to the caBundle" in decision.fault.remedy and "do not restart" in decision.fault.remedy
 
 
 def test_a_leaf_that_passes_but_lags_is_a_warning_that_blames_a_sub_path():
@@ -64,7 +63,7 @@ def test_a_leaf_that_passes_but_lags_is_a_warning_that_blames_a_sub_path():
 
 
 def test_replicas_may_differ_if_they_share_no_secret():
-    assert judged(CA.pem, GOOD, leaf(age=20)).state == "ok"
+    assert judged(CA.pem, GOOD, leaf(age=20), stored=None).state == "ok"
     assert outcome(judged(CA.pem, GOOD, leaf(age=20), pods=None)) == [("warning", "serves_other")]
 
 
@@ -79,13 +78,29 @@ def test_one_replica_out_of_sight_is_never_ok():
     assert judged(CA.pem, GOOD, Answer(fault=Fault(Reason.UNREACHABLE, "silent"))).state == "unknown"
 
 
-@pytest.mark.parametrize(("is_told_its_ip", "state"), [(False, "broken"), (True, "unknown")])
-def test_a_closed_loopback_port_proves_nothing_of_a_server_that_may_bind_its_pod_ip(is_told_its_ip, state):
-    variable = {"name": "IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
-    pod = replace(POD, spec={"containers": [{"env": [variable] * is_told_its_ip}]})
-    closed = Answer(fault=Fault(Reason.NOT_LISTENING, "closed"), is_certain=True, was_forwarded=True)
+def test_replicas_that_each_made_a_ca_are_all_to_be_restarted():
+    decision = judged(CA.pem, GOOD, leaf(OTHER, age=1), stored=None)
 
-    assert judged(CA.pem, closed, pods=(pod,)).state == state
+    assert "each replica has made a CA of its own" in decision.fault.cause
+    assert decision.fault.remedy.startswith("restart them all")
+
+
+@pytest.mark.parametrize("name", ["node-1@1700000000", "system:node:node-1"])
+def test_a_kubelet_that_answers_in_the_servers_place_needs_another_port(name):
+    kubelets = OTHER.issue("node-1", cn=name)
+
+    assert "change the webhook's port" in judged(CA.pem, kubelets, port=10250).fault.remedy
+    assert "port" not in judged(CA.pem, kubelets).fault.remedy
+
+
+def test_the_work_on_failing_replicas_grows_with_their_number(monkeypatch):
+    rulings, rule_on = [], Bundle.rule_on
+    monkeypatch.setattr(Bundle, "rule_on", lambda *given: rulings.append(1) or rule_on(*given))
+    stored = secret(GOOD.files | {"ca.crt": CA.pem})
+
+    decision = judged(OTHER.pem, *(leaf() for _ in range(300)), stored=stored)
+
+    assert decision.state == "broken" and len(rulings) < 5 * 300
 
 
 MISSING = Secret(name="team/tls", mount=MOUNT, exists=False)
@@ -96,7 +111,7 @@ MISSING = Secret(name="team/tls", mount=MOUNT, exists=False)
     [
         (secret(GOOD.files), []),
         (secret(leaf(OTHER, host="metrics").files), []),
-        (replace(MISSING, exists=None), []),
+        (UNREAD, []),
         (MISSING, ["missing"]),
         (secret(leaf(OTHER).files), ["untrusted"]),
         (secret(GOOD.files | {"tls.key": CA.key_pem}), ["key_mismatch"]),
@@ -128,57 +143,6 @@ def test_the_end_is_the_cas_if_that_comes_first():
     ca = certs.new_ca(start=NOW - DAY * 99, end=NOW + 40 * DAY)
 
     assert judged(ca.pem, leaf(ca)).expires == ca.certificate.not_valid_after_utc
-
-
-def test_it_warns_if_cert_managers_certificate_is_gone():
-    decision = judged(CA.pem, GOOD, stored=secret(GOOD.files), lost_certificate="serving")
-
-    assert outcome(decision) == [("warning", "not_renewed")] and decision.renews is False
-
-
-BY_CERT_MANAGER = {"annotations": {"cert-manager.io/certificate-name": "serving"}}
-BY_OPENSHIFT = {"annotations": {"service.beta.openshift.io/originating-service-name": "web"}}
-BY_GARDENER = {"labels": {"managed-by": "secrets-manager", "checksum-of-config": "1"}}
-BY_HELM = {"annotations": {"meta.helm.sh/release-name": "web"}}
-STANDARD = ("tls.crt", "tls.key", "ca.crt")
-
-
-@pytest.mark.parametrize(
-    ("keys", "marks", "writer", "renews", "to_renew", "to_inject"),
-    [
-        (
-            STANDARD,
-            BY_CERT_MANAGER,
-            None,
-            True,
-            "kubectl -n team describe certificate serving`",
-            "cainjector",
-        ),
-        (STANDARD, BY_CERT_MANAGER, "argocd-controller", True, "cert-manager", "that argocd-controller appl"),
-        (STANDARD, BY_OPENSHIFT, None, True, "delete Secret team/tls, and OpenShift", "inject-cabundle"),
-        (STANDARD, BY_GARDENER, None, True, "Gardener extension", "writes the caBundle"),
-        (STANDARD, {}, "webhook-cert-reloader", True, "reloader issue --dry-run", "under `inject`"),
-        (STANDARD, BY_HELM, "helm", False, "Helm never renews", "helm upgrade"),
-        (("cert", "key", "ca"), {}, None, False, "certgen never renews", "certgen Job"),
-        ((*STANDARD, "ca.key"), {}, None, True, "renews it itself", "its own caBundle"),
-        (STANDARD, {}, None, None, "store it in Secret team/tls", "copy `ca.crt` of Secret team/tls"),
-    ],
-)
-def test_the_fix_is_for_the_manager(keys, marks, writer, renews, to_renew, to_inject):
-    def with_secret(ca_bundle, served):
-        files = dict(zip(keys, (served.pem, served.key_pem, CA.pem, CA.key_pem), strict=False))
-        return judged(ca_bundle, served, stored=secret(files, **marks), hook={"writer": writer})
-
-    expired, untrusted = with_secret(CA.pem, EXPIRED), with_secret(OTHER.pem, GOOD)
-
-    assert to_renew in expired.fault.remedy and expired.renews is renews
-    assert to_inject in untrusted.fault.remedy
-
-
-def test_an_annotation_cannot_add_to_an_advised_command():
-    stored = secret(EXPIRED.files, annotations={"cert-manager.io/certificate-name": "a; echo b"})
-
-    assert judged(CA.pem, EXPIRED, stored=stored).fault.remedy.endswith("describe certificate`")
 
 
 def test_an_intermediate_that_the_secret_has_and_the_server_does_not_send():
@@ -249,4 +213,3 @@ def test_the_most_harmful_comes_first():
     ]
 
     assert all(worse.rank < better.rank for worse, better in pairwise(worst_first))
-    assert "before you restart a pod" in worst_first[0].findings[1].fault.remedy

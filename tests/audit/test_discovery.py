@@ -1,10 +1,11 @@
 """From a webhook's entry to its pods, Secret and manager, on the real API server. Nothing is dialled."""
 
 import pytest
+from cryptography import x509
 
-from reloader.audit.discovery import Discovery
+from reloader.audit.discovery import MOST_SECRETS, Discovery
 from reloader.audit.managers import manager_of
-from reloader.audit.pods import Mount
+from reloader.audit.pods import Mount, Pod
 from reloader.audit.secrets import read_secret, serving_secret
 from reloader.audit.webhooks import Webhook, Writer
 from reloader.kube.cabundles import Entry, Reference
@@ -36,9 +37,14 @@ async def test_it_finds_the_secret_of_a_pod_that_never_ran_and_the_last_writer(n
     webhook, backend, missed = await discover(site, hook.reference)
 
     assert [(pod.name, pod.trouble) for pod in backend.pods] == [("pod/web", "Pending")]
-    assert backend.secret.name == f"{namespace.name}/pair"
-    assert backend.secret.parts == PartNames("cert", "key", "ca")
-    assert (manager_of(webhook, backend.secret), webhook.writer.name, missed) == ("certgen", "argocd", {})
+    found = serving_secret(backend.secrets, site.host("web"))
+    assert (found.name, found.parts) == (f"{namespace.name}/pair", PartNames("cert", "key", "ca"))
+    assert (found.writer.name, manager_of(webhook, found), webhook.writer.name, missed) == (
+        "python-urllib3",
+        "certgen",
+        "argocd",
+        {},
+    )
 
 
 async def test_it_finds_the_secret_of_a_workload_with_no_pods(namespace):
@@ -54,7 +60,43 @@ async def test_it_finds_the_secret_of_a_workload_with_no_pods(namespace):
     _, backend, _ = await discover(site, site.webhook("web", site.calls("web")).reference)
 
     assert [(pod.name, pod.trouble) for pod in backend.pods] == [("deployment/web", "scaled to 0")]
-    assert (backend.secret.name, backend.secret.exists) == (f"{namespace.name}/web-tls", False)
+    assert [(one.name, one.exists) for one in backend.secrets] == [(f"{namespace.name}/web-tls", False)]
+
+
+async def test_it_reads_only_so_many_secrets_and_says_so(namespace, relay):
+    site = Site(namespace)
+    site.service("web", selector={"app": "web"}, ports=[{"port": 443}])
+    site.pod("web", *(f"s{number}" for number in range(1000)))
+    kubeconfig = namespace.kubeconfig(user={"token": site.cluster.token}, server=relay.url)
+
+    _, _, missed = await discover(site, site.webhook("web", site.calls("web")).reference, kubeconfig)
+
+    assert sum("/secrets/" in seen.path for seen in relay.seen) == MOST_SECRETS
+    assert "use 1,000 Secrets" in missed["get secrets"].cause
+
+
+@pytest.mark.parametrize(
+    ("variable", "followed"),
+    [
+        ({"name": "RELOADER_NAMESPACE", "value": "other"}, ["other"]),
+        (
+            {"name": "RELOADER_NAMESPACE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}},
+            [None],
+        ),
+        ({"name": "RELOADER_NAMESPACE", "valueFrom": {"configMapKeyRef": {"name": "a", "key": "b"}}}, []),
+        ({"name": "RELOADER_SOURCE_KUBECONFIG", "value": "/seed"}, []),
+    ],
+)
+def test_a_sidecars_secret_is_looked_for_where_the_sidecar_looks(variable, followed):
+    pod = Pod("pod/a", {}, {"containers": [{"env": [{"name": "RELOADER_SECRET", "value": "tls"}, variable]}]})
+
+    assert [mount.namespace for mount in pod.mounts] == followed
+
+
+def test_a_reason_for_waiting_is_cut_short():
+    status = {"containerStatuses": [{"state": {"waiting": {"reason": "x" * 200_000}}}]}
+
+    assert len(Pod.of({"metadata": {"name": "a"}, "spec": {}, "status": status}).trouble) <= 100
 
 
 def secret(data, name="tls", **metadata):
@@ -102,7 +144,9 @@ HELM = {"annotations": {"meta.helm.sh/release-name": "a"}}
         ({}, INJECTED, "kubectl", "cert-manager"),
         ({}, {"service.beta.openshift.io/inject-cabundle": "true"}, "kubectl", "openshift"),
         ({"labels": GARDENER | {"checksum-of-config": "1"}}, {}, "kubectl", "gardener"),
-        ({}, INJECTED, "webhook-cert-reloader", "reloader"),
+        ({}, INJECTED, "cainjector", "cert-manager"),
+        ({}, {}, "webhook-cert-reloader", None),
+        ({}, {}, "kyverno", "kyverno"),
         (HELM, {}, "helm", "helm"),
         (HELM, {}, "operator", None),
     ],
@@ -115,9 +159,25 @@ def test_the_manager_is_known_by_its_marks(ca, on_secret, on_object, writer, man
     assert manager_of(webhook, secret(ca.issue("web").files, **on_secret)) == manager
 
 
-def test_of_several_pairs_the_one_for_the_host_serves_and_otherwise_none_is_guessed(ca):
-    metrics, web = (secret(ca.issue(name).files, name) for name in ("metrics", "web"))
+def test_the_servers_secret_is_the_one_served_or_else_one_for_the_host_and_never_a_guess(ca):
+    names = [(x509.SubjectAlternativeName([x509.DNSName("web")]), False)]
+    certificates = {"db": ca.issue("db"), "web": ca.issue("web"), "mesh": certs.new_ca(extensions=names)}
+    db, web, mesh = (secret(one.files, name) for name, one in certificates.items())
 
-    assert serving_secret([metrics, web], "web") is web
-    assert serving_secret([metrics, web], "renamed") is None
-    assert serving_secret([web], "renamed") is web
+    assert serving_secret([mesh, db, web], "web") is web
+    assert serving_secret([mesh, db], "web") is None
+    assert serving_secret([web, db], "web", [db.chain]) is db
+    assert serving_secret([web, mesh], "web", [mesh.chain]) is mesh
+
+
+def test_the_issuers_copies_are_no_pair_and_no_evidence(ca):
+    old, new = ca.issue("web"), certs.new_ca().issue("web")
+    replaced = old.files | {"ca.crt": ca.pem, "ca.key": ca.key_pem}
+    copies = {
+        prefix + key: value for prefix in ("replaced.", "replaced-last.") for key, value in replaced.items()
+    }
+
+    found = secret({"x.crt": new.pem, "x.key": new.key_pem} | copies)
+
+    assert (found.chain.leaf, found.keys, found.has_ca_key) == (new.certificate, ("x.crt", "x.key"), False)
+    assert secret(copies).leaf is None

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from reloader.audit import terminal
+from reloader.audit.evidence import Reach
 from reloader.audit.report import Report
 from tests.audit.cases import HOST, judged, secret
 from tests.harness import certs
@@ -59,12 +60,40 @@ def test_webhooks_that_fare_the_same_are_shown_once(show):
     output = show(*broken, judged(CA.pem, GOOD, hook={"name": "c.io"}), *crds)
 
     assert [row[:3] for row in table(output)[1:]] == [
-        ["BROKEN", "validating/web", "(2)"],
-        ["ok", "validating/web", "-"],
+        ["BROKEN", "validating/web", "(a.io"],
+        ["ok", "validating/web", "(c.io)"],
         ["ok", "crd/things0.io", "+39"],
     ]
     assert output.count("Cause") == 1 and "validatingwebhookconfiguration/web (a.io, b.io)\n" in output
     assert output.endswith("\n2 broken, 41 ok\n")
+
+
+@pytest.mark.parametrize("width", [None, 80])
+def test_two_rows_of_one_object_can_be_told_apart(show, width):
+    hooks = {"validation.gatekeeper.sh": "Ignore", "check-ignore-label.gatekeeper.sh": "Fail"}
+    fields = [{"object": LONG, "name": name, "failure_policy": policy} for name, policy in hooks.items()]
+
+    _, first, second = table(show(*(judged(CA.pem, GOOD, hook=hook) for hook in fields), width=width))
+
+    assert first[2].startswith("(validation") and second[2].startswith("(check-ignore")
+
+
+def test_only_the_api_servers_evidence_makes_it_pass(show):
+    unconfirmed, confirmed = show(judged(CA.pem, GOOD)), show(judged(CA.pem, GOOD, reach=[Reach(True)]))
+
+    assert "tls ok" in unconfirmed and "pass" not in table(unconfirmed)[1]
+    assert "tls ok" not in confirmed and "pass" in table(confirmed)[1]
+
+
+def test_a_command_stays_on_one_line_and_serves_every_object_that_is_shown_with_it(show):
+    stored = secret(GOOD.files | {"ca.crt": CA.pem})
+    hooks = [{"object": f"crd/things{number}.io", "name": ""} for number in range(7)]
+
+    output = show(*(judged(OTHER.pem, GOOD, stored=stored, hook=hook) for hook in hooks), width=60)
+
+    patches = [line for line in output.splitlines() if "kubectl patch" in line]
+    assert len(patches) == 7 and all(line.endswith("}}'") for line in patches)
+    assert output.count("CA=$(") == 1
 
 
 def test_text_from_the_cluster_is_shown_and_not_obeyed(show):

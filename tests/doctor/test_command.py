@@ -114,7 +114,7 @@ def mistyped_reference(patient):
         (damaged_files, "files", "empty", "tls.key is empty"),
         (stopped_sidecar, "files", "out_of_date", "check that the sidecar runs"),
         (stuck_server, "served", "serves_other", "CertWatcher"),
-        (foreign_ca_bundle, "cabundle", "untrusted", "add its CA"),
+        (foreign_ca_bundle, "cabundle", "untrusted", "CA to the caBundle"),
         (mistyped_reference, "cabundle", "not_found", "correct RELOADER_TRUST"),
     ],
 )
@@ -136,12 +136,16 @@ def test_it_judges_the_leaf_that_is_served_and_not_the_one_on_disk(patient):
     assert "the served leaf" in output.splitlines()[-1]
 
 
-def test_a_blank_ca_bundle_is_a_warning_since_the_systems_roots_may_vouch(patient):
+@pytest.mark.parametrize(("is_public", "status"), [(False, 1), (True, 0)])
+def test_it_agrees_with_the_audit_on_a_blank_ca_bundle(patient, reloader, is_public, status):
     patient.registration.trust()
+    roots = {"SSL_CERT_FILE": patient.ca.write(patient.namespace.folder, "roots")[0]} if is_public else {}
 
-    status, output = patient.doctor()
+    audit = reloader(
+        "audit", patient.registration.reference, KUBECONFIG=patient.settings["KUBECONFIG"], **roots
+    )
 
-    assert (status, states(output)[-1]) == (0, "warning cabundle")
+    assert (patient.doctor(**roots)[0], audit.exit_status()) == (status, status)
 
 
 @pytest.mark.parametrize("which", ["the leaf", "a CA above the leaf"])
@@ -217,4 +221,4 @@ def test_a_held_leaf_is_the_ca_bundles_fault_and_not_the_files(patient, sidecar)
         1,
         ["ok rbac", "ok secret", "ok files", "ok served", "BROKEN cabundle"],
     )
-    assert "Fix: add its CA" in output
+    assert "Fix: add the PEM of the leaf's CA" in output

@@ -19,7 +19,7 @@ from reloader.adopt.render import render
 from reloader.adopt.settings import Settings as AdoptSettings
 from reloader.audit import controller as audit
 from reloader.audit import terminal
-from reloader.audit.discovery import WORKLOADS, Discovery
+from reloader.audit.discovery import Discovery
 from reloader.audit.settings import Settings as AuditSettings
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.issuer import dry_run
@@ -28,7 +28,15 @@ from reloader.kube import csrs
 from reloader.kube.cabundles import KINDS, Reference
 from reloader.kube.client import Listing
 from reloader.kube.clock import ServerClock
-from reloader.kube.resources import CONFIG_MAPS, ENDPOINT_SLICES, PODS, SECRETS, SERVICES, unchanged_since
+from reloader.kube.resources import (
+    CONFIG_MAPS,
+    ENDPOINT_SLICES,
+    PODS,
+    SECRETS,
+    SERVICES,
+    WORKLOADS,
+    unchanged_since,
+)
 from reloader.pki.pair import STANDARD
 from reloader.proxy.control import certificate, load_balancer
 from reloader.proxy.control.config import read_config
@@ -84,11 +92,14 @@ class Scene:
         stored["metadata"]["resourceVersion"] = "1"
         return stored
 
-    async def get(self, resource, name, namespace=None):
+    async def get(self, resource, name, namespace=None, managed_fields=False):
         if resource.plural == "namespaces":
             return {"metadata": {"name": name, "labels": {"app": "web", "a": "b"}}}
         item = self.items.get(resource)
         return item if item and item["metadata"]["name"] == name else None
+
+    async def peek(self, _action, _below):
+        return 503, {"kind": "Status", "message": "error trying to reach service: dial tcp: refused"}
 
     async def list(self, query):
         return Listing([self.items[query.resource]] if query.resource in self.items else [], "1")
@@ -177,6 +188,7 @@ def scene(namespace, monkeypatch):
         return Answer(fault=Fault(Reason.NOT_LISTENING, "nothing was dialled"), was_forwarded=True)
 
     monkeypatch.setattr(Dialler, "_dial", no_handshake)
+    monkeypatch.setattr("reloader.audit.gather.ENDPOINTS_LAG_SECONDS", 0)
     return Scene(namespace)
 
 

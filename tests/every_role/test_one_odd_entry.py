@@ -57,7 +57,8 @@ async def test_a_reader_that_trips_costs_the_audit_one_row(namespace, cluster, m
     read = getattr(module, reader)
 
     def tripping(*arguments):
-        if f"{namespace.name}-odd" in repr(arguments):
+        about = arguments[0].webhook.reference if reader == "decide" else arguments[0]
+        if about.name == f"{namespace.name}-odd":
             raise KeyError("a private key")
         return read(*arguments)
 

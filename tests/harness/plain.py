@@ -62,7 +62,7 @@ class PlainWebhook:
             "resources": ["configmaps"],
         }
         webhook = {
-            "name": "policy.example.com",
+            "name": f"policy.{self._namespace.name}.example.com",
             "clientConfig": {"service": service, "caBundle": b64(ca_bundle)},
             "rules": [rule],
             "objectSelector": {"matchLabels": {"webhook-cert-reloader/example": "true"}},

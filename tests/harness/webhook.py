@@ -72,7 +72,8 @@ class Registration:
         self._namespace, self._ports, name = namespace, ports, name or namespace.name
         webhooks = [
             {
-                "name": f"replica-{index}.example.com",
+                # The API server counts calls by this name, for as long as it runs.
+                "name": f"replica-{index}.{namespace.name}.example.com",
                 "clientConfig": {"url": f"https://127.0.0.1:{port}/validate", "caBundle": b64(ca_bundle)},
                 "rules": [
                     {

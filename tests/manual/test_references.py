@@ -69,7 +69,9 @@ def test_every_flag_that_is_not_a_variable_is_documented_with_its_commands(name)
         flag for each in options_of(name) for flag in each.opts if not (each.envvar and flag.startswith("--"))
     ]
 
-    assert actual == (flags if name in commands else [])
+    own = re.findall(r"Its short flag is `(-\w)`", section(f"reloader {name}"))
+
+    assert sorted(actual) == sorted(flags + own if name in commands else [])
 
 
 def test_every_metric_is_documented_with_its_labels(tmp_path):

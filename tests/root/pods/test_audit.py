@@ -76,7 +76,9 @@ def test_it_names_the_stale_replica_from_outside_and_from_inside(
     for found in (outside(1), inside()):
         assert states(found) == {stale: "broken", fresh: "ok"}
         assert found["message"].startswith(f"pod {stale} (1 of 2 replicas)") and "stale" in found["message"]
-        assert (found["reason"], found["secret"]) == ("untrusted", f"{namespace.name}/tls")
+        assert found["reason"] == "untrusted"
+    # The chart's account may not read the Secret, so it cannot know that to be the server's.
+    assert (outside(1)["secret"], inside()["secret"]) == (f"{namespace.name}/tls", None)
     metrics = pods.cluster.get(f"{namespace.path}/pods/{auditor}:9444/proxy/metrics").decode()
     assert 'reloader_audit_webhooks{state="broken"} 1.0' in metrics
 

@@ -1,0 +1,78 @@
+"""Whether the end of a chain is worth a warning. One that something is due to renew in time is not."""
+
+import json
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from reloader.audit.facts import Facts
+from reloader.audit.managers import Manager
+from reloader.durations import parse_duration
+from reloader.errors import Fault, Reason
+from reloader.issuer.stored.annotations import CERT_CONFIG
+from reloader.pki.info import rfc3339
+from reloader.pki.paths import Validity
+from reloader.trust.chain import Chain
+from reloader.trust.expiry import near_end, warning_time
+
+#: With less than this left, they are late. OLM renews a day before the end. Kyverno does 15 days before it,
+#: and looks twice a day.
+_LATE = {Manager.OLM: timedelta(hours=12), Manager.KYVERNO: timedelta(days=14)}
+#: Nobody renews by hand so often. Knative waits until as little as 14 hours of its week are left.
+_SHORT_LIFE, _SHORT_SHARE = timedelta(days=8), 0.05
+#: What a renewer may take, at most, from the time that it set itself.
+_GRACE = timedelta(hours=1)
+
+
+def ending(chain: Chain, facts: Facts, now: datetime) -> Fault | None:
+    validity = facts.validity_of(chain)
+    if facts.warn_within is not None:
+        return near_end(chain, validity, now, facts.warn_within)
+    due = renewal_of(chain, facts)
+    ends_with_leaf = validity.not_after == chain.info.not_after
+    if due and validity.not_after < due and not ends_with_leaf:
+        cause = (
+            f"a CA above the leaf expires at {rfc3339(validity.not_after)}, and {facts.manager} will not "
+            f"renew the leaf until {rfc3339(due)}"
+        )
+        return Fault(Reason.ENDING, cause)
+    if due and is_overdue(chain, facts, now):
+        cause = (
+            f"the leaf in service expires at {rfc3339(chain.info.not_after)}, and {facts.manager} was due to "
+            f"renew it at {rfc3339(due)}"
+        )
+        return Fault(Reason.ENDING, cause)
+    if due and ends_with_leaf:
+        return None
+    return near_end(chain, validity, now, _notice(validity, facts.manager))
+
+
+def is_overdue(chain: Chain, facts: Facts, now: datetime) -> bool:
+    due = renewal_of(chain, facts)
+    return due is not None and now > due + min(_GRACE, (chain.info.not_after - due) / 4)
+
+
+def renewal_of(chain: Chain, facts: Facts) -> datetime | None:
+    """When its manager means to renew this very leaf, if that is on record."""
+    secret, certificate = facts.secret, facts.certificate
+    if (
+        facts.manager is Manager.CERT_MANAGER
+        and certificate
+        and certificate.not_after == chain.info.not_after
+    ):
+        return certificate.renewal
+    if facts.manager is Manager.RELOADER and secret and secret.leaf == chain.certificates[0]:
+        with suppress(ValueError, KeyError, TypeError, AttributeError, OverflowError):
+            config = json.loads(secret.annotations[CERT_CONFIG])
+            lifetime, refresh = parse_duration(config["lifetime"]), parse_duration(config["refresh"])
+            return chain.info.not_before + min(refresh, lifetime * 0.8)
+    return None
+
+
+def _notice(validity: Validity, manager: Manager | None) -> timedelta:
+    life = validity.not_after - validity.not_before
+    limits = [warning_time(life)]
+    if manager in _LATE:
+        limits.append(_LATE[manager])
+    if life <= _SHORT_LIFE and (manager is None or manager.renews):
+        limits.append(life * _SHORT_SHARE)
+    return min(limits)
