@@ -111,6 +111,10 @@ audit:
   enabled: false
   # Lets it read every Secret in the cluster by name, to tell more about a cause. No verdict needs that.
   readSecrets: false
+  # Lets it read the API server's /metrics, which tell whether calls fail. Without them it sees only handshakes.
+  readMetrics: true
+  # Lets it watch the objects that have a caBundle. Without that a change waits for the next sync period.
+  watch: true
   replicas: 1
   # Such as {RELOADER_WARN_WITHIN: 14d}.
   env: {}

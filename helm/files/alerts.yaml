@@ -268,16 +268,24 @@ groups:
           description: "{{ $labels.namespace }}/{{ $labels.pod }} gets too many connections or wrong tokens."
           runbook_url: docs/runbook.md#reloaderproxyoverloaded
 
-      # These three come from `reloader audit --serve`. Ten minutes are two audits, so a rollout stays quiet.
+      # The rest come from `reloader audit --serve`. It looks again within 20 s of finding a webhook broken, so a
+      # restart that is over within the minute stays quiet.
       - alert: ReloaderWebhookBroken
-        expr: group by (namespace, object, impact) (reloader_audit_state{namespace!="", state="broken"})
-        for: 10m
-        labels: {severity: critical}
+        expr: group by (namespace, object) (reloader_audit_state{namespace!="", state="broken", impact="blocks"})
+        for: 1m
+        labels: {severity: critical, impact: blocks}
         annotations:
           summary: The API server cannot call a webhook.
-          description: >-
-            {{ $labels.object }} is broken, so requests
-            {{ if eq $labels.impact "skips" }}pass unchecked{{ else }}fail{{ end }}.
+          description: "{{ $labels.object }} is broken, so requests fail."
+          runbook_url: docs/runbook.md#reloaderwebhookbroken
+
+      - alert: ReloaderWebhookBroken
+        expr: group by (namespace, object) (reloader_audit_state{namespace!="", state="broken", impact="skips"})
+        for: 10m
+        labels: {severity: critical, impact: skips}
+        annotations:
+          summary: The API server cannot call a webhook.
+          description: "{{ $labels.object }} is broken, so requests pass unchecked."
           runbook_url: docs/runbook.md#reloaderwebhookbroken
 
       # The reasons that are left out are standing choices, which time does not turn into an outage.
@@ -290,7 +298,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A webhook works, and is on course to break.
-          description: The certificate of {{ $labels.object }} is ending, stale, or not renewed.
+          description: The audit warns of {{ $labels.object }}, most often that its certificate is ending or stale.
           runbook_url: docs/runbook.md#reloaderwebhookatrisk
 
       - alert: ReloaderWebhookUnknown

@@ -3,15 +3,25 @@
 {{- $rules := include "cert-reloader.auditRules" .Values.audit | fromYamlArray }}
 {{- include "cert-reloader.grant" (dict "root" . "component" "audit" "rules" $rules) }}
 ---
-{{ include "cert-reloader.deployment" (dict "root" . "component" "audit" "command" "audit, --serve" "settings" (dict "SERVE" "")) }}
+{{- /* The right to use the pod proxy would let it send a GET to any pod. */}}
+{{ include "cert-reloader.deployment" (dict
+  "root" .
+  "component" "audit"
+  "command" "audit, --serve"
+  "settings" (dict "SERVE" "" "HANDSHAKE_ONLY" "true")) }}
 {{- end }}
 
 {{- define "cert-reloader.auditRules" }}
+{{- /* Both are on unless they are false, since `--reuse-values` brings no default. */}}
+{{- $verbs := eq (toString .watch) "false" | ternary "[list]" "[list, watch]" }}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
-  verbs: [list]
-- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list]}
-- {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [list]}
+  verbs: {{ $verbs }}
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: {{ $verbs }}}
+- {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: {{ $verbs }}}
+{{- if ne (toString .readMetrics) "false" }}
+- {nonResourceURLs: [/metrics], verbs: [get]}
+{{- end }}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
 - {apiGroups: [""], resources: [services, namespaces], verbs: [get]}
 - {apiGroups: [""], resources: [pods], verbs: [list]}

@@ -256,8 +256,11 @@ def test_the_audit_only_reads_and_reads_no_secret_unless_asked(namespace, instal
     assert_exported(running, "audit")
     assert not any(may(namespace, name, verb, "secrets") for verb in ("get", "list", "watch"))
     rules = render({"audit": ON | {"readSecrets": True}}).one("ClusterRole")["rules"]
-    assert {verb for each in rules for verb in each["verbs"]} == {"get", "list"}
-    assert [each["verbs"] for each in rules if "secrets" in each["resources"]] == [["get"]]
+    assert {verb for each in rules for verb in each["verbs"]} == {"get", "list", "watch"}
+    assert [each["verbs"] for each in rules if "secrets" in each.get("resources", [])] == [["get"]]
+    fewer = render({"audit": ON | {"readMetrics": False, "watch": False}}).one("ClusterRole")["rules"]
+    assert not any("watch" in each["verbs"] or "nonResourceURLs" in each for each in fewer)
+    assert "proxy" not in str(rules)
 
 
 def test_every_pod_passes_the_restricted_level(namespace, users_chart):

@@ -103,6 +103,7 @@ def test_a_disk_that_stays_full_fires_and_one_failed_write_does_not(promtool):
         ("warning", "not_verified", "blocks", []),
         ("warning", "untrusted", "none", []),
         ("ok", "", "blocks", []),
+        ("skipped", "control_plane", "blocks", []),
     ],
 )
 def test_an_audits_finding_fires_once_it_lasts(promtool, state, reason, impact, firing):
@@ -110,6 +111,13 @@ def test_an_audits_finding_fires_once_it_lasts(promtool, state, reason, impact, 
     inputs = [{"series": f"reloader_audit_state{{{labels}}}", "values": "1x30"}]
 
     promtool(inputs, {9 * MINUTE: [], 21 * MINUTE: firing})
+
+
+def test_a_webhook_that_blocks_requests_pages_after_a_minute(promtool):
+    labels = 'namespace="policy", object="a/b", state="broken", reason="calls_fail", impact="blocks"'
+    inputs = [{"series": f"reloader_audit_state{{{labels}}}", "values": "1x30"}]
+
+    promtool(inputs, {0: [], MINUTE: ["ReloaderWebhookBroken"]})
 
 
 @pytest.mark.parametrize(
