@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from reloader.cli import lean, options
+from reloader.cli import lean
 from reloader.runtime import signals
 
 COMMANDS = ("audit", "adopt", "run", "doctor", "demo", "issue", "rotate", "sign", "enroll", "proxy")
@@ -38,7 +38,10 @@ def reloader() -> None:
 
     Every option but --context and --kubeconfig is also a variable: --cert-dir is RELOADER_CERT_DIR.
     """
-    options.tidy_variables()
+    # Imported here, since signals are not held until `main` runs.
+    from reloader.cli.options import tidy_variables
+
+    tidy_variables()
 
 
 def main() -> None:

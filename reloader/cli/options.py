@@ -35,10 +35,6 @@ class _Option(click.Option):
         """As click words it from 8.2 on. Most people set the variable, so an error must name that."""
         return f"{' / '.join(map(repr, self.opts))} (env var: {self.envvar!r})"
 
-    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
-        """Templates leave spaces and newlines around values. A blank variable is unset."""
-        return (super().resolve_envvar_value(ctx) or "").strip() or None
-
 
 class PosixCommand(click.Command):
     """A command that cannot run on Windows. It says so before it reads its options."""
