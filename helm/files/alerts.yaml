@@ -193,6 +193,19 @@ groups:
             {{ with $labels.signer }}keeps failing on {{ . }}{{ else }}refuses its config file{{ end }}.
           runbook_url: docs/runbook.md#reloaderrotationfailing
 
+      # The issuer has already waited for the definition's `followWithin`.
+      - alert: ReloaderReplicaStale
+        expr: min by (namespace, signer, replica) (reloader_issuer_stale_replica_failure_timestamp_seconds{namespace!=""})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A webhook replica does not take up its new certificate.
+          description: >-
+            {{ $labels.replica }} still serves an earlier leaf, and calls to it fail from
+            {{ $value | humanizeTimestamp }}. Restart it, and have it follow its Secret: with the sidecar, or a
+            restarter such as stakater/Reloader.
+          runbook_url: docs/runbook.md#reloaderreplicastale
+
       # The issuer says when it is due: in the last 15% of its life, and at most 30 days before its end.
       - alert: ReloaderExternalCaNearExpiry
         expr: |

@@ -10,7 +10,8 @@ from prometheus_client import CollectorRegistry
 from reloader.embedded import settings
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.issuer.main import Issuer
-from reloader.issuer.stored.ca_state import CaState, read_signer
+from reloader.issuer.stored.ca_state import CaState
+from reloader.issuer.stored.signer_secret import read_signer
 from reloader.kube.client import Client
 from reloader.kube.resources import SECRETS, Query
 from reloader.kube.view import View

@@ -9,16 +9,19 @@ Only what a change can affect is planned again, so the work for one target does 
 
 import heapq
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from reloader.errors import Fault, Reason, ReloaderError
+from reloader.issuer import rounds
 from reloader.issuer.config.definitions import Address
 from reloader.issuer.memory import Memory
 from reloader.issuer.plan import Plan, plan
 from reloader.issuer.rules.step import IssuerReason, Step
+from reloader.kube.cabundles import Entry
 from reloader.kube.resources import Object, same_version
+from reloader.webhooks.served import Served
 
 #: Failures in a row after which an object counts as stuck.
 ATTEMPTS = 3
@@ -70,6 +73,13 @@ class Agenda:
         self._unread.discard(address)
         self._changed(address)
 
+    def observed(self, began: datetime, served: Mapping[Entry, Served]) -> None:
+        self.memory.observed(began, served)
+        self._plan_again([self.signer])
+
+    def next_round(self, period: timedelta, now: datetime) -> datetime | None:
+        return None if self._unread else rounds.next_round(self.memory, self.steps[self.signer], period, now)
+
     def review(self, now: datetime) -> Plan:
         """Plan what has changed or is due. Each write in the result is the caller's until `end_write`."""
         if self._unread:  # An object that has not been read must not be taken for one that is absent.
@@ -119,9 +129,13 @@ class Agenda:
         return fault.about(str(address)) if fault else None
 
     @property
+    def is_at_rest(self) -> bool:
+        return not self._restless
+
+    @property
     def is_finished(self) -> bool:
         """Whether all that is left is far off, or stuck."""
-        if self._unread or self._to_plan or self._writing:
+        if self._unread or self._to_plan or self._writing or self.steps[self.signer].round_at:
             return False
         is_retrying = any(failure.in_a_row < ATTEMPTS for failure in self._failures.values())
         return not is_retrying and not any(self.steps[address].is_timed for address in self._restless)

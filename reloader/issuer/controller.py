@@ -1,6 +1,6 @@
 """Carry out one definition's agenda against the API server.
 
-Each write is a task of its own, so an object that is slow or fails holds up no other.
+Each write, and each round of handshakes, is a task of its own, so a slow or failing one holds up no other.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ from reloader.issuer.config.definitions import Address
 from reloader.issuer.memory import Memory
 from reloader.issuer.metrics import Metrics
 from reloader.issuer.report import Report
-from reloader.issuer.rules.step import Step
+from reloader.issuer.rules.step import Step, earliest
 from reloader.issuer.stored.bundles import injection
 from reloader.issuer.writers import other_writer
 from reloader.kube.cabundles import Reference
@@ -32,12 +32,14 @@ from reloader.kube.view import Observer, Turns
 from reloader.pki.keys import generate_key
 from reloader.runtime.loop import SyncLoop
 from reloader.tasks import Background, keeping_cancellation
+from reloader.webhooks.observe import observe
 
 log = logging.getLogger(__name__)
 
 # Each request needs a connection, so only so many are under way at a time.
 LISTS_AT_ONCE = 16
 WRITES_AT_ONCE = 64
+ROUNDS_AT_ONCE = 8
 TARGETS_OF_ONE_DEFINITION_AT_ONCE = 8
 
 
@@ -50,8 +52,11 @@ class Context:
     metrics: Metrics
     observer: Observer
     events: Recorder
+    #: Whether pods can be dialled by their addresses. From outside, the way is a port-forward.
+    is_inside: bool
     lists: Turns = field(default_factory=partial(Turns, LISTS_AT_ONCE))
     writes: asyncio.Semaphore = field(default_factory=partial(asyncio.Semaphore, WRITES_AT_ONCE))
+    rounds: asyncio.Semaphore = field(default_factory=partial(asyncio.Semaphore, ROUNDS_AT_ONCE))
 
     def now(self) -> datetime:
         return cluster_time(self.client)
@@ -70,6 +75,7 @@ class Controller:
         self._backoffs: dict[Address, Backoff] = {}
         self._reviewed_all_at = time.monotonic()
         self._reconciled = asyncio.Event()
+        self._is_observing = False
 
     @property
     def has_tried_the_signer(self) -> bool:
@@ -97,8 +103,30 @@ class Controller:
             self.report.planned(address, step)
         for address in plan.writes:
             self._jobs.run_once(partial(self._attempt, address))
+        next_round = self._start_round_if_due(now)
+        self.report.update_state()
         self._reconciled.set()
-        return self.agenda.look_again(now)
+        return earliest(self.agenda.look_again(now), next_round)
+
+    def _start_round_if_due(self, now: datetime) -> datetime | None:
+        """Returns when one is due, if that is later."""
+        due = None if self._is_observing else self.agenda.next_round(self._context.period, now)
+        if due is None or due > now:
+            return due
+        self._is_observing = True
+        self._jobs.run_once(self._observe)
+        return None
+
+    async def _observe(self) -> None:
+        context = self._context
+        async with context.rounds:
+            began, entries = context.now(), self.agenda.memory.snapshot.entries_to_dial
+            with keeping_cancellation():
+                served = await observe(context.client, entries, is_inside=context.is_inside)
+        self.agenda.observed(began, served)
+        self._is_observing = False
+        self.report.observed()
+        self._loop.wake()
 
     async def _ask_the_time(self) -> datetime:
         """Any reply has the API server's time, so the first controller's request serves them all."""

@@ -11,33 +11,36 @@ from prometheus_client import CollectorRegistry
 from reloader.errors import ConfigError, Fault, ReloaderError
 from reloader.issuer.config.definitions import Address, Definition, Name
 from reloader.issuer.config.file import ConfigFile
-from reloader.issuer.controller import LISTS_AT_ONCE, WRITES_AT_ONCE, Context, Controller
+from reloader.issuer.controller import LISTS_AT_ONCE, ROUNDS_AT_ONCE, WRITES_AT_ONCE, Context, Controller
 from reloader.issuer.memory import Memory
 from reloader.issuer.metrics import Metrics
 from reloader.issuer.rules.snapshot import Origin
 from reloader.issuer.settings import Settings
 from reloader.kube.client import Client, connect
+from reloader.kube.credentials import load_pod_credentials
 from reloader.kube.events import Recorder
 from reloader.kube.kubeconfig import default_loader
 from reloader.runtime.endpoints import MAX_CONNECTIONS, serve_endpoints
 from reloader.runtime.metrics import SyncMetrics, new_registry
 from reloader.runtime.process import allow_open_files
 from reloader.tasks import Background, forever
+from reloader.webhooks.observe import ROUND_SOCKETS
 
 log = logging.getLogger(__name__)
 
-#: The open files that are not watches: other requests, the metrics port's callers, and some to spare.
-_OTHER_FILES = LISTS_AT_ONCE + WRITES_AT_ONCE + MAX_CONNECTIONS + 128
+#: The open files that are not watches: requests, handshakes, the metrics port's callers, and some to spare.
+_OTHER_FILES = LISTS_AT_ONCE + WRITES_AT_ONCE + ROUNDS_AT_ONCE * ROUND_SOCKETS + MAX_CONNECTIONS + 128
 _TLS_RECORD_BYTES = 17 * 1024
 
 
 async def run(settings: Settings, *, once: bool = False) -> None:
     registry = new_registry()
     _shrink_tls_buffers()
-    async with connect(default_loader(settings.kubeconfig, settings.context)) as client:
+    load = default_loader(settings.kubeconfig, settings.context)
+    async with connect(load) as client:
         config = ConfigFile(settings, client.namespace)
         definitions = await config.load()
-        issuer = Issuer(settings, client, registry, allow_open_files)
+        issuer = Issuer(settings, client, registry, allow_open_files, is_inside=load is load_pod_credentials)
         if once:
             await issuer.run_once(definitions)
         else:
@@ -52,12 +55,14 @@ class Issuer:
         client: Client,
         registry: CollectorRegistry,
         allow_files: Callable[[int], int] = lambda wanted: wanted,
+        *,
+        is_inside: bool = False,
     ) -> None:
         """`allow_files` is told how many open files are wanted, and returns how many there may be."""
         events = Recorder(client, "reloader-issuer")
         self._settings, self._allow_files = settings, allow_files
         self._context = Context(
-            client, settings.sync_period, Metrics(registry), SyncMetrics(registry), events
+            client, settings.sync_period, Metrics(registry), SyncMetrics(registry), events, is_inside
         )
         self._controllers: dict[Name, Controller] = {}
         self._tasks: dict[Name, asyncio.Task[None]] = {}

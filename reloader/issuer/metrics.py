@@ -1,11 +1,17 @@
 """The issuer's own metrics."""
 
-from contextlib import suppress
+from collections.abc import Mapping
+from datetime import datetime
+from itertools import islice
 
 from prometheus_client import CollectorRegistry
 
-from reloader.issuer.config.definitions import Definition
+from reloader.issuer.config.definitions import Definition, Name
+from reloader.issuer.overview import State
 from reloader.runtime.metrics import Factory
+
+#: How many of a definition's stale replicas get a series of their own. All are counted.
+NAMED_REPLICAS = 20
 
 
 class Metrics:
@@ -37,24 +43,63 @@ class Metrics:
         self.config_rejected = new.gauge(
             "reloader_issuer_config_rejected", "1 while the config file is not the one in use."
         )
+        self._state = new.gauge(
+            "reloader_issuer_state", "1 for a definition's present state.", "signer", "state"
+        )
+        self._stale = new.gauge(
+            "reloader_issuer_stale_replicas", "Replicas that have not taken up their target's leaf.", "signer"
+        )
+        self._fails_at = new.gauge(
+            "reloader_issuer_stale_replica_failure_timestamp_seconds",
+            "When the API server stops trusting what a stale replica serves.",
+            *("signer", "replica"),
+        )
+        self._named_replicas: dict[Name, list[str]] = {}
 
     def add(self, definition: Definition) -> None:
         """Start at zero, so that `increase()` sees the first event."""
-        for metric in (self.errors, self.conflicts, self.failing, self.staged):
+        for metric in (self.errors, self.conflicts, self.failing, self.staged, self._stale):
             metric.labels(definition.signer)
         self.failing.labels(definition.signer).set(0)  # An earlier config's faults are not this one's.
         self.external.labels(definition.signer).set(definition.is_external)
         for labels in _certificates(definition):
             self.rotations.labels(*labels)
 
-    def remove(self, definition: Definition, successor: Definition | None) -> None:
+    def set_state(self, signer: Name, state: State | None) -> None:
+        for other in State:
+            self._state.remove(signer, other)
+        if state:
+            self._state.labels(signer, state).set(1)
+
+    def set_stale(self, signer: Name, fails_at: Mapping[str, datetime]) -> None:
+        """By each replica's name, the most urgent first."""
+        for name in self._named_replicas.pop(signer, ()):
+            self._fails_at.remove(signer, name)
+        for name in islice(fails_at, NAMED_REPLICAS):
+            self._fails_at.labels(signer, name).set(fails_at[name].timestamp())
+            self._named_replicas.setdefault(signer, []).append(name)
+        self._stale.labels(signer).set(len(fails_at))
+
+    def remove_dates(self, kind: str, secret: str) -> None:
         """A series that nothing updates any more would set off the expiry alert."""
+        self.expiration.remove(kind, secret)
+        self.renewal.remove(kind, secret)
+
+    def remove(self, definition: Definition, successor: Definition | None) -> None:
         for labels in _certificates(definition) - (_certificates(successor) if successor else set()):
-            for each in (self.expiration, self.renewal, self.rotations):
-                with suppress(KeyError):
-                    each.remove(*labels)
+            self.remove_dates(*labels)
+            self.rotations.remove(*labels)
+        self.set_state(definition.signer, None)
+        self.set_stale(definition.signer, {})
         if successor is None:
-            for metric in (self.errors, self.conflicts, self.failing, self.staged, self.external):
+            for metric in (
+                self.errors,
+                self.conflicts,
+                self.failing,
+                self.staged,
+                self.external,
+                self._stale,
+            ):
                 metric.remove(definition.signer)
 
 

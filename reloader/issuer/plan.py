@@ -14,6 +14,8 @@ from reloader.issuer.config.definitions import Address
 from reloader.issuer.rules import acceptance, distrust
 from reloader.issuer.rules.bundle import plan_bundle
 from reloader.issuer.rules.contention import restrained
+from reloader.issuer.rules.hand_back import objects as leaving
+from reloader.issuer.rules.hand_back.signer import plan_signer as plan_hand_back
 from reloader.issuer.rules.signer import plan_signer
 from reloader.issuer.rules.snapshot import Origin, Snapshot
 from reloader.issuer.rules.step import Step, earliest
@@ -50,16 +52,21 @@ def _step(snapshot: Snapshot, address: Address, now: datetime) -> Step:
         return _stopped_by(found.unreadable)
     try:
         with interpreting("it"):
-            if address in snapshot.targets:
-                step = plan_target(snapshot, snapshot.targets[address], now)
-            elif address in snapshot.bundles:
-                step = plan_bundle(snapshot, snapshot.bundles[address], now)
-            else:
-                step = plan_signer(snapshot, now)
+            step = _by_the_rules(snapshot, address, now)
             works_until = partial(_works_until, snapshot, address, now)
             return restrained(step, snapshot.contest(address), found.version, now, works_until)
     except ReloaderError as error:
         return _stopped_by(error.fault)
+
+
+def _by_the_rules(snapshot: Snapshot, address: Address, now: datetime) -> Step:
+    definition = snapshot.definition
+    is_leaving = definition.hand_back or (snapshot.signer.hand_back and not definition.is_external)
+    if address in snapshot.targets:
+        return (leaving.plan_target if is_leaving else plan_target)(snapshot, snapshot.targets[address], now)
+    if address in snapshot.bundles:
+        return (leaving.plan_bundle if is_leaving else plan_bundle)(snapshot, snapshot.bundles[address], now)
+    return (plan_hand_back if is_leaving else plan_signer)(snapshot, now)
 
 
 def _works_until(snapshot: Snapshot, address: Address, now: datetime) -> datetime | None:

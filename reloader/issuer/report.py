@@ -5,11 +5,14 @@ import logging
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.issuer.agenda import Agenda
 from reloader.issuer.config.definitions import Address
-from reloader.issuer.metrics import Metrics
+from reloader.issuer.metrics import NAMED_REPLICAS, Metrics
+from reloader.issuer.overview import State, state_of
 from reloader.issuer.rules import schedule
+from reloader.issuer.rules.replicas import StaleReplica, stale_replicas
 from reloader.issuer.rules.step import IssuerReason, Step
 from reloader.issuer.stored.ca_state import CaState
 from reloader.kube.events import Recorder
+from reloader.pki.info import rfc3339
 from reloader.pki.pair import Pair
 
 log = logging.getLogger(__name__)
@@ -22,7 +25,11 @@ class Report:
         self.faults: dict[Address, Fault] = {}
         #: What was last said of each object, so that it is said once.
         self._said: dict[Address, tuple[str, str]] = {}
+        self._stale: list[StaleReplica] = []
+        self._unseen: Fault | None = None
+        self._state: State | None = None
         metrics.add(agenda.memory.definition)
+        self.update_state()
 
     def status(self) -> dict[str, object]:
         objects = {}
@@ -32,7 +39,41 @@ class Report:
                 "reason": (fault or step).reason,
                 "message": str(fault or step.message or step.warning),
             }
-        return {"failing": bool(self.faults), "objects": objects}
+        return {
+            "state": self._state,
+            "failing": bool(self.faults),
+            "objects": objects,
+            "stale_replicas": [
+                {"replica": one.name, "fails_at": one.fails_at and rfc3339(one.fails_at), "message": str(one)}
+                for one in self._stale[:NAMED_REPLICAS]
+            ],
+            "unseen": str(self._unseen) if self._unseen else None,
+        }
+
+    def update_state(self) -> None:
+        state = state_of(self._agenda, is_failing=bool(self.faults), has_stale_replicas=bool(self._stale))
+        if state is not self._state:
+            self._state = state
+            self._metrics.set_state(self._signer, state)
+        if state is State.HANDED_BACK:  # There are no more rounds, and those replicas are not our concern.
+            self._stale, self._unseen = [], None
+            self._metrics.set_stale(self._signer, {})
+
+    def observed(self) -> None:
+        """A round of handshakes has ended."""
+        snapshot, signer = self._agenda.memory.snapshot, self._agenda.signer
+        seen, known = snapshot.round, {replica.name for replica in self._stale}
+        if seen is None:
+            return
+        if seen.gap and not (self._unseen and self._unseen.reason is seen.gap.reason):
+            log.info("%s: not every replica is seen: %s", signer, seen.gap, extra={"reason": seen.gap.reason})
+        self._unseen = seen.gap
+        self._stale = stale_replicas(seen, snapshot.bundles, snapshot.definition.follow_within)
+        self._metrics.set_stale(self._signer, {one.name: one.fails_at or seen.began for one in self._stale})
+        for replica in self._stale[:NAMED_REPLICAS]:
+            if replica.name not in known:
+                log.warning("%s: %s", signer, replica, extra={"reason": State.STALE_REPLICAS})
+                self._post(signer, "StaleReplica", str(replica), warning=True)
 
     def planned(self, address: Address, step: Step) -> None:
         self._set_dates(address, step)
@@ -104,7 +145,9 @@ class Report:
     def _set_dates(self, address: Address, step: Step) -> None:
         snapshot, metrics = self._agenda.memory.snapshot, self._metrics
         definition, state = snapshot.definition, snapshot.signer.content
-        if address in snapshot.targets:
+        if step.reason is IssuerReason.HANDED_BACK:
+            metrics.remove_dates("target" if address in snapshot.targets else "signer", address.path)
+        elif address in snapshot.targets:
             if isinstance(pair := snapshot.targets[address].pair, Pair):
                 metrics.expiration.labels("target", address.path).set(pair.info.not_after.timestamp())
             if step.look_again:

@@ -8,7 +8,8 @@ from reloader.durations import format_duration
 from reloader.errors import Reason, ReloaderError
 from reloader.issuer.config.definitions import Name
 from reloader.issuer.stored.annotations import annotation
-from reloader.issuer.stored.ca_state import DISTRUSTING, REQUEST, CaState, RotationRequest, read_signer
+from reloader.issuer.stored.ca_state import CaState, RotationRequest
+from reloader.issuer.stored.signer_secret import DISTRUSTING, REQUEST, read_signer
 from reloader.kube.client import Client, connect
 from reloader.kube.credentials import Loader
 from reloader.kube.resources import SECRETS

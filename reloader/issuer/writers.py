@@ -7,7 +7,7 @@ from reloader.issuer.config.definitions import Address, BundleKey
 from reloader.issuer.rules.objects import BundleObject, TargetObject
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.stored import custody
-from reloader.issuer.stored.ca_state import STATE
+from reloader.issuer.stored.signer_secret import STATE
 from reloader.kube.resources import Object
 from reloader.pki.pair import CERT, KEY
 

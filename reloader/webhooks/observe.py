@@ -11,6 +11,7 @@ from reloader.webhooks.served import Served
 from reloader.webhooks.services import find_route
 
 ROUND_SECONDS = 10.0
+ROUND_SOCKETS = 32
 
 
 async def observe(
@@ -18,7 +19,7 @@ async def observe(
 ) -> dict[Entry, Served]:
     """What cannot be read or reached is a `Served.gap`, and never an error. It ends within `seconds`."""
     by_server = {entry.server: entry for entry in entries}
-    async with Dialler(client, is_inside=is_inside) as dialler:
+    async with Dialler(client, is_inside=is_inside, sockets=ROUND_SOCKETS) as dialler:
         found = await asyncio.gather(*(_served(client, dialler, one, seconds) for one in by_server.values()))
     served = dict(zip(by_server, found, strict=True))
     return {entry: served[entry.server] for entry in entries}

@@ -56,7 +56,19 @@ class Site:
         self.kubeconfig = namespace.kubeconfig(user={"token": namespace.token(self.account)})
         self.admin = self.cluster.write_kubeconfig(namespace.folder / "admin", namespace=namespace.name)
 
-    def define(self, *, inject=(), targets=(SERVER,), grant=True, also=(), path=None, bundle=None, **signer):
+    def define(
+        self,
+        *,
+        inject=(),
+        targets=(SERVER,),
+        grant=True,
+        also=(),
+        path=None,
+        bundle=None,
+        keys=None,
+        **signer,
+    ):
+        """`keys` are more of the definition's own."""
         if grant:
             self.namespace.grant(self.account, inject_rules(inject))
         definition = {
@@ -64,7 +76,7 @@ class Site:
             "bundle": bundle or {"configMap": "bundle"},
             "inject": list(inject),
             "targets": list(targets),
-        }
+        } | (keys or {})
         path = path or self.config
         path.write_text(yaml.safe_dump({"certificates": [*also, definition]}))
         return path

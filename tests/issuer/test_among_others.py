@@ -7,7 +7,8 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, load_pem_private_key
 
-from reloader.issuer.stored.ca_state import DISTRUSTED, fingerprint
+from reloader.issuer.stored.ca_state import fingerprint
+from reloader.issuer.stored.signer_secret import DISTRUSTED
 from tests.harness import certs
 from tests.harness.certs import b64
 from tests.harness.cluster import Refused

@@ -57,6 +57,29 @@ def test_defaults_spellings_and_yaml_that_stays_text():
     assert {"hook.example", "::1", "*.example", "s.far.svc.k8s.example"} < set(third.hostnames)
 
 
+def test_a_definitions_own_keys_and_their_defaults():
+    own, plain = parse(
+        """
+        certificates:
+          - signer: {secret: a}
+            settle: 5m
+            observe: false
+            followWithin: 1h
+            handBack: true
+            targets: [{secret: t, service: s, keepPreviousCa: true}]
+          - signer: {secret: b}
+        """
+    )
+    assert (own.settle, own.observe, own.follow_within, own.hand_back) == (HOUR / 12, False, HOUR, True)
+    assert (plain.settle, plain.observe, plain.follow_within, plain.hand_back) == (
+        HOUR / 120,
+        True,
+        HOUR / 12,
+        False,
+    )
+    assert own.targets[0].keep_previous_ca
+
+
 CLEAN = "certificates:\n  - signer: {secret: ca, lifetime: 1h, refresh: 40m}\n    inject: []\n"
 
 
@@ -105,6 +128,8 @@ REFUSALS = [
     (signer("colour: red"), "signer.colour: is not a setting; use secret, lifetime, refresh"),
     (signer("lifetime: 6M"), "signer.lifetime: '6M' could mean months or minutes"),
     (signer("lifetime: 0"), "signer.lifetime: is too short"),
+    ("certificates: [{signer: {secret: ca, lifetime: 1h}, settle: 30m}]", "lower `settle` from 30m"),
+    ("certificates: [{signer: {secret: ca, external: true}, handBack: true}]", "handBack: does not apply"),
     (signer("lifetime: 1m"), "signer.lifetime: must be at least three times the settle time"),
     (signer("lifetime: 5m, refresh: 30s"), "signer.refresh: must be longer than the settle time"),
     (signer("refresh: 1h"), "signer.refresh: would keep over 100 CAs"),

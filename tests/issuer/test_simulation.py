@@ -1,28 +1,25 @@
-"""Ten years of the issuer's agenda, among outages, crashes, wrong clocks, restores, other writers and edits.
-
-The oracle reads only the objects' bytes, with cryptography. It knows nothing of the issuer's state.
-"""
+"""Ten years of the issuer's agenda, among outages, crashes, wrong clocks, restores, rivals and edits."""
 
 import copy
 import os
 import random
 from collections import Counter
 from dataclasses import replace
-from functools import cache
 
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 from cryptography.x509 import SubjectAlternativeName
 
 from reloader.issuer.config.definitions import Profile
-from reloader.issuer.stored.ca_state import REQUEST
+from reloader.issuer.rules.step import IssuerReason
+from reloader.issuer.stored.signer_secret import REQUEST
 from reloader.kube.resources import SECRETS
 from tests.harness import certs
+from tests.issuer.oracle import PLACES, SERVER_LAG, Oracle
 from tests.issuer.site import is_signed
 from tests.issuer.world import (
     DAY,
     HOOK,
     HOUR,
-    MAP,
     MINUTE,
     SECOND,
     SERVER,
@@ -33,58 +30,14 @@ from tests.issuer.world import (
     secret,
 )
 
-PLACES = (MAP, HOOK)
-#: How long an API server may go by an old caBundle, and a server by an old Secret.
-API_LAG, SERVER_LAG = SETTLE, 120 * SECOND
 TARGET = replace(SERVER, profile=Profile(30 * DAY, 15 * DAY))
-
-
-@cache
-def verifies(leaf, ca):
-    names = leaf.extensions.get_extension_for_class(SubjectAlternativeName).value
-    return "127.0.0.1" in [str(name.value) for name in names] and is_signed(leaf, [ca])
-
-
-class Oracle:
-    def __init__(self, world):
-        self.world, self.checks = world, 0
-        #: By place: since when it has held each CA.
-        self.since = {place: dict.fromkeys(world.trusted(place), world.now - DAY) for place in PLACES}
-        #: Each leaf that may be in service, and when it left the Secret.
-        self.served = {}
-        #: The keys of others' CAs that are in the signer, unless someone else has taken them out.
-        self.keys = set()
-        #: No promise holds before this. None while the issuer has not yet had its turn.
-        self.excused_until = world.now
-        #: The keys that another program has put in the target, and that only a distrust may remove.
-        self.target_keys = set()
-
-    def check(self):
-        world, now = self.world, self.world.now
-        stored = b"".join(files(world.signer_secret).values()) if world.signer_secret else b""
-        assert all(key in stored for key in self.keys), f"another's CA key is lost at {now}"
-        stored = files(world.target_secret).values()
-        assert all(key in stored for key in self.target_keys), f"another's key has left the target at {now}"
-        self.served = {
-            leaf: left or now for leaf, left in self.served.items() if now < (left or now) + SERVER_LAG
-        }
-        self.served[world.leaf] = None
-        for place, since in self.since.items():
-            self.since[place] = since = {ca: since.get(ca, now) for ca in world.trusted(place)}
-            if self.excused_until is None or now < self.excused_until:
-                continue
-            known = [ca for ca in since if max(since[ca] + API_LAG, ca.not_valid_before_utc) <= now]
-            for leaf in (leaf for leaf in self.served if now < leaf.not_valid_after_utc):
-                cas = [ca for ca in known if now < ca.not_valid_after_utc and ca.subject == leaf.issuer]
-                assert leaf.not_valid_before_utc <= now, f"a leaf has not begun at {now}"
-                assert any(verifies(leaf, ca) for ca in cas), f"{place} does not trust a leaf at {now}"
-                self.checks += 1
 
 
 class Simulation:
     def __init__(self, seed):
         self.chance, self.happened = random.Random(seed), Counter()
         self.world = World(90 * DAY, 60 * DAY, TARGET)
+        self.world.period = 30 * DAY
         self.install_another_tool()
         self.oracle = Oracle(self.world)
         self.oracle.target_keys = {files(self.world.target_secret)["tls.key"]}
@@ -99,6 +52,7 @@ class Simulation:
             *(self.restore_signer, self.restore_all, self.lose_signer, self.reset_bundle, self.hand_over),
             *(self.paste_ca, self.paste_locked_ca, self.edit_lifetime, self.mistype_host),
             *(self.anothers_secret, self.rival_rotator, self.old_replica, self.distrust, self.restore_midway),
+            *(self.hand_back, self.hand_back, self.stuck_replica),
         ]
         while world.now < end:
             self.let_it_act(self.chance.choice([HOUR, DAY, 10 * DAY, 40 * DAY]))
@@ -118,7 +72,7 @@ class Simulation:
             self.issuers.add(world.leaf.issuer)
             if world.now >= end:
                 return
-            assert world.now < world.leaf.not_valid_after_utc
+            assert world.now < max(world.leaf.not_valid_after_utc, oracle.excused_until)
             # Also stop as an excuse ends, to see that the issuer has mended all by then.
             world.now = min(look_again, end, *[oracle.excused_until][: oracle.excused_until > world.now])
             oracle.check()
@@ -137,7 +91,7 @@ class Simulation:
                 if self.chance.random() < 0.05:
                     world.restart()
                     break
-        return world.agenda.look_again(world.now) or world.now + DAY
+        return world.look_again() or world.now + DAY
 
     def check_the_webhook_admits(self, address):
         if self.world.agenda.confirm(address, self.world.now).issues:
@@ -328,10 +282,30 @@ class Simulation:
         self.let_it_act(self.chance.choice([0, 0.5, 1]) * SETTLE)
         self.restore_signer()
 
+    def hand_back(self):
+        """It is carried out, or called off on the way. Then the issuer takes over again."""
+        world, is_finished = self.world, self.chance.random() < 0.5
+        world.configure(hand_back=True)
+        self.let_it_act(20 * MINUTE if is_finished else self.chance.choice([0, 1, 2, 5]) * SETTLE)
+        assert not is_finished or world.step(SIGNER).reason is IssuerReason.HANDED_BACK
+        world.configure(hand_back=False)
+
+    def stuck_replica(self):
+        """Another tool's leaf is in a server that never reloads, for longer than a signer lifetime."""
+        world = self.world
+        self.hand_over()
+        stuck = world.leaf
+        world.add_replica("stuck", follows=False)
+        world.period = 5 * DAY
+        for _ in range(5):
+            self.let_it_act(world.definition.profile.lifetime / 4)
+            assert is_signed(stuck, world.trusted(HOOK))
+        world.replicas, world.period = {}, 30 * DAY
+
 
 def test_no_key_of_anothers_is_lost_and_no_served_leaf_loses_trust():
     simulation = Simulation(seed=int(os.environ.get("SIMULATION_SEED", "1")))
     simulation.run(3653 * DAY)
     assert len(simulation.issuers) > 55
-    assert len(simulation.happened) == 18 and min(simulation.happened.values()) >= 3
+    assert len(simulation.happened) == 20 and min(simulation.happened.values()) >= 2
     assert simulation.oracle.checks > 2000

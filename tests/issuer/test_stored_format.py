@@ -9,7 +9,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 from reloader.errors import Reason, ReloaderError
 from reloader.issuer.config.definitions import Profile
 from reloader.issuer.rules.step import IssuerReason
-from reloader.issuer.stored.ca_state import fingerprint, read_signer, write_signer
+from reloader.issuer.stored.ca_state import fingerprint
+from reloader.issuer.stored.signer_secret import read_signer, write_signer
 from tests.harness import certs
 from tests.issuer.site import certificates, is_signed
 from tests.issuer.world import DAY, HOOK, HOUR, MAP, SETTLE, SIGNER, World, files, secret

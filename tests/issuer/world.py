@@ -12,9 +12,13 @@ from reloader.issuer.config.definitions import Address, BundleKey, Definition, N
 from reloader.issuer.memory import Memory
 from reloader.issuer.plan import plan
 from reloader.issuer.rules.snapshot import Origin
+from reloader.issuer.rules.step import earliest
 from reloader.issuer.stored import bundles
 from reloader.kube.cabundles import Reference
 from reloader.pki.keys import generate_key
+from reloader.trust.chain import Chain
+from reloader.webhooks.routes import Endpoint, Route
+from reloader.webhooks.served import Answer, Served
 from tests.harness.certs import b64
 from tests.issuer.site import certificates
 
@@ -40,10 +44,15 @@ def files(item):
 class World:
     """Objects are named as the config names them: by a Secret's `Name`, or by a place."""
 
+    #: The sync period. It is long, so that years take few rounds of handshakes.
+    period = DAY
+
     def __init__(self, lifetime=30 * DAY, refresh=20 * DAY, target=SERVER, places=(MAP, HOOK)):
         self.now = datetime.now(UTC).replace(microsecond=0)
         self._definition = Definition(SIGNER, Profile(lifetime, refresh), places, (target,), settle=SETTLE)
         self._items, self._versions, self._unwritable = {}, itertools.count(1), set()
+        #: By pod, a function that gives the chain it serves. With none, the issuer has no right to look.
+        self.replicas = {}
         self.restart()
         self.put(HOOK, b"")
 
@@ -149,7 +158,31 @@ class World:
     def trusted(self, place):
         return set(certificates(self.value(place)))
 
+    def add_replica(self, pod, *, follows):
+        """It serves the target's present leaf, and takes up later ones only if it `follows`."""
+        first = self._chain()
+        self.replicas[pod] = self._chain if follows else lambda: first
+
+    def _chain(self):
+        return certificates(files(self.target_secret)[self.target.keys.cert])
+
+    def served(self):
+        """What a round of handshakes would find now."""
+        return dict.fromkeys(self.agenda.memory.snapshot.entries_to_dial, self._answers())
+
+    def _answers(self):
+        if not self.replicas:
+            return Served(unseen=FORBIDDEN)
+        answers = {
+            Endpoint("10.0.0.1", 443, pod=f"policy/{pod}"): Answer(Chain(chain()), is_finished=True)
+            for pod, chain in self.replicas.items()
+        }
+        return Served(Route(tuple(answers)), answers=answers)
+
     # The issuer at work.
+
+    def look_again(self):
+        return earliest(self.agenda.look_again(self.now), self.agenda.next_round(self.period, self.now))
 
     def step(self, named):
         """What the plan says of one object. Nothing is written."""
@@ -178,11 +211,17 @@ class World:
     def writes(self):
         """Each batch of writes that the agenda brings up while the clock stands still."""
         for _ in range(100):
-            look_again = self.agenda.look_again(self.now)
-            if look_again is None or look_again > self.now:
+            agenda = self.agenda
+            if self._is_due(agenda.look_again(self.now)):
+                yield agenda.review(self.now).writes
+            elif self._is_due(agenda.next_round(self.period, self.now)):
+                agenda.observed(self.now, self.served())
+            else:
                 return
-            yield self.agenda.review(self.now).writes
         raise AssertionError("the writes never end")
+
+    def _is_due(self, time):
+        return time is not None and time <= self.now
 
     def converge(self):
         """Returns the signer's last step."""
@@ -195,6 +234,19 @@ class World:
         """The issuer sleeps through this time, and then does what is due."""
         self.now += duration
         return self.converge()
+
+    def run(self, duration, check=lambda: None):
+        """The issuer wakes whenever it has asked to. `check` is called after each write, and each sleep."""
+        end = self.now + duration
+        while True:
+            for batch in self.writes():
+                for address in batch:
+                    self.attempt(address)
+                    check()
+            if self.now >= end:
+                return self.agenda.steps[self.agenda.signer]
+            self.now = earliest(self.look_again(), end)
+            check()
 
 
 def installed(**arguments):

@@ -1,7 +1,9 @@
 """An upgrade and a rollback of the issuer: each opens what the other stored, and issues nothing for it."""
 
+import json
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import pytest
 
@@ -81,3 +83,24 @@ def test_a_rollback_writes_nothing_and_its_rotation_keeps_the_copies(site, names
     site.once(**released)
     site.issued(after=first)
     assert site.files("server")["replaced.tls.key"] == theirs["tls.key"]
+
+
+def test_a_takeover_that_was_made_before_a_rollback_can_still_be_handed_back(site, namespace, released):
+    end = datetime.now(UTC) + 10_000 * certs.HOUR
+    ca = certs.new_ca(end=end)
+    theirs = ca.issue(end=end).files | {"ca.crt": ca.pem}
+    site.create("server", theirs)
+    registration = Registration(namespace, free_port(), ca_bundle=ca.pem)
+    site.define(inject=[registration.reference])
+    site.once()
+    state = site.state() | {"inheritedUntil": "2020-01-01T00:00:00+00:00"}
+    site.patch_files("ca", {"state.json": json.dumps(state).encode()})
+    site.once()
+    assert ca.certificate not in site.ca_bundle(registration)
+
+    site.request_rotation()
+    site.once(**released)
+    site.define(inject=[registration.reference], keys={"handBack": True, "followWithin": "1s"})
+    site.once()
+
+    assert (site.files("server"), site.ca_bundle(registration)) == (theirs, [ca.certificate])

@@ -87,6 +87,24 @@ def test_a_fault_fires_once_it_lasts_and_only_in_our_namespace(promtool, alert, 
     promtool(inputs, {minute * MINUTE: alerts for minute, alerts in firing.items()})
 
 
+def test_a_stale_replicas_alert_names_the_pod_the_date_and_the_cure(promtool):
+    labels = {"signer": "certs/ca", "replica": "pod policy/web-1"}
+    inputs = [series("reloader_issuer_stale_replica_failure_timestamp_seconds", f"{YEAR}x9", **labels)]
+    expected = {
+        "exp_labels": labels | {"namespace": "policy", "severity": "warning"},
+        "exp_annotations": {
+            "summary": "A webhook replica does not take up its new certificate.",
+            "description": "pod policy/web-1 still serves an earlier leaf, and calls to it fail from "
+            "1971-01-01 00:00:00 +0000 UTC. Restart it, and have it follow its Secret: with the sidecar, or "
+            "a restarter such as stakater/Reloader.",
+            "runbook_url": "docs/runbook.md#reloaderreplicastale",
+        },
+    }
+    fired = {"eval_time": "5m", "alertname": "ReloaderReplicaStale", "exp_alerts": [expected]}
+
+    promtool(inputs, {4 * MINUTE: [], 5 * MINUTE: ["ReloaderReplicaStale"]}, alert_rule_test=[fired])
+
+
 def test_a_disk_that_stays_full_fires_and_one_failed_write_does_not(promtool):
     errors, alert = "reloader_publish_errors_total", ["ReloaderPublishFailing"]
 

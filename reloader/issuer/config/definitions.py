@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum, auto
+from functools import cached_property
 from typing import Self
 
 from reloader.errors import InvalidValue
@@ -12,6 +13,7 @@ from reloader.pki.keys import KeyType
 from reloader.pki.pair import STANDARD, PartNames
 
 BUNDLE_KEY = "ca-bundle.crt"
+FOLLOW_WITHIN = timedelta(minutes=5)
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Target:
     keys: PartNames = STANDARD
     #: Empty for the usual one: a server if it has hostnames, else a client.
     usages: tuple[Usage, ...] = ()
+    #: True keeps the replaced CA first in the `ca` key, and False the signing CA even during a hand-back.
+    keep_previous_ca: bool | None = None
 
     @property
     def purposes(self) -> tuple[Usage, ...]:
@@ -70,9 +74,7 @@ class Target:
 
     def serves(self, host: str) -> bool:
         """Whether its leaf will do for a server that is called by this name."""
-        host = host.lower()
-        is_named = host in self.hostnames or f"*.{host.partition('.')[2]}" in self.hostnames
-        return is_named and Usage.SERVER in self.purposes
+        return Usage.SERVER in self.purposes and any(name in self.hostnames for name in _names_for(host))
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,9 @@ class Definition:
     settle: timedelta = timedelta(seconds=30)
     #: Whether to shake hands with the replicas behind the injected objects.
     observe: bool = True
+    #: How long a replica may take to serve a new leaf.
+    follow_within: timedelta = FOLLOW_WITHIN
+    hand_back: bool = False
 
     # The rest is for the library, and has no key in the config file.
     #: False for a signer whose name the user did not choose. What it holds may then be anyone's.
@@ -142,3 +147,21 @@ class Definition:
         """The signer, then the bundles, then the targets."""
         named = [self.signer, *self.places, *(target.secret for target in self.targets)]
         return [Address.of(each) for each in named]
+
+    @cached_property
+    def servers(self) -> dict[str, list[Target]]:
+        """The serving targets, by each of their names."""
+        servers: dict[str, list[Target]] = {}
+        for target in self.targets:
+            for name in target.hostnames if Usage.SERVER in target.purposes else ():
+                servers.setdefault(name, []).append(target)
+        return servers
+
+    def targets_for(self, host: str) -> list[Target]:
+        """Those whose leaf will do for a server that is called by this name."""
+        return [target for name in _names_for(host) for target in self.servers.get(name, ())]
+
+
+def _names_for(host: str) -> tuple[str, str]:
+    """The two names that would cover it: its own, and a wildcard."""
+    return host.lower(), f"*.{host.lower().partition('.')[2]}"

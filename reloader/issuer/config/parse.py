@@ -8,6 +8,7 @@ from reloader.durations import format_duration, parse_duration
 from reloader.errors import ConfigError, InvalidValue
 from reloader.issuer.config.definitions import (
     BUNDLE_KEY,
+    FOLLOW_WITHIN,
     BundleKey,
     Definition,
     Name,
@@ -65,7 +66,9 @@ class _Reader:
         self._claims: dict[Hashable, str] = {}
 
     def definition(self, node: Node) -> Definition:
-        fields = node.mapping("signer", "bundle", "inject", "targets")
+        fields = node.mapping(
+            "signer", "bundle", "inject", "targets", "settle", "observe", "followWithin", "handBack"
+        )
         signer = fields["signer"].mapping("secret", *_PROFILE_KEYS, "external")
         name = self._name(signer["secret"], "Secret")
         is_external = bool(signer["external"].optional(_boolean))
@@ -76,7 +79,14 @@ class _Reader:
             if signer[key].value is not None:
                 raise signer[key].error("does not apply to an external CA", "remove it, or `external`")
         profile = _profile(signer, SIGNER_LIFETIME, share=2 / 3)
-        self._check_rotation(profile, signer)
+        own_settle = fields["settle"].optional(parse_duration)
+        settle = self._settle if own_settle is None else own_settle
+        _check_rotation(profile, signer, settle, self._settle_name if own_settle is None else "`settle`")
+        hand_back = bool(fields["handBack"].optional(_boolean))
+        if hand_back and is_external:
+            remedy = "take the definition out instead, since your CA stays in the bundles"
+            raise fields["handBack"].error("does not apply to an external CA", remedy)
+        follow_within = fields["followWithin"].optional(parse_duration)
         places: list[Place] = []
         if fields["bundle"].value is not None:
             places.append(self._bundle(fields["bundle"]))
@@ -84,7 +94,17 @@ class _Reader:
             places.append(reference := each.required(Reference.parse))
             self._claim(str(reference), each)
         targets = tuple(self._target(each) for each in fields["targets"].items(MAX_ITEMS))
-        return Definition(name, profile, tuple(places), targets, is_external, self._settle)
+        return Definition(
+            name,
+            profile,
+            tuple(places),
+            targets,
+            is_external,
+            settle,
+            observe=fields["observe"].optional(_boolean) is not False,
+            follow_within=FOLLOW_WITHIN if follow_within is None else follow_within,
+            hand_back=hand_back,
+        )
 
     def _bundle(self, node: Node) -> BundleKey:
         fields = node.mapping("configMap", "secret", "key")
@@ -95,20 +115,17 @@ class _Reader:
         name = self._name(fields[field], resource.kind)
         return BundleKey(name, resource, fields["key"].optional(data_key) or BUNDLE_KEY)
 
-    def _check_rotation(self, profile: Profile, signer: dict[str, Node]) -> None:
-        remedy = f"raise it, or lower {self._settle_name} from {format_duration(self._settle)}"
-        if profile.lifetime < 3 * self._settle:
-            raise signer["lifetime"].error("must be at least three times the settle time", remedy)
-        if profile.refresh <= self._settle:
-            raise signer["refresh"].error("must be longer than the settle time", remedy)
-        if profile.lifetime > MAX_OVERLAP * profile.refresh:
-            raise signer["refresh"].error(
-                f"would keep over {MAX_OVERLAP} CAs in the bundles", "raise it, or lower the lifetime"
-            )
-
     def _target(self, node: Node) -> Target:
         fields = node.mapping(
-            "secret", "service", "hostnames", "user", "groups", "usages", "keys", *_PROFILE_KEYS
+            "secret",
+            "service",
+            "hostnames",
+            "user",
+            "groups",
+            "usages",
+            "keys",
+            "keepPreviousCa",
+            *_PROFILE_KEYS,
         )
         secret = self._name(fields["secret"], "Secret")
         if not is_label_value(secret.name):
@@ -125,7 +142,14 @@ class _Reader:
         profile = _profile(fields, TARGET_LIFETIME, share=1 / 2)
         keys = _part_names(fields["keys"])
         return Target(
-            secret, profile, tuple(sorted(hostnames)), user or "", tuple(sorted(groups)), keys, usages
+            secret,
+            profile,
+            tuple(sorted(hostnames)),
+            user or "",
+            tuple(sorted(groups)),
+            keys,
+            usages,
+            fields["keepPreviousCa"].optional(_boolean),
         )
 
     def _name(self, node: Node, kind: str) -> Name:
@@ -141,6 +165,18 @@ class _Reader:
             raise node.error(
                 f"is past the limit of {MAX_ITEMS} objects", "split them between several issuers"
             )
+
+
+def _check_rotation(profile: Profile, signer: dict[str, Node], settle: timedelta, settle_name: str) -> None:
+    remedy = f"raise it, or lower {settle_name} from {format_duration(settle)}"
+    if profile.lifetime < 3 * settle:
+        raise signer["lifetime"].error("must be at least three times the settle time", remedy)
+    if profile.refresh <= settle:
+        raise signer["refresh"].error("must be longer than the settle time", remedy)
+    if profile.lifetime > MAX_OVERLAP * profile.refresh:
+        raise signer["refresh"].error(
+            f"would keep over {MAX_OVERLAP} CAs in the bundles", "raise it, or lower the lifetime"
+        )
 
 
 def service_hosts(name: str, namespace: str, domain: str) -> set[str]:

@@ -18,7 +18,7 @@ def works_until(snapshot: Snapshot, targets: Iterable[TargetObject], now: dateti
         return None
     ends = []
     for present in targets:
-        for slot in _slots_that_verify(snapshot, present):
+        for slot in slots_that_verify(snapshot, present):
             end = _accepted_until(snapshot, present, slot, now)
             if end is None or end <= now:
                 return None
@@ -26,7 +26,7 @@ def works_until(snapshot: Snapshot, targets: Iterable[TargetObject], now: dateti
     return min(ends, default=None)
 
 
-def _slots_that_verify(snapshot: Snapshot, present: TargetObject) -> list[Slot]:
+def slots_that_verify(snapshot: Snapshot, present: TargetObject) -> list[Slot]:
     """The entries that call it. With nothing injected, a program injects the bundle itself."""
     slots = [slot for bundle in snapshot.bundles.values() for slot in bundle.slots]
     if any(slot.host for slot in slots):

@@ -22,10 +22,11 @@ from reloader.issuer.rules.step import (
     waiting_briefly,
 )
 from reloader.issuer.stored import bundles, copies, custody
-from reloader.issuer.stored.ca_state import CaState, ForeignCas
+from reloader.issuer.stored.ca_state import CaState, ForeignCas, as_bundle, fingerprint
 from reloader.kube.cabundles import API_SERVICES, CRDS, Reference
 from reloader.kube.resources import Object
 from reloader.pki.go.certificate import parse
+from reloader.pki.go.pool import certificates_in
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,12 @@ class BundleCase:
             return copies.removal(self.bundle.data)
         return keeping.for_bundle(self.bundle, self.state, self.wanted)
 
+    def kept_in(self, slot: Slot) -> ForeignCas:
+        """The CAs of an entry whose server may be anyone's. They stay until they expire."""
+        own = set(map(parse, self.state.own))
+        live = (ca for ca in slot.cas if slot.is_uncovered and ca not in own and self.now < ca.not_after)
+        return tuple(ca for ca in live if fingerprint(ca) not in self.snapshot.distrusted)
+
     def write(self, reason: Reason | IssuerReason, message: str, *, is_urgent: bool = False) -> Step:
         copied = self.copies
         if isinstance(copied, Step):
@@ -77,7 +84,10 @@ class BundleCase:
         return Step(reason, message + keeping.describe(copied), write)
 
     def _wanted_in(self, slot: Slot) -> bytes:
-        return self.state.bundle_for(str(self.bundle), self.unrecorded + self.lingering.get(slot.pointer, ()))
+        lingering = self.lingering.get(slot.pointer, ())
+        if its_own := self.kept_in(slot):
+            return as_bundle((*self.state.own, *its_own, *lingering))
+        return self.state.bundle_for(str(self.bundle), self.unrecorded + lingering)
 
     def _written(self, copied: Mapping[str, bytes]) -> Object:
         place, item = self.bundle.place, self.bundle.item
@@ -101,8 +111,9 @@ def plan_bundle(snapshot: Snapshot, bundle: BundleObject, now: datetime) -> Step
         return Step(Reason.WAITING, "it stays as it is until there is a signer")
     case = BundleCase(snapshot, bundle, state, now)
     step = first_step(CHECKS, case) or Step(Reason.UP_TO_DATE)
-    expiry = earliest(*(ca.not_after for ca in case.unrecorded))
-    return replace(step, goal=state.own_bundle, look_again=earliest(step.look_again, expiry))
+    kept = (ca for slot in bundle.slots for ca in case.kept_in(slot))
+    look_again = earliest(step.look_again, *(ca.not_after for ca in (*case.unrecorded, *kept)))
+    return replace(step, goal=state.own_bundle, look_again=look_again, warning=_uncovered_hosts(bundle))
 
 
 def holds_a_key(bundle: BundleObject) -> Step | None:
@@ -129,8 +140,10 @@ def has_other_cas(case: BundleCase) -> Step | None:
         note = ", in place of the API server's system roots" if isinstance(bundle.place, Reference) else ""
         reason = Reason.EMPTY if bundle.item else Reason.MISSING
         return case.write(reason, f"it holds no CA; writing the signer's{note}", is_urgent=True)
-    needed = (*map(parse, case.state.own), *case.state.inherited.get(str(bundle), ()), *case.unrecorded)
-    is_urgent = case.has_distrusted_cas or not all(map(bundle.holds, needed))
+    lacks_one = any(
+        set(certificates_in(case.wanted[slot.pointer])).difference(slot.cas) for slot in bundle.slots
+    )
+    is_urgent = lacks_one or case.has_distrusted_cas
     return case.write(IssuerReason.OUT_OF_DATE, "its CAs differ; writing the signer's", is_urgent=is_urgent)
 
 
@@ -149,7 +162,19 @@ def keeps_a_distrusted_ca(case: BundleCase) -> Step | None:
 CHECKS = (has_unrecorded_cas, has_other_cas, lacks_its_label, keeps_a_distrusted_ca)
 
 
+def _uncovered_hosts(bundle: BundleObject) -> str:
+    hosts = sorted(
+        {entry.host[:253] for entry in bundle.entries if not bundle.definition.targets_for(entry.host)}
+    )
+    if not (hosts and bundle.definition.servers):
+        return ""
+    named = ", ".join(hosts[:3]) + (f" and {len(hosts) - 3} more" if len(hosts) > 3 else "")
+    return f"it calls {named}, which no target covers, so the trust of those entries is kept as it is"
+
+
 def _why_no_slot(bundle: BundleObject) -> str:
+    if bundle.entries:
+        return _uncovered_hosts(bundle)
     if bundle.item is None:
         return "it does not exist; check its name under `inject`. The CAs are injected if it appears"
     if bundle.place.resource is CRDS:

@@ -12,7 +12,8 @@ from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.step import IssuerReason, Step
 from reloader.issuer.rules.transitions import NewCa, SignerCase, promoted, pruned
 from reloader.issuer.stored import annotations, copies, custody
-from reloader.issuer.stored.ca_state import DISTRUSTING, CaState, ForeignCas, RotationRequest, fingerprint
+from reloader.issuer.stored.ca_state import CaState, ForeignCas, RotationRequest, fingerprint
+from reloader.issuer.stored.signer_secret import DISTRUSTING
 from reloader.pki.go.certificate import AnyCertificate
 
 #: From the making of the new CA: how long a target waits for the bundles, and a bundle for the targets.

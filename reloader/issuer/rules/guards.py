@@ -23,6 +23,11 @@ def veto(case: TargetCase, step: Step) -> Step | None:
     return first_step(BEFORE_ANY_WRITE + BEFORE_A_NEW_LEAF if step.issues else BEFORE_ANY_WRITE, case)
 
 
+def veto_of_a_return(case: TargetCase) -> Step | None:
+    """What stands in the way of a leaf that is not from our CA."""
+    return immutable() if case.present.is_immutable else first_step(BEFORE_ANY_WRITE, case)
+
+
 def has_the_wrong_type(present: TargetObject) -> Step | None:
     keys = present.target.keys
     if (present.item or {}).get("type") != annotations.TLS_TYPE or (keys.cert, keys.key) == (CERT, KEY):

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from reloader.issuer.config.definitions import BundleKey
 from reloader.issuer.rules.objects import BundleObject, SignerObject, TargetObject
 from reloader.issuer.rules.step import Step, blocked
-from reloader.issuer.stored import annotations, bundles, ca_state, copies, custody, targets
+from reloader.issuer.stored import annotations, bundles, copies, custody, targets
 from reloader.issuer.stored.ca_state import CaState
 from reloader.issuer.stored.copies import Values
+from reloader.issuer.stored.signer_secret import REWRITTEN_KEYS
 from reloader.pki.go.certificate import Parsed, parse
-from reloader.pki.pair import CERT, KEY, is_key_of
+from reloader.pki.pair import CERT, KEY, Pair, is_key_of
 
 #: The changes to an object's copies; or a refusal, if it cannot be written without a loss.
 Copying = Values | Step
@@ -29,9 +30,10 @@ def for_target(present: TargetObject, trusted: Iterable[Parsed]) -> Copying:
         return {}
     values = replaced | _ca_keys(data, cas)
     rest = {name: value for name, value in data.items() if name not in replaced}
-    if not is_marked:
+    brings_a_key = _would_lose_a_key(present, replaced)
+    if is_new_to_us or (brings_a_key and not is_marked):
         return _first_copy(rest, values)
-    return _later_copy(rest, values, brings_a_key=any(map(custody.holds_a_key, replaced.values())))
+    return _later_copy(rest, values, brings_a_key=brings_a_key)
 
 
 def for_bundle(bundle: BundleObject, state: CaState, wanted: Values) -> Copying:
@@ -52,7 +54,7 @@ def for_signer(signer: SignerObject, *, adopts_its_pair: bool) -> Copying:
     """For a Secret that is no signer yet. A pair that is adopted has a copy of its own."""
     if annotations.label(signer.item, annotations.TYPE_LABEL) == "signer":
         return {}
-    names = ca_state.REWRITTEN_KEYS - {CERT, KEY} if adopts_its_pair else ca_state.REWRITTEN_KEYS
+    names = REWRITTEN_KEYS - {CERT, KEY} if adopts_its_pair else REWRITTEN_KEYS
     values = {name: value for name, value in signer.data.items() if name in names and value}
     return _first_copy(signer.data, values) if values else {}
 
@@ -71,6 +73,14 @@ def _holds_only_ours(present: TargetObject) -> bool:
     ca_value = present.data.get(present.target.keys.ca or "", b"")
     has_the_issuer = any(map(present.leaf.is_issued_by, present.cas))
     return not ca_value or (has_the_issuer and not custody.holds_a_key(ca_value))
+
+
+def _would_lose_a_key(present: TargetObject, replaced: Values) -> bool:
+    """A hand-back leaves a key that has a copy already, or one that we made. Neither is a loss."""
+    safe = {value for values in copies.latest_first(present.data) for value in values.values()}
+    if isinstance(present.pair, Pair) and present.anchor and custody.is_generated(present.anchor):
+        safe.add(present.pair.key_pem)
+    return any(custody.holds_a_key(value) for value in replaced.values() if value not in safe)
 
 
 def _ca_keys(data: Values, certificates: Iterable[Parsed]) -> dict[str, bytes]:
@@ -98,6 +108,8 @@ def _first_copy(data: Values, values: Values) -> Copying:
 
 def _later_copy(data: Values, values: Values, *, brings_a_key: bool) -> Values:
     """Mere damage must not push another's key out of the last set."""
+    if values in copies.latest_first(data):
+        return {}
     if not brings_a_key and any(map(custody.holds_a_key, copies.read(data, copies.LAST).values())):
         return {}
     changes = copies.storing(data, copies.LAST, values)

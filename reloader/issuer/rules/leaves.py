@@ -14,12 +14,13 @@ from reloader.issuer.rules.objects import TargetObject
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.step import IssuerReason, Step, Write
 from reloader.issuer.stored import copies
-from reloader.issuer.stored.ca_state import CaState
+from reloader.issuer.stored.ca_state import CaState, fingerprint
 from reloader.issuer.stored.targets import write_target
 from reloader.kube.cabundles import Reference
 from reloader.kube.resources import Object
 from reloader.pki import pem
 from reloader.pki.go import names
+from reloader.pki.go.certificate import Parsed
 from reloader.pki.hosts import host_or_none
 from reloader.pki.info import allows, covers
 from reloader.pki.issue import (
@@ -40,11 +41,12 @@ EXTENDED_USAGES = {Usage.SERVER: SERVER_AUTH, Usage.CLIENT: CLIENT_AUTH}
 class TargetCase:
     snapshot: Snapshot
     present: TargetObject
-    #: It has a CA that may sign.
     state: CaState
     #: What a new leaf is made to: the config, with any host that the leaf must not lose.
     wanted: Target
     now: datetime
+    #: The CA that a hand-back is about to return to.
+    returning: Parsed | None = None
 
     @property
     def pair(self) -> Pair:
@@ -67,6 +69,24 @@ class TargetCase:
     def copied(self) -> Mapping[str, bytes]:
         """The same, for a write that is not vetoed."""
         return {} if isinstance(self.copies, Step) else self.copies
+
+    @cached_property
+    def theirs(self) -> Parsed | None:
+        """Another's CA that belongs in the `ca` key."""
+        if self.returning or not self.wanted.keep_previous_ca:
+            return self.returning
+        # cert-controller keeps its CA only if that comes first, and its key lies beside it.
+        cas = (ca for ca in self.present.cas_with_keys if self.now < ca.not_after)
+        return next((ca for ca in cas if fingerprint(ca) not in self.snapshot.distrusted), None)
+
+    @property
+    def cas(self) -> bytes:
+        """What the `ca` key should hold."""
+        ours = self.state.target_bundle
+        theirs = pem.write_certificates([self.theirs]) if self.theirs else b""
+        if theirs in ours:
+            return ours
+        return ours + theirs if self.wanted.keep_previous_ca is False else theirs + ours
 
     @cached_property
     def with_its_own_pair(self) -> Object:
@@ -102,7 +122,7 @@ class TargetCase:
     def _secret(self, leaf: x509.Certificate, files: dict[str, bytes], notes: Mapping[str, str]) -> Object:
         present = self.present
         if ca_key := present.target.keys.ca:
-            files = files | {ca_key: self.state.target_bundle}
+            files = files | {ca_key: self.cas}
         return write_target(
             present.item, present.target, self.snapshot.identity, leaf, {**self.copied, **files}, notes
         )

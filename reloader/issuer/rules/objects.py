@@ -8,14 +8,16 @@ from functools import cached_property
 from typing import Self
 
 from reloader.errors import CertificateError, Fault, Reason, ReloaderError
-from reloader.issuer.config.definitions import Place, Target
+from reloader.issuer.config.definitions import Definition, Place, Target
 from reloader.issuer.stored import annotations, copies, custody
-from reloader.issuer.stored.ca_state import CaState, ForeignCas, UnmanagedSecret, fingerprint, read_signer
-from reloader.kube.cabundles import Reference
+from reloader.issuer.stored.ca_state import CaState, ForeignCas, UnmanagedSecret, fingerprint
+from reloader.issuer.stored.hand_back import Progress
+from reloader.issuer.stored.signer_secret import read_signer
+from reloader.kube.cabundles import Entry, Reference
 from reloader.kube.resources import SECRETS, Object, secret_data
 from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
 from reloader.pki.go.pool import certificates_in
-from reloader.pki.pair import Pair, read_pair
+from reloader.pki.pair import Pair, is_key_of, read_pair
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +60,10 @@ class SignerObject(ClusterObject):
         except ReloaderError as error:
             return cls(item=item, content=error.fault)
 
+    @cached_property
+    def hand_back(self) -> Progress | None:
+        return Progress.read(self.item)
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -69,6 +75,8 @@ class Slot:
     pointer: str
     value: bytes
     cas: ForeignCas
+    #: Whether it is an entry whose host no target covers, so that its server may be anyone's.
+    is_uncovered: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,6 +84,7 @@ class BundleObject(ClusterObject):
     """A ConfigMap or Secret with a bundle, or an object with caBundles."""
 
     place: Place
+    definition: Definition = field(repr=False, compare=False)
     #: When this process first read it.
     watched_since: datetime | None = None
     #: Since when this process has seen each CA in all its slots, without a break.
@@ -87,7 +96,7 @@ class BundleObject(ClusterObject):
 
     def seeing(self, item: Object | None, now: datetime) -> "BundleObject":
         """What is known after a read of the next version."""
-        read = BundleObject(self.place, item=item)
+        read = BundleObject(self.place, self.definition, item=item)
         is_same = read._uid == self._uid
         since, earlier = (self.held_since, self.once_held) if is_same else ({}, frozenset())
         return replace(
@@ -100,17 +109,33 @@ class BundleObject(ClusterObject):
         )
 
     @cached_property
+    def entries(self) -> list[Entry]:
+        if self.unreadable or self.anothers or not (self.item and isinstance(self.place, Reference)):
+            return []
+        return self.place.entries(self.item)
+
+    @cached_property
+    def covered(self) -> list[Entry]:
+        """The entries that call a target's server."""
+        return [entry for entry in self.entries if self.definition.targets_for(entry.host)]
+
+    @cached_property
     def slots(self) -> list[Slot]:
         """Empty for an object that cannot be read or calls no server. An absent bundle counts as blank."""
-        if self.unreadable or self.anothers:
-            return []
-        if isinstance(self.place, Reference):
-            entries = self.place.entries(self.item) if self.item else []
-            found = [(entry.host, entry.pointer, entry.ca_bundle) for entry in entries]
-        else:
-            found = [("", self.place.key, self.data.get(self.place.key, b""))]
-        parsed = {value: certificates_in(value) for value in {value for *_, value in found}}
-        return [Slot(host, pointer, value, parsed[value]) for host, pointer, value in found]
+        if not isinstance(self.place, Reference):
+            value = self.data.get(self.place.key, b"")
+            return [] if self.unreadable else [Slot("", self.place.key, value, certificates_in(value))]
+        parsed = {value: certificates_in(value) for value in {entry.ca_bundle for entry in self.entries}}
+        slots = []
+        for entry in self.entries:
+            is_uncovered = not self.definition.targets_for(entry.host)
+            # Another's server at a URL may rest on the system's roots, which any CA would shut out.
+            if is_uncovered and self.definition.servers and not (entry.service or entry.ca_bundle):
+                continue
+            slots.append(
+                Slot(entry.host, entry.pointer, entry.ca_bundle, parsed[entry.ca_bundle], is_uncovered)
+            )
+        return slots
 
     @cached_property
     def data(self) -> dict[str, bytes]:
@@ -192,6 +217,15 @@ class TargetObject(ClusterObject):
     def certificates(self) -> list[Parsed]:
         """Those under any key but a copy's."""
         return [found for key in copies.without_copies(self.data) for found in self._certificates(key)]
+
+    @cached_property
+    def cas_with_keys(self) -> list[Parsed]:
+        """The CAs that are or were in its `ca` key, and whose own key lies beside the pair."""
+        beside = copies.without_copies(self.data).keys() - self.target.key_names
+        keys = [key for name in beside for key in custody.keys_in(self.data[name])]
+        earlier = (values.get(self.target.keys.ca or "", b"") for values in copies.latest_first(self.data))
+        cas = [*self.cas, *(ca for value in earlier for ca in custody.readable_certificates(value))]
+        return [ca for ca in cas if ca.extensions.is_ca and any(is_key_of(ca, key) for key in keys)]
 
     @cached_property
     def fingerprints(self) -> frozenset[str]:

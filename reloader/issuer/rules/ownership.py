@@ -9,7 +9,8 @@ from reloader.errors import Fault, Reason
 from reloader.issuer.config.definitions import Definition
 from reloader.issuer.rules.objects import SignerObject
 from reloader.issuer.stored import custody
-from reloader.issuer.stored.ca_state import STATE, CaState, UnmanagedSecret
+from reloader.issuer.stored.ca_state import CaState, UnmanagedSecret
+from reloader.issuer.stored.signer_secret import STATE
 from reloader.kube.cabundles import Entry
 from reloader.kube.resources import secret_data
 from reloader.pki.go.certificate import Parsed, parse

@@ -9,10 +9,11 @@ from reloader.issuer.rules import distrust, inheritance, rotation, schedule, tak
 from reloader.issuer.rules.config_change import ConfigChange
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.step import IssuerReason, Step, contested, earliest, first_step
-from reloader.issuer.rules.transitions import NewCa, SignerCase, promoted, pruned, unstaged
+from reloader.issuer.rules.transitions import NewCa, SignerCase, promoted, unstaged
 from reloader.issuer.stored import annotations, custody
-from reloader.issuer.stored.ca_state import ManagedCa, UnmanagedSecret, write_signer
+from reloader.issuer.stored.ca_state import ManagedCa, UnmanagedSecret
 from reloader.issuer.stored.predecessor import digest
+from reloader.issuer.stored.signer_secret import write_signer
 from reloader.pki.info import rfc3339
 
 
@@ -25,9 +26,10 @@ def plan_signer(snapshot: Snapshot, now: datetime) -> Step:
     if isinstance(stored, UnmanagedSecret):
         return replace(takeover.begin(snapshot, stored, now), goal="a signer")
 
-    state = pruned(replace(stored, distrusted=stored.distrusted | snapshot.distrusted), now)
-    case = SignerCase(snapshot, state, now)
-    step = first_step(CHECKS, case) or Step(Reason.UP_TO_DATE, has_our_config=True)
+    case = SignerCase.of(snapshot, stored, now)
+    state, step = case.state, first_step(CHECKS, case) or Step(Reason.UP_TO_DATE, has_our_config=True)
+    if not step.write:
+        step = inheritance.review(case, step)
     if step.write or not (state.current or state.staged):
         return step
     if write_signer(state, snapshot.definition.signer, snapshot.signer.item) != snapshot.signer.item:
@@ -98,13 +100,17 @@ def config_has_changed(case: SignerCase) -> Step | None:
     )
 
 
-CHECKS = (
+#: These keep a CA able to sign, so a hand-back has them too.
+FIRST_CHECKS = (
     distrust.of_every_ca_is_asked_for,
     distrust.names_a_ca_in_use,
     staged_ca_is_from_the_future,
     current_ca_is_out_of_date,
     no_ca_is_left,
     inheritance.bundle_has_unrecorded_cas,
+)
+CHECKS = (
+    *FIRST_CHECKS,
     inheritance.target_needs_an_inherited_ca,
     distrust.has_finished,
     rotation.ca_is_staged,

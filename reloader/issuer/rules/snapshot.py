@@ -9,7 +9,9 @@ from reloader.issuer.config.definitions import Address, Definition
 from reloader.issuer.rules.contention import Contest
 from reloader.issuer.rules.inherit import to_inherit
 from reloader.issuer.rules.objects import BundleObject, ClusterObject, SignerObject, TargetObject
+from reloader.issuer.rules.replicas import Round
 from reloader.issuer.stored.ca_state import CaState, ForeignCas
+from reloader.kube.cabundles import Entry
 from reloader.pki.go.certificate import Parsed
 
 
@@ -40,6 +42,8 @@ class Snapshot:
     #: Since when it has seen the current CA.
     signing_since: datetime | None = None
     contests: Mapping[Address, Contest] = field(default_factory=dict)
+    #: Its latest round of handshakes.
+    round: Round | None = None
 
     def __getitem__(self, address: Address) -> ClusterObject:
         return self.targets.get(address) or self.bundles.get(address) or self.signer
@@ -51,6 +55,11 @@ class Snapshot:
     def last_targets_first(self) -> Iterator[TargetObject]:
         """Targets are written in order, so a search for one that still lags is shortest from the end."""
         return reversed(self.targets.values())
+
+    @property
+    def entries_to_dial(self) -> list[Entry]:
+        bundles = self.bundles.values() if self.definition.observe else ()
+        return [entry for bundle in bundles for entry in bundle.covered]
 
     @property
     def bundled_cas(self) -> Iterator[Parsed]:

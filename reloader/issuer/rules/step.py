@@ -31,6 +31,8 @@ class IssuerReason(StrEnum):
     OUT_OF_DATE = auto()
     CONTESTED = auto()
     PAUSED = auto()
+    HANDING_BACK = auto()
+    HANDED_BACK = auto()
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Step:
     look_again: datetime | None = None
     #: Whether time alone will soon end the wait, so that `--once` sits through it.
     is_timed: bool = False
+    #: When the signer wants a round of handshakes, which it then waits for.
+    round_at: datetime | None = None
     #: Why the definition is not complete. The work may go on all the same.
     fault: Fault | None = None
     #: Nothing has failed, but not all is as the config asks.
@@ -75,7 +79,7 @@ class Step:
     @property
     def is_at_rest(self) -> bool:
         """Whether only the signer, the time or a change to the object itself can alter it."""
-        return self.reason is Reason.UP_TO_DATE and not self.fault
+        return self.reason in (Reason.UP_TO_DATE, IssuerReason.HANDED_BACK) and not self.fault
 
 
 def first_step(checks: Iterable[Callable[[_Case], Step | None]], case: _Case) -> Step | None:

@@ -14,7 +14,8 @@ from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.step import IssuerReason, Step, blocked
 from reloader.issuer.rules.transitions import NewCa, SignerCase, promoted, without
 from reloader.issuer.stored import annotations, custody
-from reloader.issuer.stored.ca_state import REQUEST, STATE, CaState, ManagedCa, UnmanagedSecret, fingerprint
+from reloader.issuer.stored.ca_state import CaState, ManagedCa, UnmanagedSecret, fingerprint
+from reloader.issuer.stored.signer_secret import REQUEST, STATE, read_once_inherited
 from reloader.pki.ca import date_fault
 from reloader.pki.loading import load
 from reloader.pki.pair import CERT, KEY, Pair, is_key_of
@@ -33,7 +34,12 @@ def begin(snapshot: Snapshot, found: UnmanagedSecret, now: datetime) -> Step:
     if isinstance(copies, Step):
         return copies
     distrusted = found.distrusted | snapshot.distrusted
-    state = CaState(distrusted=distrusted, request=found.request, adopted=custody.Adopted.read(data))
+    state = CaState(
+        distrusted=distrusted,
+        request=found.request,
+        adopted=custody.Adopted.read(data),
+        once_inherited=read_once_inherited(data),
+    )
     case = SignerCase(snapshot, replace(state, inherited=snapshot.unrecorded(state, now)), now, copies)
     if pair is None:
         return _first_ca(case, case.state, found.reason, found.message + keeping.describe(copies))

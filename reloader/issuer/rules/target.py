@@ -18,22 +18,32 @@ from reloader.issuer.stored import annotations, custody
 from reloader.issuer.stored.ca_state import CaState
 from reloader.issuer.stored.predecessor import digest
 from reloader.issuer.stored.targets import IDENTITY_LABEL
+from reloader.pki.go.certificate import Parsed
 from reloader.pki.info import allows, covers
-from reloader.pki.pair import issued_by
+from reloader.pki.pair import Pair, issued_by
 
 
-def plan_target(snapshot: Snapshot, present: TargetObject, now: datetime) -> Step:
+def plan_target(
+    snapshot: Snapshot, present: TargetObject, now: datetime, returning: Parsed | None = None
+) -> Step:
     if refusal := guards.has_the_wrong_type(present):
         return refusal
     state = snapshot.state
     wanted, fault = keeping_called_hosts(snapshot, present)
-    if state is None or not _may_sign(state, now):
+    if state is None:
         return _awaiting_a_ca(state, fault, now)
-    case = TargetCase(snapshot, present, state, wanted, now)
-    step = first_step(CHECKS, case) or _at_rest(case)
+    case = TargetCase(snapshot, present, state, wanted, now, returning)
+    if _may_sign(state, now):
+        step = first_step(CHECKS, case) or _at_rest(case)
+    elif announcement := _announcement(case):
+        step = announcement
+    else:
+        return _awaiting_a_ca(state, fault, now)
     if step.write:
         step = guards.veto(case, step) or step
-    return replace(step, fault=step.fault or fault, goal=(state.current, state.target_bundle, fault))
+    return replace(
+        step, fault=step.fault or fault, goal=(state.current, state.target_bundle, returning, fault)
+    )
 
 
 def has_no_usable_pair(case: TargetCase) -> Step | None:
@@ -96,6 +106,16 @@ CHECKS = (
     is_due,
     rest_is_out_of_date,
 )
+
+
+def _announcement(case: TargetCase) -> Step | None:
+    """With `keepPreviousCa`, our first CA joins theirs in the `ca` key while it settles.
+
+    Peers that verify each other by that key then know it before any of them has a leaf from it.
+    """
+    present = case.present
+    is_theirs = case.theirs and isinstance(present.pair, Pair) and present.needs(case.theirs, case.now)
+    return rest_is_out_of_date(case) if is_theirs and case.state.current is None else None
 
 
 def _at_rest(case: TargetCase) -> Step:

@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum, auto
+from typing import Self
 
 from reloader.errors import Reason
 from reloader.issuer.config.definitions import Profile
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.step import IssuerReason, Step, Write, blocked
 from reloader.issuer.stored import annotations, custody
-from reloader.issuer.stored.ca_state import CaState, Certificates, ForeignCas, ManagedCa, write_signer
+from reloader.issuer.stored.ca_state import CaState, Certificates, ForeignCas, ManagedCa
+from reloader.issuer.stored.signer_secret import write_signer
 from reloader.kube.resources import Object
 from reloader.pki.go.certificate import parse
 from reloader.pki.issue import new_ca, subject_name
@@ -30,10 +32,18 @@ class SignerCase:
     now: datetime
     #: The copies that the first write to the Secret makes.
     copies: Mapping[str, bytes] = field(default_factory=dict)
+    #: What a new CA is made to, in place of the config.
+    other_profile: Profile | None = None
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, stored: CaState, now: datetime) -> Self:
+        return cls(
+            snapshot, pruned(replace(stored, distrusted=stored.distrusted | snapshot.distrusted), now), now
+        )
 
     @property
     def profile(self) -> Profile:
-        return self.snapshot.definition.profile
+        return self.other_profile or self.snapshot.definition.profile
 
     def store(
         self,
@@ -89,14 +99,12 @@ def unstaged(state: CaState, now: datetime) -> CaState:
 
 
 def pruned(state: CaState, now: datetime) -> CaState:
-    """Drop the CAs that have lapsed. An expired current CA stays until it has a successor."""
+    """Drop the CAs that have expired. An expired current CA stays until it has a successor."""
     if state.staged and now >= state.staged.certificate.not_valid_after_utc:
         state = unstaged(state, now)
-    is_over = state.inherited_until is not None and now >= state.inherited_until
     live = {place: tuple(ca for ca in cas if now < ca.not_after) for place, cas in state.inherited.items()}
-    inherited = without(live, ())
-    if is_over or not inherited:
-        inherited, state = {}, replace(state, inherited_until=None)
+    if not (inherited := without(live, ())):
+        state = replace(state, inherited_until=None, inherited_since=None)
     return replace(state, retired=_unexpired(state.retired, now), inherited=inherited)
 
 

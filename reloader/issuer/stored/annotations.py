@@ -3,6 +3,8 @@
 import base64
 import json
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
 
 from cryptography import x509
 
@@ -12,6 +14,9 @@ from reloader.kube.resources import Object
 from reloader.pki.info import rfc3339
 
 TYPE_LABEL = "auth.openshift.io/managed-certificate-type"
+NOT_BEFORE = "auth.openshift.io/certificate-not-before"
+NOT_AFTER = "auth.openshift.io/certificate-not-after"
+ISSUER = "auth.openshift.io/certificate-issuer"
 HOSTNAMES = "auth.openshift.io/certificate-hostnames"
 CERT_CONFIG = "operator.cdi.kubevirt.io/certConfig"
 USAGES = "webhook-cert-reloader/usages"
@@ -27,16 +32,16 @@ def cert_config(profile: Profile) -> str:
 
 def certificate_annotations(certificate: x509.Certificate) -> dict[str, str]:
     return {
-        "auth.openshift.io/certificate-not-before": rfc3339(certificate.not_valid_before_utc),
-        "auth.openshift.io/certificate-not-after": rfc3339(certificate.not_valid_after_utc),
-        "auth.openshift.io/certificate-issuer": common_name(certificate.issuer),
+        NOT_BEFORE: rfc3339(certificate.not_valid_before_utc),
+        NOT_AFTER: rfc3339(certificate.not_valid_after_utc),
+        ISSUER: common_name(certificate.issuer),
     }
 
 
 def describe(item: Object | None, certificate: x509.Certificate) -> bool:
     """Whether library-go's annotations are about this very certificate. CDI edits `not-after`."""
     expected = certificate_annotations(certificate)
-    return all(annotation(item, key) == value for key, value in expected.items() if "not-after" not in key)
+    return all(annotation(item, key) == value for key, value in expected.items() if key != NOT_AFTER)
 
 
 def common_name(name: x509.Name) -> str:
@@ -48,6 +53,13 @@ def annotation(item: Object | None, key: str) -> str | None:
     return value
 
 
+def time(item: Object | None, key: str) -> datetime | None:
+    """An annotation that is a time."""
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(annotation(item, key) or "").astimezone(UTC)
+    return None
+
+
 def label(item: Object | None, key: str) -> str | None:
     value: str | None = (item["metadata"].get("labels") or {}).get(key) if item else None
     return value
@@ -57,7 +69,7 @@ def amended_secret(
     item: Object | None,
     name: Name,
     *,
-    labels: Mapping[str, str],
+    labels: Mapping[str, str | None],
     annotations: Mapping[str, str | None],
     files: Mapping[str, bytes],
     type_if_new: str = TLS_TYPE,
@@ -73,7 +85,7 @@ def blank(name: Name) -> Object:
 
 def amended(
     item: Object,
-    labels: Mapping[str, str],
+    labels: Mapping[str, str | None],
     annotations: Mapping[str, str | None],
     data: Mapping[str, str | None],
 ) -> Object:

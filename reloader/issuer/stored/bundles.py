@@ -16,14 +16,19 @@ def is_marked(item: Object | None) -> bool:
     return annotations.label(item, annotations.TYPE_LABEL) == LABELS[annotations.TYPE_LABEL]
 
 
-def holding(place: BundleKey, item: Object | None, files: Mapping[str, bytes]) -> Object:
-    """The ConfigMap or Secret with these values and our label, and all else as it was."""
+def holding(
+    place: BundleKey,
+    item: Object | None,
+    files: Mapping[str, bytes],
+    labels: Mapping[str, str | None] = LABELS,
+) -> Object:
+    """The ConfigMap or Secret with these values and labels, and all else as it was."""
     if place.resource is SECRETS:
         return annotations.amended_secret(
-            item, place.name, labels=LABELS, annotations={}, files=files, type_if_new=annotations.OPAQUE_TYPE
+            item, place.name, labels=labels, annotations={}, files=files, type_if_new=annotations.OPAQUE_TYPE
         )
     data = {key: value.decode() or None for key, value in files.items()}
-    return annotations.amended(item or annotations.blank(place.name), LABELS, {}, data)
+    return annotations.amended(item or annotations.blank(place.name), labels, {}, data)
 
 
 def injected(item: Object, by_pointer: Mapping[str, bytes]) -> Object:

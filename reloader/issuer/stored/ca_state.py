@@ -1,37 +1,19 @@
-"""The signer Secret, which is all the state that the issuer has. docs/issuer.md gives the format."""
+"""The CAs of one signer, which are all the state that the issuer has."""
 
 import hashlib
-import json
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from enum import StrEnum, auto
 from functools import cached_property
-from typing import Any
 
 from cryptography import x509
 
-from reloader.errors import CertificateError, Reason, ReloaderError
-from reloader.issuer.config.definitions import Name
-from reloader.issuer.stored import annotations, custody
-from reloader.kube.resources import Object, key_of, secret_data
+from reloader.errors import Reason
+from reloader.issuer.stored import custody
 from reloader.pki import pem
-from reloader.pki.ca import signing_fault
 from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
-from reloader.pki.loading import load
-from reloader.pki.pair import CA, CERT, KEY, Pair, PartNames, issued_by, read_pair
-
-VERSION = 1
-STATE = "state.json"
-STAGED_CERT, STAGED_KEY = "staged.crt", "staged.key"
-RETIRED, INHERITED = "retired.crt", "inherited.crt"
-#: The keys that each write sets or removes.
-REWRITTEN_KEYS = frozenset({CERT, KEY, STATE, STAGED_CERT, STAGED_KEY, RETIRED, INHERITED})
-REQUEST = "webhook-cert-reloader/rotate"
-DISTRUSTED = "webhook-cert-reloader/distrusted"
-#: It is there until every bundle and target is rid of the distrusted CAs.
-DISTRUSTING = "webhook-cert-reloader/distrusting"
+from reloader.pki.pair import Pair, issued_by
 
 Certificates = tuple[x509.Certificate, ...]
 #: Others' CAs are kept byte for byte, whether or not cryptography could read them.
@@ -75,6 +57,10 @@ class CaState:
     inherited: Mapping[str, ForeignCas] = field(default_factory=dict)
     #: When the inherited CAs are dropped. None until a CA of ours signs, since their leaves are still served.
     inherited_until: datetime | None = None
+    #: When that time began to run. It is stored only once a replica has had the time extended.
+    inherited_since: datetime | None = None
+    #: The inherited CAs that have been dropped. Only these and `inherited` may return in a hand-back.
+    once_inherited: ForeignCas = ()
     sightings: Mapping[str, BundleSighting] = field(default_factory=dict)
     distrusted: frozenset[str] = frozenset()
     request: RotationRequest | None = None
@@ -105,19 +91,19 @@ class CaState:
 
     @cached_property
     def own_bundle(self) -> bytes:
-        return _bundle(self.own)
+        return as_bundle(self.own)
 
     @property
     def whole_bundle(self) -> bytes:
         """Our own CAs, and those inherited in any place."""
-        return _bundle((*self.own, *self.foreign))
+        return as_bundle((*self.own, *self.foreign))
 
     @cached_property
     def target_bundle(self) -> bytes:
         """A target's `ca.crt`. The signing CA is first, since some programs read no further."""
         signing = parse(self.stored_ca.certificate)
         rest = {each for ca in self.own for each in self._path_up(ca)} - {signing}
-        return pem.write_certificates([signing]) + _bundle(rest)
+        return pem.write_certificates([signing]) + as_bundle(rest)
 
     @cached_property
     def intermediates(self) -> ForeignCas:
@@ -134,7 +120,7 @@ class CaState:
     def bundle_for(self, place: str, more: ForeignCas = ()) -> bytes:
         """It does not depend on the time, so replicas whose clocks differ still agree."""
         others = (*self.inherited.get(place, ()), *more)
-        return _bundle((*self.own, *others)) if others else self.own_bundle
+        return as_bundle((*self.own, *others)) if others else self.own_bundle
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,179 +141,6 @@ def fingerprint(certificate: AnyCertificate) -> str:
     return hashlib.sha256(parse(certificate).der).hexdigest()
 
 
-def read_signer(secret: Object | None, *, is_external: bool = False) -> CaState | UnmanagedSecret:
-    """Raises ReloaderError for a Secret that must not be overwritten."""
-    if secret is None:
-        return UnmanagedSecret(reason=Reason.MISSING, message="it does not exist")
-    data = secret_data(secret)
-    distrusted = frozenset(filter(None, (annotations.annotation(secret, DISTRUSTED) or "").split(",")))
-    request = next(
-        (each for each in RotationRequest if each == annotations.annotation(secret, REQUEST)), None
-    )
-    state = None if is_external else _read_state(data.get(STATE, b""), secret)
-    try:
-        pair = read_pair(data, PartNames(ca=None), as_ca=True)
-    except CertificateError as error:
-        return UnmanagedSecret(
-            reason=error.reason,
-            message=error.cause,
-            described=_described(state),
-            distrusted=distrusted,
-            request=request,
-        )
-    if unfit := signing_fault(pair, f"the certificate in Secret {key_of(secret)}"):
-        raise ReloaderError(
-            unfit.reason,
-            f"{unfit.cause}, and is left as it is",
-            "name another Secret as the signer",
-        )
-    if is_external:
-        return CaState(
-            current=ManagedCa(pair, "", ""),
-            distrusted=distrusted,
-            request=request,
-            is_external=True,
-            beside=_beside(data),
-        )
-    with suppress(CertificateError, LookupError, TypeError, ValueError, AttributeError):
-        return _read_intact(pair, data, state, distrusted, request)
-    return UnmanagedSecret(
-        reason=Reason.MALFORMED,
-        message=f"{STATE} does not describe it",
-        pair=pair,
-        cert_config=annotations.annotation(secret, annotations.CERT_CONFIG),
-        distrusted=distrusted,
-        request=request,
-    )
-
-
-def write_signer(signer: CaState, name: Name, secret: Object | None) -> Object:
-    """The Secret that stores `signer`, with whatever else `secret` holds."""
-    first = signer.stored_ca
-    second = signer.staged.pair if signer.current and signer.staged else None
-    state = {
-        "version": VERSION,
-        "current": _describe(signer.current),
-        "staged": _describe(signer.staged),
-        "sightings": {
-            place: {"version": each.version, "since": each.since.isoformat()}
-            for place, each in signer.sightings.items()
-        },
-        "inherited": {place: [fingerprint(ca) for ca in cas] for place, cas in signer.inherited.items()},
-        "inheritedUntil": signer.inherited_until and signer.inherited_until.isoformat(),
-    }
-    files = {
-        **first.pair.parts(),
-        STAGED_CERT: second.cert_pem if second else b"",
-        STAGED_KEY: second.key_pem if second else b"",
-        RETIRED: _bundle(signer.retired),
-        INHERITED: _bundle(signer.foreign),
-        custody.ADOPTED_CERT: signer.adopted.certs,
-        custody.ADOPTED_KEY: signer.adopted.keys,
-        STATE: json.dumps(state, sort_keys=True).encode(),
-    }
-    noted = {
-        **annotations.certificate_annotations(first.certificate),
-        annotations.CERT_CONFIG: first.cert_config,
-        annotations.REFRESH_PERIOD: _refresh_in(first.cert_config),
-        DISTRUSTED: ",".join(sorted(signer.distrusted)) or None,
-        REQUEST: signer.request,
-    }
-    labels = {annotations.TYPE_LABEL: "signer"}
-    return annotations.amended_secret(secret, name, labels=labels, annotations=noted, files=files)
-
-
-def _read_state(text: bytes, secret: Object) -> Any:
-    try:
-        state = json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-    version = state.get("version") if isinstance(state, dict) else None
-    if isinstance(version, int) and version > VERSION:
-        raise ReloaderError(
-            Reason.MALFORMED,
-            f"Secret {key_of(secret)} has format {version}, and this release reads {VERSION}",
-            "upgrade the issuer",
-        )
-    return state
-
-
-def _read_intact(
-    first: Pair,
-    data: Mapping[str, bytes],
-    state: Any,
-    distrusted: frozenset[str],
-    request: RotationRequest | None,
-) -> CaState:
-    """Raises one of many errors if any part is not as `write_signer` left it."""
-    current = staged = None
-    if state["current"] is None:
-        staged = _managed_ca(first, state["staged"])
-    else:
-        current = _managed_ca(first, state["current"])
-        if state["staged"]:
-            staged = _managed_ca(
-                read_pair(data, PartNames(STAGED_CERT, STAGED_KEY, None), as_ca=True), state["staged"]
-            )
-    foreign = {fingerprint(ca): ca for ca in _certificates(data, INHERITED)}
-    return CaState(
-        current=current,
-        staged=staged,
-        retired=tuple(load(ca, RETIRED) for ca in _certificates(data, RETIRED)),
-        inherited={place: tuple(foreign[ca] for ca in cas) for place, cas in state["inherited"].items()},
-        inherited_until=_time(state["inheritedUntil"]) if state["inheritedUntil"] else None,
-        sightings={
-            place: BundleSighting(each["version"], _time(each["since"]))
-            for place, each in state["sightings"].items()
-        },
-        distrusted=distrusted,
-        request=request,
-        adopted=custody.Adopted.read(data),
-        beside=_beside(data),
-    )
-
-
-def _beside(data: Mapping[str, bytes]) -> ForeignCas:
-    values = (data.get(key, b"") for key in (CERT, CA, custody.ADOPTED_CERT))
-    return tuple(dict.fromkeys(each for value in values for each in custody.readable_certificates(value)))
-
-
-def _described(state: Any) -> frozenset[str]:
-    with suppress(LookupError, TypeError):
-        return frozenset(str(state[role]["fingerprint"]) for role in ("current", "staged") if state[role])
-    return frozenset()
-
-
-def _managed_ca(pair: Pair, described: Any) -> ManagedCa:
-    if described["fingerprint"] != fingerprint(pair.leaf):
-        raise ValueError("the CA was replaced by hand")
-    return ManagedCa(Pair(pair.chain, pair.key), str(described["certConfig"]), str(described["key"]))
-
-
-def _describe(ca: ManagedCa | None) -> dict[str, str] | None:
-    if ca is None:
-        return None
-    return {
-        "fingerprint": fingerprint(ca.certificate),
-        "certConfig": ca.cert_config,
-        "key": ca.key_type,
-    }
-
-
-def _refresh_in(cert_config: str) -> str | None:
-    with suppress(ValueError, LookupError, TypeError, RecursionError):
-        return str(json.loads(cert_config)["refresh"])
-    return None
-
-
-def _certificates(data: Mapping[str, bytes], key: str) -> tuple[Parsed, ...]:
-    return tuple(pem.read(data.get(key, b""), key, keys=False).certificates)
-
-
-def _time(text: str) -> datetime:
-    return datetime.fromisoformat(text).astimezone(UTC)
-
-
-def _bundle(certificates: Iterable[AnyCertificate]) -> bytes:
+def as_bundle(certificates: Iterable[AnyCertificate]) -> bytes:
     """In library-go's order."""
     return pem.write_certificates(sorted({parse(ca).der for ca in certificates}))

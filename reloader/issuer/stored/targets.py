@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 
 from cryptography import x509
 
 from reloader.durations import format_duration
-from reloader.issuer.config.definitions import Target
-from reloader.issuer.stored import annotations
+from reloader.issuer.config.definitions import Name, Target
+from reloader.issuer.stored import annotations, predecessor
 from reloader.kube.resources import Object
 from reloader.pki.info import CertInfo
 from reloader.pki.pair import STANDARD
@@ -15,6 +16,18 @@ from reloader.pki.pair import STANDARD
 IDENTITY_LABEL = "manager-identity"
 #: The labels and annotations that ours took the place of, as JSON.
 REPLACED_MARKS = "webhook-cert-reloader/replaced-marks"
+
+_LABELS = ("name", "managed-by", IDENTITY_LABEL, annotations.TYPE_LABEL)
+_ABOUT_THE_LEAF = (
+    annotations.NOT_BEFORE,
+    annotations.NOT_AFTER,
+    annotations.ISSUER,
+    annotations.HOSTNAMES,
+    annotations.USAGES,
+    annotations.CERT_CONFIG,
+    annotations.REFRESH_PERIOD,
+    predecessor.ANNOTATION,
+)
 
 
 def is_marked(item: Object | None) -> bool:
@@ -50,6 +63,24 @@ def write_target(
     return annotations.amended_secret(
         item, target.secret, labels=labels, annotations={**noted, **notes}, files=files, type_if_new=kind
     )
+
+
+def with_their_pair(item: Object, name: Name, files: Mapping[str, bytes]) -> Object:
+    """The Secret with a pair that is not ours, and so without our description of it."""
+    return annotations.amended_secret(
+        item, name, labels={}, annotations=dict.fromkeys(_ABOUT_THE_LEAF), files=files
+    )
+
+
+def unmarked(item: Object, name: Name, files: Mapping[str, bytes]) -> Object:
+    """The Secret with these values, and with the labels and annotations that it had before ours."""
+    labels: dict[str, str | None] = dict.fromkeys(_LABELS)
+    noted: dict[str, str | None] = dict.fromkeys((*_ABOUT_THE_LEAF, REPLACED_MARKS))
+    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        earlier = json.loads(annotations.annotation(item, REPLACED_MARKS) or "")
+        labels |= {key: str(value) for key, value in earlier["labels"].items() if key in labels}
+        noted |= {key: str(value) for key, value in earlier["annotations"].items() if key in noted}
+    return annotations.amended_secret(item, name, labels=labels, annotations=noted, files=files)
 
 
 def _present_marks(item: Object, **ours: Collection[str]) -> str | None:

@@ -10,8 +10,9 @@ from reloader.issuer.config.definitions import Profile
 from reloader.issuer.rules.contention import FIRST_CONFIG_BACKOFF, QUIET, REPAIR_BURST, REPAIR_INTERVAL
 from reloader.issuer.rules.snapshot import Origin
 from reloader.issuer.rules.step import IssuerReason
-from reloader.issuer.stored.ca_state import DISTRUSTED, REQUEST, fingerprint
+from reloader.issuer.stored.ca_state import fingerprint
 from reloader.issuer.stored.predecessor import ANNOTATION, Predecessor
+from reloader.issuer.stored.signer_secret import DISTRUSTED, REQUEST
 from tests.harness import certs
 from tests.issuer.site import certificates
 from tests.issuer.world import DAY, HOOK, MINUTE, SECOND, SERVER, SETTLE, SIGNER, World, installed

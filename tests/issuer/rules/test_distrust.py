@@ -5,7 +5,8 @@ import copy
 import pytest
 
 from reloader.issuer.config.definitions import Address
-from reloader.issuer.stored.ca_state import DISTRUSTED, DISTRUSTING, REQUEST, fingerprint
+from reloader.issuer.stored.ca_state import fingerprint
+from reloader.issuer.stored.signer_secret import DISTRUSTED, DISTRUSTING, REQUEST
 from tests.harness import certs
 from tests.issuer.site import is_signed
 from tests.issuer.world import DAY, HOOK, MAP, SECOND, SERVER, SETTLE, SIGNER, files, installed

@@ -7,7 +7,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 
 from reloader.issuer.config.definitions import BundleKey, Name
-from reloader.issuer.stored.ca_state import REQUEST
+from reloader.issuer.stored.signer_secret import REQUEST
 from reloader.kube.resources import SECRETS
 from reloader.pki.pair import PartNames
 from tests.harness import certs

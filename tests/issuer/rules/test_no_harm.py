@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 
 from reloader.errors import Reason
 from reloader.issuer.rules.step import IssuerReason
-from reloader.issuer.stored.ca_state import REQUEST
+from reloader.issuer.stored.signer_secret import REQUEST
 from reloader.pki.pair import PartNames
 from tests.harness import certs
 from tests.issuer.site import certificates, is_signed

@@ -5,7 +5,7 @@ import pytest
 from reloader.errors import Reason
 from reloader.issuer.config.definitions import Profile
 from reloader.issuer.rules.step import IssuerReason
-from reloader.issuer.stored.ca_state import REQUEST
+from reloader.issuer.stored.signer_secret import REQUEST
 from reloader.pki.keys import KeyType
 from tests.harness import certs
 from tests.issuer.site import certificates, is_signed

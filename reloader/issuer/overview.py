@@ -1,0 +1,36 @@
+"""One word for how a whole definition stands, for `/status` and the dashboard."""
+
+from enum import StrEnum, auto
+
+from reloader.issuer.agenda import Agenda
+from reloader.issuer.rules.step import IssuerReason
+from reloader.issuer.stored.ca_state import CaState
+
+
+class State(StrEnum):
+    """The first that applies is the definition's."""
+
+    FAILING = auto()
+    HANDED_BACK = auto()
+    HANDING_BACK = auto()
+    STALE_REPLICAS = auto()
+    ROTATING = auto()
+    #: An object has yet to be read, to be written, or to appear.
+    WAITING = auto()
+    #: The earlier manager's CAs are still trusted.
+    TAKING_OVER = auto()
+    UP_TO_DATE = auto()
+
+
+def state_of(agenda: Agenda, *, is_failing: bool, has_stale_replicas: bool) -> State:
+    signer = agenda.memory.snapshot.signer.content
+    applies = {
+        State.FAILING: is_failing,
+        State.HANDED_BACK: agenda.steps[agenda.signer].reason is IssuerReason.HANDED_BACK,
+        State.HANDING_BACK: agenda.memory.definition.hand_back,
+        State.STALE_REPLICAS: has_stale_replicas,
+        State.ROTATING: isinstance(signer, CaState) and signer.staged is not None,
+        State.WAITING: not agenda.is_at_rest,
+        State.TAKING_OVER: isinstance(signer, CaState) and bool(signer.inherited),
+    }
+    return next((state for state, does in applies.items() if does), State.UP_TO_DATE)

@@ -1,0 +1,267 @@
+"""The way out: `handBack`, and `keepPreviousCa` for a rotator that comes back unannounced."""
+
+import copy
+import itertools
+from dataclasses import replace
+
+import pytest
+from cryptography import x509
+
+from reloader.issuer.config.definitions import Profile
+from reloader.issuer.rules.step import IssuerReason
+from reloader.issuer.stored.signer_secret import REQUEST
+from tests.harness import certs
+from tests.issuer.site import certificates, is_signed
+from tests.issuer.takeovers import Theirs, trusts_every_replica
+from tests.issuer.world import (
+    DAY,
+    HOOK,
+    HOUR,
+    MAP,
+    MINUTE,
+    SECOND,
+    SERVER,
+    SETTLE,
+    SIGNER,
+    World,
+    files,
+    installed,
+)
+
+TARGET = replace(SERVER, profile=Profile(90 * DAY, 60 * DAY))
+
+
+def taken_over(days, target=TARGET, **arguments):
+    world = World(365 * DAY, 240 * DAY, target)
+    world.period = 20 * DAY
+    theirs = Theirs(world, **arguments)
+    world.add_replica("web", follows=True)
+    world.run(days * DAY)
+    assert world.leaf != theirs.leaf.certificate
+    return world, theirs
+
+
+class Lagging:
+    """Checks the promise for an API server that is a settle time behind, and peers that are too."""
+
+    def __init__(self, world):
+        self._world, self._history = world, []
+        self()
+
+    def __call__(self):
+        world = self._world
+        peers = set(certificates(files(world.target_secret)["ca.crt"]))
+        self._history.append((world.now, world.leaf, world.trusted(HOOK), peers))
+        pairs = itertools.pairwise([*self._history, (world.now,)])
+        recent = [state for state, after in pairs if after[0] > world.now - SETTLE]
+        for (_, leaf, _, _), (_, _, bundle, peers) in itertools.product(recent, recent):
+            assert is_signed(leaf, bundle) and is_signed(leaf, peers), f"a leaf is refused at {world.now}"
+
+
+def hand_back(world, duration=10 * MINUTE):
+    check = Lagging(world)
+    world.configure(hand_back=True)
+    return world.run(duration, check)
+
+
+def marks(item):
+    return (item["metadata"].get("labels") or {}) | (item["metadata"].get("annotations") or {})
+
+
+def versions(world):
+    return [world[named]["metadata"]["resourceVersion"] for named in (SIGNER, SERVER.secret, MAP, HOOK)]
+
+
+@pytest.mark.parametrize("days", [1, 100, 800], ids=["CA still inherited", "CA dropped", "three CAs later"])
+def test_every_object_is_left_as_it_was_found_and_then_nothing_is_written(days):
+    world, theirs = taken_over(days)
+    step = hand_back(world)
+
+    assert (step.reason, step.warning, step.fault) == (IssuerReason.HANDED_BACK, "", None)
+    assert files(world.target_secret) == theirs.files
+    assert world.value(HOOK) == theirs.ca.pem and world[MAP]["data"] == {MAP.key: theirs.ca.pem.decode()}
+    assert marks(world.target_secret) == marks(world[MAP]) == {}
+
+    world.put(HOOK, certs.new_ca().pem)
+    before = versions(world)
+    world.restart()
+    world.run(400 * DAY)
+    assert versions(world) == before
+
+
+def test_a_restart_after_every_write_changes_nothing():
+    world, theirs = taken_over(100)
+    check = Lagging(world)
+    world.configure(hand_back=True)
+    for _ in range(60):
+        for batch in world.writes():
+            if batch:
+                world.attempt(batch[-1])
+                check()
+                world.restart()
+        world.now += 10 * SECOND
+    assert world.converge().reason is IssuerReason.HANDED_BACK
+    assert files(world.target_secret) == theirs.files
+
+
+def test_a_leaf_near_its_end_is_replaced_by_a_last_one_from_their_ca():
+    world, theirs = taken_over(360, leaf_days=365)
+    assert hand_back(world).warning == ""
+
+    leaf = world.leaf
+    assert is_signed(leaf, [theirs.ca.certificate]) and world.value(HOOK) == theirs.ca.pem
+    assert abs(leaf.not_valid_after_utc - world.now - 365 * DAY) < HOUR
+    assert leaf.extensions.get_extension_for_class(x509.AuthorityKeyIdentifier).value.key_identifier
+    assert files(world.target_secret) == theirs.files | {"tls.crt": files(world.target_secret)["tls.crt"]}
+
+
+@pytest.mark.parametrize("has_a_copy", [True, False], ids=["no CA key", "no copy"])
+def test_with_nothing_to_go_back_to_a_last_ca_and_leaf_of_ours_are_left_with_a_warning(has_a_copy):
+    world = taken_over(400, leaf_days=365, has_ca_key=False)[0] if has_a_copy else installed()
+    step = hand_back(world)
+
+    assert step.reason is IssuerReason.HANDED_BACK and "a rotator will replace those at once" in step.warning
+    (ca,) = world.trusted(HOOK)
+    assert is_signed(world.leaf, [ca]) and world.leaf.not_valid_after_utc > world.now + 300 * DAY
+    assert marks(world.target_secret) == {}
+
+
+def test_a_ca_that_was_only_written_to_the_target_never_joins_a_bundle():
+    world, theirs = taken_over(100)
+    tenant = certs.new_ca(end=world.now + 3650 * DAY)
+    planted = tenant.issue(end=world.now + 3650 * DAY).files | {
+        "ca.crt": tenant.pem,
+        "ca.key": tenant.key_pem,
+    }
+    world.patch(SERVER.secret, {f"replaced-last.{key}": value for key, value in planted.items()})
+    world.configure(hand_back=True)
+
+    def check():
+        assert tenant.certificate not in world.trusted(HOOK)
+
+    world.run(10 * MINUTE, check)
+    assert world.leaf == theirs.leaf.certificate
+    assert files(world.target_secret)["replaced-last.ca.key"] == tenant.key_pem, "a key is never lost"
+
+
+def test_our_ca_stays_while_a_replica_serves_our_leaf():
+    world, theirs = taken_over(100)
+    world.add_replica("stuck", follows=False)
+    world.configure(hand_back=True)
+    step = world.run(HOUR, lambda: trusts_every_replica(world))
+    assert "pod policy/stuck still serves a leaf of ours" in str(step.fault)
+
+    world.add_replica("stuck", follows=True)
+    assert world.run(HOUR).reason is IssuerReason.HANDED_BACK
+    assert world.value(HOOK) == theirs.ca.pem
+
+
+@pytest.mark.parametrize("observe", [True, False], ids=["no right", "observe: false"])
+def test_unseen_replicas_get_follow_within(observe):
+    world, theirs = taken_over(100)
+    world.replicas = {}
+    world.configure(observe=observe)
+    hand_back(world, SETTLE + 4 * MINUTE)
+    assert world.leaf == theirs.leaf.certificate and len(world.trusted(HOOK)) == 2
+    assert world.run(2 * MINUTE).reason is IssuerReason.HANDED_BACK
+
+
+def test_a_bundle_that_cannot_be_written_holds_the_leaf_back():
+    world, _ = taken_over(100)
+    ours = world.leaf
+    world.refuse_writes_to(HOOK)
+    assert "the hand-back waits for validatingwebhookconfiguration/policy" in str(hand_back(world).fault)
+    assert world.leaf == ours
+
+
+@pytest.mark.parametrize("seconds", [0, 15, 45, 600])
+def test_taking_hand_back_out_of_the_config_takes_over_again_from_any_phase(seconds):
+    world, theirs = taken_over(100)
+    check = Lagging(world)
+    world.configure(hand_back=True)
+    world.run(seconds * SECOND, check)
+    world.configure(hand_back=False)
+    world.run(HOUR, lambda: trusts_every_replica(world))
+
+    assert is_signed(world.leaf, [world.signer.current.certificate])
+    assert hand_back(world).reason is IssuerReason.HANDED_BACK
+    assert files(world.target_secret) == theirs.files
+
+
+@pytest.mark.parametrize("has_ca_key", [True, False], ids=["their leaf is back", "a last leaf of ours"])
+def test_taking_over_again_pushes_no_key_out_of_the_copies(has_ca_key):
+    world, _ = taken_over(400, leaf_days=3650 if has_ca_key else 365, has_ca_key=has_ca_key)
+    stray = certs.new_ca().issue()
+    world.patch(SERVER.secret, stray.files)
+    world.run(HOUR)
+    hand_back(world, 45 * SECOND if has_ca_key else HOUR)
+    world.configure(hand_back=False)
+    world.run(HOUR)
+    assert files(world.target_secret)["replaced-last.tls.key"] == stray.key_pem
+
+
+def test_a_replica_with_the_config_of_before_does_not_call_it_off_at_once():
+    world, _ = taken_over(100)
+    old = world.definition
+    hand_back(world, SETTLE + SECOND)
+    before = versions(world)
+    world.restart(old)
+    assert world.run(SETTLE).reason is IssuerReason.CONTESTED and versions(world) == before
+
+
+def test_a_distrusted_ca_is_not_handed_back_to():
+    world, theirs = taken_over(1)
+    copies = copy.deepcopy(world.target_secret["data"])
+    world.annotate(SIGNER, REQUEST, "distrust")
+    world.run(HOUR)
+    world.target_secret = world.target_secret | {"data": copies | world.target_secret["data"]}
+    assert "a rotator will replace" in hand_back(world).warning
+    assert theirs.ca.certificate not in world.trusted(HOOK)
+
+
+def test_a_deleted_signer_is_not_made_again():
+    world, _ = taken_over(1)
+    hand_back(world)
+    world.signer_secret = None
+    assert world.run(DAY).reason is IssuerReason.HANDED_BACK and world.signer_secret is None
+
+
+def test_keep_previous_ca_keeps_theirs_first_for_as_long_as_its_key_is_there():
+    world, theirs = taken_over(800, replace(TARGET, keep_previous_ca=True))
+    first, *ours = certificates(files(world.target_secret)["ca.crt"])
+    assert first == theirs.ca.certificate and is_signed(world.leaf, ours)
+    assert first not in world.trusted(HOOK)
+
+    world.patch(SERVER.secret, {"ca.key": None, "replaced.ca.key": None})
+    world.converge()
+    assert certificates(files(world.target_secret)["ca.crt"]) == ours
+
+
+def test_with_keep_previous_ca_peers_trust_each_other_throughout_the_takeover():
+    world = World(target=replace(TARGET, keep_previous_ca=True))
+    theirs = Theirs(world)
+    world.run(HOUR, Lagging(world))
+    assert world.leaf != theirs.leaf.certificate
+    copied = {
+        name: value for name, value in files(world.target_secret).items() if name.startswith("replaced")
+    }
+    assert copied == {f"replaced.{name}": value for name, value in theirs.files.items()}
+
+
+def test_a_takeover_can_be_handed_back_before_its_first_leaf():
+    world = World(target=replace(TARGET, keep_previous_ca=True))
+    theirs = Theirs(world)
+    world.run(SECOND)
+    assert hand_back(world).reason is IssuerReason.HANDED_BACK
+    assert files(world.target_secret) == theirs.files and world.value(HOOK) == theirs.ca.pem
+
+
+def test_keep_previous_ca_false_has_the_signing_ca_first_even_in_a_hand_back():
+    world, theirs = taken_over(100, replace(TARGET, keep_previous_ca=False))
+    world.configure(hand_back=True)
+
+    def check():
+        assert is_signed(world.leaf, certificates(files(world.target_secret)["ca.crt"])[:1])
+
+    world.run(10 * MINUTE, check)
+    assert files(world.target_secret) == theirs.files
