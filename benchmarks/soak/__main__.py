@@ -58,7 +58,7 @@ class Soak:
                 self.faults[fault.__name__.replace("_", " ")] += 1
                 for each in [
                     *rig.issuers,
-                    *(process for replica in rig.replicas for process in replica.processes),
+                    *(process for replica in rig.called for process in replica.processes),
                 ]:
                     assert each.process.poll() is None, f"a process ended by itself; see {each.log}"
                 if now - reported >= REPORT_SECONDS:
@@ -67,7 +67,7 @@ class Soak:
 
     def _caller(self, label: str, server: Cluster, name: str, connection: int) -> Callable[[], str | None]:
         kind = f"{('kept', 'fresh')[connection]} connections, {label} API server"
-        replicas = itertools.cycle(self.rig.replicas)
+        replicas = itertools.cycle(self.rig.called)
 
         def admit() -> str | None:
             with (replica := next(replicas)).picked() as is_ready:
@@ -118,7 +118,9 @@ def main() -> int:
         print(f"{count:9,}  {what}")
     print(f"The lagging API server was up to {soak.worst_lag:.1f} s behind. The settle time is {SETTLE} s.")
     print(*soak.failures[:5], soak, sep="\n")
-    if soak.failures or len(soak.signers) < 2:
+    if not (is_named := soak.rig.names_the_stuck_replica()):
+        print("No issuer has named the replica that never reloads.")
+    if soak.failures or len(soak.signers) < 2 or not is_named:
         print(f"The soak has failed. Start with {folder}/timeline.txt.")
         return 1
     shutil.rmtree(folder)

@@ -1,4 +1,4 @@
-"""What the soak runs: two API servers, two issuers, and three gated replicas of a fail-closed webhook."""
+"""What the soak runs: two API servers, two issuers, and four replicas of a fail-closed webhook."""
 
 import json
 import random
@@ -8,7 +8,8 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from cryptography import x509
@@ -35,8 +36,23 @@ TOKEN_SECONDS = 7 * 86400
 SERVER = Path(__file__).with_name("server.py")
 
 
+class StuckReplica:
+    """A pod that keeps the leaf of the manager before us, as a server does that never reloads."""
+
+    def __init__(self, rig: "Rig", ports: tuple[int, int], files: dict[str, bytes]) -> None:
+        self.ports, directory = ports, rig.folder / "stuck"
+        directory.mkdir()
+        for name, content in files.items():
+            (directory / name).write_bytes(content)
+        command, log = [sys.executable, SERVER, *ports, directory], rig.folder / "server-stuck.log"
+        self.processes = [rig.stack.enter_context(Daemon(command, log, env=clean_environment()))]
+
+    def picked(self) -> AbstractContextManager[bool]:
+        return nullcontext(True)
+
+
 class Replica:
-    """A pod. It gets admissions only while it is in the Service."""
+    """A pod behind the trust gate. It gets admissions only while it is in the Service."""
 
     def __init__(
         self, rig: "Rig", ports: tuple[int, int], relay: Relay, *, is_embedded: bool = False
@@ -130,8 +146,11 @@ class Rig:
         self.folder, self.stack, self.chance = folder, stack, chance
         self.namespace = Namespace(cluster, folder)
         self.lagging, etcd = stack.enter_context(second_api_server(cluster))
-        ports = [free_port() for _ in range(6)]
-        self.registration = Registration(self.namespace, *ports)
+        ports = [free_port() for _ in range(8)]
+        end = datetime.now(UTC) + timedelta(days=36500)
+        their_ca = new_ca("the manager before us", end=end)
+        theirs = their_ca.issue(end=end).files
+        self.registration = Registration(self.namespace, *ports, ca_bundle=their_ca.pem)
         selectors = [
             {"op": "add", "path": f"/webhooks/{index}/objectSelector/matchLabels/port", "value": str(port)}
             for index, port in enumerate(ports)
@@ -140,7 +159,9 @@ class Rig:
         self.site = Site(
             self.namespace, lambda *arguments, **settings: Reloader(folder, *arguments, **settings)
         )
-        self.site.define(inject=[self.registration.reference], **SIGNER)
+        self.site.create(SECRET, theirs)
+        self.site.define(inject=[self.registration.reference], keys={"followWithin": "10s"}, **SIGNER)
+        self.stuck = StuckReplica(self, (ports[6], ports[7]), theirs)
 
         prompt, late = (stack.enter_context(Relay(each)) for each in (cluster, self.lagging))
         self.relays = [prompt, late]
@@ -151,6 +172,7 @@ class Rig:
             Replica(self, (ports[2], ports[3]), late),
             Replica(self, (ports[4], ports[5]), prompt, is_embedded=True),
         ]
+        self.called: list[Replica | StuckReplica] = [*self.replicas, self.stuck]
         for replica in self.replicas:
             replica.start(chance.choice(SKEWS))
         for port in ports:
@@ -160,6 +182,11 @@ class Rig:
                     "the webhook to be in force",
                 )
         etcd.delay = LAG
+
+    def names_the_stuck_replica(self) -> bool:
+        """Whether an issuer has logged that it is stale."""
+        words = f"127.0.0.1:{self.stuck.ports[0]} still serves an earlier leaf"
+        return any(words in log.read_text() for log in self.folder.glob("reloader-*.log"))
 
     def new_issuer(self, relay: Relay, skew: int) -> Reloader:
         return self.site.issuer(
