@@ -61,8 +61,13 @@ issuer:
   # With `ca: {external: true}`, you put your own CA in the Secret `<sidecar.secret>-ca`, and renew it.
   ca: {}
   leaf: {}
-  # Further definitions, as in docs/issuer.md. The issuer's RBAC is derived from them.
+  # Further definitions, as in docs/issuer.md, each under a name of your choice. The issuer's RBAC is derived
+  # from them. Helm merges this map, so several -f files add up.
+  definitions: {}
+  # The same as a list. Of several -f files, Helm keeps only the last one's.
   certificates: []
+  # Let it read the targets' Services and their EndpointSlices, so that it can see what each replica serves.
+  observe: false
   clusterDomain: cluster.local
   # Replicas need no leader. One is enough, since certificates are renewed long before they expire.
   replicas: 1

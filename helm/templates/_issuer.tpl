@@ -4,6 +4,7 @@
 {{- $definitions := list }}
 {{- if .Values.issuer.enabled }}
 {{- $definitions = .Values.issuer.certificates | default list }}
+{{- range .Values.issuer.definitions }}{{ with . }}{{ $definitions = append $definitions . }}{{ end }}{{ end }}
 {{- if .Values.sidecar.service }}
 {{- $sidecars = append $sidecars (include "cert-reloader.sidecarValues" . | fromJson) }}
 {{- end }}
@@ -23,14 +24,14 @@
 {{- $definitions = append $definitions (dict "signer" $signer "inject" .trust "targets" (list $target)) }}
 {{- end }}
 {{- if not $definitions }}
-{{- fail "the issuer has nothing to issue; set sidecar.service and sidecar.secret, or issuer.certificates" }}
+{{- fail "the issuer has nothing to issue; set sidecar.service and sidecar.secret, or issuer.definitions" }}
 {{- end }}
 {{- toYaml (dict "certificates" $definitions "clusterDomain" .Values.issuer.clusterDomain) }}
 {{- end }}
 
 {{/*
-What those definitions name, as JSON: `namespaces` has the `secrets`, `signers`, `externals` and `configmaps`
-of each namespace, and `inject` lists the objects with a caBundle.
+What those definitions name, as JSON: `namespaces` has the `secrets`, `signers`, `externals`, `configmaps` and
+observed `services` of each namespace, and `inject` lists the objects with a caBundle.
 */}}
 {{- define "cert-reloader.issuerObjects" -}}
 {{- $named := list }}
@@ -45,6 +46,11 @@ of each namespace, and `inject` lists the objects with a caBundle.
 {{- with (.bundle).configMap }}{{ $named = append $named (list "configmaps" .) }}{{ end }}
 {{- with (.bundle).secret }}{{ $named = append $named (list "secrets" .) }}{{ end }}
 {{- $inject = concat $inject (.inject | default list) }}
+{{- if and $.Values.issuer.observe .inject (dig "observe" true .) }}
+{{- range .targets }}
+{{- range include "cert-reloader.targetServices" . | fromYamlArray }}{{ $named = append $named (list "services" .) }}{{ end }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- $namespaces := dict }}
 {{- range $named }}
@@ -60,9 +66,23 @@ of each namespace, and `inject` lists the objects with a caBundle.
 {{- toJson (dict "namespaces" $namespaces "inject" $inject) }}
 {{- end }}
 
+{{/* Takes a target. The Services that its leaf is for, as a YAML list. */}}
+{{- define "cert-reloader.targetServices" -}}
+{{- $home := regexFind "^.*/" .secret }}
+{{- range kindIs "string" .service | ternary (list .service) (.service | default list) }}
+- {{ contains "/" . | ternary . (print $home .) | quote }}
+{{- end }}
+{{- range kindIs "string" .hostnames | ternary (list .hostnames) (.hostnames | default list) }}
+{{- if regexMatch "^[a-z0-9-]+[.][a-z0-9-]+[.]svc$" (toString .) }}
+{{- $parts := splitList "." . }}
+- {{ printf "%s/%s" (index $parts 1) (first $parts) | quote }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{/* Takes one of those namespaces. */}}
 {{- define "cert-reloader.issuerRules" -}}
-{{- range $resource, $names := omit . "signers" "externals" }}
+{{- range $resource, $names := pick . "secrets" "configmaps" }}
 - {apiGroups: [""], resources: [{{ $resource }}], resourceNames: {{ toJson $names }}, verbs: [get, list, watch, update]}
 {{- /* Kubernetes cannot limit `create` by name. */}}
 - {apiGroups: [""], resources: [{{ $resource }}], verbs: [create]}
@@ -74,5 +94,12 @@ of each namespace, and `inject` lists the objects with a caBundle.
 {{- with .signers }}
 - {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson . }}, verbs: [patch]}
 {{- end }}
+{{- with .services }}
+- {apiGroups: [""], resources: [services], resourceNames: {{ toJson . }}, verbs: [get]}
+{{- /* Their names are generated. */}}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
+{{- end }}
+{{- if omit . "services" }}
 {{ include "cert-reloader.eventRules" . }}
+{{- end }}
 {{- end }}

@@ -116,7 +116,7 @@ volumeMounts:
 {{- fail "sidecar.serverSecretName needs sidecar.identity; set it to the Secrets' manager-identity label" }}
 {{- end }}
 {{- if and $sidecar.service (contains "," $sidecar.secret) }}
-{{- fail "sidecar.service is for one Secret; for several, define each under issuer.certificates" }}
+{{- fail "sidecar.service is for one Secret; for several, define each under issuer.definitions" }}
 {{- end }}
 {{- $besideAKey := or .Values.issuer.enabled .Values.example.enabled .Values.signer.enabled .Values.proxy.enabled }}
 {{- if and $besideAKey (not $sidecar.secret) }}

@@ -19,20 +19,22 @@ def config_of(manifests):
     return manifests.one("ConfigMap")["data"]["config.yaml"]
 
 
-def test_each_charts_definition_renders_and_dry_runs(namespace, reloader, tmp_path):
-    definitions = []
-    for chart in CHARTS:
-        rendered = render({}, f"--values={EXAMPLES}/charts/{chart}/issuer.yaml")
-        definitions += yaml.safe_load(config_of(rendered))["certificates"]
-    (tmp_path / "all.yaml").write_text(yaml.safe_dump({"certificates": definitions}))
+def test_all_recipes_add_up_in_one_release_with_one_pod_and_rights_by_name(namespace, reloader, tmp_path):
+    rendered = render({}, *(f"--values={EXAMPLES}/charts/{chart}/issuer.yaml" for chart in CHARTS))
+    (tmp_path / "all.yaml").write_text(config_of(rendered))
     admin = namespace.cluster.write_kubeconfig(tmp_path / "admin", namespace=namespace.name)
 
     plan = reloader("issue", "--config=all.yaml", "--dry-run", KUBECONFIG=admin)
 
     assert plan.exit_status() == 0, plan.output()
+    definitions = yaml.safe_load(config_of(rendered))["certificates"]
     targets = {target["secret"] for each in definitions for target in each["targets"]}
-    assert len(targets) >= len(CHARTS) > 0
-    assert targets <= set(re.findall(r"create +secret/\S+/(\S+):", plan.output()))
+    assert len(definitions) >= len(CHARTS) > 0
+    assert targets <= set(re.findall(r"create +secret/(\S+):", plan.output()))
+    assert rendered.one("Deployment")["spec"]["replicas"] == 1
+    rules = [rule for role in rendered.of("Role", "ClusterRole") for rule in role["rules"]]
+    unnamed = {(*rule["resources"], *rule["verbs"]) for rule in rules if "resourceNames" not in rule}
+    assert unnamed == {("secrets", "create"), ("events", "create"), ("endpointslices", "list")}
 
 
 def test_the_manual_lists_each_chart_and_each_has_values():

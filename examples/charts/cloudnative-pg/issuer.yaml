@@ -1,12 +1,15 @@
-# Values for this project's chart, in the namespace of the release `cnpg`. See docs/charts.md.
+# Values for this project's chart, to serve the release `cnpg` in `cnpg-system`. See docs/charts.md.
 issuer:
   enabled: true
-  certificates:
-    - signer: {secret: cnpg-webhook-ca}
+  observe: true
+  definitions:
+    cloudnative-pg:
+      signer: {secret: cnpg-webhook-ca, lifetime: 365d}
       inject:
         - validatingwebhookconfiguration/cnpg-validating-webhook-configuration
         - mutatingwebhookconfiguration/cnpg-mutating-webhook-configuration
       targets:
-        - secret: cnpg-webhook-cert
+        - secret: cnpg-system/cnpg-webhook-cert
           service: cnpg-webhook-service
+          lifetime: 90d
           keys: {cert: apiserver.crt, key: apiserver.key, ca: ca.crt}

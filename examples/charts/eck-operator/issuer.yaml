@@ -1,9 +1,14 @@
-# Values for this project's chart, in the namespace of the release `elastic-operator`. See docs/charts.md.
+# Values for this project's chart, to serve the release `elastic-operator` in `elastic-system`. See docs/charts.md.
 issuer:
   enabled: true
-  certificates:
-    - signer: {secret: elastic-operator-webhook-ca}
-      # The chart puts its namespace, here elastic-system, in this name.
-      inject: [validatingwebhookconfiguration/elastic-operator.elastic-system.k8s.elastic.co]
+  observe: true
+  definitions:
+    eck-operator:
+      # The chart puts its namespace in the name of its webhook configuration.
+      signer: {secret: elastic-operator-webhook-ca, lifetime: 365d}
+      inject:
+        - validatingwebhookconfiguration/elastic-operator.elastic-system.k8s.elastic.co
       targets:
-        - {secret: elastic-operator-webhook-cert, service: elastic-operator-webhook}
+        - secret: elastic-system/elastic-operator-webhook-cert
+          service: elastic-operator-webhook
+          lifetime: 90d

@@ -1,10 +1,16 @@
-# Values for this project's chart, in the namespace of the release `external-secrets`. See docs/charts.md.
+# Values for this project's chart, to serve the release `external-secrets` in `external-secrets`. See docs/charts.md.
 issuer:
   enabled: true
-  certificates:
-    - signer: {secret: external-secrets-webhook-ca}
+  observe: true
+  definitions:
+    external-secrets:
+      signer: {secret: external-secrets-webhook-ca, lifetime: 365d}
       inject:
         - validatingwebhookconfiguration/secretstore-validate
         - validatingwebhookconfiguration/externalsecret-validate
       targets:
-        - {secret: external-secrets-webhook, service: external-secrets-webhook}
+        - secret: external-secrets/external-secrets-webhook
+          service: external-secrets-webhook
+          lifetime: 90d
+          # It exits unless the first CA in ca.crt signed its leaf.
+          keepPreviousCa: false

@@ -1,11 +1,18 @@
-# Values for this project's chart, in the namespace of the release `gatekeeper`. See docs/charts.md.
+# Values for this project's chart, to serve the release `gatekeeper` in `gatekeeper-system`. See docs/charts.md.
 issuer:
   enabled: true
-  certificates:
-    - signer: {secret: gatekeeper-webhook-ca}
+  observe: true
+  definitions:
+    gatekeeper:
+      signer: {secret: gatekeeper-webhook-ca, lifetime: 365d}
       inject:
         - validatingwebhookconfiguration/gatekeeper-validating-webhook-configuration
         - mutatingwebhookconfiguration/gatekeeper-mutating-webhook-configuration
       targets:
-        # Gatekeeper shows the same leaf to external data providers.
-        - {secret: gatekeeper-webhook-server-cert, service: gatekeeper-webhook-service, usages: [server, client]}
+        - secret: gatekeeper-system/gatekeeper-webhook-server-cert
+          service: gatekeeper-webhook-service
+          lifetime: 90d
+          # Gatekeeper shows the same leaf to external data providers.
+          usages: [server, client]
+          # If its rotator is ever turned on again, it keeps its CA, and no call fails.
+          keepPreviousCa: true

@@ -1,10 +1,14 @@
-# Values for this project's chart, in the namespace of the release `ingress-nginx`. See docs/charts.md.
+# Values for this project's chart, to serve the release `ingress-nginx` in `ingress-nginx`. See docs/charts.md.
 issuer:
   enabled: true
-  certificates:
-    - signer: {secret: ingress-nginx-webhook-ca}
-      inject: [validatingwebhookconfiguration/ingress-nginx-admission]
+  observe: true
+  definitions:
+    ingress-nginx:
+      signer: {secret: ingress-nginx-webhook-ca, lifetime: 365d}
+      inject:
+        - validatingwebhookconfiguration/ingress-nginx-admission
       targets:
-        - secret: ingress-nginx-admission
+        - secret: ingress-nginx/ingress-nginx-admission
           service: ingress-nginx-controller-admission
+          lifetime: 90d
           keys: {cert: cert, key: key, ca: ca}

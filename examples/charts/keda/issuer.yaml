@@ -1,14 +1,19 @@
-# Values for this project's chart, in the namespace of the release `keda`. See docs/charts.md.
+# Values for this project's chart, to serve the release `keda` in `keda`. See docs/charts.md.
 issuer:
   enabled: true
-  # KEDA's parts verify each other with the mounted ca.crt, so a new CA must wait for the kubelet.
-  env: {RELOADER_SETTLE: 5m}
-  certificates:
-    - signer: {secret: keda-ca}
+  observe: true
+  definitions:
+    keda:
+      signer: {secret: keda-ca, lifetime: 365d}
+      # KEDA's parts verify each other with the mounted ca.crt, so a new CA must wait for the kubelet.
+      settle: 5m
       inject:
         - validatingwebhookconfiguration/keda-admission
         - apiservice/v1beta1.external.metrics.k8s.io
       targets:
-        - secret: kedaorg-certs
+        - secret: keda/kedaorg-certs
           service: [keda-operator, keda-operator-metrics-apiserver, keda-admission-webhooks]
+          lifetime: 90d
           usages: [server, client]
+          # If its rotator is ever turned on again, it keeps its CA, and no call fails.
+          keepPreviousCa: true

@@ -1,11 +1,13 @@
-# Values for this project's chart, in the namespace of the release `knative-operator`. See docs/charts.md.
+# Values for this project's chart, to serve the release `knative-operator` in `knative-operator`. See docs/charts.md.
 issuer:
   enabled: true
-  # No `inject`: the program copies ca-cert.pem to its caBundles, and a new CA must wait for that.
-  env: {RELOADER_SETTLE: 5m}
-  certificates:
-    - signer: {secret: operator-webhook-ca}
+  definitions:
+    knative-operator:
+      signer: {secret: operator-webhook-ca, lifetime: 365d}
+      # No `inject`: the program copies ca-cert.pem to its caBundles, and a new CA must wait for that.
+      settle: 5m
       targets:
-        - secret: operator-webhook-certs
+        - secret: knative-operator/operator-webhook-certs
           service: operator-webhook
+          lifetime: 90d
           keys: {cert: server-cert.pem, key: server-key.pem, ca: ca-cert.pem}

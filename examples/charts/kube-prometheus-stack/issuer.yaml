@@ -1,14 +1,17 @@
-# Values for this project's chart, in the namespace of the release `kube-prometheus-stack`. See docs/charts.md.
+# Values for this project's chart, to serve the release `kube-prometheus-stack` in `monitoring`. See docs/charts.md.
 issuer:
   enabled: true
-  # Prometheus verifies the operator with a copy of `ca`, which takes a while to reach it.
-  env: {RELOADER_SETTLE: 5m}
-  certificates:
-    - signer: {secret: kube-prometheus-stack-webhook-ca}
+  observe: true
+  definitions:
+    kube-prometheus-stack:
+      signer: {secret: kube-prometheus-stack-webhook-ca, lifetime: 365d}
+      # Prometheus verifies the operator with a copy of `ca`, which takes a while to reach it.
+      settle: 5m
       inject:
         - validatingwebhookconfiguration/kube-prometheus-stack-admission
         - mutatingwebhookconfiguration/kube-prometheus-stack-admission
       targets:
-        - secret: kube-prometheus-stack-admission
+        - secret: monitoring/kube-prometheus-stack-admission
           service: kube-prometheus-stack-operator
+          lifetime: 90d
           keys: {cert: cert, key: key, ca: ca}

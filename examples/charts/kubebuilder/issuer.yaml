@@ -1,12 +1,18 @@
-# Values for this project's chart, in the namespace of the release `project-v4-with-plugins`. See docs/charts.md.
+# Values for this project's chart, to serve the release `project-v4-with-plugins` in `project-v4-with-plugins-system`. See docs/charts.md.
 issuer:
   enabled: true
-  # The names are those of kubebuilder's sample project. Put in your own.
-  certificates:
-    - signer: {secret: webhook-ca}
+  observe: true
+  definitions:
+    kubebuilder:
+      # The names are those of kubebuilder's sample project. Put in your own.
+      signer: {secret: webhook-ca, lifetime: 365d}
       inject:
         - validatingwebhookconfiguration/project-v4-with-plugins-validating-webhook-configuration
         - customresourcedefinition/wordpresses.example.com.testproject.org
       targets:
-        - {secret: webhook-server-cert, service: project-v4-with-plugins-webhook-service}
-        - {secret: metrics-server-cert, service: project-v4-with-plugins-controller-manager-metrics-service}
+        - secret: project-v4-with-plugins-system/webhook-server-cert
+          service: project-v4-with-plugins-webhook-service
+          lifetime: 90d
+        - secret: project-v4-with-plugins-system/metrics-server-cert
+          service: project-v4-with-plugins-controller-manager-metrics-service
+          lifetime: 90d

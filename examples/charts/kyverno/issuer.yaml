@@ -1,15 +1,23 @@
-# Values for this project's chart, in the namespace of the release `kyverno`. See docs/charts.md.
+# Values for this project's chart, to serve the release `kyverno` in `kyverno`. See docs/charts.md.
 issuer:
   enabled: true
-  # No `inject`: Kyverno copies each bundle to its caBundles, and a new CA must wait for that.
-  env: {RELOADER_SETTLE: 5m}
-  # The chart puts its namespace, here kyverno, in the Secrets' names.
-  certificates:
-    - signer: {secret: kyverno-admission-signer}
-      bundle: {secret: kyverno-svc.kyverno.svc.kyverno-tls-ca, key: tls.crt}
+  definitions:
+    kyverno-admission:
+      # The chart puts its namespace in the Secrets' names.
+      signer: {secret: kyverno-admission-signer, lifetime: 365d}
+      # No `inject`: Kyverno copies the bundle to its caBundles, and a new CA must wait for that.
+      settle: 5m
+      bundle: {secret: kyverno/kyverno-svc.kyverno.svc.kyverno-tls-ca, key: tls.crt}
       targets:
-        - {secret: kyverno-svc.kyverno.svc.kyverno-tls-pair, service: kyverno-svc}
-    - signer: {secret: kyverno-cleanup-signer}
-      bundle: {secret: kyverno-cleanup-controller.kyverno.svc.kyverno-tls-ca, key: tls.crt}
+        - secret: kyverno/kyverno-svc.kyverno.svc.kyverno-tls-pair
+          service: kyverno-svc
+          lifetime: 90d
+    kyverno-cleanup:
+      signer: {secret: kyverno-cleanup-signer, lifetime: 365d}
+      # No `inject`: Kyverno copies the bundle to its caBundles, and a new CA must wait for that.
+      settle: 5m
+      bundle: {secret: kyverno/kyverno-cleanup-controller.kyverno.svc.kyverno-tls-ca, key: tls.crt}
       targets:
-        - {secret: kyverno-cleanup-controller.kyverno.svc.kyverno-tls-pair, service: kyverno-cleanup-controller}
+        - secret: kyverno/kyverno-cleanup-controller.kyverno.svc.kyverno-tls-pair
+          service: kyverno-cleanup-controller
+          lifetime: 90d

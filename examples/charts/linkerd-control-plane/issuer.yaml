@@ -1,14 +1,22 @@
-# Values for this project's chart, in the namespace of the release `linkerd-control-plane`. See docs/charts.md.
+# Values for this project's chart, to serve the release `linkerd-control-plane` in `linkerd`. See docs/charts.md.
 issuer:
   enabled: true
-  # The webhooks only. The mesh's own trust anchor and issuer stay as they are.
-  certificates:
-    - signer: {secret: linkerd-webhook-ca}
+  observe: true
+  definitions:
+    linkerd-control-plane:
+      # The webhooks only. The mesh's own trust anchor and issuer stay as they are.
+      signer: {secret: linkerd-webhook-ca, lifetime: 365d}
       inject:
         - mutatingwebhookconfiguration/linkerd-proxy-injector-webhook-config
         - validatingwebhookconfiguration/linkerd-sp-validator-webhook-config
         - validatingwebhookconfiguration/linkerd-policy-validator-webhook-config
       targets:
-        - {secret: linkerd-proxy-injector-k8s-tls, service: linkerd-proxy-injector}
-        - {secret: linkerd-sp-validator-k8s-tls, service: linkerd-sp-validator}
-        - {secret: linkerd-policy-validator-k8s-tls, service: linkerd-policy-validator}
+        - secret: linkerd/linkerd-proxy-injector-k8s-tls
+          service: linkerd-proxy-injector
+          lifetime: 90d
+        - secret: linkerd/linkerd-sp-validator-k8s-tls
+          service: linkerd-sp-validator
+          lifetime: 90d
+        - secret: linkerd/linkerd-policy-validator-k8s-tls
+          service: linkerd-policy-validator
+          lifetime: 90d

@@ -1,8 +1,13 @@
-# Values for this project's chart, in the namespace of the release `metrics-server`. See docs/charts.md.
+# Values for this project's chart, to serve the release `metrics-server` in `kube-system`. See docs/charts.md.
 issuer:
   enabled: true
-  certificates:
-    - signer: {secret: metrics-server-ca}
-      inject: [apiservice/v1beta1.metrics.k8s.io]
+  observe: true
+  definitions:
+    metrics-server:
+      signer: {secret: metrics-server-ca, lifetime: 365d}
+      inject:
+        - apiservice/v1beta1.metrics.k8s.io
       targets:
-        - {secret: metrics-server-tls, service: metrics-server}
+        - secret: kube-system/metrics-server-tls
+          service: metrics-server
+          lifetime: 90d

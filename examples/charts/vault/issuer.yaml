@@ -1,8 +1,13 @@
-# Values for this project's chart, in the namespace of the release `vault`. See docs/charts.md.
+# Values for this project's chart, to serve the release `vault` in `vault`. See docs/charts.md.
 issuer:
   enabled: true
-  certificates:
-    - signer: {secret: vault-injector-ca}
-      inject: [mutatingwebhookconfiguration/vault-agent-injector-cfg]
+  observe: true
+  definitions:
+    vault:
+      signer: {secret: vault-injector-ca, lifetime: 365d}
+      inject:
+        - mutatingwebhookconfiguration/vault-agent-injector-cfg
       targets:
-        - {secret: vault-injector-tls, service: vault-agent-injector-svc}
+        - secret: vault/vault-injector-tls
+          service: vault-agent-injector-svc
+          lifetime: 90d

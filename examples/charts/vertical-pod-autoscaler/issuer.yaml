@@ -1,9 +1,13 @@
-# Values for this project's chart, in the namespace of the release `vertical-pod-autoscaler`. See docs/charts.md.
+# Values for this project's chart, to serve the release `vertical-pod-autoscaler` in `vpa`. See docs/charts.md.
 issuer:
   enabled: true
-  # The program copies its mounted `ca` to the caBundle, so a new CA must wait for the kubelet.
-  env: {RELOADER_SETTLE: 5m}
-  certificates:
-    - signer: {secret: vpa-webhook-ca}
+  definitions:
+    vertical-pod-autoscaler:
+      signer: {secret: vpa-webhook-ca, lifetime: 365d}
+      # The program copies its mounted `ca` to the caBundle, so a new CA must wait for the kubelet.
+      settle: 5m
       targets:
-        - {secret: vpa-tls-certs, service: vpa-webhook, keys: {cert: cert, key: key, ca: ca}}
+        - secret: vpa/vpa-tls-certs
+          service: vpa-webhook
+          lifetime: 90d
+          keys: {cert: cert, key: key, ca: ca}
