@@ -11,3 +11,5 @@ issuer:
           service: operator-webhook
           lifetime: 90d
           keys: {cert: server-cert.pem, key: server-key.pem, ca: ca-cert.pem}
+          # During the move, ca-cert.pem holds both the old CA and ours.
+          keepPreviousCa: true

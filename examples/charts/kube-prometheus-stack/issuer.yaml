@@ -15,3 +15,5 @@ issuer:
           service: kube-prometheus-stack-operator
           lifetime: 90d
           keys: {cert: cert, key: key, ca: ca}
+          # During the move, `ca` holds both the old CA and ours.
+          keepPreviousCa: true

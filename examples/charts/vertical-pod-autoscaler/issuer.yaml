@@ -11,3 +11,5 @@ issuer:
           service: vpa-webhook
           lifetime: 90d
           keys: {cert: cert, key: key, ca: ca}
+          # During the move, `ca` holds both the old CA and ours.
+          keepPreviousCa: true

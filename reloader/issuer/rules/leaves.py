@@ -9,12 +9,12 @@ from cryptography import x509
 
 from reloader.errors import Fault, Reason
 from reloader.issuer.config.definitions import Target, Usage
-from reloader.issuer.rules import distrust, keeping
+from reloader.issuer.rules import distrust, keeping, previous_ca
 from reloader.issuer.rules.objects import TargetObject
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.step import IssuerReason, Step, Write
 from reloader.issuer.stored import copies
-from reloader.issuer.stored.ca_state import CaState, fingerprint
+from reloader.issuer.stored.ca_state import CaState
 from reloader.issuer.stored.targets import write_target
 from reloader.kube.cabundles import Reference
 from reloader.kube.resources import Object
@@ -75,9 +75,7 @@ class TargetCase:
         """Another's CA that belongs in the `ca` key."""
         if self.returning or not self.wanted.keep_previous_ca:
             return self.returning
-        # cert-controller keeps its CA only if that comes first, and its key lies beside it.
-        cas = (ca for ca in self.present.cas_with_keys if self.now < ca.not_after)
-        return next((ca for ca in cas if fingerprint(ca) not in self.snapshot.distrusted), None)
+        return previous_ca.to_keep(self.snapshot, self.present, self.now)
 
     @property
     def cas(self) -> bytes:

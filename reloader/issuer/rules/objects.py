@@ -188,12 +188,19 @@ class TargetObject(ClusterObject):
     target: Target
     #: Since when this process has seen its present certificates.
     leaf_since: datetime | None = None
+    #: With `keepPreviousCa`, since when it has seen each CA in its `ca` key, without a break.
+    held_since: Mapping[Parsed, datetime] = field(default_factory=dict)
 
     def seeing(self, item: Object | None, now: datetime) -> "TargetObject":
         """What is known after a read of the next version."""
         read = TargetObject(self.target, item=item, unwritable=self.unwritable)
+        awaited = read.cas if self.target.keep_previous_ca else ()
         is_same = read.data.get(self.target.keys.cert) == self.data.get(self.target.keys.cert)
-        return replace(read, leaf_since=min(self.leaf_since or now, now) if is_same else now)
+        return replace(
+            read,
+            leaf_since=min(self.leaf_since or now, now) if is_same else now,
+            held_since={ca: min(self.held_since.get(ca, now), now) for ca in awaited},
+        )
 
     @cached_property
     def pair(self) -> Pair | Fault:

@@ -7,19 +7,20 @@ from cryptography import x509
 
 from reloader.errors import Fault, Reason
 from reloader.issuer.config.definitions import Address, Usage
-from reloader.issuer.rules import guards, keeping, schedule
+from reloader.issuer.rules import guards, keeping, previous_ca, schedule
 from reloader.issuer.rules.config_change import ConfigChange
 from reloader.issuer.rules.leaves import EXTENDED_USAGES, TargetCase, keeping_called_hosts, subject_of
 from reloader.issuer.rules.objects import TargetObject
 from reloader.issuer.rules.schedule import CLOCK_SKEW
 from reloader.issuer.rules.snapshot import Snapshot
-from reloader.issuer.rules.step import IssuerReason, Step, Write, contested, first_step
+from reloader.issuer.rules.step import IssuerReason, Step, Write, contested, first_step, settling
 from reloader.issuer.stored import annotations, custody
 from reloader.issuer.stored.ca_state import CaState
 from reloader.issuer.stored.predecessor import digest
 from reloader.issuer.stored.targets import IDENTITY_LABEL
 from reloader.pki.go.certificate import Parsed
-from reloader.pki.info import allows, covers
+from reloader.pki.go.pool import certificates_in
+from reloader.pki.info import allows, covers, rfc3339
 from reloader.pki.pair import Pair, issued_by
 
 
@@ -33,11 +34,8 @@ def plan_target(
     if state is None:
         return _awaiting_a_ca(state, fault, now)
     case = TargetCase(snapshot, present, state, wanted, now, returning)
-    if _may_sign(state, now):
-        step = first_step(CHECKS, case) or _at_rest(case)
-    elif announcement := _announcement(case):
-        step = announcement
-    else:
+    step = (first_step(CHECKS, case) or _at_rest(case)) if _may_sign(state, now) else ca_key_lacks_ours(case)
+    if step is None:
         return _awaiting_a_ca(state, fault, now)
     if step.write:
         step = guards.veto(case, step) or step
@@ -49,6 +47,22 @@ def plan_target(
 def has_no_usable_pair(case: TargetCase) -> Step | None:
     pair = case.present.pair
     return case.issue(pair.reason, pair.cause) if isinstance(pair, Fault) else None
+
+
+def ca_key_lacks_ours(case: TargetCase) -> Step | None:
+    """With `keepPreviousCa`. Those who go by the `ca` key must know our CA before they meet its leaf."""
+    return rest_is_out_of_date(case) if _has_their_leaf(case) and _held_since(case) is None else None
+
+
+def ca_key_has_not_settled(case: TargetCase) -> Step | None:
+    since = _held_since(case)
+    if not (since and _has_their_leaf(case)):
+        return None
+    until = min(
+        since + case.snapshot.definition.settle, schedule.last_call(case.pair.parsed[0], is_blocked=False)
+    )
+    message = f"it keeps its leaf until our CA has settled in its {case.wanted.keys.ca}, at {rfc3339(until)}"
+    return settling(message, until) if case.now < until else None
 
 
 def is_from_an_unknown_ca(case: TargetCase) -> Step | None:
@@ -97,29 +111,40 @@ def rest_is_out_of_date(case: TargetCase) -> Step | None:
     return Step(IssuerReason.OUT_OF_DATE, message, Write(lambda _key, _now: case.with_its_own_pair))
 
 
+def keeps_their_ca_for_a_while(case: TargetCase) -> Step | None:
+    if not case.theirs or case.returning or case.theirs in case.present.cas_with_keys:
+        return None
+    until = previous_ca.has_followed_by(case.snapshot, case.present, case.now)
+    return settling(f"its {case.wanted.keys.ca} keeps the previous CA until {rfc3339(until)}", until)
+
+
 CHECKS = (
     has_no_usable_pair,
+    ca_key_lacks_ours,
+    ca_key_has_not_settled,
     is_from_an_unknown_ca,
     is_from_the_future,
     config_has_changed,
     is_from_a_retired_ca,
     is_due,
     rest_is_out_of_date,
+    keeps_their_ca_for_a_while,
 )
-
-
-def _announcement(case: TargetCase) -> Step | None:
-    """With `keepPreviousCa`, our first CA joins theirs in the `ca` key while it settles.
-
-    Peers that verify each other by that key then know it before any of them has a leaf from it.
-    """
-    present = case.present
-    is_theirs = case.theirs and isinstance(present.pair, Pair) and present.needs(case.theirs, case.now)
-    return rest_is_out_of_date(case) if is_theirs and case.state.current is None else None
 
 
 def _at_rest(case: TargetCase) -> Step:
     return Step(Reason.UP_TO_DATE, look_again=_renewal(case), has_our_config=not case.keeps_names)
+
+
+def _has_their_leaf(case: TargetCase) -> bool:
+    present = case.present
+    is_kept = case.wanted.keep_previous_ca and case.theirs and present.needs(case.theirs, case.now)
+    return bool(is_kept) and isinstance(present.pair, Pair)
+
+
+def _held_since(case: TargetCase) -> datetime | None:
+    """Since when the `ca` key has had the first of the CAs that we put there."""
+    return case.present.held_since.get(certificates_in(case.state.target_bundle)[0])
 
 
 def _may_sign(state: CaState, now: datetime) -> bool:

@@ -1,18 +1,15 @@
-"""The way out: `handBack`, and `keepPreviousCa` for a rotator that comes back unannounced."""
+"""The way out: `handBack`."""
 
 import copy
-import itertools
-from dataclasses import replace
 
 import pytest
 from cryptography import x509
 
-from reloader.issuer.config.definitions import Profile
 from reloader.issuer.rules.step import IssuerReason
 from reloader.issuer.stored.signer_secret import REQUEST
 from tests.harness import certs
-from tests.issuer.site import certificates, is_signed
-from tests.issuer.takeovers import Theirs, trusts_every_replica
+from tests.issuer.site import is_signed
+from tests.issuer.takeovers import Lagging, hand_back, taken_over, trusts_every_replica
 from tests.issuer.world import (
     DAY,
     HOOK,
@@ -23,45 +20,9 @@ from tests.issuer.world import (
     SERVER,
     SETTLE,
     SIGNER,
-    World,
     files,
     installed,
 )
-
-TARGET = replace(SERVER, profile=Profile(90 * DAY, 60 * DAY))
-
-
-def taken_over(days, target=TARGET, **arguments):
-    world = World(365 * DAY, 240 * DAY, target)
-    world.period = 20 * DAY
-    theirs = Theirs(world, **arguments)
-    world.add_replica("web", follows=True)
-    world.run(days * DAY)
-    assert world.leaf != theirs.leaf.certificate
-    return world, theirs
-
-
-class Lagging:
-    """Checks the promise for an API server that is a settle time behind, and peers that are too."""
-
-    def __init__(self, world):
-        self._world, self._history = world, []
-        self()
-
-    def __call__(self):
-        world = self._world
-        peers = set(certificates(files(world.target_secret)["ca.crt"]))
-        self._history.append((world.now, world.leaf, world.trusted(HOOK), peers))
-        pairs = itertools.pairwise([*self._history, (world.now,)])
-        recent = [state for state, after in pairs if after[0] > world.now - SETTLE]
-        for (_, leaf, _, _), (_, _, bundle, peers) in itertools.product(recent, recent):
-            assert is_signed(leaf, bundle) and is_signed(leaf, peers), f"a leaf is refused at {world.now}"
-
-
-def hand_back(world, duration=10 * MINUTE):
-    check = Lagging(world)
-    world.configure(hand_back=True)
-    return world.run(duration, check)
 
 
 def marks(item):
@@ -224,44 +185,3 @@ def test_a_deleted_signer_is_not_made_again():
     hand_back(world)
     world.signer_secret = None
     assert world.run(DAY).reason is IssuerReason.HANDED_BACK and world.signer_secret is None
-
-
-def test_keep_previous_ca_keeps_theirs_first_for_as_long_as_its_key_is_there():
-    world, theirs = taken_over(800, replace(TARGET, keep_previous_ca=True))
-    first, *ours = certificates(files(world.target_secret)["ca.crt"])
-    assert first == theirs.ca.certificate and is_signed(world.leaf, ours)
-    assert first not in world.trusted(HOOK)
-
-    world.patch(SERVER.secret, {"ca.key": None, "replaced.ca.key": None})
-    world.converge()
-    assert certificates(files(world.target_secret)["ca.crt"]) == ours
-
-
-def test_with_keep_previous_ca_peers_trust_each_other_throughout_the_takeover():
-    world = World(target=replace(TARGET, keep_previous_ca=True))
-    theirs = Theirs(world)
-    world.run(HOUR, Lagging(world))
-    assert world.leaf != theirs.leaf.certificate
-    copied = {
-        name: value for name, value in files(world.target_secret).items() if name.startswith("replaced")
-    }
-    assert copied == {f"replaced.{name}": value for name, value in theirs.files.items()}
-
-
-def test_a_takeover_can_be_handed_back_before_its_first_leaf():
-    world = World(target=replace(TARGET, keep_previous_ca=True))
-    theirs = Theirs(world)
-    world.run(SECOND)
-    assert hand_back(world).reason is IssuerReason.HANDED_BACK
-    assert files(world.target_secret) == theirs.files and world.value(HOOK) == theirs.ca.pem
-
-
-def test_keep_previous_ca_false_has_the_signing_ca_first_even_in_a_hand_back():
-    world, theirs = taken_over(100, replace(TARGET, keep_previous_ca=False))
-    world.configure(hand_back=True)
-
-    def check():
-        assert is_signed(world.leaf, certificates(files(world.target_secret)["ca.crt"])[:1])
-
-    world.run(10 * MINUTE, check)
-    assert files(world.target_secret) == theirs.files
