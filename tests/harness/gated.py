@@ -63,6 +63,12 @@ class Gated:
         holds(self.running, "untrusted")
         return stranger
 
+    def replace_everything(self):
+        """The caBundle's CA, and then the leaf."""
+        ca = new_ca()
+        self.registration.trust(ca)
+        return self.write(ca.issue())
+
     def events(self):
         listed = self.namespace.cluster.get(f"{self.namespace.path}/events")["items"]
         return [each for each in listed if each["involvedObject"]["name"] == self.pod]

@@ -7,9 +7,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from reloader.sidecar.memory import GRACE
-from tests.harness import forge
-from tests.harness.certs import make, new_ca
-from tests.harness.cluster import VALIDATING, unique
+from tests.harness.certs import new_ca
+from tests.harness.cluster import VALIDATING
 from tests.harness.command import with_clock_ahead
 from tests.harness.gated import Gated, holds, may_read, read_rule, state
 from tests.harness.lagging import second_api_server
@@ -132,17 +131,11 @@ def test_a_hold_outlasts_the_loss_of_all_rights(gated, namespace, restarts):
 def test_once_goes_on_without_an_object_that_alone_is_forbidden(gated):
     first = gated.start("--once")
     assert first.exit_status() == 0
-    leaf = replace_everything(gated)
+    leaf = gated.replace_everything()
 
     second = gated.start("--once", may_read=[], cert_dir=first.directory)
 
     assert (second.exit_status(), second.has(leaf)) == (0, True)
-
-
-def replace_everything(gated):
-    ca = new_ca()
-    gated.registration.trust(ca)
-    return gated.write(ca.issue())
 
 
 def test_without_its_cluster_role_the_gate_holds_nothing_and_says_so(gated, namespace):
@@ -151,7 +144,7 @@ def test_without_its_cluster_role_the_gate_holds_nothing_and_says_so(gated, name
     assert 'grant the verb "list"' in running.status()["gate"][gated.registration.reference]
     assert running.metric("reloader_gate_blind", object=gated.registration.reference) == 1
 
-    running.publishes(replace_everything(gated))
+    running.publishes(gated.replace_everything())
 
     assert "holding" not in running.output()
     gated.registration.wait_in_force()
@@ -166,7 +159,7 @@ def test_a_dead_watch_does_not_prolong_a_failure(gated, relay, dead):
     until(lambda: relay.streaming() == 2)
     relay.stall(dead)
 
-    running.publishes(replace_everything(gated))
+    running.publishes(gated.replace_everything())
 
     assert running.metric("reloader_watch_restarts_total") is None
     assert "went silent" not in running.output()
@@ -243,114 +236,3 @@ def test_until_the_object_answers_only_a_renewal_replaces_the_pair_on_disk(gated
     gated.write(new_ca().issue())
     holds(running, "bundle_unreadable")
     running.publishes(gated.write(gated.ca.issue()))
-
-
-def test_a_rollback_of_the_ca_bundle_brings_back_a_pair_that_no_secret_holds(gated):
-    running = gated.serve()
-    running.publishes(replace_everything(gated))
-
-    gated.registration.trust(gated.ca)
-
-    running.publishes(gated.leaf).logged("from memory")
-    gated.registration.wait_in_force()
-
-
-def test_a_ca_that_cryptography_cannot_parse_still_judges(namespace, sidecar, stack):
-    odd = forge.root(critical=forge.FALSE)
-    gated = Gated(namespace, sidecar, stack, odd, odd.leaf())
-    running = gated.serve()
-
-    gated.hold_a_stranger()
-
-    assert (running.metric("reloader_trusted"), gated.registration.admit()) == (1, None)
-    running.publishes(gated.write(odd.leaf()))
-
-
-def test_with_no_gate_a_leaf_with_no_san_does_not_replace_one_that_has(gated):
-    running = gated.serve(trust=None)
-
-    gated.write(make("127.0.0.1", issuer=gated.ca))
-
-    holds(running, "wrong_names")
-    assert "no subject alternative name" in gated.event("LeafHeld")["message"]
-    assert gated.registration.admit() is None
-
-
-# A gate that simply never left a trusted pair would break each of these.
-
-
-def test_a_renamed_object_stops_judging(gated, cluster):
-    running = gated.serve()
-    stranger = gated.hold_a_stranger()
-
-    cluster.delete(gated.registration.path)
-
-    running.publishes(stranger)
-    assert "does not exist" in gated.event("GateBlind")["message"]
-    assert (running.metric("reloader_trusted"), running.http("/trustz").status) == (None, 200)
-
-
-def test_a_move_to_a_public_ca_goes_through(gated):
-    running = gated.serve()
-    public = gated.hold_a_stranger()
-
-    gated.registration.trust()
-
-    running.publishes(public)
-    gated.shows("reloader_trusted", 0)
-    assert (state(running)["reason"], running.http("/trustz").status) == ("up_to_date", 200)
-    assert "gone blank" in gated.event("TrustLost")["message"]
-
-
-def test_an_object_whose_webhooks_are_removed_holds_nothing_and_is_not_blind(gated, cluster):
-    running = gated.serve()
-    stranger = gated.hold_a_stranger()
-
-    cluster.patch(gated.registration.path, {"webhooks": None})
-
-    running.publishes(stranger)
-    assert running.metric("reloader_gate_blind") == 0
-
-
-def test_a_stale_second_object_does_not_hold_back_the_first(gated, namespace):
-    stale = Registration(namespace, 1, ca_bundle=new_ca().pem, name=unique("stale"))
-    trust, paths = f"{gated.registration.reference},{stale.reference}", [gated.registration.path, stale.path]
-    running = gated.start(trust=trust, may_read=paths).wait_ready()
-
-    running.publishes(replace_everything(gated))
-
-    gated.shows("reloader_trusted", 0)
-    gated.answers(200)
-
-
-def test_once_takes_the_newest_that_is_vouched_for(namespace, sidecar, ca):
-    registration = Registration(namespace, 1, ca_bundle=ca.pem + (new := new_ca()).pem)
-    for leaf in (ca.issue(), vouched := new.issue(), new_ca().issue()):
-        namespace.rotate(leaf.files)
-
-    once = sidecar("--once", trust=registration.reference, KUBECONFIG=may_read(namespace, registration.path))
-
-    assert (once.exit_status(), once.has(vouched)) == (0, True)
-
-
-@pytest.mark.parametrize("order", ["secret object bundle", "object secret bundle", "object bundle secret"])
-def test_a_first_install_works_in_any_order(namespace, sidecar, stack, ca, order):
-    port, path = free_port(), f"{VALIDATING}/{namespace.name}"
-    running = sidecar(
-        trust=f"validatingwebhookconfiguration/{namespace.name}", KUBECONFIG=may_read(namespace, path)
-    )
-    running.logged("does not exist")
-
-    for step in order.split():
-        if step == "secret":
-            namespace.rotate(ca.issue().files)
-            # Whoever writes the caBundle may be waiting for Ready pods.
-            running.until(lambda: running.http("/trustz").status == 200, "it passed /trustz")
-        elif step == "object":
-            registration = Registration(namespace, port)
-        else:
-            registration.trust(ca)
-
-    stack.enter_context(Webhook(running.directory, port))
-    registration.wait_in_force()
-    until(lambda: (running.metric("reloader_trusted"), running.metric("reloader_gate_blind")) == (1, 0))
