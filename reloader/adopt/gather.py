@@ -1,20 +1,27 @@
-"""Read what the takeover depends on. Only GETs to the API server."""
+"""Read what the takeover depends on. It writes nothing, and sends a webhook no request."""
 
 import asyncio
 from dataclasses import replace
+from functools import partial
 
 from reloader.adopt.facts import Facts
 from reloader.adopt.groups import Server, groups
+from reloader.audit.backend import Backend
 from reloader.audit.discovery import Discovery
+from reloader.audit.issuers import find_issuer
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.issuer.config.definitions import Name
-from reloader.kube.cabundles import Reference
+from reloader.kube.cabundles import Entry, Reference
 from reloader.kube.resources import NAMESPACES, SECRETS, is_namespace
+from reloader.webhooks.dialler import Dialler
+from reloader.webhooks.served import Served
 
 _SIGNER_SUFFIXES = ("signer", *(f"signer-{number}" for number in range(2, 10)))
 
 
-async def gather(discovery: Discovery, named: tuple[Reference, ...], signer_namespace: str | None) -> Facts:
+async def gather(
+    discovery: Discovery, dialler: Dialler, named: tuple[Reference, ...], signer_namespace: str | None
+) -> Facts:
     """Raises ReloaderError if the objects cannot be read."""
     for fault in (await discovery.webhooks(named))[1].values():
         raise ReloaderError.of(fault)
@@ -22,10 +29,10 @@ async def gather(discovery: Discovery, named: tuple[Reference, ...], signer_name
     for fault in unread.values():
         raise ReloaderError.of(fault.about("cannot tell which other objects call the same servers"))
 
-    facts = Facts(named=named, webhooks=tuple(webhooks))
-    # Only pods of its own namespace can mount a Secret, so other namespaces' Secrets are never read.
+    facts = Facts(named=named, webhooks=tuple(webhooks), is_signer_placed=signer_namespace is not None)
+    # Only the namespaces that the takeover reaches are read, since that takes the right to their Secrets.
     while reached := _namespaces(facts) - facts.pods.keys():
-        facts = await _with_namespace(discovery, facts, min(reached))
+        facts = await _with_namespace(discovery, dialler, facts, min(reached))
 
     servers = [server for group in groups(facts) for server in group.servers]
     labels = {}
@@ -43,27 +50,43 @@ async def gather(discovery: Discovery, named: tuple[Reference, ...], signer_name
         each.secret.name: await _free_name(discovery, facts, each, signer_namespace or each.namespace)
         for each in servers
     }
-    return replace(facts, labels=labels, signers=signers, missed=discovery.missed)
+    issuers = {
+        server.secret.name: issuer
+        for server in servers
+        if server.has_met_our_issuer and (issuer := await find_issuer(discovery, server.secret.name))
+    }
+    return replace(facts, labels=labels, signers=signers, issuers=issuers, missed=discovery.missed)
 
 
 def _namespaces(facts: Facts) -> set[str]:
-    called = (each.entry.service for group in groups(facts) for each in group.webhooks)
-    return {each.namespace for each in called if each}
+    """Those of the Services, and of the Secrets, which our sidecar can follow from another."""
+    found = groups(facts)
+    services = (webhook.entry.service for group in found for webhook in group.webhooks)
+    of_secrets = {server.namespace for group in found for server in group.servers}
+    return of_secrets | {service.namespace for service in services if service}
 
 
-async def _with_namespace(discovery: Discovery, facts: Facts, namespace: str) -> Facts:
+async def _with_namespace(discovery: Discovery, dialler: Dialler, facts: Facts, namespace: str) -> Facts:
     entries = {
         called: each.entry
         for each in facts.webhooks
         if (called := each.entry.service) and called.namespace == namespace
     }
     backends = await asyncio.gather(*map(discovery.backend, entries.values()))
+    served = await asyncio.gather(*map(partial(_served, dialler), entries.values(), backends))
     pods = await discovery.pods(namespace, {}) if is_namespace(namespace) else None
     return replace(
         facts,
         backends={**facts.backends, **dict(zip(entries, backends, strict=True))},
+        served={**facts.served, **dict(zip(entries, served, strict=True))},
         pods={**facts.pods, namespace: pods or ()},
     )
+
+
+async def _served(dialler: Dialler, entry: Entry, backend: Backend) -> Served:
+    """With no Secret to compare, a handshake would tell nothing."""
+    answers = await dialler.answers(entry, backend.route) if backend.secrets else {}
+    return Served(backend.route, backend.unseen, answers)
 
 
 async def _free_name(discovery: Discovery, facts: Facts, server: Server, namespace: str) -> Name | Fault:

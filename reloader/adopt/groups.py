@@ -2,12 +2,17 @@
 
 The issuer sets every caBundle of an object, and a leaf must be trusted by every object that calls its server.
 So an object brings in the Secrets of all its servers, and a Secret brings in all the objects that reach it.
+A recipe's values turn a chart's own certificates off all at once, so its webhooks move together too.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import datetime
 
 from reloader.adopt.facts import Facts
+from reloader.adopt.recipes import Recipe, recipe_for
+from reloader.audit.managers import Manager, manager_of, manager_writing
+from reloader.audit.pods import Mount
 from reloader.audit.secrets import Secret
 from reloader.audit.webhooks import Webhook
 from reloader.kube.cabundles import Reference
@@ -15,7 +20,11 @@ from reloader.pki.go.certificate import AnyCertificate, parse
 from reloader.pki.go.pool import certificates_in
 from reloader.pki.info import is_ca
 from reloader.pki.pair import CERT
+from reloader.pki.paths import cas_in
 from reloader.trust.chain import Chain
+
+#: These serve any program, and are turned on by choice. A recipe starts from the chart's defaults.
+_GENERAL_MANAGERS = Manager.CERT_MANAGER, Manager.OPENSHIFT, Manager.OLM, Manager.GARDENER
 
 
 @dataclass(frozen=True)
@@ -27,7 +36,30 @@ class Server:
 
     @property
     def namespace(self) -> str:
-        return self.secret.name.partition("/")[0]
+        return self.secret.namespace
+
+    @property
+    def managers(self) -> list[Manager | None]:
+        return list(dict.fromkeys(manager_of(webhook, self.secret) for webhook in self.webhooks))
+
+    @property
+    def has_met_our_issuer(self) -> bool:
+        """Whether it has ever written the Secret, or was the last to write a caBundle."""
+        return self.secret.has_our_marks or Manager.RELOADER in map(manager_writing, self.webhooks)
+
+    def is_behind(self, mount: Mount, pod_namespace: str) -> bool:
+        return f"{mount.namespace or pod_namespace}/{mount.secret}" == self.secret.name
+
+    def trusted_chain(self, now: datetime) -> Chain | None:
+        """The Secret's, if a caBundle trusts it, or did until it expired.
+
+        Whoever can write the Secret can put any name in a leaf of their own, for our CA to sign.
+        """
+        if not (chain := self.secret.chain):
+            return None
+        bundles = (cas_in(webhook.entry.ca_bundle) for webhook in self.webhooks)
+        paths = (path for cas in bundles for path in chain.paths_to(cas).found)
+        return chain if any(path.is_certain and path.not_before <= now for path in paths) else None
 
 
 @dataclass(frozen=True)
@@ -42,6 +74,17 @@ class Group:
     def strays(self) -> list[Webhook]:
         """The webhooks whose Secret was not found."""
         return [each for each in self.webhooks if not any(each in one.webhooks for one in self.servers)]
+
+    @property
+    def recipe(self) -> Recipe | None:
+        """The one for its program, if that was installed in the way that the recipe starts from."""
+        recipe = recipe_for(self.webhooks)
+        managers = [manager for server in self.servers for manager in server.managers]
+        if recipe is None or any(manager in _GENERAL_MANAGERS for manager in managers):
+            return None
+        if recipe.starts_without_secret and self.servers:
+            return None
+        return recipe if all(map(recipe.fits_chart_of, self.webhooks)) else None
 
 
 def groups(facts: Facts) -> list[Group]:
@@ -67,10 +110,13 @@ def _group(facts: Facts, start: list[Reference]) -> Group:
         webhooks = tuple(each for name in objects for each in facts.webhooks if each.reference == name)
         secrets = {secret.name: secret for each in webhooks for secret in _own_secrets(facts, each)}
         hosts = {each.entry.host for each in webhooks if each.entry.service}
+        programs = set(filter(None, map(_program, webhooks)))
         reached = dict.fromkeys(
             each.reference
             for each in facts.webhooks
-            if each.entry.host in hosts or any(_uses(facts, each, secret) for secret in secrets.values())
+            if each.entry.host in hosts
+            or _program(each) in programs
+            or any(_uses(facts, each, secret) for secret in secrets.values())
         )
         if reached.keys() <= objects.keys():
             break
@@ -82,17 +128,32 @@ def _group(facts: Facts, start: list[Reference]) -> Group:
     return Group(tuple(objects), webhooks, tuple(servers))
 
 
+def _program(webhook: Webhook) -> tuple[Recipe, str] | None:
+    """One installation of a program that has a recipe."""
+    recipe, service = recipe_for([webhook]), webhook.entry.service
+    return (recipe, service.namespace) if recipe and service else None
+
+
 def _own_secrets(facts: Facts, webhook: Webhook) -> list[Secret]:
     """The issuer overwrites a target, so a pair that may be for something else is never one."""
     if not (backend := facts.backend(webhook)):
         return []
-    covering = [each for each in backend.secrets if each.chain and each.chain.covers(webhook.entry.host)]
+    shown = {chain.certificates[0] for chain in facts.served_by(webhook).chains.values()}
+    for_the_host = [one for one in backend.secrets if one.chain and one.chain.covers(webhook.entry.host)]
+    if in_service := [secret for secret in backend.secrets if secret.chain and secret.leaf in shown]:
+        # The Service may also select another workload's pod, which serves a pair of its own.
+        return [secret for secret in in_service if secret in for_the_host] or in_service
+
+    # A server that signs for itself, as istiod does, may mount a CA that has the server's name.
+    covering = [secret for secret in for_the_host if secret.leaf and not is_ca(secret.leaf)]
     if len(covering) > 1:  # As in a rollout to another Secret. Any that is trusted may be in service.
-        return [each for each in covering if _is_trusted(webhook, each)]
+        return [secret for secret in covering if _is_trusted(webhook, secret)]
     if covering or not (only := _only_candidate(backend.secrets)):
         return covering
-    has_wrong_names = only.chain and _is_trusted(webhook, only) and not is_ca(only.chain.leaf)
-    return [only] if has_wrong_names or (only.chain is None and only.exists is not None) else []
+    if only.chain is None:
+        return [] if only.exists is None else [only]
+    is_from_before_a_rename = _is_trusted(webhook, only) and not (shown or is_ca(only.chain.leaf))
+    return [only] if is_from_before_a_rename else []
 
 
 def _only_candidate(secrets: Iterable[Secret]) -> Secret | None:

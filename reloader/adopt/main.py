@@ -9,15 +9,18 @@ from reloader.adopt.render import render
 from reloader.adopt.settings import Settings
 from reloader.audit.discovery import Discovery
 from reloader.kube.client import connect
+from reloader.kube.credentials import load_pod_credentials
 from reloader.kube.kubeconfig import default_loader
+from reloader.webhooks.dialler import Dialler
 
 log = logging.getLogger(__name__)
 
 
 async def run(settings: Settings) -> int:
     """Returns 1 if there is no config, 3 if it lacks something that could not be found out, else 0."""
-    async with connect(default_loader(settings.kubeconfig, settings.context)) as client:
-        facts = await gather(Discovery(client), settings.objects, settings.namespace)
+    load = default_loader(settings.kubeconfig, settings.context)
+    async with connect(load) as client, Dialler(client, is_inside=load is load_pod_credentials) as dialler:
+        facts = await gather(Discovery(client), dialler, settings.objects, settings.namespace)
     decision = decide(facts, datetime.now(UTC))
     for fault in decision.obstacles:
         log.error("%s", fault, extra={"reason": fault.reason})

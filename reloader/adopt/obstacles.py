@@ -2,20 +2,31 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import datetime, timedelta
 
 from reloader.adopt.facts import Facts
 from reloader.adopt.groups import Group, Server
 from reloader.adopt.target import part_names
-from reloader.audit.managers import Manager, manager_of, manager_writing
+from reloader.audit.managers import Manager, manager_writing
+from reloader.audit.renewal import our_issuer_is_overdue
 from reloader.audit.webhooks import Webhook
 from reloader.errors import Fault, Reason
 from reloader.issuer.stored.annotations import TLS_TYPE
+from reloader.pki.info import is_ca
 from reloader.pki.pair import CERT, KEY
 
 _BY_HAND = "write the config by hand, as in docs/migration.md#takeover"
+#: The issuer writes a caBundle first, and the leaf once that has settled.
+_LONGEST_TAKEOVER = timedelta(hours=1)
 
 
-def obstacles(facts: Facts, group: Group) -> Iterator[Fault]:
+def obstacles(facts: Facts, group: Group, now: datetime) -> Iterator[Fault]:
+    if (recipe := group.recipe) and recipe.why_not_derived:
+        remedy = f"use the recipe in {recipe.folder}, by the steps in docs/charts.md"
+        yield Fault(
+            Reason.BAD_CONFIG, f"{group.objects[0]} is {recipe.name}'s, and {recipe.why_not_derived}", remedy
+        )
+        return
     if not group.webhooks:
         yield Fault(Reason.NOT_FOUND, f"{group.objects[0]} calls no server", "name an object that does")
     for webhook in group.strays:
@@ -25,7 +36,7 @@ def obstacles(facts: Facts, group: Group) -> Iterator[Fault]:
             fault = replace(fault, remedy=remedy)
         yield fault.about(f"{webhook.reference} {webhook.entry.name}".rstrip())
     for server in group.servers:
-        if unfit := _why_no_target(server):
+        if unfit := _why_taken(facts, server, now) or _why_no_target(server):
             yield unfit.about(f"Secret {server.secret.name}")
     if group.servers and isinstance(signer := facts.signers[group.servers[0].secret.name], Fault):
         yield signer
@@ -51,19 +62,45 @@ def _why_no_secret(facts: Facts, webhook: Webhook) -> Fault:
     if not backend.secrets:
         cause = f"the pods of {called} mount no Secret, so they make their pair or fetch it themselves"
         return Fault(Reason.MISSING, cause, f"look for a recipe in docs/charts.md, or {_BY_HAND}")
+    for secret in backend.secrets:
+        if secret.chain and secret.chain.covers(host) and is_ca(secret.chain.leaf):
+            cause = (
+                f"Secret {secret.name} holds a CA that is named {host}, and no replica was seen to serve it"
+            )
+            remedy = "if the server signs its own leaf with that CA, as istiod does, leave it as it is"
+            return Fault(Reason.CONFLICT, cause, remedy)
     mounted = ", ".join(each.mount.secret for each in backend.secrets)
     cause = f"of the Secrets that its pods mount ({mounted}), none has a pair that is clearly for {host}"
     return Fault(Reason.NO_MATCH, cause, _BY_HAND)
 
 
+def _why_taken(facts: Facts, server: Server, now: datetime) -> Fault | None:
+    """Our issuer's marks outlive it, so they count only beside a sign that it still runs."""
+    secret, cause = server.secret, "the issuer manages it already"
+    remedy = "a second signer would fight it, so edit the config that it runs with"
+    if issuer := facts.issuers.get(secret.name):
+        return Fault(
+            Reason.CONFLICT, f"{cause}, as Deployment {issuer.namespace}/{issuer.deployment}", remedy
+        )
+    if secret.is_our_issuers and not our_issuer_is_overdue(secret, now):
+        return Fault(Reason.CONFLICT, cause, remedy)
+    if not secret.has_our_marks and any(_is_being_taken_over(webhook, now) for webhook in server.webhooks):
+        return Fault(Reason.CONFLICT, f"{cause}, or wrote its caBundle within the hour", remedy)
+    return None
+
+
+def _is_being_taken_over(webhook: Webhook, now: datetime) -> bool:
+    if not (webhook.writer and manager_writing(webhook) is Manager.RELOADER):
+        return False
+    return now - (webhook.writer.wrote_at or now) < _LONGEST_TAKEOVER
+
+
 def _why_no_target(server: Server) -> Fault | None:
     secret, parts = server.secret, part_names(server.secret)
-    managers = {manager_of(each, secret) for each in server.webhooks}
-    # In the middle of a takeover, the caBundle is the issuer's and the Secret is not yet.
-    if Manager.RELOADER in managers.union(map(manager_writing, server.webhooks)):
-        remedy = "a second signer would fight it, so edit the config that it runs with"
-        return Fault(Reason.CONFLICT, "the issuer manages it already", remedy)
-    if Manager.GARDENER in managers:
+    if _holds_a_ca(server):
+        cause = "its pair is a CA's, which may sign for others, and the issuer does not replace a CA's key"
+        return Fault(Reason.CONFLICT, cause, "have the server mount a leaf of its own")
+    if Manager.GARDENER in server.managers:
         remedy = "see docs/migration.md#gardener"
         return Fault(Reason.CONFLICT, "Gardener deletes its Secrets, so the issuer cannot keep one", remedy)
     if secret.is_immutable:
@@ -78,3 +115,12 @@ def _why_no_target(server: Server) -> Fault | None:
         cause = f"its pair is in {parts.cert} and {parts.key}, but its type is {TLS_TYPE}"
         return Fault(Reason.BAD_CONFIG, cause, "have the pods mount an Opaque copy")
     return None
+
+
+def _holds_a_ca(server: Server) -> bool:
+    """`openssl req -x509` marks a server's own certificate as a CA. It is self-signed, with the host."""
+    chain, leaf = server.secret.chain, server.secret.leaf
+    if not (chain and leaf and is_ca(leaf)):
+        return False
+    has_a_host = any(chain.covers(webhook.entry.host) for webhook in server.webhooks)
+    return not (has_a_host and leaf.is_issued_by(leaf))

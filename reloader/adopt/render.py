@@ -1,18 +1,20 @@
 """Write a decision as YAML with comments. What came from the cluster stays text in both. Pure."""
 
 import re
-import shlex
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import yaml
 
 from reloader.adopt.decide import Decision
 from reloader.adopt.notes import Note
 from reloader.adopt.settings import Settings
+from reloader.audit.shell import Raw, Shell
 from reloader.kube.resources import Object
-from reloader.text import one_line, printable
+from reloader.text import one_line
 
+#: Of the issuer's release, unless -n names another.
+_NAMESPACE = "certs"
 _WIDTH = 100
 _LONGEST_NOTE = 2000
 
@@ -20,15 +22,21 @@ _LONGEST_NOTE = 2000
 def render(decision: Decision, settings: Settings) -> str:
     document: Object = {"certificates": list(decision.definitions)}
     if settings.values:
-        env = {"env": {"RELOADER_SETTLE": decision.settle}} if decision.settle else {}
-        document = {"issuer": {"enabled": True, **env, **document}}
+        definitions = dict(zip(decision.names, decision.definitions, strict=True))
+        document = {"issuer": {"enabled": True, "observe": True, "definitions": definitions}}
     what = "Values for the chart" if settings.values else "A config for `reloader issue`"
     lines = [
         f"{what}, from `reloader adopt`. docs/adopt.md explains it.",
-        "For a chart that is listed in docs/charts.md, read its notes there first.",
+        "Save it as issuer.yaml in a checkout of webhook-cert-reloader, and run the steps there.",
     ]
-    steps = [*decision.before, *_start(decision, settings), *decision.after]
-    for heading, notes in (("Not known", decision.unknowns), ("Beware", decision.risks), ("Steps", steps)):
+    steps = [*decision.before, *_start(settings), *decision.after, _check(decision)]
+    sections = {
+        "Seen": decision.seen,
+        "Not known": decision.unknowns,
+        "Beware": decision.risks,
+        "Steps": steps,
+    }
+    for heading, notes in sections.items():
         lines += ["", f"{heading}:"] if notes else []
         for number, note in enumerate(notes, 1):
             lines += _lines(f"{number}. " if notes is steps else "- ", note, settings)
@@ -36,26 +44,29 @@ def render(decision: Decision, settings: Settings) -> str:
     return "".join(f"# {line}".rstrip() + "\n" for line in lines) + body
 
 
-def _start(decision: Decision, settings: Settings) -> Iterator[Note]:
+def _start(settings: Settings) -> Iterator[Note]:
     seamless = "It adds its CA beside the old ones, lets that settle, and only then replaces the leaves."
-    namespace = decision.definitions[0]["signer"]["secret"].partition("/")[0]
     if settings.values:
-        install = "helm", "install", "certs", "./helm", "-n", namespace, "-f", "issuer.yaml"
+        release = "certs", "./helm", "-n", settings.namespace or _NAMESPACE, "--create-namespace"
+        values = "--reuse-values", "-f", "issuer.yaml", "--set", Raw('image.repository="${IMAGE:?}"')
         yield Note(
-            f"Save this as issuer.yaml, and install the chart with your image (docs/helm.md). {seamless}",
-            ((*install, "--set", "image.repository=YOUR_IMAGE"),),
+            f"Install the issuer, or add these definitions to the one that runs. {seamless} IMAGE is your "
+            "image's repository (docs/helm.md).",
+            (("helm", "upgrade", "--install", *release, *values, "--wait"),),
         )
     else:
         issue = "reloader", "issue", "--config", "issuer.yaml"
-        issue_flags = ("--settle", decision.settle) if decision.settle else ()
-        yield Note("Save this as issuer.yaml, and read the plan.", ((*issue, *issue_flags, "--dry-run"),))
+        yield Note("Read the plan.", ((*issue, "--dry-run"),))
         yield Note(
             f"Start the issuer, and keep it running, best in the cluster (examples/issuer.yaml). {seamless}",
-            ((*issue, *issue_flags),),
+            (issue,),
         )
-    objects = [each for definition in decision.definitions for each in definition["inject"]]
-    yield Note(
-        "A few minutes later, check that every pod serves the leaf in its Secret.",
+
+
+def _check(decision: Decision) -> Note:
+    objects = [reference for definition in decision.definitions for reference in definition["inject"]]
+    return Note(
+        "Check that every pod serves the leaf in its Secret. The kubelet needs up to two minutes for that.",
         (("reloader", "audit", *objects),),
     )
 
@@ -70,15 +81,9 @@ def _lines(marker: str, note: Note, settings: Settings) -> Iterator[str]:
         break_long_words=False,
         break_on_hyphens=False,
     )
+    shell = Shell(settings.context, settings.kubeconfig)
     for command in note.commands:
-        yield f"{indent}  $ {printable(shlex.join([*command, *_cluster_flags(command[0], settings)]))}"
-
-
-def _cluster_flags(program: str, settings: Settings) -> Sequence[str]:
-    """So that a pasted command reaches the cluster that was read."""
-    context = "--kube-context" if program == "helm" else "--context"
-    flags = {"--kubeconfig": settings.kubeconfig, context: settings.context}
-    return [f"{flag}={value}" for flag, value in flags.items() if value]
+        yield f"{indent}  $ {shell.command(*command)}"
 
 
 class _Dumper(yaml.SafeDumper):

@@ -1,17 +1,16 @@
 """What may fail a call during the takeover or after it, and what could not be found out. Pure."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from reloader.adopt.facts import Facts
 from reloader.adopt.groups import Group, Server
 from reloader.adopt.notes import Note, listed
-from reloader.adopt.target import SPARE_CA_KEY, has_other_ca, losses, part_names
+from reloader.adopt.target import SPARE_CA_KEY, claims, has_other_ca, keeps_previous_ca, losses, part_names
 from reloader.audit.pods import Pod
 from reloader.audit.scope import guards, selects
 from reloader.issuer.config.definitions import Name
-from reloader.issuer.config.parse import SIGNER_LIFETIME, TARGET_LIFETIME
-from reloader.kube.resources import SECRETS
+from reloader.kube.resources import SECRETS, Object
 from reloader.pki.go.certificate import parse
 from reloader.pki.go.pool import certificates_in
 from reloader.pki.info import rfc3339
@@ -19,15 +18,19 @@ from reloader.pki.issue import CLIENT_AUTH
 from reloader.trust.bundle import LONG_AGO, Bundle
 
 #: Longer than a kubelet takes, by default, to refresh a mounted Secret.
-SETTLE_FOR_MOUNTS = "3m"
+SETTLE_FOR_MOUNTS = "5m"
+_SOON = timedelta(days=30)
 
 
 def risks(facts: Facts, group: Group, signer: Name, now: datetime) -> Iterator[Note]:
     for server in group.servers:
         yield from _trust(server, now)
-        yield from _reloading(facts, server)
+        yield from _sub_paths(facts, server)
         yield from _clients(facts, server)
+        yield from _names(server, group, now)
         yield from _contents(server)
+    if not facts.is_signer_placed:
+        yield _signers_place(group, signer)
     yield from _own_way(facts, group, signer)
 
 
@@ -80,27 +83,22 @@ def _trust(server: Server, now: datetime) -> Iterator[Note]:
                 f"Going by {server.secret.name}, calls may be failing already: {fault.cause}. If they work, "
                 "the pods serve another pair; `reloader audit` shows which."
             )
-    if chain and now < (end := chain.own_validity.not_after) < now + SIGNER_LIFETIME:
+    if chain and now < (end := chain.own_validity.not_after) < now + _SOON:
         yield Note(f"Finish before {rfc3339(end)}, when the certificate in {server.secret.name} expires.")
 
 
-def _reloading(facts: Facts, server: Server) -> Iterator[Note]:
-    name, pods = server.secret.name, _own_pods(facts, server)
-    mounts = [
-        (pod.name, each) for pod in pods for each in pod.mounts if each.secret == server.secret.mount.secret
+def _sub_paths(facts: Facts, server: Server) -> Iterator[Note]:
+    stuck = [
+        pod.name
+        for pod in _own_pods(facts, server)
+        for mount in pod.mounts
+        if mount.by_sub_path and server.is_behind(mount, server.namespace)
     ]
-    if stuck := [pod for pod, mount in mounts if mount.by_sub_path]:
+    if stuck:
         yield Note(
-            f"{name} is mounted by subPath in {listed(stuck)}, and the kubelet never updates such a file. "
-            "Mount the whole volume before you start, or calls fail when the old CA leaves the caBundle."
-        )
-    if not all(mount.by_sidecar for _, mount in mounts):
-        yield Note(
-            "The server must reload its mounted pair, which cannot be seen from here. A new leaf takes a "
-            "minute or two to reach a pod, and the old one stays trusted meanwhile. But a server that "
-            f"reads it only at start fails once its leaf expires, after {TARGET_LIFETIME.days} days, or the "
-            f"old CA leaves, after {SIGNER_LIFETIME.days}. If yours does, raise `lifetime` on the signer "
-            "and the target, and restart it at each renewal."
+            f"{server.secret.name} is mounted by subPath in {listed(stuck)}, and the kubelet never updates "
+            "such a file. Mount the whole volume before you start, or those pods need a restart at each "
+            "renewal."
         )
 
 
@@ -108,14 +106,49 @@ def _clients(facts: Facts, server: Server) -> Iterator[Note]:
     name, others = server.secret.name, _other_pods(facts, server)
     if has_mounting_clients(facts, server):
         who = f"is also mounted by {listed(others)}" if others else "holds a client certificate too"
-        yield Note(
-            f"{name} {who}. Its CA and its leaf are replaced together, so peers that verify each other by "
-            f"it fail until both have the new Secret. For later CAs, a settle time of {SETTLE_FOR_MOUNTS} "
-            "lets the kubelet go first."
-        )
+        if keeps_previous_ca(server, has_peers=True):
+            yield Note(
+                f"{name} {who}. Peers may verify each other by its CA, so `keepPreviousCa` keeps the old one "
+                "there for the move, and `settle` lets the kubelet deliver each new one first."
+            )
+        else:
+            yield Note(
+                f"{name} {who}. Its CA and its leaf are replaced together, so peers that verify each other "
+                "by it fail until both have the new Secret. For later CAs, `settle` lets the kubelet go "
+                "first."
+            )
     yield Note(
         "Any other client that has a copy of the old CA, such as a Prometheus that scrapes these pods, "
         "must follow the issuer's, which changes regularly. A `bundle` publishes it; see docs/issuer.md."
+    )
+
+
+def _names(server: Server, group: Group, now: datetime) -> Iterator[Note]:
+    name, chain = server.secret.name, server.secret.chain
+    if not (chain and (fields := claims(server, chain))):
+        return
+    if not server.trusted_chain(now):
+        yield Note(
+            f"No caBundle trusts the leaf in {name}, so the new one gets the called hosts alone. If the "
+            f"server needs more, add it to the target. The old leaf claims: {_in_words(fields)}."
+        )
+    elif any(other.namespace != server.namespace for other in group.servers):
+        yield Note(
+            f"One CA will sign for servers in several namespaces. Check that the server behind {name} may "
+            f"have what its old leaf claims: {_in_words(fields)}."
+        )
+
+
+def _in_words(fields: Object) -> str:
+    values = {name: [value] if isinstance(value, str) else value for name, value in fields.items()}
+    return "; ".join(f"{name} {listed(map(repr, its_values))}" for name, its_values in values.items())
+
+
+def _signers_place(group: Group, signer: Name) -> Note:
+    return Note(
+        f"The CA's key goes in namespace {signer.namespace}. Whoever may read Secrets or run pods there can "
+        f"then pose as any server of {listed(group.objects)}. If that is a tenant's namespace, name the "
+        "issuer's own with -n."
     )
 
 
@@ -130,9 +163,8 @@ def _contents(server: Server) -> Iterator[Note]:
         )
     if secret.has_ca_key:
         yield Note(
-            f"A CA's key lies beside the pair in {secret.name}. The issuer neither uses nor removes it, and "
-            f"what it signs stays trusted for {SIGNER_LIFETIME.days} days. Remove it once the pods serve "
-            "the new leaf."
+            f"A CA's key lies beside the pair in {secret.name}. Leave it there, since the way back needs it. "
+            "What it signs stays trusted until the old CA leaves the caBundle."
         )
     elif parts and (rest := set(secret.keys) - {*vars(parts).values(), secret.parts and secret.parts.ca}):
         yield Note(
@@ -170,7 +202,7 @@ def _other_pods(facts: Facts, server: Server) -> list[str]:
     return [
         pod.name
         for pod in facts.pods.get(server.namespace, ())
-        if pod.name not in own and any(each.secret == server.secret.mount.secret for each in pod.mounts)
+        if pod.name not in own and any(server.is_behind(mount, server.namespace) for mount in pod.mounts)
     ]
 
 

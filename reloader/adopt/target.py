@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from datetime import datetime
 
 from cryptography import x509
 
 from reloader.adopt.groups import Server, leads_to
+from reloader.adopt.recipes import recipe_for
 from reloader.audit.secrets import Secret
 from reloader.errors import InvalidValue
 from reloader.issuer.config.parse import DEFAULT_DOMAIN, service_hosts, subject_part
@@ -20,27 +22,54 @@ from reloader.pki.keys import KeyType
 from reloader.pki.pair import CA, STANDARD, PartNames
 from reloader.trust.chain import Chain
 
+#: Longer than the issuer's defaults, so that an issuer which has stopped leaves weeks to act.
+LEAF_DAYS, CA_DAYS = 90, 365
 #: For our CAs, in a Secret whose own CA key holds something else.
 SPARE_CA_KEY = "issuer-ca.crt"
 _CERTGEN = PartNames("cert", "key", "ca")
 
 
-def target_for(server: Server) -> Object:
+def target_for(server: Server, now: datetime, *, has_peers: bool) -> Object:
     """As the config file has it."""
     called = sorted({(one.namespace, one.name) for each in server.webhooks if (one := each.entry.service)})
     services = [f"{namespace}/{name}" for namespace, name in called]
     target: Object = {"secret": server.secret.name, "service": services[0] if len(called) == 1 else services}
-    if chain := server.secret.chain:
-        implied = {
-            host for namespace, name in called for host in service_hosts(name, namespace, DEFAULT_DOMAIN)
-        }
-        target["hostnames"] = sorted({host for each in chain.info.names if (host := _host(each))} - implied)
-        if allows(chain.leaf, CLIENT_AUTH):
-            target |= {"usages": ["server", "client"], **_subject(chain)}
-        target["key"] = _key_type(chain).value
+    if trusted := server.trusted_chain(now):
+        target |= claims(server, trusted)
+    target["lifetime"] = f"{LEAF_DAYS}d"
+    if server.secret.chain:
+        target["key"] = _key_type(server.secret.chain).value
     if (parts := part_names(server.secret) or STANDARD) != STANDARD:
         target["keys"] = vars(parts)
-    return {name: value for name, value in target.items() if value}
+    if (keeps := keeps_previous_ca(server, has_peers=has_peers)) is not None:
+        target["keepPreviousCa"] = keeps
+    return target
+
+
+def claims(server: Server, chain: Chain) -> Object:
+    """The fields of a target for what the leaf is good for, beyond serving the Services that are called."""
+    services = filter(None, (webhook.entry.service for webhook in server.webhooks))
+    implied = {host for one in services for host in service_hosts(one.name, one.namespace, DEFAULT_DOMAIN)}
+    fields: Object = {
+        "hostnames": sorted({host for name in chain.info.names if (host := _host(name))} - implied)
+    }
+    if allows(chain.leaf, CLIENT_AUTH):
+        fields |= {"usages": ["server", "client"], **_subject(chain)}
+    return {name: value for name, value in fields.items() if value}
+
+
+def keeps_previous_ca(server: Server, *, has_peers: bool) -> bool | None:
+    """None leaves the key out.
+
+    Peers verify each other by the Secret's CA. And cert-controller, if it is turned on again, keeps its CA
+    only if that is the first in `ca.crt`.
+    """
+    recipe, secret = recipe_for(server.webhooks), server.secret
+    if recipe and recipe.keep_previous_ca is not None:
+        return recipe.keep_previous_ca
+    is_cert_controllers = secret.has_its_cas_key and secret.parts == STANDARD and "ca.key" in secret.keys
+    has_its_ca = secret.chain and secret.chain.ca and not has_other_ca(secret)
+    return True if is_cert_controllers or (has_peers and has_its_ca) else None
 
 
 def part_names(secret: Secret) -> PartNames | None:

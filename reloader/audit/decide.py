@@ -10,7 +10,6 @@ from reloader.audit.facts import Facts
 from reloader.audit.findings import Decision, Finding, Fix, Impact, Replica, State
 from reloader.audit.fixes import routes
 from reloader.audit.fixes.lift import lifted
-from reloader.audit.managers import Manager
 from reloader.audit.replicas import judge_replicas, together
 from reloader.audit.scope import guards_new_pods, selects, why_idle
 from reloader.audit.secrets import Secret
@@ -228,7 +227,7 @@ def _not_verified(facts: Facts) -> Iterator[Finding]:
 def _renews(facts: Facts, now: datetime) -> bool | None:
     if facts.certificate and facts.certificate.exists is False:
         return False
-    if facts.manager is Manager.RELOADER and facts.stored and renewal.is_overdue(facts.stored, facts, now):
+    if facts.secret and renewal.our_issuer_is_overdue(facts.secret, now):
         return False
     return facts.manager.renews if facts.manager else None
 

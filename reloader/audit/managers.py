@@ -1,9 +1,11 @@
 """Who manages a certificate: whoever last wrote the leaf. Marks outlive their makers, so they come second."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 
 from reloader.audit.secrets import Secret
 from reloader.audit.webhooks import Webhook
+from reloader.kube.resources import is_namespace, is_object_name
 
 CERTIFICATE_NAME = "cert-manager.io/certificate-name"
 HELM_RELEASE, HELM_NAMESPACE = "meta.helm.sh/release-name", "meta.helm.sh/release-namespace"
@@ -67,6 +69,12 @@ def manager_of(webhook: Webhook, secret: Secret | None) -> Manager | None:
     # Last, since charts also make empty Secrets for others to fill.
     is_helms = HELM_RELEASE in secret.annotations and webhook.writer and webhook.writer.name == "helm"
     return Manager.HELM if is_helms else None
+
+
+def helm_release(annotations: Mapping[str, str]) -> tuple[str, str] | None:
+    """The name and the namespace of the release that an object belongs to."""
+    release, namespace = annotations.get(HELM_RELEASE, ""), annotations.get(HELM_NAMESPACE, "")
+    return (release, namespace) if is_object_name(release) and is_namespace(namespace) else None
 
 
 def _by_marks(secret: Secret) -> Manager | None:

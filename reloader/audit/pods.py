@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from typing import Self
 
@@ -41,11 +42,15 @@ class Pod:
     trouble: str | None = None
     #: What `kubectl rollout restart` would take to replace it.
     workload: str | None = None
+    #: When the last of its running containers started.
+    started: datetime | None = None
 
     @classmethod
     def of(cls, pod: Object) -> Self:
         name, labels = f"pod/{pod['metadata']['name']}", pod["metadata"].get("labels") or {}
-        return cls(name, labels, pod["spec"], _trouble(pod), _workload(pod["metadata"], labels))
+        return cls(
+            name, labels, pod["spec"], _trouble(pod), _workload(pod["metadata"], labels), _started(pod)
+        )
 
     @classmethod
     def template_of(cls, kind: str, workload: Object) -> Self:
@@ -114,6 +119,12 @@ def _workload(metadata: Object, labels: Mapping[str, str]) -> str | None:
         if is_known and is_object_name(name):
             return f"{kind.lower()}/{name}"
     return None
+
+
+def _started(pod: Object) -> datetime | None:
+    containers = (pod.get("status") or {}).get("containerStatuses", [])
+    times = [container.get("state", {}).get("running", {}).get("startedAt") for container in containers]
+    return max(map(datetime.fromisoformat, filter(None, times)), default=None)
 
 
 def _trouble(pod: Object) -> str | None:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from reloader.audit.facts import Facts
 from reloader.audit.managers import Manager
+from reloader.audit.secrets import Secret
 from reloader.durations import parse_duration
 from reloader.errors import Fault, Reason
 from reloader.issuer.stored.annotations import CERT_CONFIG
@@ -35,7 +36,7 @@ def ending(chain: Chain, facts: Facts, now: datetime) -> Fault | None:
             f"renew the leaf until {rfc3339(due)}"
         )
         return Fault(Reason.ENDING, cause)
-    if due and is_overdue(chain, facts, now):
+    if due and is_overdue(chain, due, now):
         cause = (
             f"the leaf in service expires at {rfc3339(chain.info.not_after)}, and {facts.manager} was due to "
             f"renew it at {rfc3339(due)}"
@@ -46,8 +47,7 @@ def ending(chain: Chain, facts: Facts, now: datetime) -> Fault | None:
     return near_end(chain, validity, now, _notice(validity, facts.manager))
 
 
-def is_overdue(chain: Chain, facts: Facts, now: datetime) -> bool:
-    due = renewal_of(chain, facts)
+def is_overdue(chain: Chain, due: datetime | None, now: datetime) -> bool:
     return due is not None and now > due + min(_GRACE, (chain.info.not_after - due) / 4)
 
 
@@ -61,10 +61,22 @@ def renewal_of(chain: Chain, facts: Facts) -> datetime | None:
     ):
         return certificate.renewal
     if facts.manager is Manager.RELOADER and secret and secret.leaf == chain.certificates[0]:
-        with suppress(ValueError, KeyError, TypeError, AttributeError, OverflowError):
-            config = json.loads(secret.annotations[CERT_CONFIG])
-            lifetime, refresh = parse_duration(config["lifetime"]), parse_duration(config["refresh"])
-            return chain.info.not_before + min(refresh, lifetime * 0.8)
+        return our_issuers_renewal(secret)
+    return None
+
+
+def our_issuer_is_overdue(secret: Secret, now: datetime) -> bool:
+    return secret.chain is not None and is_overdue(secret.chain, our_issuers_renewal(secret), now)
+
+
+def our_issuers_renewal(secret: Secret) -> datetime | None:
+    """By the schedule that our issuer left on the Secret."""
+    if not (secret.chain and secret.is_our_issuers):
+        return None
+    with suppress(ValueError, KeyError, TypeError, AttributeError, OverflowError):
+        config = json.loads(secret.annotations[CERT_CONFIG])
+        lifetime, refresh = parse_duration(config["lifetime"]), parse_duration(config["refresh"])
+        return secret.chain.info.not_before + min(refresh, lifetime * 0.8)
     return None
 
 

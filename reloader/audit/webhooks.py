@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from reloader.audit.evidence import CONVERSION, CountedAs
 from reloader.kube.cabundles import API_SERVICES, Entry, Reference, ServicePort
@@ -22,6 +23,10 @@ class Writer:
     name: str
     #: Its latest write to the object, which may have been to another field.
     time: str | None = None
+
+    @property
+    def wrote_at(self) -> datetime | None:
+        return datetime.fromisoformat(self.time) if self.time else None
 
     @property
     def applies_manifests(self) -> bool:

@@ -14,7 +14,7 @@ from reloader.cli.options import cluster_options, launch, log_options, namespace
 @option("--values", "Print the chart's values instead.", is_flag=True)
 @option(
     "--namespace",
-    "Where the signer goes. Unset: beside the webhook's Secret.",
+    "Where the signer goes, and the issuer. Unset: the signer goes beside the webhook's Secret.",
     namespace_name,
     "NAME",
     aliases=("-n",),
@@ -24,7 +24,8 @@ from reloader.cli.options import cluster_options, launch, log_options, namespace
 def command(objects: tuple[str, ...], log_level: str, log_format: str | None, **options: Any) -> None:
     """Print an issuer config that takes over a running webhook. Writes nothing.
 
-    Its comments give the steps, and warn of what could fail a call.
+    It shakes hands with the replicas, to find the Secret whose leaf they serve. Its comments give the steps,
+    and warn of what could fail a call.
     Exits 1 if no config can be given, and 3 if its comments name something that could not be found out.
     """
     references = parse_objects(objects)

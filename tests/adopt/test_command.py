@@ -4,14 +4,17 @@ import base64
 import shlex
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 import yaml
 from cryptography import x509
 
 from reloader.issuer.stored.copies import without_copies
+from tests.adopt.cases import ca_named
 from tests.audit.site import Site
-from tests.harness.cluster import MUTATING, rule
+from tests.harness.certs import b64
+from tests.harness.cluster import MUTATING, Namespace, rule
 from tests.harness.command import clean_environment
 
 IN_NAMESPACE = {
@@ -41,8 +44,8 @@ def reader(namespace, without=None):
 
 
 @pytest.fixture
-def site(namespace):
-    site = Site(namespace)
+def site(namespace, stack):
+    site = stack.enter_context(closing(Site(namespace)))
     site.service("web", selector={"app": "web"}, ports=[{"port": 443}])
     site.pod("web", "pair")
     return site
@@ -63,7 +66,7 @@ def test_the_issuer_takes_over_by_the_printed_config(site, namespace, ca, tmp_pa
     assert "PRIVATE KEY" not in done.stdout
     (definition,) = yaml.safe_load(done.stdout)["certificates"]
     assert definition["inject"] == [named.reference, other.reference]
-    assert definition["signer"] == {"secret": f"{namespace.name}/pair-signer-2"}
+    assert definition["signer"]["secret"] == f"{namespace.name}/pair-signer-2"
 
     (tmp_path / "issuer.yaml").write_text(done.stdout)
     issue = "issue", f"--config={tmp_path}/issuer.yaml", f"--kubeconfig={site.kubeconfig}"
@@ -95,20 +98,98 @@ def test_the_advised_kubectl_commands_run_as_written(site, namespace, ca):
     cluster.patch(
         path, {"metadata": {"annotations": {"meta.helm.sh/release-name": "a"}, "ownerReferences": [owner]}}
     )
-    marks = {"cert-manager.io/inject-ca-from": "a/b"}
+    asks = {"service.beta.openshift.io/serving-cert-secret-name": "pair"}
+    cluster.patch(f"{namespace.path}/services/web", {"metadata": {"annotations": asks}})
+    cluster.patch(
+        path, {"metadata": {"annotations": {"service.beta.openshift.io/originating-service-name": "web"}}}
+    )
+    marks = {"service.beta.openshift.io/inject-cabundle": "true"}
     hook = site.webhook("web", site.calls("web", ca_bundle=ca.pem), annotations=marks)
 
     done = reloader("adopt", hook.reference, "--values", "-n", "default", f"--kubeconfig={site.kubeconfig}")
     for line in done.stdout.splitlines():
-        if "$ kubectl " in line:
+        if "$ kubectl " in line and " wait " not in line:
             cluster.kubectl(*shlex.split(line.partition("$ kubectl ")[2]))
 
-    assert (
-        yaml.safe_load(done.stdout)["issuer"]["certificates"][0]["signer"]["secret"] == "default/pair-signer"
-    )
+    (definition,) = yaml.safe_load(done.stdout)["issuer"]["definitions"].values()
+    assert definition["signer"]["secret"] == "default/pair-signer"
     secret = cluster.get(path)["metadata"]
     assert secret["annotations"]["helm.sh/resource-policy"] == "keep" and "ownerReferences" not in secret
-    assert "annotations" not in cluster.get(hook.path)["metadata"]
+    for marked in (hook.path, f"{namespace.path}/services/web"):
+        assert "annotations" not in cluster.get(marked)["metadata"]
+
+
+def loopback_webhook(site, ca, served, *secrets):
+    """Its pod mounts the Secrets, and its one replica serves that leaf."""
+    site.service("near", selector={"app": "near"})
+    site.pod("near", *secrets)
+    return site.webhook("near", site.calls("near", site.serve(*served), ca.pem)).until(None)
+
+
+def test_it_shakes_hands_and_picks_the_secret_whose_leaf_is_served(site, namespace, ca):
+    leaves = {name: ca.issue(site.host("near")) for name in ("first", "second", "third")}
+    for name, leaf in leaves.items():
+        namespace.put_secret(name, leaf.files)
+    hook = loopback_webhook(site, ca, [leaves["second"]], *leaves)
+    site.requests.clear()
+
+    done = reloader("adopt", hook.reference, reader(namespace))
+
+    (target,) = yaml.safe_load(done.stdout)["certificates"][0]["targets"]
+    assert (done.returncode, target["secret"]) == (0, f"{namespace.name}/second")
+    assert "/second is served by 127.0.0.1" in done.stdout and site.requests == []
+
+
+def test_istiod_with_a_plugged_in_ca_is_refused_and_is_healthy(site, namespace, ca):
+    mesh = ca_named(site.host("near"), ca)
+    files = {"ca-cert.pem": mesh.pem, "ca-key.pem": mesh.key_pem, "root-cert.pem": ca.pem}
+    namespace.put_secret("cacerts", files | {"cert-chain.pem": mesh.pem + ca.pem})
+    hook = loopback_webhook(site, ca, [mesh.issue(site.host("near")), mesh], "cacerts")
+
+    done = reloader("adopt", hook.reference, reader(namespace))
+    _, (audited,) = site.audit(hook.reference)
+
+    assert (done.returncode, done.stdout) == (1, "") and "as istiod does" in done.stderr
+    assert (audited["state"], audited["secret"]) == ("ok", None)
+
+
+def test_a_sidecars_secret_in_another_namespace_is_the_target(site, namespace, ca, tmp_path):
+    vault = Namespace(namespace.cluster, tmp_path)
+    vault.put_secret("pair", ca.issue(site.host("far")).files)
+    namespace.put_secret("pair", ca.issue("db.test").files)
+    settings = {"RELOADER_SECRET": "pair", "RELOADER_NAMESPACE": vault.name}
+    site.service("far", selector={"app": "far"}, ports=[{"port": 443}])
+    site.pod("far", env=[{"name": name, "value": value} for name, value in settings.items()])
+    hook = site.webhook("far", site.calls("far", ca_bundle=ca.pem))
+
+    done = reloader("adopt", hook.reference, f"--kubeconfig={site.kubeconfig}")
+
+    (target,) = yaml.safe_load(done.stdout)["certificates"][0]["targets"]
+    assert (target["secret"], target["service"]) == (f"{vault.name}/pair", f"{namespace.name}/far")
+    assert "also mounted" not in done.stdout
+
+
+def test_a_secret_that_a_rotator_took_back_from_an_issuer_that_is_gone_is_taken_again(
+    site, namespace, ca, tmp_path
+):
+    rotated = ca.issue(site.host("web")).files | {"ca.crt": ca.pem, "ca.key": ca.key_pem}
+    namespace.put_secret("pair", rotated)
+    hook, admin = site.webhook("web", site.calls("web", ca_bundle=ca.pem)), f"--kubeconfig={site.kubeconfig}"
+
+    def take_over():
+        adopted = reloader("adopt", hook.reference, admin)
+        (tmp_path / "issuer.yaml").write_text(adopted.stdout)
+        issued = reloader("issue", f"--config={tmp_path}/issuer.yaml", "--once", "--settle=0", admin)
+        assert (adopted.returncode, issued.returncode) == (0, 0), adopted.stderr + issued.stderr
+        data = namespace.cluster.get(f"{namespace.path}/secrets/pair")["data"]
+        assert base64.b64decode(data["ca.crt"]).startswith(ca.pem) and data["ca.key"] == b64(ca.key_pem)
+        assert data["tls.crt"] != b64(rotated["tls.crt"])
+
+    take_over()
+    namespace.cluster.patch(
+        f"{namespace.path}/secrets/pair", {"data": {key: b64(value) for key, value in rotated.items()}}
+    )
+    take_over()
 
 
 def test_a_pod_that_waits_for_its_secret_gets_a_config_that_says_what_is_not_known(site, namespace):
@@ -118,7 +199,11 @@ def test_a_pod_that_waits_for_its_secret_gets_a_config_that_says_what_is_not_kno
 
     assert done.returncode == 3 and "Nothing tells the keys that the server reads" in done.stderr
     (target,) = yaml.safe_load(done.stdout)["certificates"][0]["targets"]
-    assert target == {"secret": f"{namespace.name}/pair", "service": f"{namespace.name}/web"}
+    assert target == {
+        "secret": f"{namespace.name}/pair",
+        "service": f"{namespace.name}/web",
+        "lifetime": "90d",
+    }
 
 
 @pytest.mark.parametrize("without", ["services", "pods", "secrets", "customresourcedefinitions"])

@@ -2,99 +2,34 @@
 
 import shlex
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import pytest
 import yaml
 from cryptography import x509
 
-from reloader.adopt.decide import decide
-from reloader.adopt.facts import Facts
-from reloader.adopt.render import render
-from reloader.adopt.settings import Settings
-from reloader.audit.backend import Backend
-from reloader.audit.pods import Mount, Pod
-from reloader.audit.secrets import Secret, read_secret
-from reloader.audit.webhooks import Webhook, Writer
-from reloader.issuer.config.definitions import Name
+from reloader.audit.pods import Pod
+from reloader.audit.webhooks import Writer
 from reloader.issuer.config.parse import parse_config
-from reloader.kube.cabundles import VALIDATING, Entry, Reference, ServicePort
-from reloader.webhooks.routes import Route
+from tests.adopt.cases import (
+    BOTH,
+    CA,
+    CERTGEN,
+    LEAF,
+    ON_SECRETS,
+    OTHER_CA,
+    OWN_CA,
+    RELEASE,
+    comments,
+    decided,
+    hook,
+    outline,
+    pair,
+    printed,
+)
 from tests.audit.site import pod_spec
 from tests.harness import certs
 from tests.harness.helm import render as render_chart
-
-FAR = datetime.now(UTC) + timedelta(days=365)
-CA, OTHER_CA = certs.new_ca(end=FAR), certs.new_ca("other CA", end=FAR)
-LEAF = CA.issue("web.ns.svc", end=FAR)
-CERTGEN = {"ca": CA.pem, "cert": LEAF.pem, "key": LEAF.key_pem}
-#: As cert-manager's SelfSigned issuer makes it.
-OWN_CA = certs.make("leaf", extensions=[(each.value, False) for each in LEAF.certificate.extensions])
-RELEASE = {"meta.helm.sh/release-name": "a", "meta.helm.sh/release-namespace": "b"}
-BOTH = certs.SERVER, certs.CLIENT
-ON_SECRETS = {"rules": [{"operations": ["*"], "apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"]}]}
-
-
-def pair(*names, ca=CA, **options):
-    return ca.issue(*(names or ["web.ns.svc"]), **{"end": FAR} | options).files
-
-
-def hook(name="web", service=None, ca=CA, url=None, **fields):
-    called = None if url else ServicePort("ns", service or name, 443)
-    entry = Entry(
-        f"{service or name}.example.com", "", url or f"{called.name}.ns.svc", ca.pem if ca else b"", called
-    )
-    return Webhook(reference=Reference(VALIDATING, name), entry=entry, **fields)
-
-
-def decided(
-    files=LEAF.files, *, hooks=(), mounts=None, more=None, named=("web",), pods=(), item=None, **metadata
-):
-    """By default the object `web` calls the Service `web`, whose pod mounts the Secret `tls` with `files`."""
-    hooks, stored = tuple(hooks or [hook()]), {"tls": files} | (more or {})
-
-    def secret(name):
-        if stored.get(name) is None:
-            return Secret(name=f"ns/{name}", mount=Mount(name), exists=False)
-        data = {key: certs.b64(value) for key, value in stored[name].items()}
-        about = {"namespace": "ns", "name": name} | metadata
-        return read_secret({"metadata": about, "data": data} | (item or {}), Mount(name))
-
-    backends = {}
-    for service, spec in ({"web": pod_spec("tls")} | (mounts or {})).items():
-        pod = Pod(f"pod/{service}", {}, spec)
-        secrets = tuple(secret(each.secret) for each in pod.mounts)
-        backends[ServicePort("ns", service, 443)] = Backend(
-            route=Route(selector={"app": service}),
-            pods=(pod,),
-            secrets=secrets,
-        )
-    facts = Facts(
-        named=tuple(Reference(VALIDATING, name) for name in named),
-        webhooks=hooks,
-        backends=backends,
-        pods={"ns": (*(each.pods[0] for each in backends.values()), *pods)},
-        labels={"ns": {"team": "a"}},
-        signers={f"ns/{name}": Name("ns", f"{name}-signer") for name in stored},
-    )
-    return decide(facts, datetime.now(UTC))
-
-
-def printed(decision, **settings):
-    return render(decision, Settings(objects=(), **settings))
-
-
-def comments(decision):
-    return " ".join(
-        word for line in printed(decision).splitlines() if line[0] == "#" for word in line[1:].split()
-    )
-
-
-def outline(decision):
-    return [
-        ([each.partition("/")[2] for each in one["inject"]], [each["secret"] for each in one["targets"]])
-        for one in decision.definitions
-    ]
 
 
 @pytest.mark.parametrize(
@@ -111,6 +46,11 @@ def outline(decision):
             {"hostnames": ["*.example.com", "::1", "web.ns.svc.corp"]},
         ),
         (OWN_CA.files | {"ca.crt": OWN_CA.pem}, {}),
+        (LEAF.files | {"ca.crt": CA.pem, "ca.key": CA.key_pem}, {"keepPreviousCa": True}),
+        (
+            pair(usages=BOTH) | {"ca.crt": CA.pem},
+            {"usages": ["server", "client"], "user": "leaf", "keepPreviousCa": True},
+        ),
         (pair("old.ns.svc"), {"hostnames": ["old.ns.svc"]}),
         (pair(key="rsa"), {"key": "rsa-2048"}),
         (pair(key="ed25519"), {"key": "ecdsa-p384"}),
@@ -124,8 +64,9 @@ def outline(decision):
 def test_the_target_keeps_what_the_leaf_has(files, expected):
     (definition,) = decided(files).definitions
 
+    assert definition["signer"] == {"secret": "ns/tls-signer", "lifetime": "365d"}
     assert definition["targets"] == [
-        {"secret": "ns/tls", "service": "ns/web", "key": "ecdsa-p256"} | expected
+        {"secret": "ns/tls", "service": "ns/web", "lifetime": "90d", "key": "ecdsa-p256"} | expected
     ]
 
 
@@ -226,7 +167,7 @@ def by_sub_path():
         ),
         ({"annotations": {"service.beta.openshift.io/originating-service-name": "web"}}, "OpenShift's"),
         ({"files": LEAF.files | {"ca.crt": CA.pem, "ca.key": CA.key_pem}}, "Turn its rotator off"),
-        ({"files": LEAF.files | {"ca.crt": CA.pem, "ca.key": CA.key_pem}}, "A CA's key lies beside"),
+        ({"files": LEAF.files | {"ca.crt": CA.pem, "ca.key": CA.key_pem}}, "Leave it there"),
         ({"annotations": {"meta.helm.sh/release-name": "a"}}, "helm.sh/resource-policy=keep"),
         (
             {"annotations": {"meta.helm.sh/release-name": "a"}, "hooks": [hook(writer=Writer("helm"))]},
@@ -239,7 +180,7 @@ def by_sub_path():
         ({"ownerReferences": [{"kind": "Job", "name": "a"}]}, "would be deleted with 'Job/a'"),
         ({"mounts": {"web": by_sub_path()}}, "by subPath in pod/web"),
         ({"pods": [Pod("pod/peer", {}, pod_spec("tls"))]}, "is also mounted by pod/peer"),
-        ({"files": pair(usages=BOTH)}, "--settle 3m"),
+        ({"files": pair(usages=BOTH)}, "holds a client certificate too"),
         ({"files": LEAF.files | {"keystore.jks": b"?"}}, "other keys of ns/tls (keystore.jks)"),
         ({"files": pair(key="ed25519")}, "what the old one has: a key of type ed25519"),
         ({"files": pair(usages=BOTH, cn="a\nb")}, "what the old one has: the subject"),
@@ -270,13 +211,6 @@ def test_a_webhook_that_lets_the_issuer_write_needs_no_warning(fields):
     assert "fails closed" not in comments(decided(hooks=[hook(**fields)]))
 
 
-def test_only_a_server_without_the_sidecar_is_asked_to_reload():
-    sidecar = {"containers": [{"env": [{"name": "RELOADER_SECRET", "value": "tls"}]}]}
-
-    assert "must reload" in comments(decided())
-    assert "must reload" not in comments(decided(mounts={"web": sidecar}))
-
-
 def test_a_name_that_the_issuer_cannot_give_is_reported():
     names = [x509.DNSName("web.ns.svc"), x509.DNSName("a b"), x509.UniformResourceIdentifier("spiffe://a")]
     leaf = certs.make("leaf", issuer=CA, extensions=[(x509.SubjectAlternativeName(names), False)])
@@ -298,7 +232,7 @@ def test_text_from_the_cluster_stays_text():
     values = yaml.safe_load(printed(decision, values=True))
 
     assert all(line.isprintable() for line in config.split("\n"))
-    assert yaml.safe_load(config) == {"certificates": values["issuer"]["certificates"]}
+    assert yaml.safe_load(config) == {"certificates": list(values["issuer"]["definitions"].values())}
     commands = [shlex.split(line.partition("$ ")[2]) for line in config.splitlines() if "  $ " in line]
     assert {each[-1] for each in commands} == {"--context=my lab; $(id)"}
     assert not any("delete" in each or "helm" in each for each in commands)
@@ -317,4 +251,9 @@ def test_the_chart_makes_the_same_config_of_the_values(tmp_path):
 
     configs = manifests.one("ConfigMap")["data"]["config.yaml"], printed(decision)
     assert len({parse_config(each.encode(), "", timedelta()) for each in configs}) == 1
-    assert {"name": "RELOADER_SETTLE", "value": "3m"} in manifests.pod()["containers"][0]["env"]
+    assert parse_config(configs[0].encode(), "", timedelta())[0].settle == timedelta(minutes=5)
+    assert any(
+        "endpointslices" in rule["resources"]
+        for role in manifests.of("Role", "ClusterRole")
+        for rule in role["rules"]
+    )

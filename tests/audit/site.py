@@ -124,8 +124,9 @@ class Site:
         path = f"/apis/discovery.k8s.io/v1/namespaces/{self.namespace.name}/endpointslices"
         self.cluster.post(path, item | {"endpoints": [{"addresses": [address]} for address in addresses]})
 
-    def pod(self, name, *secrets):
+    def pod(self, name, *secrets, env=()):
         spec = pod_spec(*secrets) | {"serviceAccountName": self._account}
+        spec["containers"][0]["env"] = list(env)
         metadata = {"name": name, "labels": {"app": name}}
         self.cluster.post(f"{self.namespace.path}/pods", {"metadata": metadata, "spec": spec})
 

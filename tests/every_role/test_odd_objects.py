@@ -102,7 +102,8 @@ class Scene:
         return 503, {"kind": "Status", "message": "error trying to reach service: dial tcp: refused"}
 
     async def list(self, query):
-        return Listing([self.items[query.resource]] if query.resource in self.items else [], "1")
+        items = [self.items[query.resource]] if query.resource in self.items else []
+        return Listing(list(filter(None, map(query.keep, items))) if query.keep else items, "1")
 
     async def pages(self, query, _size):
         yield await self.list(query)
@@ -130,7 +131,8 @@ async def the_audit(scene):
 
 async def adopting(scene, now):
     named = tuple(scene.references[:1])
-    decision = adopt.decide(await gather(Discovery(scene), named, None), now)
+    async with Dialler(scene, is_inside=False) as dialler:
+        decision = adopt.decide(await gather(Discovery(scene), dialler, named, None), now)
     return decision.obstacles or render(decision, AdoptSettings(objects=named))
 
 

@@ -7,9 +7,8 @@ from functools import cached_property
 from reloader.audit.facts import Facts
 from reloader.audit.findings import Fix, Script
 from reloader.audit.fixes import steps
-from reloader.audit.managers import HELM_NAMESPACE, HELM_RELEASE, Manager
+from reloader.audit.managers import Manager, helm_release
 from reloader.audit.shell import Raw
-from reloader.kube.resources import is_namespace, is_object_name
 from reloader.pki.pair import CA
 from reloader.trust.bundle import LONG_AGO
 
@@ -184,15 +183,17 @@ class CertificateFixes:
         """A release does not record where its chart came from, so only the user can tell."""
         secret = self._facts.secret
         marks = {**(secret.annotations if secret else {}), **self._facts.webhook.annotations}
-        release, namespace = marks.get(HELM_RELEASE, ""), marks.get(HELM_NAMESPACE, "")
-        if not (is_object_name(release) and is_namespace(namespace) and (secret or keep_secret)):
+        found = helm_release(marks)
+        if not (found and (secret or keep_secret)):
             return Fix(text)
+        release, namespace = found
         upgrade = self._shell.command(
             "helm", "upgrade", release, Raw("$CHART"), "-n", namespace, "--reuse-values"
         )
-        # One line, so that without the chart nothing is deleted.
-        line = " && ".join([': "${CHART:?}"', *(() if keep_secret else self._delete), upgrade])
-        text += ". First set CHART to the release's chart, at the version that is installed"
+        # One line, so that nothing is deleted unless Helm finds the chart.
+        find = self._shell.command("helm", "show", "chart", Raw("${CHART:?}"))
+        line = " && ".join([find, *(() if keep_secret else self._delete), upgrade])
+        text += ". First set CHART to the release's chart, with the --version that is installed"
         return Fix(text, steps.on_secrets(line) + self.restart + _NEW_CA)
 
     def _by_hand(self, with_ca: bool) -> Fix:

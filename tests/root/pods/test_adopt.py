@@ -74,7 +74,7 @@ def test_the_takeover_and_two_ca_changes_fail_no_admission(node, plain, pods, re
 
     with plain.admissions() as admissions:
         values = yaml.safe_load(reloader("adopt", plain.REFERENCE, "--values"))
-        signer = values["issuer"]["certificates"][0]["signer"]["secret"]
+        signer = next(iter(values["issuer"]["definitions"].values()))["signer"]["secret"]
         values["issuer"]["env"] = {"RELOADER_SETTLE": "3s"}
         signers = {through(release(values).upgrade)}
         signers |= {through(lambda: reloader("rotate", signer)) for _ in range(2)}

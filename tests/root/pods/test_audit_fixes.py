@@ -126,7 +126,9 @@ def test_after_a_rename_a_charts_secret_is_deleted_and_the_release_upgraded(web,
 
     _, said = web.follow_the_fix(check=False)
     assert "CHART" in said and web.cluster.get(f"{web.namespace.path}/secrets/tls")
-    web.follow_the_fix(CHART=chart)
+    web.follow_the_fix(check=False, CHART=chart / "misspelt")
+    assert web.cluster.get(f"{web.namespace.path}/secrets/tls")
+    web.follow_the_fix(CHART=f"{chart} --version=1.0.0")
 
     assert_mended(web)
     web.cluster.delete(web.path)

@@ -1,0 +1,162 @@
+"""For a program that has a recipe, `adopt` gives that recipe's definition and steps, or points to it."""
+
+import re
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import yaml
+
+from reloader.adopt.decide import decide
+from reloader.adopt.facts import Facts
+from reloader.adopt.recipes import RECIPES
+from reloader.audit.backend import Backend
+from reloader.audit.pods import Mount, Pod
+from reloader.audit.secrets import read_secret
+from reloader.audit.webhooks import Webhook
+from reloader.issuer.config.definitions import Name, Usage
+from reloader.issuer.config.parse import parse_config
+from reloader.kube.cabundles import Entry, Reference, ServicePort
+from reloader.webhooks.routes import Route
+from tests.adopt.cases import BOTH, CA, FAR, commands, printed
+from tests.audit.site import pod_spec
+from tests.harness import certs
+from tests.harness.cluster import ROOT
+
+CHARTS = ROOT / "examples/charts"
+#: A webhook's name in each chart. An APIService has none.
+WEBHOOKS = {
+    "cloudnative-pg": "vcluster.cnpg.io",
+    "eck-operator": "elastic-es-validation-v1.k8s.elastic.co",
+    "external-secrets": "validate.externalsecret.external-secrets.io",
+    "gatekeeper": "validation.gatekeeper.sh",
+    "ingress-nginx": "validate.nginx.ingress.kubernetes.io",
+    "keda": "vscaledobject.kb.io",
+    "knative-operator": "validation.webhook.operator.knative.dev",
+    "kube-prometheus-stack": "prometheusrulemutate.monitoring.coreos.com",
+    "kyverno": "validate.kyverno.svc-fail",
+    "linkerd-control-plane": "linkerd-sp-validator.linkerd.io",
+    "metrics-server": "",
+    "vault": "vault.hashicorp.com",
+    "vertical-pod-autoscaler": "vpa.k8s.io",
+}
+#: These keep their CA's key beside the pair.
+WITH_CA_KEY = "external-secrets", "gatekeeper", "keda"
+DERIVED = [recipe.name for recipe in RECIPES if not recipe.why_not_derived]
+
+
+def definition_in(values):
+    (first, *_) = yaml.safe_load(values)["issuer"]["definitions"].values()
+    (definition,) = parse_config(yaml.safe_dump({"certificates": [first]}).encode(), "certs", timedelta())
+    return definition
+
+
+def adopted(chart, secret_marks=None, labels=None, has_secret=True):
+    """The chart is installed with its defaults, under the recipe's names. Only its first object is named."""
+    wanted = definition_in((CHARTS / chart / "issuer.yaml").read_text())
+    references = [place for place in wanted.places if isinstance(place, Reference)] or [
+        Reference.parse("mutating/own")
+    ]
+    release = {"meta.helm.sh/release-name": "theirs", "meta.helm.sh/release-namespace": "home"}
+    webhooks, backends = [], {}
+    for index, reference in enumerate(references):
+        target = wanted.targets[index % len(wanted.targets)]
+        host = next(host for host in target.hostnames if host.endswith(".svc"))
+        service = ServicePort(target.secret.namespace, host.partition(".")[0], 443)
+        entry = Entry(WEBHOOKS[chart] if reference.kind.admission_type else "", "", host, CA.pem, service)
+        webhooks.append(Webhook(reference=reference, entry=entry, annotations=release, labels=labels or {}))
+
+        leaf = CA.issue(
+            *target.hostnames, end=FAR, usages=BOTH if Usage.CLIENT in target.purposes else [certs.SERVER]
+        )
+        files = {target.keys.cert: leaf.pem, target.keys.key: leaf.key_pem, target.keys.ca: CA.pem}
+        files |= {"ca.key": CA.key_pem} if chart in WITH_CA_KEY else {}
+        metadata = {
+            "namespace": service.namespace,
+            "name": target.secret.name,
+            "annotations": release | (secret_marks or {}),
+        }
+        data = {key: certs.b64(value) for key, value in files.items()}
+        backends[service] = Backend(
+            route=Route(selector={"app": "web"}),
+            pods=(Pod("pod/web", {}, pod_spec(target.secret.name)),),
+            secrets=(read_secret({"metadata": metadata, "data": data}, Mount(target.secret.name)),),
+        )
+    if not has_secret:
+        backends = {service: replace(backend, secrets=()) for service, backend in backends.items()}
+    facts = Facts(
+        named=(references[0],),
+        webhooks=tuple(webhooks),
+        backends=backends,
+        signers={str(target.secret): Name("certs", "signer") for target in wanted.targets},
+    )
+    return wanted, decide(facts, datetime.now(UTC))
+
+
+def test_every_recipe_is_known():
+    """kubebuilder's is a pattern for one's own project, whose webhooks may have any name."""
+    folders = {folder.name for folder in CHARTS.iterdir()} - {"kubebuilder"}
+
+    assert {recipe.name for recipe in RECIPES} == set(WEBHOOKS) == folders
+
+
+@pytest.mark.parametrize("chart", DERIVED)
+def test_the_definition_is_the_recipes(chart):
+    def essentials(definition):
+        """`adopt` also keeps the old leaf's key type and subject, and finds a free name for the signer."""
+        targets = {replace(target, profile=target.profile.lifetime, user="") for target in definition.targets}
+        return definition.profile.lifetime, set(definition.places), targets, definition.observe
+
+    wanted, decision = adopted(chart)
+
+    found = definition_in(printed(decision, values=True))
+    assert essentials(found) == essentials(wanted) and found.settle >= wanted.settle
+
+
+@pytest.mark.parametrize("chart", DERIVED)
+def test_the_steps_are_the_recipes_and_each_is_a_command(chart):
+    (row,) = re.findall(rf"^\| \[{chart}\].*", (ROOT / "docs/charts.md").read_text(), re.MULTILINE)
+    theirs = ["resource-policy=keep"] if "#keeping-a-secret" in row else []
+    theirs.append(
+        f"helm upgrade theirs ${{CHART:?}} -n home --reuse-values -f examples/charts/{chart}/values.yaml"
+    )
+    ours = ["helm upgrade --install certs", " wait secret/"]
+    expected = [*ours, *theirs] if "issuer first" in row else [*theirs, *ours]
+
+    _, decision = adopted(chart)
+
+    steps = re.split(r"^# \d+\. ", printed(decision, values=True), flags=re.MULTILINE)[1:]
+    assert len(steps) == len(expected) + 1 and "$ reloader audit" in steps[-1]
+    for step, words in zip(steps, expected, strict=False):
+        assert words in step.partition("  $ ")[2]
+
+
+@pytest.mark.parametrize("chart", sorted(set(WEBHOOKS) - set(DERIVED)))
+def test_a_recipe_that_cannot_be_read_off_the_cluster_is_pointed_to(chart):
+    _, decision = adopted(chart, has_secret=chart in ("cloudnative-pg", "vertical-pod-autoscaler"))
+
+    assert [f"use the recipe in examples/charts/{chart}," in str(fault) for fault in decision.obstacles] == [
+        True
+    ]
+
+
+@pytest.mark.parametrize(
+    "otherwise",
+    [
+        {"secret_marks": {"cert-manager.io/certificate-name": "serving"}},
+        {"labels": {"helm.sh/chart": "ingress-nginx-fork-1.0"}},
+    ],
+    ids=["under cert-manager", "another chart"],
+)
+def test_a_program_that_was_installed_in_another_way_gets_the_general_steps(otherwise):
+    def steps(**how):
+        return " ".join(commands(adopted("ingress-nginx", **how)[1]))
+
+    assert "examples/charts" in steps(labels={"helm.sh/chart": "ingress-nginx-4.15.1"})
+    assert "examples/charts" not in steps(**otherwise) and "reloader issue" in steps(**otherwise)
+
+
+def test_a_program_that_was_given_a_secret_needs_no_recipe_to_get_one():
+    _, decision = adopted("vault")
+
+    assert decision.definitions and "examples/charts" not in " ".join(commands(decision))
