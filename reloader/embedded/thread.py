@@ -48,7 +48,7 @@ class JobThread:
 
     def start(self) -> None:
         if not self.is_running:
-            self._run = _Run(self._job, self._on_crash)
+            self._begin_run()
 
     def stop(self) -> threading.Thread | None:
         """Tell it to end. Returns the thread to wait for, unless that is the caller's."""
@@ -78,7 +78,11 @@ class JobThread:
     def _after_fork_in_child(self) -> None:
         """The old loop's selector and sockets are the parent's too, so it is dropped and never closed."""
         if self._run:
-            self._run = _Run(self._job, self._on_crash)
+            self._begin_run()
+
+    def _begin_run(self) -> None:
+        run = self._run = _Run(self._job, self._on_crash)
+        run.thread.start()  # Only now, so that a `stop` on another thread cannot miss it.
 
 
 class _Run:
@@ -94,7 +98,6 @@ class _Run:
         # In a blank context, since the caller's variables may belong to one request.
         self._task = self._loop.create_task(self._supervise(), context=Context())
         self.thread = threading.Thread(target=self._main, name=NAME, daemon=True)
-        self.thread.start()
 
     def call_soon(self, callback: Callable[[], object]) -> bool:
         """Returns False if the loop has ended."""

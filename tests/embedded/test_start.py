@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import re
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -157,3 +158,18 @@ def test_close_ends_a_start_on_another_thread(reader):
         watcher.close()
 
         assert "was closed before it had a pair" in str(starting.exception())
+
+
+def test_close_is_not_lost_when_it_comes_as_the_thread_starts(reader, monkeypatch):
+    watcher, start = SecretWatcher("tls", wait=5), threading.Thread.start
+
+    def start_and_close(thread):
+        monkeypatch.setattr(threading.Thread, "start", start)
+        start(thread)
+        watcher.close()
+
+    monkeypatch.setattr(threading.Thread, "start", start_and_close)
+
+    with pytest.raises(CertificateError, match="was closed before it had a pair"):
+        watcher.start()
+    assert ours() == []
