@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.embedded.rig import python
+from tests.embedded.rig import KOPF_LOGIN, python, write_example
 from tests.harness.cluster import ROOT
 from tests.harness.waiting import PATIENCE, free_port
 
@@ -65,6 +65,9 @@ def test_a_signal_ends_the_wait_for_a_first_pair(namespace, tmp_path, folder, co
         "KUBECONFIG": namespace.kubeconfig([]),
     }
     options |= {"LISTEN_HOST": "127.0.0.1", "LISTEN_PORT": free_port()}
+    if folder == "embedded" and command.startswith(KOPF):
+        write_example(tmp_path, command.split()[-1], KOPF_LOGIN)
+        options["cwd"] = tmp_path
 
     with python(tmp_path, "-c", AS_PID_1, *command.split(), **options) as server:
         server.until(lambda: "up to 60 s" in server.output(), "it waited for a pair")
