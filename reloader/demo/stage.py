@@ -72,9 +72,9 @@ class Stage:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="demo-")))
             api_port = await stack.enter_async_context(serving(self._api.handle))
             await stack.enter_async_context(self._sidecar(folder, api_port, variables))
-            watcher = CertWatcher(folder / "certs", wait=_PATIENCE_SECONDS)
-            self._watcher = await stack.enter_async_context(watcher)
-            self._port = await stack.enter_async_context(serving(review, watcher.context))
+            await self._until((folder / "certs/tls.key").exists, "the sidecar's first pair")
+            self._watcher = await stack.enter_async_context(CertWatcher(folder / "certs"))
+            self._port = await stack.enter_async_context(serving(review, self._watcher.context))
             await stack.enter_async_context(Background(self._call_webhook, self._call_webhook))
             yield
 
