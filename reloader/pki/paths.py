@@ -34,6 +34,8 @@ class Path:
     first_to_end: Validity
     #: False if it passes through something that we cannot judge. The API server may take it, or not.
     is_certain: bool = True
+    #: What an API server before Kubernetes 1.33 refuses on it, in words.
+    too_new: str | None = None
 
     @property
     def not_after(self) -> datetime:
@@ -82,7 +84,7 @@ def find_paths(
     for route, is_certain in outcome.routes:
         start, first_to_end = max(each.not_before for each in route), _first_to_end(route)
         if start <= first_to_end.not_after:
-            found.append(Path(route[-1].der, start, _validity(route), is_certain))
+            found.append(Path(route[-1].der, start, _validity(route), is_certain, _too_new(route)))
         else:
             obstacles.append(f"the certificate {first_to_end} expired at {rfc3339(first_to_end.not_after)}")
     obstacle = None if found else next(iter(obstacles + outcome.obstacles), None)
@@ -134,6 +136,13 @@ def tops_of(chain: Sequence[Parsed]) -> list[Parsed]:
     """Those that have no issuer above them in it."""
     subjects = {each.subject for each in chain}
     return [each for each in chain if each.is_self_issued or each.issuer not in subjects]
+
+
+def _too_new(route: Route) -> str | None:
+    for certificate in route:
+        if extension := certificate.extensions.recently_handled:
+            return f"the certificate {certificate} has {extension}"
+    return None
 
 
 def _validity(route: Route) -> Validity:

@@ -50,8 +50,15 @@ class Bundle:
             cause = f"the leaf does not cover {self.host}, which {self.where} calls"
             return Ruling(fault=Fault(Reason.WRONG_NAMES, cause, "issue it with that name"))
         paths = chain.paths_to(self.cas)
-        if valid := paths.valid_at(now):
-            return Ruling(tuple(valid))
+        valid = paths.valid_at(now)
+        if on_every_release := tuple(path for path in valid if not path.too_new):
+            return Ruling(on_every_release)
+        if valid:
+            cause = (
+                f"the caBundle of {self.where} trusts the leaf only from Kubernetes 1.33, "
+                f"since {valid[0].too_new}"
+            )
+            return Ruling(fault=Fault(Reason.UNVERIFIABLE, cause, "for an older one, issue it without that"))
         if any(path.not_before <= now <= path.not_after for path in paths.found):
             cause = f"we cannot tell whether the caBundle of {self.where} trusts the leaf"
             remedy = "see docs/verdict.md for what we cannot judge"

@@ -13,6 +13,8 @@ from reloader.pki.info import covers
 from reloader.pki.pair import read_pair
 from reloader.pki.paths import cas_in, find_paths, refused_anywhere
 from reloader.tls.contexts import as_file, server_context
+from reloader.trust.bundle import LONG_AGO, Bundle
+from reloader.trust.chain import Chain
 from tests.harness import chains
 from tests.harness import forge as f
 from tests.harness.certs import HOUR, b64
@@ -24,12 +26,39 @@ from tests.issuer.site import Site
 # pytest resets the filter that pki/loading.py sets. The tests that run the command check its real log.
 pytestmark = pytest.mark.filterwarnings("ignore:Parsed a serial number", "ignore:Attribute's length")
 
+#: Kubernetes 1.33 is the first to be built with Go 1.24, which understands their critical policy extensions.
+ACCEPTED_FROM_1_33 = [
+    "a required policy",
+    "a required policy, by anyPolicy above",
+    "a required policy, by anyPolicy below",
+    "a policy that only the root requires",
+    "a mapping that nothing depends on",
+]
+#: Each is accepted by some API server before 1.34, and stops working with an upgrade.
+ONCE_ACCEPTED = {
+    "a critical key identifier",
+    "a critical key identifier in the root",
+    "a critical authority key identifier",
+    "critical information access",
+    "a policy twice",
+    "a negative serial",
+    "a negative serial in the intermediate",
+    "a negative serial in the root",
+    "a needless issuer that Go cannot parse",
+    "an RSA-734 root",
+    "an RSA-8676 intermediate",
+    "a bare wildcard",
+    "a wildcard over an exclusion",
+    "an intermediate's name outside a constraint",
+}
+
 
 class Judge:
     """Has the API server call a server of ours with a case's chain, under that case's caBundle."""
 
     def __init__(self, namespace, stack):
         self._cluster, self._numbers = namespace.cluster, itertools.count()
+        self.minor = int(namespace.cluster.get("/version")["minor"])
         self._context = front = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         front.set_ciphers("DEFAULT:@SECLEVEL=0")
         front.sni_callback = lambda connection, *_: setattr(connection, "context", self._context)
@@ -69,6 +98,11 @@ def we_trust(case):
     return bool(paths_of(case).valid_at(datetime.now(UTC))) and covers(case.chain[0].der, case.host)
 
 
+def ruling_on(case):
+    bundle = Bundle("validating/policy", case.host, dict.fromkeys(cas_in(case.ca_bundle), LONG_AGO))
+    return bundle.rule_on(Chain.of(read_pair(case.files)), datetime.now(UTC))
+
+
 def our_objection(case):
     """What the sidecar has against the Secret, or None."""
     try:
@@ -89,7 +123,7 @@ def failing(cases, holds):
 
 
 def test_what_the_api_server_accepts_we_trust_and_can_serve(judge):
-    cases = chains.accepted()
+    cases = {name: case for name, case in chains.accepted().items() if name not in ACCEPTED_FROM_1_33}
 
     assert failing(cases, judge.accepts) == []
     assert failing(cases, we_trust) == []
@@ -97,10 +131,23 @@ def test_what_the_api_server_accepts_we_trust_and_can_serve(judge):
     assert failing(cases, lambda case: judge.accepts(case, server_context(read_pair(case.files)))) == []
 
 
+def test_what_only_a_recent_api_server_accepts_is_unverifiable(judge):
+    cases = chains.accepted()
+
+    faults = {name: fault for name, case in cases.items() if (fault := ruling_on(case).fault)}
+
+    assert list(faults) == ACCEPTED_FROM_1_33
+    for name, fault in faults.items():
+        assert (fault.reason, "only from Kubernetes 1.33" in str(fault)) == ("unverifiable", True)
+        assert judge.accepts(cases[name]) == (judge.minor >= 33)
+        assert our_objection(cases[name]) is None
+
+
 def test_what_the_api_server_refuses_we_refuse_and_explain(judge):
     cases = chains.refused()
 
-    assert failing(cases, lambda case: not judge.accepts(case)) == []
+    accepted = set(failing(cases, lambda case: not judge.accepts(case)))
+    assert accepted <= (ONCE_ACCEPTED if judge.minor < 34 else set())
     assert failing(cases, lambda case: not we_trust(case)) == []
     assert failing(cases, lambda case: all(path.is_certain for path in paths_of(case).found)) == []
     objections = {name: our_objection(case) for name, case in cases.items()}
@@ -112,7 +159,7 @@ def test_what_the_api_server_refuses_we_refuse_and_explain(judge):
 def test_what_we_cannot_judge_is_neither_trusted_nor_ruled_out(judge):
     cases = chains.not_judged().values()
 
-    assert [judge.accepts(case) for case in cases] == [True, True, True, False, False]
+    assert [judge.accepts(case) for case in cases] == [judge.minor >= 33, True, True, False, False]
     assert [[path.is_certain for path in paths_of(case).found] for case in cases] == [[False]] * 5
 
 

@@ -47,6 +47,8 @@ class Extensions:
     mapped_policies: set[bytes] = field(default_factory=set)
     require_explicit_policy: int | None = None
     inhibit_any_policy: int | None = None
+    #: A critical one that Go knows only from 1.24. Before that, it counts as `unhandled`.
+    recently_handled: str | None = None
 
     def allows(self, purpose: str) -> bool:
         return not self.purposes or purpose in self.purposes or _ANY_PURPOSE in self.purposes
@@ -74,6 +76,8 @@ def read_extensions(listed: Reader) -> Extensions:
         else:
             if is_critical and ignored:
                 found.unhandled = f"a critical {label} extension {ignored}"
+            if is_critical and read in _NEW_IN_GO_1_24:
+                found.recently_handled = f"a critical {label} extension"
     return found
 
 
@@ -193,3 +197,4 @@ _READERS: dict[str, tuple[str, Callable[[Reader, Extensions], str | None]]] = {
     "1.3.6.1.5.5.7.1.1": ("authorityInfoAccess", _information_access),
 }
 _NEVER_CRITICAL = (_key_id, _authority_key_id, _information_access)
+_NEW_IN_GO_1_24 = (_policy_mappings, _policy_constraints, _inhibit_any_policy)
