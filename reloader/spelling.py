@@ -1,4 +1,4 @@
-"""Guess which setting was meant by a name that is not one."""
+"""Guess which setting or command was meant by a name that is not one."""
 
 import difflib
 from collections.abc import Collection
@@ -13,6 +13,7 @@ _OTHER_NAMES = {
     "key": ("privatekey", "keytype", "algorithm"),
     "signer": ("ca", "issuer", "issuerref"),
     "tlssecretname": ("secretname",),
+    "run": ("sidecar",),
 }
 
 

@@ -9,6 +9,7 @@ import click
 
 from reloader.cli import lean
 from reloader.runtime import signals
+from reloader.spelling import nearest
 
 COMMANDS = ("audit", "adopt", "run", "doctor", "demo", "issue", "rotate", "sign", "enroll", "proxy")
 _KUBECTL_FLAGS = ("--context", "--kubeconfig", "--namespace", "-n")
@@ -27,6 +28,24 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         return import_module(f"{__name__}.{name}").command if name in COMMANDS else None
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name = args[0]
+        is_unknown = name not in COMMANDS and not ctx.resilient_parsing  # Completion must not fail.
+        if is_unknown and (meant := nearest(name, COMMANDS)):
+            ctx.fail(f"No such command {name!r}. Did you mean {meant!r}?")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Wraps each summary, where click would cut it at the end of the line."""
+        commands = {name: self.get_command(ctx, name) for name in COMMANDS}
+        rows = [
+            (name, command.get_short_help_str(sys.maxsize)) for name, command in commands.items() if command
+        ]
+        with formatter.section("Commands"):
+            formatter.write_dl(rows)
 
 
 @click.group(
