@@ -49,14 +49,15 @@ spec:
     spec:
       serviceAccountName: webhook
       securityContext:
-        fsGroup: 65532 # The group through which the webhook reads the key.
+        # The sidecar's group, through which the webhook reads the key. OpenShift would refuse it as an fsGroup.
+        supplementalGroups: [65532]
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
       volumes:
         - {name: certs, emptyDir: {medium: Memory, sizeLimit: 16Mi}}
       initContainers:
         - name: cert-reloader
-          image: webhook-cert-reloader:0.1.0
+          image: webhook-cert-reloader:VERSION
           restartPolicy: Always
           env:
             - {name: RELOADER_SERVER_SECRET_NAME, value: webhook-server}

@@ -89,7 +89,7 @@ class CertDir:
                     raise CertificateError(
                         Reason.DISK_ERROR,
                         f"{name} cannot be read by {_user()}: {error.strerror}",
-                        "give the containers one group, with the pod's fsGroup",
+                        "give the containers one group, with the pod's supplementalGroups or fsGroup",
                     ) from error
             # If `..data` moved, the generation may have been pruned under us.
             if generation == self._generation():

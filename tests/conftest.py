@@ -2,6 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
+from packaging.version import Version
 
 from tests.harness import certs
 from tests.harness.cluster import Namespace
@@ -9,6 +10,7 @@ from tests.harness.command import Reloader, Sidecar
 from tests.harness.controlplane import control_plane
 from tests.harness.lender import Lender, borrow
 from tests.harness.relay import Relay
+from tests.harness.tools import SERVER
 from tests.signer.desk import Desk
 
 settings.register_profile(
@@ -24,6 +26,17 @@ _LENDER = pytest.StashKey()
 def pytest_itemcollected(item):
     if CLUSTER_FIXTURES & set(item.fixturenames):
         item.add_marker(pytest.mark.cluster)
+
+
+def pytest_collection_modifyitems(config, items):
+    """With `K8S` set to an old version, leave out the tests that use what it lacks."""
+
+    def is_too_new(item):
+        mark = item.get_closest_marker("kubernetes_from")
+        return mark is not None and Version(SERVER) < Version(*mark.args)
+
+    config.hook.pytest_deselected(items=[item for item in items if is_too_new(item)])
+    items[:] = [item for item in items if not is_too_new(item)]
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -1,6 +1,6 @@
 """A whole webhook, which issues and rotates its own certificate. webhook.yaml deploys it.
 
-It needs uvicorn 0.47 or later. test_webhook.py tests it with no cluster.
+It needs uvicorn 0.47 or later. test_examples.py tests it with no cluster.
 """
 
 import logging

@@ -28,10 +28,10 @@ spec:
     metadata: {labels: {app: policy}}
     spec:
       serviceAccountName: policy
-      securityContext: {runAsNonRoot: true, runAsUser: 65532, seccompProfile: {type: RuntimeDefault}}
+      securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: webhook
-          image: your-webhook:1.0  # Python, with this project, fastapi, uvicorn and webhook.py.
+          image: your-webhook:1.0  # Python, this project, fastapi, uvicorn, webhook.py and a numeric USER.
           command: [python, -m, webhook]
           securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           readinessProbe: {httpGet: {scheme: HTTPS, port: 9443, path: /readyz}, periodSeconds: 2}

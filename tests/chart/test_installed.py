@@ -6,6 +6,7 @@ import ssl
 from contextlib import closing, suppress
 
 import pytest
+import yaml
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
@@ -13,6 +14,7 @@ from tests.audit.site import Site
 from tests.harness import certs
 from tests.harness.cluster import ROOT, VALIDATING, Namespace, Refused, rule, unique
 from tests.harness.helm import CHART, Manifests, Release, containers, render, restrict, variables
+from tests.harness.manual import README, snippets
 from tests.harness.waiting import free_port, until
 from tests.harness.webhook import Webhook
 
@@ -263,13 +265,18 @@ def test_the_audit_only_reads_and_reads_no_secret_unless_asked(namespace, instal
     assert "proxy" not in str(rules)
 
 
-def test_every_pod_passes_the_restricted_level(namespace, users_chart):
+@pytest.mark.kubernetes_from("1.29")
+def test_every_pod_passes_the_restricted_level_and_chooses_no_id_that_openshift_assigns(
+    namespace, users_chart
+):
+    plain = "sidecar.yaml", "issuer.yaml", "embedded/webhook.yaml", "kubebuilder/component/issuer.yaml"
     values = {"example": ON, "proxy": ON, "signer": ON | {"signerName": "example.com/a", "caSecret": "ca"}}
     pods = [
         *render(values | {"audit": ON}).pods(),
         render(values, "--kube-version=1.28.0").pod("example"),
         render({}, chart=users_chart).pod("demo"),
-        Manifests.parse((ROOT / "examples/sidecar.yaml").read_text()).pod(),
+        *(Manifests.parse((ROOT / "examples" / name).read_text()).pod() for name in plain),
+        *map(yaml.safe_load, snippets(README, "yaml")),
     ]
     account = namespace.account(rules=[])
     restrict(namespace)
@@ -283,4 +290,5 @@ def test_every_pod_passes_the_restricted_level(namespace, users_chart):
         return ""
 
     until(lambda: "violates PodSecurity" in refusal(pods[0] | {"hostPID": True}), "the level to apply")
-    assert [refusal(pod) for pod in pods] == [""] * 9
+    assert [refusal(pod) for pod in pods] == [""] * 13
+    assert not re.findall("fsGroup|runAsUser", str(pods))
