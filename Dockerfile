@@ -1,22 +1,18 @@
-# Any Debian-like base with Python 3.11 or later and venv will do.
-ARG BASE_IMAGE=docker.io/library/python:3.13-slim
+# Any Debian base with Python 3.11 or later and venv will do. CONTRIBUTING.md says how to renew the digest.
+ARG BASE_IMAGE=docker.io/library/python:3.13.16-slim-trixie@sha256:70729b46c69b4f1e97c4822c1af3df53a1476cf5ddc6c087c0c10bc3a5678c2f
 
 FROM ${BASE_IMAGE} AS build
 WORKDIR /src
-COPY constraints.txt pyproject.toml README.md LICENSE ./
-COPY reloader reloader
-# The root file system is read-only in a pod, so the bytecode is compiled here.
+COPY . .
 RUN python3 -m venv /opt/reloader \
     && /opt/reloader/bin/pip install --no-cache-dir --no-compile --constraint constraints.txt . \
     && /opt/reloader/bin/pip uninstall --yes pip setuptools \
-    && /opt/reloader/bin/python -m compileall -q -j0 --invalidation-mode unchecked-hash /opt/reloader/lib
+    && /opt/reloader/bin/python release/least_root.py /least
 
-FROM ${BASE_IMAGE}
-# The official images leave out the standard library's bytecode, which every start would then compile again.
-RUN python3 -m compileall -q -j0 -x '/(site-packages|test|tests|idlelib|lib2to3|tkinter|turtledemo)/' \
-    "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
-COPY --from=build /opt/reloader /opt/reloader
-ENV PATH=/opt/reloader/bin:$PATH
+# Python, the packages and the libraries that they load: no shell, no pip and no package manager.
+FROM scratch
+COPY --from=build /least /
+ENV PATH=/opt/reloader/bin:/usr/local/bin:/usr/bin:/bin
 USER 65532:65532
 EXPOSE 9444
 ENTRYPOINT ["reloader"]

@@ -3,8 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Most tests wait on a server, so there are more workers than cores. They share one API server.
 WORKERS ?= 5
+VERSION := $(shell sed -n 's/^version: &version //p' helm/Chart.yaml)
+ARCHITECTURES ?= amd64 arm64
 
-.PHONY: demo test test-fast test-root test-lowest bench soak lint format dist clean
+.PHONY: demo test test-fast test-root test-lowest bench soak lint format pin-surface version dist release clean
 
 demo: $(VENV)/.runtime
 	$(BIN)/reloader demo
@@ -55,15 +57,25 @@ format: $(VENV)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+pin-surface: $(VENV)/.dev
+	$(BIN)/python tests/released/surface.py > tests/released/surface.json
+
+version:
+	@echo $(VERSION)
+
 dist: $(VENV)/.dev
 	rm -rf dist
 	$(BIN)/python -m build --wheel
-	"$$($(BIN)/python -c 'from tests.harness.tools import tool; print(tool("helm"))')" package helm --destination dist
+	tools=$$($(BIN)/python -m tests.harness.tools helm) && PATH=$$tools:$$PATH helm package helm --destination dist
+
+release: $(VENV)/.dev
+	tools=$$($(BIN)/python -m tests.harness.tools helm cosign syft) && PATH=$(abspath $(BIN)):$$tools:$$PATH \
+		VERSION=$(VERSION) ARCHITECTURES="$(ARCHITECTURES)" release/publish.sh
 
 clean:
 	rm -rf $(VENV) build dist .*_cache .hypothesis
 
-$(VENV)/.runtime: pyproject.toml constraints.txt
+$(VENV)/.runtime: pyproject.toml constraints.txt helm/Chart.yaml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -c constraints.txt -e .
 	touch $@

@@ -63,7 +63,7 @@ spec:
         - {name: config, configMap: {name: cert-issuer}}
       containers:
         - name: issuer
-          image: webhook-cert-reloader:0.1.0
+          image: webhook-cert-reloader:VERSION
           args: [issue, --config=/etc/reloader/config.yaml]
           ports:
             - {name: cert-metrics, containerPort: 9444}

@@ -2,7 +2,8 @@
 # docs/helm.md shows how to use them.
 
 image:
-  # No image is published. Build the Dockerfile, and push it where your nodes can pull it.
+  # A chart from `make release` names its own image here, and pulls that by digest. With the chart in a
+  # checkout, build the Dockerfile, and push the image where your nodes can pull it.
   repository: webhook-cert-reloader
   # Empty: the chart's appVersion. To pin a digest, write TAG@sha256:DIGEST.
   tag: ""

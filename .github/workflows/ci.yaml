@@ -25,20 +25,23 @@ jobs:
 
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 20
+    timeout-minutes: 30
     strategy:
       fail-fast: false
       matrix:
-        # The oldest that we support, and the image's.
-        python: ["3.11", "3.13"]
+        # The oldest Python that we support and the image's, on the newest Kubernetes; and the oldest Kubernetes.
+        include:
+          - {python: "3.11", kubernetes: 1.34.3}
+          - {python: "3.13", kubernetes: 1.34.3}
+          - {python: "3.13", kubernetes: 1.25.3}
     steps:
       - uses: actions/checkout@v4
-        # tests/released runs the released commit.
+        # tests/released runs the released commits.
         with: {fetch-depth: 0}
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: make test
+      - run: make test K8S=${{ matrix.kubernetes }}
 
   test-lowest:
     runs-on: ubuntu-24.04
@@ -51,7 +54,7 @@ jobs:
 
   test-root:
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 45
     # The node is made of Debian 12's packages, and makes namespaces and mounts of its own.
     container:
       image: python:3.11-bookworm

@@ -14,34 +14,25 @@ jobs:
   release:
     needs: ci
     runs-on: ubuntu-24.04
-    timeout-minutes: 20
+    timeout-minutes: 45
     permissions:
       contents: write
+      packages: write
+      # For cosign, which signs as this workflow.
+      id-token: write
+    env:
+      GH_TOKEN: ${{ github.token }}
     steps:
       - uses: actions/checkout@v4
         with: {persist-credentials: false}
       - uses: actions/setup-python@v5
         with: {python-version: "3.11"}
-      - name: Check that the tag is the version of the package and the chart
+      - name: Check that the tag is the version, and that the changelog has it
         run: |
-          version=${GITHUB_REF_NAME#v}
-          grep --fixed-strings --line-regexp "version = \"$version\"" pyproject.toml
-          grep --fixed-strings --line-regexp "version: $version" helm/Chart.yaml
-          grep --fixed-strings --line-regexp "appVersion: $version" helm/Chart.yaml
-          echo "VERSION=$version" >>"$GITHUB_ENV"
-      - name: Build the wheel and the chart
-        run: make dist
-      - name: Build the image, and try it
-        shell: bash
-        run: |
-          docker build --tag "webhook-cert-reloader:$VERSION" .
-          docker run --rm --read-only --tmpfs /tmp "webhook-cert-reloader:$VERSION" demo
-          docker save "webhook-cert-reloader:$VERSION" | gzip >"dist/webhook-cert-reloader-$VERSION-image-amd64.tar.gz"
-      - name: Publish them with the release
-        working-directory: dist
-        env:
-          GH_TOKEN: ${{ github.token }}
-        run: |
-          sums=$(sha256sum -- *)
-          echo "$sums" >SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes -- *
+          test "$GITHUB_REF_NAME" = "v$(make -s version)"
+          sed -n "/^## $(make -s version)\$/,/^## /{/^## /!p}" CHANGELOG.md >"$RUNNER_TEMP/notes.md"
+          test -s "$RUNNER_TEMP/notes.md"
+      - run: sudo apt-get update && sudo apt-get install --yes buildah qemu-user-static
+      - run: docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+      - run: make release REGISTRY="ghcr.io/${GITHUB_REPOSITORY_OWNER,,}"
+      - run: gh release create "$GITHUB_REF_NAME" --verify-tag --notes-file "$RUNNER_TEMP/notes.md" dist/*

@@ -2,7 +2,7 @@
 # docs/migration.md has the steps.
 resources: [../default]
 components: [component]
-images: [{name: webhook-cert-reloader, newName: registry.example.com/webhook-cert-reloader}]
+images: [{name: webhook-cert-reloader, newName: registry.example.com/webhook-cert-reloader, newTag: VERSION}]
 configMapGenerator: [{name: cert-issuer, files: [config.yaml]}]
 # Lets the issuer write to a CRD. Give one operation for each CRD in config.yaml, or remove the patch.
 patches:

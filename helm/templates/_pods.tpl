@@ -1,8 +1,14 @@
 {{/* What the chart's containers and pods have in common. */}}
 
+{{/* A packaged chart names its own image in an annotation. That digest is no guide to an image from elsewhere. */}}
+{{- define "cert-reloader.image" -}}
+{{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- $own := index .Chart.Annotations "webhook-cert-reloader/image" }}
+{{- hasPrefix (print $image "@") $own | ternary $own $image }}
+{{- end }}
+
 {{- define "cert-reloader.restrictedImage" -}}
-{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
-image: {{ printf "%s:%s" .Values.image.repository $tag | quote }}
+image: {{ include "cert-reloader.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- /* No runAsUser: it is the image's, or whichever the pod or OpenShift assigns. */}}
 securityContext:

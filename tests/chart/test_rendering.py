@@ -1,5 +1,6 @@
 """What the chart renders, and what it refuses."""
 
+import importlib.metadata
 import re
 import shutil
 from datetime import timedelta
@@ -69,8 +70,29 @@ def test_each_pod_has_its_own_account_and_the_chosen_image_and_settings():
 def test_the_default_tag_is_the_projects_version():
     chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
 
-    assert f'\nversion = "{chart["appVersion"]}"\n' in (CHART.parent / "pyproject.toml").read_text()
+    assert chart["version"] == chart["appVersion"] == importlib.metadata.version("webhook-cert-reloader")
     assert render({"proxy": ON}).pod()["containers"][0]["image"].endswith(f":{chart['appVersion']}")
+
+
+@pytest.mark.parametrize(
+    ("image", "pulled"),
+    [
+        ({"repository": "ours"}, "ours:1.2.3@sha256:abc"),
+        ({"repository": "ours", "tag": "1.2.3"}, "ours:1.2.3@sha256:abc"),
+        ({"repository": "ours", "tag": "1.2"}, "ours:1.2"),
+        ({"repository": "theirs"}, "theirs:1.2.3"),
+    ],
+)
+def test_a_packaged_charts_digest_is_for_its_own_image_alone(tmp_path, image, pulled):
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    packaged = {
+        "appVersion": "1.2.3",
+        "annotations": {"webhook-cert-reloader/image": "ours:1.2.3@sha256:abc"},
+    }
+    metadata = yaml.safe_load((chart / "Chart.yaml").read_text())
+    (chart / "Chart.yaml").write_text(yaml.safe_dump(metadata | packaged))
+
+    assert render({"proxy": ON, "image": image}, chart=chart).pod()["containers"][0]["image"] == pulled
 
 
 def test_long_names_stay_valid_and_no_two_releases_share_an_object():

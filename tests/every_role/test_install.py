@@ -30,8 +30,9 @@ def git_url(source):
 def test_a_wheel_and_a_git_url_each_give_a_working_command(tmp_path, namespace, sidecar, reloader, ca):
     source, venv = tmp_path / "source", tmp_path / "venv"
     shutil.copytree(ROOT / "reloader", source / "reloader", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, source)
+    (source / "helm").mkdir()
+    for name in ("pyproject.toml", "README.md", "LICENSE", "helm/Chart.yaml"):
+        shutil.copy(ROOT / name, source / name)
     run(sys.executable, "-m", "venv", "--without-pip", venv)
     pip = sys.executable, "-m", "pip", "--python", venv / "bin/python"
     url, program = git_url(source), [venv / "bin/reloader"]

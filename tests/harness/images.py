@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import ssl
 import tempfile
@@ -15,28 +16,23 @@ from tests.harness.tools import CACHE
 REPOSITORY, TAG = "localhost/webhook-cert-reloader", "test"
 PAUSE = "localhost/pause:test"
 SUITE = "bookworm"
-_CONTEXT = "Dockerfile", ".dockerignore", "constraints.txt", "pyproject.toml", "README.md", "LICENSE"
+#: Where the stand-in base has this machine's CAs, which pip may need to reach its index.
+_PIP_CERT = "/etc/pip-ca.crt"
 
 
 def product():
     """The Dockerfile, built from the tree as it is now. The last build is kept until its sources change."""
-    with _workshop() as (folder, buildah):
-        context = _snapshot(folder / "context")
+    with workshop() as shop:
+        context = _snapshot(shop.folder / "context")
         archive = CACHE / "images" / f"product-{_digest(context)}.tar"
         if not archive.exists():
-            box = buildah("from", "scratch")
-            buildah("add", box, _base_file_system(), "/")
-            buildah("config", f"--env=PATH={debian.SYSTEM_PATH}", box)
-            buildah("commit", "--rm", box, "localhost/base")
-            # Only the build sees this machine's CAs, which pip may need to reach its index.
-            trusted = os.environ.get("PIP_CERT") or ssl.get_default_verify_paths().cafile
-            mounts = [f"--volume={trusted}:/etc/ssl/certs/ca-certificates.crt:ro"] if trusted else []
-            base = "--pull-never", "--build-arg=BASE_IMAGE=localhost/base"
-            buildah("bud", *base, *mounts, "--tag=localhost/product", context)
-            buildah("push", "localhost/product", f"docker-archive:{folder}/image.tar:{REPOSITORY}:{TAG}")
+            base = "--pull-never", f"--build-arg=BASE_IMAGE={shop.base(native())}"
+            shop.buildah("build", *base, "--tag=localhost/product", context)
+            built = shop.folder / "image.tar"
+            shop.buildah("push", "localhost/product", f"docker-archive:{built}:{REPOSITORY}:{TAG}")
             for stale in archive.parent.glob("product-*.tar"):
                 stale.unlink()
-            (folder / "image.tar").rename(archive)
+            built.rename(archive)
     return archive
 
 
@@ -44,47 +40,83 @@ def pause():
     """The container that holds a pod's namespaces."""
     archive = CACHE / "images/pause.tar"
     if not archive.exists():
-        with _workshop() as (folder, buildah):
-            box = buildah("from", "scratch")
-            buildah("copy", box, debian.program("busybox", "busybox-static"), "/sleep")
-            buildah("config", '--entrypoint=["/sleep", "365d"]', box)
-            buildah("commit", box, f"docker-archive:{folder}/image.tar:{PAUSE}")
-            (folder / "image.tar").rename(archive)
+        with workshop() as shop:
+            box = shop.buildah("from", "scratch")
+            shop.buildah("copy", box, debian.program("busybox", "busybox-static"), "/sleep")
+            shop.buildah("config", '--entrypoint=["/sleep", "365d"]', box)
+            shop.buildah("commit", box, f"docker-archive:{shop.folder}/image.tar:{PAUSE}")
+            (shop.folder / "image.tar").rename(archive)
     return archive
 
 
-def _base_file_system():
-    """A least Debian with Python, which stands in for the Dockerfile's default base."""
-    archive = CACHE / "images" / f"debian-{SUITE}.tar"
+def native():
+    return debian.run("dpkg", "--print-architecture").strip()
+
+
+class Workshop:
+    """A scratch folder, and a buildah whose store is in it."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        store = f'[storage]\ndriver = "vfs"\ngraphroot = "{folder}/store"\nrunroot = "{folder}/run"\n'
+        (config := folder / "storage.conf").write_text(store)
+        self.environment = debian.system_environment() | {
+            "BUILDAH_ISOLATION": "chroot",
+            "CONTAINERS_STORAGE_CONF": str(config),
+        }
+
+    def buildah(self, *words):
+        return debian.run("buildah", *words, env=self.environment).strip()
+
+    def base(self, architecture):
+        """A least Debian with Python, which stands in for the Dockerfile's default base."""
+        box, name = self.buildah("from", "scratch"), f"localhost/base:{architecture}"
+        self.buildah("add", box, _base_file_system(architecture), "/")
+        self.buildah("copy", box, machine_cas(), _PIP_CERT)
+        variables = f"--env=PATH={debian.SYSTEM_PATH}", f"--env=PIP_CERT={_PIP_CERT}"
+        self.buildah("config", f"--arch={architecture}", *variables, box)
+        self.buildah("commit", "--rm", box, name)
+        return name
+
+
+@contextmanager
+def workshop():
+    debian.install("buildah")
+    (CACHE / "images").mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=CACHE / "images") as scratch:
+        yield Workshop(Path(scratch))
+
+
+def machine_cas():
+    return Path(os.environ.get("PIP_CERT") or ssl.get_default_verify_paths().cafile).resolve()
+
+
+def _base_file_system(architecture):
+    archive = CACHE / "images" / f"debian-{SUITE}-{architecture}.tar"
     if not archive.exists():
         debian.install("debootstrap", "debian-archive-keyring")
         with tempfile.TemporaryDirectory(dir=archive.parent) as scratch:
             root, packages = Path(scratch, "root"), "--include=python3,python3-venv,ca-certificates"
+            options = "--variant=minbase", f"--arch={architecture}", packages
             # In a mount namespace of its own, a failed run leaves nothing mounted below the scratch folder.
-            bootstrap = "unshare", "--mount", "debootstrap", "--variant=minbase", packages, SUITE, root
+            bootstrap = "unshare", "--mount", "debootstrap", *options, SUITE, root
             debian.run(*bootstrap, env=debian.system_environment())
-            unused = "dev/*", "var/cache/apt", "var/lib/apt", "usr/share/doc", "usr/share/locale"
+            unused = "dev/*", "var/cache/apt", "var/lib/apt", "usr/share/locale"
             excluded = [f"--exclude=./{path}" for path in unused]
             debian.run("tar", "--create", f"--file={scratch}/base.tar", *excluded, "-C", root, ".")
             Path(scratch, "base.tar").rename(archive)
     return archive
 
 
-@contextmanager
-def _workshop():
-    """A scratch folder, and a buildah whose store is in it."""
-    debian.install("buildah")
-    (CACHE / "images").mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=CACHE / "images") as scratch:
-        store = "--storage-driver=vfs", f"--root={scratch}/store", f"--runroot={scratch}/run"
-        environment = debian.system_environment() | {"BUILDAH_ISOLATION": "chroot"}
-        yield Path(scratch), lambda *words: debian.run("buildah", *store, *words, env=environment).strip()
-
-
 def _snapshot(context):
-    shutil.copytree(ROOT / "reloader", context / "reloader", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in _CONTEXT:
-        shutil.copy(ROOT / name, context)
+    """What .dockerignore lets into a build."""
+    let_in = re.findall("^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
+    for name in ("Dockerfile", ".dockerignore", *let_in):
+        (context / name).parent.mkdir(parents=True, exist_ok=True)
+        if (ROOT / name).is_dir():
+            shutil.copytree(ROOT / name, context / name, ignore=shutil.ignore_patterns("__pycache__"))
+        else:
+            shutil.copy(ROOT / name, context / name)
     return context
 
 

@@ -79,6 +79,10 @@ class Node:
             finally:
                 _join_network(ours)
 
+    def trust_registry(self, host, ca_pem):
+        self._write(f"registries/{host}/ca.crt", ca_pem.decode())
+        self._write(f"registries/{host}/hosts.toml", f'[host."https://{host}"]\nca = "ca.crt"\n')
+
     def boot(self, archives):
         self._isolate()
         with self.network():
@@ -93,7 +97,7 @@ class Node:
         return self._stack.enter_context(daemon)
 
     def _write(self, name, text):
-        (self.folder / name).parent.mkdir(exist_ok=True)
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (self.folder / name).write_text(text)
         return self.folder / name
 
@@ -163,6 +167,7 @@ class Node:
             containerd.snapshotter = "{snapshotter}"
             cni.bin_dir = "{debian.unpacked("containernetworking-plugins")}/usr/lib/cni"
             cni.conf_dir = "{self.folder}/cni"
+            registry.config_path = "{self.folder}/registries"
             # What root in a user namespace may not do.
             disable_apparmor = true
             disable_cgroup = true

@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -11,11 +12,13 @@ KUBERNETES = "1.34.3"
 #: `make test K8S=1.25.3` chooses another control plane. kubectl stays the newest.
 SERVER = os.environ.get("K8S") or KUBERNETES
 PACKAGES = {
+    "cosign": "cosign=3.0.4",
     "etcd": "etcd=3.4.16",
     "helm": "kubernetes-helm=4.2.0",
     "kubectl": f"kubernetes-client={KUBERNETES}",
     "nginx": "nginx=1.30.0",
     "prometheus": "prometheus=2.34.0",
+    "syft": "syft=1.44.0",
 } | dict.fromkeys(
     ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"],
     f"kubernetes-server={SERVER}",
@@ -45,3 +48,7 @@ async def _install(spec, prefix):
 
     records = await rattler.solve(["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect())
     await rattler.install(records, prefix, show_progress=False)
+
+
+if __name__ == "__main__":  # For the Makefile: a PATH with the programs that are named.
+    print(os.pathsep.join(str(Path(tool(name)).parent) for name in sys.argv[1:]))

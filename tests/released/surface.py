@@ -1,7 +1,6 @@
 """The public surface of a checkout, as data.
 
-To pin a release, run this file under that release's code, in its checkout, and save what it prints as
-surface.json.
+It runs under an earlier release's code too. `make pin-surface` saves this checkout's as surface.json.
 """
 
 import inspect
@@ -14,17 +13,21 @@ import click
 import yaml
 
 from reloader.cli import COMMANDS, reloader
+from reloader.errors import Reason
+
+PUBLIC = "reloader", "reloader.enroll", "reloader.embedded", "reloader.embedded.kopf", "reloader.testing"
 
 
 def surface(root):
-    """Each key is one promise. tests/test_docs.py holds docs/metrics.md to the code."""
+    """Each key is one promise. tests/manual/test_references.py holds docs/metrics.md to the code."""
     chart = root / "helm"
     templates = "".join(path.read_text() for path in sorted(chart.glob("templates/**/*.tpl")))
     manual = (root / "docs/helm.md").read_text()
     metrics = re.findall(r"^\| `(\w+)(?:\{(.*?)\})?`", (root / "docs/metrics.md").read_text(), re.MULTILINE)
     return {
         "options": dict(_options()),
-        "exports": dict(_exports()),
+        "exports": dict(_exports(root)),
+        "reasons": dict.fromkeys(map(str, Reason)),
         "metrics": dict(metrics),
         "chart values": dict(_leaves(yaml.safe_load((chart / "values.yaml").read_text()))),
         "chart templates": {
@@ -45,10 +48,12 @@ def _options():
                 yield f"{name} {flag}", f"variable {each.envvar}, default {default}, required {each.required}"
 
 
-def _exports():
-    for package in ("reloader", "reloader.enroll"):
-        for name in (module := import_module(package)).__all__:
-            yield from _members(f"{package}.{name}", getattr(module, name))
+def _exports(root):
+    for package in PUBLIC:
+        path = root.joinpath(*package.split("."))
+        if path.is_dir() or path.with_suffix(".py").exists():  # An earlier release has fewer.
+            for name in (module := import_module(package)).__all__:
+                yield from _members(f"{package}.{name}", getattr(module, name))
 
 
 def _members(path, value):
@@ -62,9 +67,15 @@ def _members(path, value):
             elif base is not object:
                 yield f"{path} is a {base.__name__}", None
     elif inspect.isfunction(value):
-        for position, each in enumerate(inspect.signature(value).parameters.values()):
-            default = "required" if each.default is each.empty else repr(each.default)
-            yield f"{path}({each.name})", f"position {position}, {default}"
+        for position, parameter in enumerate(inspect.signature(value).parameters.values()):
+            yield f"{path}({parameter.name})", _how_to_pass(parameter, position)
+
+
+def _how_to_pass(parameter, position):
+    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        return "any number"
+    place = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else f"position {position}"
+    return f"{place}, {'required' if parameter.default is parameter.empty else repr(parameter.default)}"
 
 
 def _leaves(values, prefix=""):

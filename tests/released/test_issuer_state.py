@@ -1,30 +1,22 @@
 """An upgrade and a rollback of the issuer: each opens what the other stored, and issues nothing for it."""
 
 import json
-import subprocess
 import sys
 from datetime import UTC, datetime
 
 import pytest
 
 from tests.harness import certs
-from tests.harness.cluster import ROOT
 from tests.harness.waiting import free_port, until
 from tests.harness.webhook import Registration
 from tests.issuer.site import SERVER, Site
 
-RELEASES = ["5825748", "68c1f9c"]
 
-
-@pytest.fixture(scope="module", params=RELEASES)
-def released(request, tmp_path_factory):
-    """The settings that run the released code, which is taken from this repository's history."""
-    folder = tmp_path_factory.mktemp("released")
-    archive = subprocess.run(["git", "archive", request.param, "reloader"], cwd=ROOT, capture_output=True)
-    assert archive.returncode == 0, f"{archive.stderr.decode()}; run `git fetch --unshallow`"
-    subprocess.run(["tar", "x"], input=archive.stdout, cwd=folder, check=True)
-    check = f"import reloader.cli; assert reloader.__file__.startswith({str(folder)!r})"
-    return {"program": (sys.executable, "-c", f"{check}; reloader.cli.main()"), "PYTHONPATH": folder}
+@pytest.fixture
+def released(checkout):
+    """The settings that run an earlier release's code."""
+    check = f"import reloader.cli; assert reloader.__file__.startswith({str(checkout)!r})"
+    return {"program": (sys.executable, "-c", f"{check}; reloader.cli.main()"), "PYTHONPATH": checkout}
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
-"""What was written against the released version keeps working. The surface may only grow."""
+"""What was written against a release keeps working. The surface may only grow."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,27 +12,52 @@ import reloader.enroll
 from tests.harness.cluster import ROOT
 from tests.released.surface import surface
 
-RELEASED = json.loads((Path(__file__).parent / "surface.json").read_text())
-# A default may change if it only sets the pace, so that no caller can depend on it.
-RELEASED["options"]["sign --workers"] = RELEASED["options"]["sign --workers"].replace("16", "64")
+HERE = Path(__file__).parent
+#: What differs from some earlier release, and the words by which CHANGELOG.md tells users so.
+ANNOUNCED = {("options", "sign --workers"): "`RELOADER_WORKERS`"}
 
 
-@pytest.mark.parametrize("part", RELEASED)
-def test_every_released_name_is_there_as_it_was(part):
-    now = surface(ROOT)[part]
-
-    assert {name: now.get(name, "gone") for name in RELEASED[part]} == RELEASED[part]
+@pytest.fixture(scope="module")
+def now():
+    return surface(ROOT)
 
 
-@pytest.mark.parametrize("part", ["options", "exports"])
-def test_nothing_new_is_required_of_a_released_caller(part):
-    def belongs_to_a_released(name):
-        return (name.split()[0] if part == "options" else name.partition("(")[0]) in RELEASED[part]
+def changed(before, now):
+    return {
+        (part, name): (promise, now[part].get(name, "gone"))
+        for part, promises in before.items()
+        for name, promise in promises.items()
+        if now[part].get(name, "gone") != promise
+    }
 
-    added = {name: value for name, value in surface(ROOT)[part].items() if name not in RELEASED[part]}
 
-    required = [name for name, value in added.items() if str(value).endswith((", required", "required True"))]
-    assert list(filter(belongs_to_a_released, required)) == []
+def newly_required(before, now):
+    """Of the commands and functions that were there before."""
+    options = (name for name, promise in now["options"].items() if str(promise).endswith("required True"))
+    arguments = (name for name, promise in now["exports"].items() if str(promise).endswith(", required"))
+    owners = {("options", name): name.split()[0] for name in options}
+    owners |= {("exports", name): name.partition("(")[0] for name in arguments}
+    return [
+        name for (part, name), owner in owners.items() if owner in before[part] and name not in before[part]
+    ]
+
+
+def test_what_this_version_has_pinned_is_there_as_it_was(now):
+    pinned = json.loads((HERE / "surface.json").read_text())
+
+    assert changed(pinned, now) == {}
+    assert newly_required(pinned, now) == []
+
+
+def test_an_earlier_release_differs_only_as_the_changelog_says(checkout, now):
+    command = sys.executable, HERE / "surface.py"
+    printed = subprocess.check_output(command, cwd=checkout, env={"PYTHONPATH": str(checkout)})
+    before, changelog = json.loads(printed), (ROOT / "CHANGELOG.md").read_text()
+
+    assert "reloader.testing.offline" not in before["exports"], "it ran today's code"
+    assert {name: change for name, change in changed(before, now).items() if name not in ANNOUNCED} == {}
+    assert [words for words in ANNOUNCED.values() if words not in changelog] == []
+    assert newly_required(before, now) == []
 
 
 def test_the_library_exports_these_and_no_more():

@@ -46,7 +46,7 @@ spec:
           readinessProbe: {httpGet: {path: /readyz, port: 9443, scheme: HTTPS}, periodSeconds: 2, timeoutSeconds: 5}
           # The API server goes on calling a deleted pod until it hears of the deletion.
           lifecycle:
-            preStop: {exec: {command: [sleep, "5"]}}
+            preStop: {exec: {command: [python, -c, "import time; time.sleep(5)"]}}
           resources: {requests: {cpu: 10m, memory: 64Mi}}
           volumeMounts:
             - {name: code, mountPath: /example, readOnly: true}

@@ -12,12 +12,17 @@ from tests.harness.cluster import ROOT
 pytestmark = pytest.mark.timeout(600)
 
 INVENTORY = """
-import importlib.metadata, importlib.util, json, os, pathlib, sys
-sources = list(pathlib.Path(sys.prefix).rglob("*.py"))
+import importlib.metadata, importlib.util, json, os, pathlib, socket, ssl, sys
+import reloader.embedded, reloader.enroll
+roots = sys.prefix, os.path.dirname(os.__file__)
+sources = [source for root in roots for source in pathlib.Path(root).rglob("*.py")]
+uncompiled = [source for source in sources if not os.path.exists(importlib.util.cache_from_source(source))]
 print(json.dumps({
     "user": os.getuid(),
     "packages": {each.name: each.version for each in importlib.metadata.distributions()},
-    "compiled": [os.path.exists(importlib.util.cache_from_source(each)) for each in sources],
+    "uncompiled": list(map(str, uncompiled)),
+    "public CAs": ssl.create_default_context().cert_store_stats()["x509_ca"],
+    "localhost": socket.gethostbyname("localhost"),
 }))
 """
 
@@ -34,6 +39,19 @@ def test_it_runs_the_sidecar_by_default(image):
     assert (config["Entrypoint"], config["Cmd"]) == (["reloader"], ["run"])
 
 
+def test_it_is_small_and_has_no_shell_and_no_package_manager(image):
+    with tarfile.open(image) as archive:
+        (manifest,) = json.load(archive.extractfile("manifest.json"))
+        (layer,) = manifest["Layers"]
+        with tarfile.open(fileobj=archive.extractfile(layer)) as unpacked:
+            files = unpacked.getmembers()
+
+    programs = {file.name for file in files if re.search("(^|/)s?bin/", file.name) and file.mode & 0o111}
+    assert [name for name in programs if not name.startswith(("opt/reloader/", "usr/bin/python3"))] == []
+    assert [file.name for file in files if re.search(r"/(ensure)?pip(/|[\d.]*$)", file.name)] == []
+    assert sum(file.size for file in files) < 120 * 2**20
+
+
 def test_it_is_not_root_and_holds_only_pinned_compiled_packages(pods):
     pods.until(lambda: pods.cluster.get(f"{pods.namespace.path}/serviceaccounts/default"), "an account")
     image = f"--image={images.REPOSITORY}:{images.TAG}"
@@ -47,5 +65,7 @@ def test_it_is_not_root_and_holds_only_pinned_compiled_packages(pods):
     unpinned = installed - {(canonical(name), version) for name, version in pins}
     assert [name for name, _ in unpinned] == ["webhook-cert-reloader"]
     assert not {"pip", "setuptools", "pytest"} & found["packages"].keys()
-    assert set(found["compiled"]) == {True}
+    assert found["uncompiled"] == []
+    assert found["public CAs"] > 100
+    assert found["localhost"] == "127.0.0.1"
     assert found["user"] == 65532

@@ -83,7 +83,7 @@ def fleet(node, namespace, pods, tmp_path):
     fleet = Fleet(tmp_path, namespace.name, node.kubeconfig)
     image = f"newName: {images.REPOSITORY}, newTag: {images.TAG}"
     fleet.edit("default", "resources:", f"images: [{{name: controller, {image}}}]\nresources:")
-    fleet.edit("reloader", "newName: registry.example.com/webhook-cert-reloader", image)
+    fleet.edit("reloader", "newName: registry.example.com/webhook-cert-reloader, newTag: VERSION", image)
     fleet.edit("reloader", "patches:\n", QUICK_SETTLE)
     fleet.run("kubectl apply -k config/default")
     issue_as_cert_manager(namespace)

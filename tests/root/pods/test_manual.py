@@ -21,7 +21,8 @@ def commands(page, heading):
 @pytest.fixture
 def shell(node, cluster, tmp_path):
     """In a folder with the chart, on a node that has the image under the name that the manual gives it."""
-    (pushed,) = (line.split()[-1] for line in commands("helm.md", "Build the image")[0].splitlines()[1:])
+    naming = commands("helm.md", "Build the image")[0].splitlines()[0]
+    pushed = debian.run("sh", "-c", f'{naming}; printf %s "$image"', cwd=ROOT)
     built = f"{images.REPOSITORY}:{images.TAG}"
     node.sandbox.run("ctr", "-n", "k8s.io", "images", "tag", "--force", built, pushed)
     (tmp_path / "helm").symlink_to(CHART)

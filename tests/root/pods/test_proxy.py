@@ -67,9 +67,8 @@ def test_exec_logs_and_port_forward_pass_through_the_proxy(node, release, pods, 
     for websockets in ("true", "false"):  # Without them, kubectl speaks SPDY.
         environment = {"HOME": str(tmp_path)} | dict.fromkeys(WEBSOCKET_SWITCHES, websockets)
         lines = "line\n" * 10_000
-        done = ada(
-            "exec", "-i", target, "--", "sh", "-c", "cat; exit 3", input=lines, env=environment, check=False
-        )
+        echo = "python", "-c", "import sys; sys.stdout.write(sys.stdin.read()); sys.exit(3)"
+        done = ada("exec", "-i", target, "--", *echo, input=lines, env=environment, check=False)
         assert (done.returncode, done.stdout == lines) == (3, True), done.stderr
 
         forward = streaming("port-forward", target, ":9444", environment=environment)
@@ -80,7 +79,14 @@ def test_exec_logs_and_port_forward_pass_through_the_proxy(node, release, pods, 
 
     logs = streaming("logs", "-f", target, environment=environment)
     logs.until(logs.output, "it showed the log so far")
-    ada("exec", target, "--", "sh", "-c", "echo written while followed >/proc/1/fd/1")
+    ada(
+        "exec",
+        target,
+        "--",
+        "python",
+        "-c",
+        "print('written while followed', file=open('/proc/1/fd/1', 'w'))",
+    )
     logs.until(lambda: "written while followed" in logs.output(), "it showed the new line")
     assert pods.restarts() == 0
 

@@ -63,7 +63,8 @@ def test_a_replica_that_is_stuck_on_a_dropped_ca_leaves_its_service(pods, plain,
     plain.trust(ca, successor)
     plain.rotate((leaf := plain.leaf(successor)).files)
     pods.until(lambda: plain.served() == {leaf.pem}, "the healthy replica to follow")
-    read = "exec", stuck, "-c", "cert-reloader", "--", "cat", f"{OWN_SERVER['args'][0]}/tls.crt"
+    cat = f"print(open('{OWN_SERVER['args'][0]}/tls.crt').read(), end='')"
+    read = "exec", stuck, "-c", "cert-reloader", "--", "python", "-c", cat
     pods.until(lambda: pods.kubectl(*read).stdout.encode() == leaf.pem, "the stuck one's sidecar to publish")
     assert plain.served("stuck") != {leaf.pem}
     assert plain.in_service() == {healthy, stuck}  # Its old leaf still works.

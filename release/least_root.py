@@ -1,0 +1,126 @@
+"""Copy what the command needs of this Debian system into a folder, which becomes the whole image.
+
+The Dockerfile runs it with the Python of the venv that the project is installed in.
+"""
+
+import compileall
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatch
+from pathlib import Path
+from py_compile import PycInvalidationMode
+
+VENV = Path(sys.prefix)
+STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+#: Name lookups, the public CAs for a kubeconfig that names none, and what tells a scanner the distribution.
+SYSTEM = "/etc/nsswitch.conf", "/etc/ld.so.cache", "/usr/lib/ssl", "/etc/ssl/certs", "/etc/os-release"
+#: Parts of the standard library: pip and what installs it, the tests, and those for terminals and databases.
+UNUSED = (
+    *("site-packages", "ensurepip", "venv", "distutils", "lib2to3", "config-*", "pydoc_data"),
+    *("test", "_test*", "_ctypes_test*", "xx*", "_xx*"),
+    *("idlelib", "tkinter", "_tkinter*", "turtle*", "curses", "_curses*", "readline*"),
+    *("sqlite3", "_sqlite3*", "dbm", "_dbm*", "_gdbm*", "nis.*"),
+)
+#: Large packages that the command never imports. They keep neither their source nor their docstrings.
+BYTECODE_ONLY = "kubernetes_asyncio/client/api", "kubernetes_asyncio/client/models", "pygments/lexers"
+
+
+def main(root: Path) -> None:
+    python = [*tree(VENV), *tree(STANDARD_LIBRARY, without=UNUSED)]
+    binaries = [Path(sys.executable), *(path for path in python if path.suffix == ".so")]
+    system = [path for name in SYSTEM for path in tree(Path(name))]
+    copied = {file for path in [*python, *libraries_of(binaries), *system] for file in copy(path, root)}
+    for package in packages_with(copied):
+        record(package, root)
+    (root / "tmp").mkdir()
+    (root / "tmp").chmod(0o1777)
+    for name in BYTECODE_ONLY:
+        compile_below(Path(sysconfig.get_path("purelib"), name), root, keep_source=False)
+    for folder in (VENV, STANDARD_LIBRARY):
+        compile_below(folder, root, keep_source=True)
+
+
+def tree(path: Path, without: Iterable[str] = ()) -> Iterator[Path]:
+    """Its files and links. `without` has patterns for their names, and for those of their folders."""
+    if any(fnmatch(path.name, pattern) for pattern in ("__pycache__", *without)) or not path.exists():
+        return
+    if path.is_dir() and not path.is_symlink():
+        for child in path.iterdir():
+            yield from tree(child, without)
+    else:
+        yield path
+
+
+def libraries_of(binaries: Iterable[Path]) -> set[Path]:
+    listing = output_of("ldd", *binaries)
+    if missing := re.findall(r"(\S+) => not found", listing):
+        raise SystemExit(f"the base image lacks {', '.join(sorted(set(missing)))}; install that in it")
+    return set(map(Path, re.findall(r"(/\S+) \(0x", listing)))
+
+
+def copy(path: Path, root: Path) -> Iterator[Path]:
+    """Copy a file with each link on the way to it, so that the same path finds it. Yields what is new."""
+    here = Path("/")
+    for part in path.parts[1:]:
+        here = Path(os.path.normpath(here / part))
+        there = root / here.relative_to("/")
+        is_new = not os.path.lexists(there)
+        if here.is_symlink():
+            if is_new:
+                there.symlink_to(here.readlink())
+                yield from copy(here.parent / here.readlink(), root)
+            here = here.resolve()
+        elif here.is_dir():
+            there.mkdir(parents=True, exist_ok=True)
+        elif is_new:
+            shutil.copy2(here, there)
+            yield here
+
+
+def packages_with(files: set[Path]) -> Iterator[str]:
+    for listing in Path("/var/lib/dpkg/info").glob("*.list"):
+        owned = map(Path, listing.read_text().splitlines())
+        if any(path.parent.resolve() / path.name in files for path in owned):
+            yield listing.stem
+
+
+def record(package: str, root: Path) -> None:
+    """Keep its licence, and its entry where syft and vulnerability scanners look in an image with no dpkg."""
+    name = package.partition(":")[0]
+    entry = root / "var/lib/dpkg/status.d" / name
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    entry.write_text(output_of("dpkg-query", "--status", package))
+    for licence in tree(Path("/usr/share/doc", name, "copyright")):
+        list(copy(licence, root))
+
+
+def compile_below(folder: Path, root: Path, *, keep_source: bool) -> None:
+    """A pod's root file system is read-only, so without this each start would compile the code again."""
+    copied = root / folder.relative_to("/")
+    is_compiled = compileall.compile_dir(
+        copied,
+        ddir=folder,
+        quiet=1,
+        workers=0,
+        invalidation_mode=PycInvalidationMode.UNCHECKED_HASH,
+        legacy=not keep_source,  # Only bytecode that lies in its source's place is imported without it.
+        optimize=0 if keep_source else 2,
+    )
+    if not is_compiled:
+        raise SystemExit(f"some of {folder} did not compile")
+    if not keep_source:
+        for source in copied.rglob("*.py"):
+            source.unlink()
+
+
+def output_of(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
