@@ -41,6 +41,8 @@ sidecar:
   # its Service. Turn it off if whatever writes your caBundle waits for Ready pods.
   readinessProbe:
     enabled: true
+  # Lets it create Events, which show its faults in `kubectl describe pod`. It works without them.
+  events: true
 
   # Where tls.crt and tls.key appear. The default is controller-runtime's.
   certDir: /tmp/k8s-webhook-server/serving-certs

@@ -35,7 +35,6 @@ All the chart's other named templates are private.
     - {name: cert-metrics, containerPort: {{ $port }}}
   {{- /* It passes once a pair is on disk, and outlasts the startup timeout, whose error names the fault. */}}
   startupProbe: {httpGet: {path: /readyz, port: {{ $port }}}, periodSeconds: 1, failureThreshold: 600}
-  {{- /* `helm upgrade --reuse-values` can leave the value out. */}}
   {{- if dig "readinessProbe" "enabled" true .Values.sidecar }}
   {{- /* Three failures take 4 to 6 s, which outlasts a caBundle that its injector mends at once. */}}
   readinessProbe: {httpGet: {path: /trustz, port: {{ $port }}}, periodSeconds: 2, failureThreshold: 3, timeoutSeconds: 5}
@@ -61,8 +60,11 @@ All the chart's other named templates are private.
 {{- $verbs := list "list" "watch" }}
 {{- $secrets := dict "apiGroups" (list "") "resources" (list "secrets") "verbs" $verbs }}
 {{- with $sidecar.secret }}{{ $_ := set $secrets "resourceNames" (splitList "," .) }}{{ end }}
+{{- $own := list $secrets }}
+{{- if $sidecar.events }}
 {{- /* Events go to the pod's own namespace, wherever the Secrets come from. */}}
-{{- $own := prepend (include "cert-reloader.eventRules" . | fromYamlArray) $secrets }}
+{{- $own = concat $own (include "cert-reloader.eventRules" . | fromYamlArray) }}
+{{- end }}
 {{- include "cert-reloader.grant" (merge (dict "namespace" .Release.Namespace "rules" $own) $grant) }}
 {{- with $sidecar.trust }}
 {{- $rules := include "cert-reloader.caBundleRules" (dict "references" . "verbs" $verbs) | fromYamlArray }}

@@ -1,4 +1,5 @@
-{{- if (.Values.audit | default dict).enabled }}
+{{- include "cert-reloader.fillDefaults" . }}
+{{- if .Values.audit.enabled }}
 {{ include "cert-reloader.serviceAccount" (list . "audit") }}
 {{- $rules := include "cert-reloader.auditRules" .Values.audit | fromYamlArray }}
 {{- include "cert-reloader.grant" (dict "root" . "component" "audit" "rules" $rules) }}
@@ -12,14 +13,13 @@
 {{- end }}
 
 {{- define "cert-reloader.auditRules" }}
-{{- /* Both are on unless they are false, since `--reuse-values` brings no default. */}}
-{{- $verbs := eq (toString .watch) "false" | ternary "[list]" "[list, watch]" }}
+{{- $verbs := .watch | ternary "[list, watch]" "[list]" }}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
   verbs: {{ $verbs }}
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: {{ $verbs }}}
 - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: {{ $verbs }}}
-{{- if ne (toString .readMetrics) "false" }}
+{{- if .readMetrics }}
 - {nonResourceURLs: [/metrics], verbs: [get]}
 {{- end }}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}

@@ -1,3 +1,4 @@
+{{- include "cert-reloader.fillDefaults" . }}
 {{- if or .Values.issuer.enabled .Values.example.enabled }}
 {{- /* The chart renders no Secret and no caBundle, so no upgrade or rollback can replace one. */}}
 {{- $it := list . "issuer" }}

@@ -1,3 +1,4 @@
+{{- include "cert-reloader.fillDefaults" . }}
 {{- $metadata := include "cert-reloader.metadata" (list . "monitoring") | fromYaml }}
 {{- with .Values.monitoring.podMonitor }}
 {{- if .enabled }}

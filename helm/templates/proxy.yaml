@@ -1,3 +1,4 @@
+{{- include "cert-reloader.fillDefaults" . }}
 {{- if .Values.proxy.enabled }}
 {{- $it := list . "proxy" }}
 {{- $name := include "cert-reloader.name" $it }}

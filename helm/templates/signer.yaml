@@ -1,3 +1,4 @@
+{{- include "cert-reloader.fillDefaults" . }}
 {{- if .Values.signer.enabled }}
 {{- $signer := .Values.signer }}
 {{- $name := required "signer.signerName is empty; set it to the name that requests will carry, such as example.com/agents" $signer.signerName }}

@@ -134,7 +134,7 @@ def test_an_older_cluster_gets_an_init_container(users_chart):
 @pytest.mark.parametrize(
     ("probe", "path"),
     [({}, "/trustz"), ({"enabled": False}, None), (None, "/trustz")],
-    ids=["by default", "turned off", "left out by --reuse-values"],
+    ids=["by default", "turned off", "null"],
 )
 def test_readiness_follows_trust_and_the_start_never_does(version, probe, path):
     values = {"example": ON, "sidecar": {"metricsPort": 9555, "readinessProbe": probe}}

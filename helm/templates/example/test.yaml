@@ -1,3 +1,4 @@
+{{- include "cert-reloader.fillDefaults" . }}
 {{- if .Values.example.enabled }}
 {{- $it := list . "example-test" }}
 {{ include "cert-reloader.serviceAccount" $it }}
