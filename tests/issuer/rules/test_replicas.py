@@ -1,4 +1,4 @@
-"""What the issuer does with what the replicas serve: one test for each row of the manual's table."""
+"""What the issuer does with what the replicas serve."""
 
 import base64
 import copy
