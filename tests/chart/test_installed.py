@@ -175,6 +175,7 @@ def test_the_issuer_reaches_every_kind_of_object_that_its_definitions_name(
     assert_never_forbidden(issuer)
 
 
+@pytest.mark.kubernetes_from("1.29")
 def test_a_sidecar_that_selects_by_label_in_a_users_chart(namespace, start, users_chart, ca):
     by_label = {"secret": "", "serverSecretName": "webhook", "identity": "test", "trust": []}
     values = {"reloader": {"issuer": {"enabled": False}, "sidecar": by_label | {"probeAddress": ""}}}
@@ -212,6 +213,7 @@ def test_the_signer_approves_and_signs_under_its_rbac(namespace, install, start,
     assert_never_forbidden(running)
 
 
+@pytest.mark.kubernetes_from("1.28")
 def test_the_proxy_serves_and_keeps_its_service_under_its_rbac(namespace, install, start, ca):
     cluster, port = namespace.cluster, free_port()
     callers = {"metadata": {"name": "callers"}, "data": {"bundle.pem": ca.pem.decode()}}

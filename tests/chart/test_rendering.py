@@ -196,6 +196,7 @@ def test_two_aliases_give_two_webhooks_their_own_sidecar_and_rbac(users_chart, t
     assert containers(manifests.pod("second"))["cert-reloader"]["volumeMounts"][1:] == [MOUNT]
 
 
+@pytest.mark.kubernetes_from("1.29")
 def test_two_aliases_share_one_pod(users_chart, tmp_path, namespace):
     chart = shutil.copytree(users_chart, tmp_path / "chart")
     about = yaml.safe_load((chart / "Chart.yaml").read_text())

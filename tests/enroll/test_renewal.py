@@ -52,6 +52,7 @@ async def open_watch(client, namespace):
     )
 
 
+@pytest.mark.kubernetes_from("1.28")
 async def test_the_identity_holds_through_five_rotations_and_each_closes_the_watch(
     agent, namespace, monkeypatch
 ):
@@ -85,6 +86,7 @@ async def test_the_identity_holds_through_five_rotations_and_each_closes_the_wat
     assert stat.S_IMODE((agent.directory.path / "tls.key").stat().st_mode) == 0o600
 
 
+@pytest.mark.kubernetes_from("1.28")
 async def test_following_a_directory_and_close_all(agent, namespace):
     agent.store()
     async with RotatingClient(agent.directory.path) as client:
@@ -110,6 +112,7 @@ async def test_following_a_directory_and_close_all(agent, namespace):
 
 
 @pytest.mark.parametrize("stored", ["fresh", "expired", "corrupt", "another's"])
+@pytest.mark.kubernetes_from("1.28")
 async def test_it_starts_from_a_good_stored_pair_and_bootstraps_over_any_other(agent, stored):
     if stored != "fresh":
         agent.start_signer()
@@ -139,6 +142,7 @@ def test_a_renewal_leaves_the_users_ca_crt(agent, ca, is_pem):
     assert [csr["spec"]["username"] for csr in agent.requests()] == [agent.user]
 
 
+@pytest.mark.kubernetes_from("1.28")
 async def test_a_configuration_gives_the_token_and_the_proxy(agent, stack):
     agent.start_signer()
     tunnel = stack.enter_context(Tunnel(agent.cluster.port))
@@ -260,6 +264,7 @@ def test_the_working_certificate_stays_until_one_comes_that_names_us_and_has_beg
     assert datetime.now(UTC) >= soon.not_valid_before_utc
 
 
+@pytest.mark.kubernetes_from("1.28")
 def test_a_node_with_the_longest_name_enrolls(agent, reloader):
     user = f"system:node:{'.'.join(['n' * 62] * 4)}.n"
     signer = reloader(
@@ -283,6 +288,7 @@ def test_a_node_with_the_longest_name_enrolls(agent, reloader):
     assert {record["level"] for record in once.records() + signer.records()} == {"info"}
 
 
+@pytest.mark.kubernetes_from("1.28")
 def test_once_gets_a_certificate_from_kube_controller_manager(agent, cluster, stack, tmp_path):
     agent.signer_name = "kubernetes.io/kube-apiserver-client"
     manager = [
@@ -303,6 +309,7 @@ def test_once_gets_a_certificate_from_kube_controller_manager(agent, cluster, st
     )
 
 
+@pytest.mark.kubernetes_from("1.28")
 def test_kubectl_works_through_the_proxy_with_a_ca_that_the_api_server_does_not_know(
     agent, namespace, ca, stack
 ):

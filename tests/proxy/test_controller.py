@@ -81,6 +81,7 @@ def test_stopping_closes_open_connections_and_deletes_the_service(cluster, names
         proxy.wait_metric(gauge, 0)
 
 
+@pytest.mark.kubernetes_from("1.28")
 def test_invalid_config_is_reported_and_changes_nothing(cluster, namespace, start, service):
     configure(namespace, "mode: on")
     proxy = start()

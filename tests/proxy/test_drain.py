@@ -26,6 +26,7 @@ def half_sent(caller):
     return caller.send(f"POST {WHOAMI}", "Content-Type: application/json", "Content-Length: 2", body=b"{")
 
 
+@pytest.mark.kubernetes_from("1.28")
 def test_requests_in_flight_are_finished_and_then_it_exits(start, cluster):
     proxy = start(STILL_ACCEPTING_SECONDS=0, RESTED_SECONDS=0, DRAIN_SECONDS=3600)
     idle, unused, *busy = (proxy.connect(token=cluster.token) for _ in range(22))
@@ -49,6 +50,7 @@ def test_requests_in_flight_are_finished_and_then_it_exits(start, cluster):
     assert proxy.exit_status() == 0
 
 
+@pytest.mark.kubernetes_from("1.28")
 def test_it_accepts_for_a_while_but_keeps_no_connection_and_sigint_ends_that(start, cluster):
     proxy = start(STILL_ACCEPTING_SECONDS=3600, DRAIN_SECONDS=3600)
 
@@ -62,6 +64,7 @@ def test_it_accepts_for_a_while_but_keeps_no_connection_and_sigint_ends_that(sta
     assert proxy.exit_status() == 0
 
 
+@pytest.mark.kubernetes_from("1.28")
 def test_a_stream_and_a_connection_just_used_last_until_the_time_is_up(start, cluster, namespace):
     proxy = start(STILL_ACCEPTING_SECONDS=0, RESTED_SECONDS=3600, DRAIN_SECONDS=0.3)
     with proxy.connect(token=cluster.token) as watcher, proxy.connect(token=cluster.token) as used:

@@ -12,6 +12,7 @@ from tests.proxy.rig import Proxy, client_cert, configure, permit
 
 
 @pytest.mark.parametrize("credential", ["token", "certificate"])
+@pytest.mark.kubernetes_from("1.28")
 def test_kubectl_acts_as_its_own_user(cluster, namespace, ca, tmp_path, stack, credential):
     configure(namespace, mode="enabled", endpoint="127.0.0.1")
     proxy = stack.enter_context(Proxy(namespace, client_ca_file=ca.write(tmp_path, "clients")[0]))

@@ -33,6 +33,7 @@ def new_token(proxy):
     return proxy.namespace.token(proxy.namespace.account([]))
 
 
+@pytest.mark.kubernetes_from("1.28")
 def test_idle_connections_on_both_ports_starve_no_probe_and_no_caller(proxy, cluster, stack):
     metrics_port = int(proxy.logged("serving metrics")["message"].rpartition(":")[2])
     kept, context = stack.enter_context(proxy.connect(token=cluster.token)), proxy.context()
@@ -56,6 +57,7 @@ def test_idle_connections_on_both_ports_starve_no_probe_and_no_caller(proxy, clu
     assert proxy.peak_mib() < 128
 
 
+@pytest.mark.kubernetes_from("1.28")
 def test_unfinished_requests_hold_little_memory(proxy, cluster, stack):
     context = proxy.context()
     head = b"GET / HTTP/1.1\r\n" + b"X-Long: %s\r\n" % (b"x" * 16_000) * 60
@@ -86,6 +88,7 @@ def test_as_many_watches_as_it_has_room_for_leave_room_for_the_probes(proxy, clu
     proxy.wait_metric("connections", 0)
 
 
+@pytest.mark.kubernetes_from("1.28")
 def test_wrong_tokens_cause_few_reviews_and_lock_out_no_other_host(proxy):
     context, started = proxy.context(), time.monotonic()
 

@@ -159,6 +159,7 @@ def test_connection_cannot_strip_the_identity(proxy):
     assert 'User "ada" cannot list' in reply["message"]
 
 
+@pytest.mark.kubernetes_from("1.28")
 def test_nothing_moves_the_upstream(proxy, stack):
     decoy = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
     there, cert = f"127.0.0.1:{decoy.getsockname()[1]}", client_cert(CA, "ada")
@@ -175,6 +176,7 @@ def test_nothing_moves_the_upstream(proxy, stack):
     assert select.select([decoy], [], [], 0)[0] == []
 
 
+@pytest.mark.kubernetes_from("1.28")
 def test_names_arrive_whole_and_an_intermediate_counts(proxy):
     intermediate = certs.new_ca("intermediate", issuer=CA)
 
@@ -184,6 +186,7 @@ def test_names_arrive_whole_and_an_intermediate_counts(proxy):
     assert user == {"username": "Zoë O'Neil", "groups": ["a, system:masters", "system:authenticated"]}
 
 
+@pytest.mark.kubernetes_from("1.28")
 def test_a_token_is_who_it_would_be_without_the_proxy(proxy, cluster):
     token = proxy.namespace.token(proxy.namespace.account([]))
     direct = json.loads(cluster.kubectl(f"--token={token}", "auth", "whoami", "-o", "json").stdout)
@@ -204,6 +207,7 @@ def test_a_token_for_another_audience_is_refused(proxy, cluster):
     assert_refused(proxy, proxy.connect(token=token), NODES, [], 401)
 
 
+@pytest.mark.kubernetes_from("1.28")
 def test_a_burst_with_one_token_costs_one_review(proxy):
     token = proxy.namespace.token(proxy.namespace.account([]))
     callers = [proxy.connect(token=token) for _ in range(8)]
@@ -251,6 +255,7 @@ def test_a_right_token_in_a_subprotocol_counts_only_where_the_api_server_takes_i
         assert_refused(proxy, proxy.connect(), NODES, headers, 401)
 
 
+@pytest.mark.kubernetes_from("1.28")
 def test_a_token_does_not_stick_to_its_connection(proxy, cluster):
     with proxy.connect() as caller:
         assert caller.whoami(f"Authorization: Bearer {cluster.token}")["username"] == "admin"
@@ -280,6 +285,7 @@ def test_a_large_body_goes_up_and_comes_back(proxy):
     assert proxy.metric("reloader_proxy_requests_total", verb="POST", code="201") >= 1
 
 
+@pytest.mark.kubernetes_from("1.28")
 def test_the_client_ca_file_is_followed_on_open_connections_too(namespace, ca, stack):
     configure(namespace, mode="enabled", endpoint="127.0.0.1")
     file, successor = ca.write(namespace.folder, "clients")[0], certs.new_ca("successor")
@@ -303,6 +309,7 @@ def test_the_client_ca_file_is_followed_on_open_connections_too(namespace, ca, s
 
 
 @pytest.mark.filterwarnings("ignore:ssl.TLSVersion.TLSv1:DeprecationWarning")
+@pytest.mark.kubernetes_from("1.28")
 def test_tls_1_2_is_the_oldest(proxy):
     context = proxy.context(client_cert(CA, "ada"))
     context.maximum_version = ssl.TLSVersion.TLSv1_2

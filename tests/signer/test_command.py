@@ -21,6 +21,7 @@ def for_node(name, **options):
     return Ask(f"CN=system:node:{name},O=system:nodes", **options)
 
 
+@pytest.mark.kubernetes_from("1.28")
 def test_a_node_bootstraps_authenticates_and_renews_and_nobody_takes_its_name(desk, namespace):
     signer = desk.start(sync_period="500ms")
     node, installer = unique("node"), desk.member()
@@ -123,6 +124,7 @@ def test_off_policy_requests_get_no_certificate_even_if_approved(desk, policy):
     } == reasons
 
 
+@pytest.mark.kubernetes_from("1.28")
 def test_a_client_renews_with_the_groups_that_it_has(desk):
     desk.start("client", **ALLOWED["client"], max_lifetime="5m")
     name = unique("agent")

@@ -113,6 +113,7 @@ def test_a_name_is_quoted_or_left_out(name, words):
     assert approve_command(name) == f"kubectl certificate approve {words}"
 
 
+@pytest.mark.kubernetes_from("1.28")
 def test_the_whole_chain_is_judged(desk):
     now, root = datetime.now(UTC), desk.cluster.client_ca
 
