@@ -19,9 +19,11 @@ class Backoff:
 
     def reset(self) -> None:
         self._ceiling = min(FIRST, self._cap)
+        self.failures = 0
 
     def next(self, retry_after: float = 0, *, in_outage: bool = False) -> float:
         """Seconds to wait. A server's Retry-After outranks the cap, up to five minutes."""
+        self.failures += 1
         # An outage holds the ceiling down too, since a server that is starting may refuse a first request.
         cap = min(self._cap, OUTAGE_CAP) if in_outage else self._cap
         ceiling = min(self._ceiling, cap)

@@ -138,7 +138,13 @@ class Agenda:
         if self._unread or self._to_plan or self._writing or self.steps[self.signer].round_at:
             return False
         is_retrying = any(failure.in_a_row < ATTEMPTS for failure in self._failures.values())
-        return not is_retrying and not any(self.steps[address].is_timed for address in self._restless)
+        return not is_retrying and not any(map(self._moves_soon, self._restless))
+
+    def _moves_soon(self, address: Address) -> bool:
+        """A write that has met a conflict is not among the failures, and is still to be made."""
+        step = self.steps[address]
+        is_to_write = step.write and not step.write.is_only_a_note and address not in self._failures
+        return bool(is_to_write) or step.is_timed
 
     def _plan(self, addresses: list[Address], now: datetime) -> Plan:
         if self.signer in addresses and self._is_signer_held_up():

@@ -41,6 +41,8 @@ LISTS_AT_ONCE = 16
 WRITES_AT_ONCE = 64
 ROUNDS_AT_ONCE = 8
 TARGETS_OF_ONE_DEFINITION_AT_ONCE = 8
+#: A conflict means that another replica wrote first. More in a row than this are a refusal like any other.
+RACES_IN_A_ROW = 5
 
 
 @dataclass(frozen=True)
@@ -181,7 +183,7 @@ class Controller:
         write = self.agenda.steps[address].write
         if write and write.is_only_a_note:
             log.warning("%s; trying again in %.1f s", error, delay, extra={"reason": error.reason})
-        elif error.reason is not Reason.CONFLICT:  # That only means that another replica wrote first.
+        elif error.reason is not Reason.CONFLICT or backoff.failures > RACES_IN_A_ROW:
             log.error("%s; trying again in %.1f s", error, delay, extra={"reason": error.reason})
             self.agenda.write_failed(address, error.fault)
             self.report.failed(address, error)

@@ -7,9 +7,11 @@ import subprocess
 
 import pytest
 
+from reloader.issuer.controller import RACES_IN_A_ROW
 from reloader.issuer.rules.contention import REPAIR_BURST
 from tests.harness.certs import b64, served
 from tests.harness.cluster import API_SERVICES, CRDS, MUTATING, VALIDATING, rule
+from tests.harness.relay import answer
 from tests.harness.waiting import free_port, until
 from tests.harness.webhook import Registration, TlsServer
 from tests.issuer.site import READ, SERVER, Site, certificates, is_signed
@@ -165,6 +167,18 @@ def test_an_edit_between_the_read_and_the_patch_is_kept(site, namespace, relay):
         hook["clientConfig"]["caBundle"] = b64(site.files("ca")["tls.crt"])
     assert site.cluster.get(registration.path)["webhooks"] == edits[0]
     assert "RotationError" not in site.reasons()
+
+
+def test_once_neither_ends_at_a_conflict_nor_waits_for_ever_on_one(site, namespace, relay):
+    """A webhook may refuse a write with any code, so a 409 need not mean that the object has changed."""
+    registration = Registration(namespace, free_port())
+    site.define(inject=[registration.reference])
+    relay.intercept = lambda seen: answer(409) if seen.method == "PATCH" else None
+
+    run = site.once(KUBECONFIG=site.through(relay), RELOADER_SYNC_PERIOD="1s", status=1)
+
+    assert "1 of 1 definitions are not complete" in run.output()
+    assert sum(seen.method == "PATCH" for seen in relay.seen) > RACES_IN_A_ROW
 
 
 def test_a_fight_over_a_cabundle_is_mended_each_time_and_the_other_writer_is_named(site, namespace, ca):
