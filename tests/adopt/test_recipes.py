@@ -115,13 +115,14 @@ def test_the_definition_is_the_recipes(chart):
 
 @pytest.mark.parametrize("chart", DERIVED)
 def test_the_steps_are_the_recipes_and_each_is_a_command(chart):
-    (row,) = re.findall(rf"^\| \[{chart}\].*", (ROOT / "docs/charts.md").read_text(), re.MULTILINE)
-    theirs = ["resource-policy=keep"] if "#keeping-a-secret" in row else []
+    paragraphs = (ROOT / "docs/charts.md").read_text().split("\n\n")
+    note = next((each for each in paragraphs if each.startswith(f"**{chart}.**")), "")
+    theirs = ["resource-policy=keep"] if "#keeping-a-secret" in note else []
     theirs.append(
         f"helm upgrade theirs ${{CHART:?}} -n home --reuse-values -f examples/charts/{chart}/values.yaml"
     )
     ours = ["helm upgrade --install certs", " wait secret/"]
-    expected = [*ours, *theirs] if "issuer first" in row else [*theirs, *ours]
+    expected = [*ours, *theirs] if "issuer first" in note else [*theirs, *ours]
 
     _, decision = adopted(chart)
 

@@ -112,7 +112,8 @@ def published(sidecar):
 
 
 def test_the_example_works_under_its_rbac_and_keeps_its_ca_through_upgrades(namespace, install, start, stack):
-    release, cluster, port = install({"example": ON}), namespace.cluster, free_port()
+    values = {"example": ON, "issuer": {"observe": True}}
+    release, cluster, port = install(values), namespace.cluster, free_port()
     example = release.named("example")
 
     def trust():
@@ -138,7 +139,7 @@ def test_the_example_works_under_its_rbac_and_keeps_its_ca_through_upgrades(name
     issuer.kill()  # Or it would mend what a step broke.
     signer = secret_data(namespace, f"{example}-ca")
     for step in (
-        lambda: release.upgrade(values={"example": ON, "image": {"tag": "next"}}),
+        lambda: release.upgrade(values=values | {"image": {"tag": "next"}}),
         lambda: release.helm("rollback", "1"),
         lambda: release.render("--skip-tests").apply(cluster),
     ):
