@@ -19,6 +19,10 @@ VENV = Path(sys.prefix)
 STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 #: Name lookups, the public CAs for a kubeconfig that names none, and what tells a scanner the distribution.
 SYSTEM = "/etc/nsswitch.conf", "/etc/ld.so.cache", "/usr/lib/ssl", "/etc/ssl/certs", "/etc/os-release"
+#: Kubernetes ignores the group in the Dockerfile's USER. It takes the one in /etc/passwd, and else root's.
+ACCOUNTS = {"passwd": "nonroot:x:65532:65532::/:/sbin/nologin\n", "group": "nonroot:x:65532:\n"}
+#: Small parts of the C library that any wheel may link to, such as one in an image that starts from ours.
+LIBC_STUBS = "libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1"
 #: Parts of the standard library: pip and what installs it, the tests, and those for terminals and databases.
 UNUSED = (
     *("site-packages", "ensurepip", "venv", "distutils", "lib2to3", "config-*", "pydoc_data"),
@@ -34,9 +38,13 @@ def main(root: Path) -> None:
     python = [*tree(VENV), *tree(STANDARD_LIBRARY, without=UNUSED)]
     binaries = [Path(sys.executable), *(path for path in python if path.suffix == ".so")]
     system = [path for name in SYSTEM for path in tree(Path(name))]
-    copied = {file for path in [*python, *libraries_of(binaries), *system] for file in copy(path, root)}
+    libraries = libraries_of(binaries)
+    stubs = [path.with_name(name) for path in libraries if path.name == "libc.so.6" for name in LIBC_STUBS]
+    copied = {file for path in [*python, *libraries, *stubs, *system] for file in copy(path, root)}
     for package in packages_with(copied):
         record(package, root)
+    for name, entry in ACCOUNTS.items():
+        (root / "etc" / name).write_text(entry)
     (root / "tmp").mkdir()
     (root / "tmp").chmod(0o1777)
     for name in BYTECODE_ONLY:

@@ -18,7 +18,7 @@ roots = sys.prefix, os.path.dirname(os.__file__)
 sources = [source for root in roots for source in pathlib.Path(root).rglob("*.py")]
 uncompiled = [source for source in sources if not os.path.exists(importlib.util.cache_from_source(source))]
 print(json.dumps({
-    "user": os.getuid(),
+    "user": [os.getuid(), os.getgid()],
     "packages": {each.name: each.version for each in importlib.metadata.distributions()},
     "uncompiled": list(map(str, uncompiled)),
     "public CAs": ssl.create_default_context().cert_store_stats()["x509_ca"],
@@ -68,4 +68,4 @@ def test_it_is_not_root_and_holds_only_pinned_compiled_packages(pods):
     assert found["uncompiled"] == []
     assert found["public CAs"] > 100
     assert found["localhost"] == "127.0.0.1"
-    assert found["user"] == 65532
+    assert found["user"] == [65532, 65532]
