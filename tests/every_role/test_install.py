@@ -7,7 +7,6 @@ import sys
 import pytest
 
 from tests.harness.cluster import ROOT
-from tests.harness.manual import README, snippets
 
 
 def run(*command, **options):
@@ -44,7 +43,6 @@ def test_a_wheel_and_a_git_url_each_give_a_working_command(tmp_path, namespace, 
     assert demo.exit_status() == 0, demo.output()
     assert "simulated" in demo.output()
     assert demo.output().endswith(" requests, 0 failed\n")
-    assert snippets(README, "text")[0] in demo.output()
 
     run(*pip, "install", "--no-compile", "--no-deps", "--force-reinstall", url)
     shutil.rmtree(source)

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import click
 import pytest
+import yaml
 from prometheus_client import CollectorRegistry
 
 from reloader import CertWatcher
@@ -116,3 +117,12 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_the_runbooks_table_has_every_alert_with_its_severity():
+    (group,) = yaml.safe_load((ROOT / "helm/files/alerts.yaml").read_text())["groups"]
+    rows = re.findall(
+        r"^\| \[(Reloader\w+)\]\S+ \| (\w+)", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE
+    )
+
+    assert dict(rows) == {rule["alert"]: rule["labels"]["severity"] for rule in group["rules"]}

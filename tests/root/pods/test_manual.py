@@ -1,13 +1,15 @@
-"""The manual's install commands, pasted into a shell as they stand."""
+"""The manual's tutorials and install commands, pasted into a shell as they stand."""
 
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from tests.harness import debian, images
 from tests.harness.cluster import ROOT
 from tests.harness.helm import CHART
-from tests.harness.manual import snippets
+from tests.harness.manual import as_one_session, snippets
 from tests.harness.pods import PATIENCE
 from tests.harness.tools import tool
 
@@ -20,12 +22,13 @@ def commands(page, heading):
 
 @pytest.fixture
 def shell(node, cluster, tmp_path):
-    """In a folder with the chart, on a node that has the image under the name that the manual gives it."""
+    """In a folder with the chart and the examples, on a node that has the image under the manual's name."""
     naming = commands("helm.md", "Build the image")[0].splitlines()[0]
     pushed = debian.run("sh", "-c", f'{naming}; printf %s "$image"', cwd=ROOT)
     built = f"{images.REPOSITORY}:{images.TAG}"
     node.sandbox.run("ctr", "-n", "k8s.io", "images", "tag", "--force", built, pushed)
     (tmp_path / "helm").symlink_to(CHART)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     (programs := tmp_path / "bin").mkdir()
     for name in ("helm", "kubectl"):
         (programs / name).symlink_to(tool(name))
@@ -42,6 +45,23 @@ def shell(node, cluster, tmp_path):
         return done.stdout
 
     return run
+
+
+def test_the_sidecars_tutorial(shell, stack):
+    undo = "helm uninstall demo -n demo --ignore-not-found; kubectl delete namespace demo --ignore-not-found"
+    stack.callback(shell, undo)
+
+    shell(as_one_session(ROOT / "docs/sidecar-tutorial.md", [1, 2, 3, 4, 5], PATIENCE))
+
+
+def test_the_librarys_tutorial_on_a_laptop(shell, stack):
+    """test_embedded.py deploys the manifest of the tutorial's last step."""
+    installed = f"export PATH={Path(sys.executable).parent}:$PATH PYTHONPATH={ROOT}\n"
+    stack.callback(shell, "kubectl delete -f examples/embedded/laptop.yaml --ignore-not-found")
+
+    shell(installed + as_one_session(ROOT / "docs/library-tutorial.md", [2, 3], PATIENCE))
+
+    assert "policy-dev" not in shell("kubectl get secrets")
 
 
 def test_the_example_with_helm_and_without(shell, stack):
