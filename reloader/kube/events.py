@@ -40,7 +40,8 @@ class _Notice(NamedTuple):
 class Recorder:
     """`post` queues an Event and `run` sends it, since a webhook that is down can hold each for its timeout.
 
-    An Event that cannot be written is logged and dropped. An identical one is not soon repeated.
+    An Event that cannot be written is logged and dropped. In an outage the next one waits a little, so that a
+    long queue is not lost all at once. An identical Event is not soon repeated.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class Recorder:
         self._optional = optional
         self._once = once
         self._sent: dict[int, float] = {}
+        self._outage = Backoff(timedelta.max)
         self._queue: asyncio.Queue[tuple[_Notice, datetime]] = asyncio.Queue(QUEUE_CAPACITY)
 
     def post(
@@ -78,15 +80,17 @@ class Recorder:
 
     async def run(self) -> None:
         while True:
-            await self._send(*await self._queue.get())
+            pause = await self._send(*await self._queue.get())
             self._queue.task_done()
+            await asyncio.sleep(pause)
 
     async def flush(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(FLUSH_SECONDS):
                 await self._queue.join()
 
-    async def _send(self, notice: _Notice, posted: datetime) -> None:
+    async def _send(self, notice: _Notice, posted: datetime) -> float:
+        """Returns the seconds to wait before the next."""
         try:
             await self._create(self._event(notice, posted))
         except ReloaderError as error:
@@ -94,6 +98,10 @@ class Recorder:
                 self._sent.pop(hash(notice), None)
             level = logging.DEBUG if self._optional and error.reason is Reason.FORBIDDEN else logging.WARNING
             log.log(level, "dropped the Event %s: %s", notice.reason, error, extra={"reason": error.reason})
+            if error.is_outage:
+                return self._outage.next(error.retry_after, in_outage=True)
+        self._outage.reset()
+        return 0
 
     async def _create(self, event: Object) -> None:
         backoff = Backoff(timedelta.max)
