@@ -87,9 +87,13 @@ def load(text: bytes) -> Node:
     if mark is None:
         raise ConfigError("the file is not valid YAML", "save it as plain text, in UTF-8")
     raise ConfigError(
-        f"line {mark.line + 1}, column {mark.column + 1} is not valid YAML",
-        next((remedy for trace, remedy in _PASTED.items() if trace in text), _SYNTAX_REMEDY),
+        f"line {mark.line + 1}, column {mark.column + 1} is not valid YAML", syntax_remedy(text)
     )
+
+
+def syntax_remedy(text: bytes) -> str:
+    """What to do about a file that does not parse. It quotes nothing of the file."""
+    return next((remedy for trace, remedy in _PASTED.items() if trace in text), _SYNTAX_REMEDY)
 
 
 class _Rules(Composer, SafeConstructor):

@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from reloader.errors import ConfigError
+from reloader.strict_yaml import syntax_remedy
 
 MAX_DEPTH = 100
 
@@ -32,8 +33,11 @@ def read_document(content: bytes, path: Path) -> dict[str, Any]:
         return next((each for each in yaml.load_all(content, _Loader) if each is not None), {})
     except yaml.YAMLError as error:  # Its text may quote a token.
         mark = getattr(error, "problem_mark", None)
-        where = f" at line {mark.line + 1}" if mark else "; save it as UTF-8"
-        raise ConfigError(f"{path} is not valid YAML{where}") from None
+        if mark is None:
+            raise ConfigError(f"{path} is not valid YAML", "save it as UTF-8") from None
+        raise ConfigError(
+            f"{path} is not valid YAML at line {mark.line + 1}", syntax_remedy(content)
+        ) from None
 
 
 def _is_too_deep(content: bytes) -> bool:

@@ -93,6 +93,8 @@ async def test_no_credential_travels_over_plain_http(tmp_path):
         ("", "no current-context"),
         ("just words hunter2", "is not a kubeconfig"),
         ("users:\n- token: hunter2: [", "not valid YAML at line 2"),
+        ("```yaml\nkind: Config\n```", "at line 1; remove the ``` lines"),
+        ("kind: Config\nusers:\N{NO-BREAK SPACE}[]\nclusters: []", "no-break spaces"),
         *(
             (f"kind: Config\nusers: !!{value}", "not valid YAML at line 2")
             for value in ("float", "int ''", "int hunter2", "bool hunter2", "binary \u00e9", "int {a: 1}")
