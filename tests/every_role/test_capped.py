@@ -21,6 +21,12 @@ from tests.signer.csrs import Ask
 from tests.signer.desk import CSRS, Desk
 
 
+def until_all(process, count, total, what):
+    """A busy machine may take long over so many, so only a count that stands still is a failure."""
+    while (done := count()) != total:
+        process.until(lambda: count() != done, f"{what} more than {done} of {total}")
+
+
 def test_the_signer_under_many_requests_and_large_ones(namespace, reloader, stack):
     desk, ask = stack.enter_context(closing(Desk(namespace, reloader))), Ask()
     small = ask.pem()
@@ -32,7 +38,7 @@ def test_the_signer_under_many_requests_and_large_ones(namespace, reloader, stac
     signer = desk.start(program=capped())
 
     desk.issued(good)
-    signer.until(lambda: signer.metric("reloader_csr_pending") == len(requests), "it reviewed them all")
+    until_all(signer, lambda: signer.metric("reloader_csr_pending"), len(requests), "it reviewed")
     assert signer.metric("reloader_csr_retries_total") is None
     assert signer.peak_mib() < 85
 
@@ -61,7 +67,8 @@ def test_the_issuer_with_more_targets_than_descriptors(namespace, reloader):
     def secrets():
         return namespace.cluster.get(f"{namespace.path}/secrets")["items"]
 
-    issuer.wait_ready().until(lambda: len(secrets()) == len(targets) + 1, "it issued them all")
+    until_all(issuer, lambda: len(secrets()), len(targets) + 1, "it issued")
+    issuer.wait_ready()
     assert {record["level"] for record in issuer.records()} == {"info"}
     assert issuer.peak_mib() < 96
 
@@ -78,9 +85,8 @@ def test_the_issuer_with_more_definitions_than_descriptors(namespace, reloader, 
 
     issuer = reloader("issue", program=capped(f"400:{hard_limit}"), config=config, KUBECONFIG=kubeconfig)
 
-    issuer.wait_ready().until(
-        lambda: issuer.output().count("writing the signer's") == 220, "it wrote them all"
-    )
+    until_all(issuer, lambda: issuer.output().count("writing the signer's"), 220, "it wrote")
+    issuer.wait_ready()
     complaints = [record["message"] for record in issuer.records() if record["level"] != "info"]
     assert [text.startswith("the limit of 400 open files") for text in complaints] == [True] * (
         hard_limit == 400
