@@ -7,7 +7,7 @@ from reloader.errors import CertificateError, Fault, Reason
 from reloader.pki.go.certificate import Parsed, parse
 from reloader.pki.go.extensions import DIGITAL_SIGNATURE, KEY_ENCIPHERMENT
 from reloader.pki.go.signatures import refused_signature, scheme_of
-from reloader.pki.go.verify import SERVER_AUTH
+from reloader.pki.go.verify import MAX_MESSAGE_BYTES, SERVER_AUTH, message_bytes
 from reloader.pki.info import covers, rfc3339
 from reloader.pki.keys import check_strength
 from reloader.pki.pair import CERT, Pair
@@ -21,6 +21,7 @@ def check_servable(pair: Pair, now: datetime, hostnames: Iterable[str] = (), nam
     Errors call its certificate `name`.
     """
     chain = pair.parsed
+    _check_size(chain, name)
     _check_encoding(chain, name)
     _check_algorithms(chain, name)
     _check_usage(chain[0], name)
@@ -60,6 +61,15 @@ def _check_dates(pair: Pair, now: datetime, name: str) -> None:
             Reason.NOT_YET_VALID,
             f"{name} is not valid until {rfc3339(leaf.not_before)}",
             "it will be used then, so check the clocks if that is a surprise",
+        )
+
+
+def _check_size(chain: Sequence[Parsed], name: str) -> None:
+    if message_bytes(chain) > MAX_MESSAGE_BYTES:
+        raise CertificateError(
+            Reason.TOO_LARGE,
+            f"the chain in {name} is over the 256 KiB that Go reads in a handshake",
+            "issue it with fewer names or extensions",
         )
 
 

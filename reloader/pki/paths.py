@@ -11,7 +11,14 @@ from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
 from reloader.pki.go.der import Malformed
 from reloader.pki.go.pool import certificates_in
 from reloader.pki.go.signatures import refused_signature
-from reloader.pki.go.verify import SERVER_AUTH, Route, refused_outright, verify
+from reloader.pki.go.verify import (
+    OLD_MAX_MESSAGE_BYTES,
+    SERVER_AUTH,
+    Route,
+    message_bytes,
+    refused_outright,
+    verify,
+)
 from reloader.pki.info import rfc3339
 from reloader.pki.pair import Pair
 
@@ -25,6 +32,15 @@ class Validity:
 
 
 @dataclass(frozen=True)
+class TooNew:
+    """Something that older API servers refuse."""
+
+    #: The first Kubernetes that accepts it.
+    release: str
+    cause: str
+
+
+@dataclass(frozen=True)
 class Path:
     #: The CA that it ends at, as `cas_in` gives it.
     ca: bytes
@@ -34,8 +50,7 @@ class Path:
     first_to_end: Validity
     #: False if it passes through something that we cannot judge. The API server may take it, or not.
     is_certain: bool = True
-    #: What an API server before Kubernetes 1.33 refuses on it, in words.
-    too_new: str | None = None
+    too_new: TooNew | None = None
 
     @property
     def not_after(self) -> datetime:
@@ -77,14 +92,15 @@ def find_paths(
 ) -> Paths:
     """Every path that a peer's chain can take. The host name is a question for `info.covers`."""
     try:
-        outcome = verify([parse(each) for each in chain], list(_parsed(cas)), purpose)
+        sent = [parse(each) for each in chain]
+        outcome = verify(sent, list(_parsed(cas)), purpose)
     except Malformed as error:
         return Paths((), f"a certificate in the chain has {error}, which Go cannot parse")
     found, obstacles = [], []
     for route, is_certain in outcome.routes:
         start, first_to_end = max(each.not_before for each in route), _first_to_end(route)
         if start <= first_to_end.not_after:
-            found.append(Path(route[-1].der, start, _validity(route), is_certain, _too_new(route)))
+            found.append(Path(route[-1].der, start, _validity(route), is_certain, _too_new(route, sent)))
         else:
             obstacles.append(f"the certificate {first_to_end} expired at {rfc3339(first_to_end.not_after)}")
     obstacle = None if found else next(iter(obstacles + outcome.obstacles), None)
@@ -138,10 +154,12 @@ def tops_of(chain: Sequence[Parsed]) -> list[Parsed]:
     return [each for each in chain if each.is_self_issued or each.issuer not in subjects]
 
 
-def _too_new(route: Route) -> str | None:
+def _too_new(route: Route, sent: Sequence[Parsed]) -> TooNew | None:
     for certificate in route:
         if extension := certificate.extensions.recently_handled:
-            return f"the certificate {certificate} has {extension}"
+            return TooNew("1.33", f"the certificate {certificate} has {extension}")
+    if message_bytes(sent) > OLD_MAX_MESSAGE_BYTES:
+        return TooNew("1.32", "the chain has a size of over 64 KiB")
     return None
 
 

@@ -53,10 +53,10 @@ class Bundle:
         valid = paths.valid_at(now)
         if on_every_release := tuple(path for path in valid if not path.too_new):
             return Ruling(on_every_release)
-        if valid:
+        if valid and (too_new := valid[0].too_new):
             cause = (
-                f"the caBundle of {self.where} trusts the leaf only from Kubernetes 1.33, "
-                f"since {valid[0].too_new}"
+                f"the caBundle of {self.where} trusts the leaf only from Kubernetes {too_new.release}, "
+                f"since {too_new.cause}"
             )
             return Ruling(fault=Fault(Reason.UNVERIFIABLE, cause, "for an older one, issue it without that"))
         if any(path.not_before <= now <= path.not_after for path in paths.found):

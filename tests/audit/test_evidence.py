@@ -108,6 +108,7 @@ def test_a_kept_connection_hides_an_expiry_and_it_says_so(site, ca):
     assert "its next connection will fail" in found["notes"][0]
 
 
+@pytest.mark.kubernetes_from("1.32")
 def test_a_chain_that_is_too_long_for_us_is_not_called_broken(site, ca):
     site.service("web")
     host = site.host("web")
@@ -119,6 +120,7 @@ def test_a_chain_that_is_too_long_for_us_is_not_called_broken(site, ca):
     assert len(leaf.der) > 119_000 and verdict(found) == ("unknown", "unverifiable")
 
 
+@pytest.mark.kubernetes_from("1.31")
 def test_a_crd_that_is_not_established_is_broken_even_with_one_version(site, port):
     hook = site.crd(site.namespace.name, site.calls("web", port, b"\n"), versions=["v1"])
     until(lambda: "InvalidCABundle" in str(site.cluster.get(hook.path)["status"]))

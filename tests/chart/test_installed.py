@@ -15,6 +15,7 @@ from tests.harness import certs
 from tests.harness.cluster import ROOT, VALIDATING, Namespace, Refused, rule, unique
 from tests.harness.helm import CHART, Manifests, Release, containers, render, restrict, variables
 from tests.harness.manual import README, snippets
+from tests.harness.tools import SERVER
 from tests.harness.waiting import free_port, until
 from tests.harness.webhook import Webhook
 
@@ -141,7 +142,7 @@ def test_the_example_works_under_its_rbac_and_keeps_its_ca_through_upgrades(name
     for step in (
         lambda: release.upgrade(values=values | {"image": {"tag": "next"}}),
         lambda: release.helm("rollback", "1"),
-        lambda: release.render("--skip-tests").apply(cluster),
+        lambda: release.render("--skip-tests", f"--kube-version={SERVER}").apply(cluster),
     ):
         step()
         assert trust() == signer["tls.crt"]

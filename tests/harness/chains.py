@@ -107,6 +107,24 @@ def deep(ca, words=""):
     return Case([lower.leaf(), upper, lower], ca.pem, words=words)
 
 
+def of_size(size):
+    """A leaf and an intermediate that make a Certificate message of TLS 1.3 exactly so long.
+
+    An Ed25519 signature has one length, and so has the padding's header in the sizes that are asked for.
+    """
+    ca = root(key="ed25519")
+    middle = ca.ca(key="ed25519")
+
+    def padded(count):
+        return middle.leaf(f.extension("1.2.3.4", f.tlv(0x04, bytes(count))), serial=1)
+
+    framing, trial = 4 + 2 * 5, size - 1000
+    missing = size - framing - len(middle.der) - len(padded(trial).der)
+    leaf = padded(trial + missing)
+    assert framing + len(leaf.der) + len(middle.der) == size
+    return Case([leaf, middle], ca.pem)
+
+
 def accepted():
     middle, odd = ROOT.ca(), root(critical=FALSE)
     rsa_root, stale = root(key="rsa"), root(end=-HOUR)

@@ -59,6 +59,7 @@ def test_variables_exist_and_are_spelled_in_full(page):
     assert short & known == set()
 
 
+@pytest.mark.kubernetes_from("1.29")
 def test_the_readmes_pod_is_valid_and_serves(namespace, sidecar, stack, ca):
     (snippet,) = snippets(README, "yaml")
     spec = yaml.safe_load(snippet)

@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import math
 import ssl
 from datetime import UTC, datetime
 
@@ -26,6 +27,7 @@ from tests.issuer.site import Site
 # pytest resets the filter that pki/loading.py sets. The tests that run the command check its real log.
 pytestmark = pytest.mark.filterwarnings("ignore:Parsed a serial number", "ignore:Attribute's length")
 
+KIB = 1024
 #: Kubernetes 1.33 is the first to be built with Go 1.24, which understands their critical policy extensions.
 ACCEPTED_FROM_1_33 = [
     "a required policy",
@@ -143,6 +145,26 @@ def test_what_only_a_recent_api_server_accepts_is_unverifiable(judge):
         assert our_objection(cases[name]) is None
 
 
+@pytest.mark.parametrize(
+    ("size", "accepted_from", "reason"),
+    [
+        (64 * KIB, 0, None),
+        (64 * KIB + 1, 32, "unverifiable"),
+        (256 * KIB, 32, "unverifiable"),
+        (256 * KIB + 1, math.inf, "untrusted"),
+    ],
+)
+def test_a_chain_must_fit_in_the_handshake(judge, size, accepted_from, reason):
+    case = chains.of_size(size)
+
+    fault = ruling_on(case).fault
+
+    assert judge.accepts(case) == (judge.minor >= accepted_from)
+    assert (fault and fault.reason) == reason
+    assert reason != "unverifiable" or "only from Kubernetes 1.32" in str(fault)
+    assert bool(our_objection(case)) == (reason == "untrusted")
+
+
 def test_what_the_api_server_refuses_we_refuse_and_explain(judge):
     cases = chains.refused()
 
@@ -189,6 +211,7 @@ def test_the_sidecar_keeps_a_working_pair_from_renewals_that_cannot_work(namespa
         (ca.leaf(**chains.p256(explicit=True)).files, "malformed", "-param_enc named_curve"),
         (ca.leaf(serial=-5).files, "malformed", "a negative serial number"),
         (ca.leaf(subject=f.name("R&D", f.PRINTABLE)).files, "malformed", "with UTF8String names"),
+        (chains.of_size(300 * KIB).files, "too_large", "the 256 KiB that Go reads"),
         (middle.files | {"tls.crt": middle.leaf().pem + middle.pem}, "key_mismatch", "the leaf's key"),
     ]:
         secret = namespace.rotate(files)

@@ -13,6 +13,8 @@ from reloader.pki.go.signatures import refused_signature
 SERVER_AUTH, CLIENT_AUTH = "1.3.6.1.5.5.7.3.1", "1.3.6.1.5.5.7.3.2"
 MAX_SIGNATURE_CHECKS = 100
 MAX_RSA_BITS = 8192
+#: The longest Certificate message that crypto/tls reads, and the longest that it read before Go 1.23.
+MAX_MESSAGE_BYTES, OLD_MAX_MESSAGE_BYTES = 256 * 1024, 64 * 1024
 #: Go allows this many for each CA. It is also all that we make for a whole chain, since we are slower.
 _MAX_NAME_COMPARISONS = 250_000
 
@@ -52,6 +54,8 @@ def verify(chain: Sequence[Parsed], cas: Sequence[Parsed], purpose: str) -> Outc
 def refused_outright(chain: Sequence[Parsed], purpose: str) -> str | None:
     """Why no CA can help. crypto/tls parses all that a peer sends, even what no path needs."""
     leaf = chain[0]
+    if message_bytes(chain) > MAX_MESSAGE_BYTES:
+        return "the chain has a size of over 256 KiB, which Go does not read"
     for each in chain:
         if each.defect:
             return f"{_role(each, leaf)} has {each.defect}, which Go cannot parse"
@@ -64,6 +68,12 @@ def refused_outright(chain: Sequence[Parsed], purpose: str) -> str | None:
     if not leaf.extensions.allows(purpose):
         return "the extended key usage of the leaf rules out this use"
     return None
+
+
+def message_bytes(chain: Sequence[Parsed]) -> int:
+    """The length of the Certificate message that carries the chain in TLS 1.3 (RFC 8446, 4.4.2)."""
+    header, around_each = 4, 5
+    return header + sum(len(certificate.der) + around_each for certificate in chain)
 
 
 class _Search:
