@@ -9,6 +9,7 @@ from datetime import datetime
 from reloader.audit.evidence import CONVERSION, CountedAs
 from reloader.kube.cabundles import API_SERVICES, Entry, Reference, ServicePort
 from reloader.kube.resources import Object, is_object_name
+from reloader.pki.paths import cas_in
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _DEPLOYERS = ("helm", "argocd", "kustomize-controller", "kubectl", "terraform")
@@ -98,7 +99,8 @@ def _webhook(reference: Reference, item: Object, entry: Entry, entries: int) -> 
     elif kind.is_aggregated:
         particulars = {"is_available": condition.get("status") == "True"}
     else:
-        particulars = {"idle": None if complaint or _converts(item) else "it has only one version"}
+        is_in_the_way = complaint or _converts(item) or _is_placeholder(entry.ca_bundle)
+        particulars = {"idle": None if is_in_the_way else "it has only one version"}
     return Webhook(
         reference=reference,
         entry=entry,
@@ -114,6 +116,11 @@ def _webhook(reference: Reference, item: Object, entry: Entry, entries: int) -> 
 def _converts(crd: Object) -> bool:
     versions = {one["name"] for one in crd["spec"]["versions"] if one["served"] or one["storage"]}
     return len(versions | set((crd.get("status") or {}).get("storedVersions") or [])) > 1
+
+
+def _is_placeholder(ca_bundle: bytes) -> bool:
+    """It makes a CRD unusable, whatever its versions. Before Kubernetes 1.31, no condition says so."""
+    return bool(ca_bundle) and not cas_in(ca_bundle)
 
 
 def _complaint(condition: Object) -> str | None:

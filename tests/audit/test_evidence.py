@@ -1,5 +1,6 @@
 """The verdict by the counters and conditions of the real API server. Its pod proxy needs tests/root/pods."""
 
+import re
 from contextlib import closing
 from datetime import UTC, datetime
 
@@ -120,14 +121,17 @@ def test_a_chain_that_is_too_long_for_us_is_not_called_broken(site, ca):
     assert len(leaf.der) > 119_000 and verdict(found) == ("unknown", "unverifiable")
 
 
-@pytest.mark.kubernetes_from("1.31")
-def test_a_crd_that_is_not_established_is_broken_even_with_one_version(site, port):
+def test_a_crd_with_a_placeholder_for_its_ca_is_broken_even_with_one_version(site, port):
+    """From Kubernetes 1.31 no client finds its kind. Before that, each request for it fails."""
     hook = site.crd(site.namespace.name, site.calls("web", port, b"\n"), versions=["v1"])
-    until(lambda: "InvalidCABundle" in str(site.cluster.get(hook.path)["status"]))
+    until(
+        lambda: re.search("InvalidCABundle|InitialNamesAccepted", str(site.cluster.get(hook.path)["status"]))
+    )
 
     status, (found,) = site.audit(hook.reference)
 
-    assert site.cluster.get(f"/apis/{site.namespace.name}.example.com/v1") is None
+    said = site.cluster.kubectl("get", f"things.{site.namespace.name}.example.com", check=False).stderr
+    assert re.search("doesn't have a resource type|error resolving resource", said), said
     assert (status, verdict(found), found["impact"]) == (1, ("broken", "bundle_empty"), "blocks")
 
 
