@@ -10,7 +10,7 @@ import yaml
 from reloader.cli import COMMANDS, reloader
 from tests.embedded.rig import Service, documented_rbac, python, serves
 from tests.harness.gated import may_read
-from tests.harness.helm import containers, variables
+from tests.harness.helm import containers, restrict, variables
 from tests.harness.manual import PAGES, README, snippets
 from tests.harness.waiting import free_port, until
 from tests.harness.webhook import Registration, Webhook
@@ -57,6 +57,23 @@ def test_variables_exist_and_are_spelled_in_full(page):
 
     assert set(re.findall(r"\bRELOADER_[A-Z_]+", text)) <= known
     assert short & known == set()
+
+
+def test_the_readmes_pod_is_valid_with_two_containers_as_for_an_old_cluster(namespace):
+    (snippet,) = snippets(README, "yaml")
+    spec = yaml.safe_load(snippet)
+    (ours,) = spec["initContainers"]
+    del ours["restartPolicy"]
+    without_probes = {field: value for field, value in ours.items() if not field.endswith("Probe")}
+    spec["initContainers"] = [without_probes | {"name": "first-pair", "args": ["run", "--once"]}]
+    spec["containers"].append(ours)
+    namespace.cluster.post(f"{namespace.path}/serviceaccounts", {"metadata": {"name": "webhook"}})
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "webhook"}, "spec": spec}
+    restrict(namespace)
+
+    said = namespace.cluster.kubectl("apply", "-n", namespace.name, "-f", "-", input=yaml.safe_dump(pod))
+
+    assert (said.stdout, said.stderr) == ("pod/webhook created\n", "")
 
 
 @pytest.mark.kubernetes_from("1.29")
