@@ -26,7 +26,8 @@ from reloader.tls.watcher import CertWatcher
 
 HOST = "127.0.0.1"
 _LABELS = {"name": "webhook", "managed-by": "secrets-manager", "manager-identity": "demo"}
-_PATIENCE_SECONDS = 15
+#: A release runs the demo under emulation too, where a start takes many times as long.
+_PATIENCE_SECONDS = 60
 
 
 class Stage:
