@@ -1,1 +1,1 @@
-"""What the issuer keeps in the cluster. docs/issuer.md gives the format."""
+"""What the issuer keeps in the cluster. docs/issuer-format.md gives the format."""

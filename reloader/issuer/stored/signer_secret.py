@@ -1,4 +1,4 @@
-"""Read and write the signer Secret. docs/issuer.md gives the format."""
+"""Read and write the signer Secret. docs/issuer-format.md gives the format."""
 
 import json
 from collections.abc import Mapping
