@@ -46,9 +46,8 @@ class Soak:
                     self.loads.append(
                         stack.enter_context(Load(self._caller(label, server, name, connection), pause=0.002))
                     )
-            self.loads += [
-                stack.enter_context(Load(each, pause=0.4)) for each in (self._look, self._time_lag)
-            ]
+            self.loads.append(stack.enter_context(Load(self._look, pause=0.4)))
+            self.loads.append(stack.enter_context(Load(self._steer_lag, pause=0.15)))
             started = reported = time.monotonic()
             while (now := time.monotonic()) < started + seconds:
                 time.sleep(rig.chance.uniform(1, 5))
@@ -60,7 +59,8 @@ class Soak:
                     *rig.issuers,
                     *(process for replica in rig.called for process in replica.processes),
                 ]:
-                    assert each.process.poll() is None, f"a process ended by itself; see {each.log}"
+                    status = each.process.poll()
+                    assert status is None, f"a process ended with status {status}; see {each.log}"
                 if now - reported >= REPORT_SECONDS:
                     reported = now
                     print(f"{now - started:5.0f} s  {self}", flush=True)
@@ -83,8 +83,8 @@ class Soak:
         ours = self.rig.namespace.name
         self.signers.update(signer for each in self.rig.replicas if ours in (signer := each.signer() or ""))
 
-    def _time_lag(self) -> None:
-        if (lag := self.rig.lag()) > SETTLE:
+    def _steer_lag(self) -> None:
+        if (lag := self.rig.lag.steer()) > SETTLE:
             self._record(f"the lagging API server was {lag:.1f} s behind, which is over the settle time")
         self.worst_lag = max(self.worst_lag, lag)
 

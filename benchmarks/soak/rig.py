@@ -14,6 +14,7 @@ from pathlib import Path
 
 from cryptography import x509
 
+from benchmarks.soak.lag import Lag
 from tests.harness.certs import new_ca, served
 from tests.harness.cluster import Cluster, Namespace, Refused
 from tests.harness.command import Reloader, Sidecar, clean_environment, with_clock_ahead
@@ -25,9 +26,7 @@ from tests.harness.waiting import free_port, until
 from tests.harness.webhook import Registration
 from tests.issuer.site import Site
 
-#: Seconds. The promise needs the settle time to be longer than any API server lags, and a large caBundle
-#: takes several round trips to etcd.
-LAG, SETTLE = 0.25, 3
+SETTLE = 3
 SKEWS = (-2, 0, 2)
 #: A CA signs for a few seconds, and leaves the caBundle when it expires.
 SIGNER = {"lifetime": "90s", "refresh": "3100ms"}
@@ -181,7 +180,8 @@ class Rig:
                     lambda port=port, server=server: not self.admit(server, port, "denied"),
                     "the webhook to be in force",
                 )
-        etcd.delay = LAG
+        # Catching up takes a while, so it starts at half of the settle time.
+        self.lag = Lag(cluster, self.lagging, etcd, self.registration.path, limit=SETTLE / 2)
 
     def names_the_stuck_replica(self) -> bool:
         """Whether an issuer has logged that it is stale."""
@@ -203,19 +203,6 @@ class Rig:
         yield
         for issuer in self.issuers:
             issuer.process.send_signal(signal.SIGCONT)
-
-    def lag(self) -> float:
-        """How long the lagging API server's cache takes to get the caBundles that the other has now."""
-
-        def version(server: Cluster) -> int:
-            return int(
-                server.get(f"{self.registration.path}?resourceVersion=0")["metadata"]["resourceVersion"]
-            )
-
-        latest, started = version(self.namespace.cluster), time.monotonic()
-        while version(self.lagging) < latest:
-            time.sleep(0.1)
-        return time.monotonic() - started
 
     def admit(self, server: Cluster, port: int, name: str) -> str | None:
         """None if the webhook's own answer came back, else what did."""
