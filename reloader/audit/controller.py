@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 from reloader.audit.decide import decide
 from reloader.audit.discovery import EVERY, Discovery
@@ -24,7 +24,6 @@ from reloader.kube.cabundles import KINDS, Reference
 from reloader.kube.client import Client
 from reloader.webhooks.dialler import Dialler
 
-_CLOCK_SLACK = timedelta(seconds=5)
 _ADMISSION = [Reference(resource, EVERY) for resource, kind in KINDS.items() if kind.admission_type]
 
 #: Is told how many steps are done, and of how many.
@@ -48,7 +47,7 @@ class Controller:
         audited = [webhook for webhook in wanted if not self.settings.excluded_by(webhook.reference)]
         gathered = await self.gather(audited, discovery, progress)
 
-        now = self.now()
+        now = self.client.clock.estimate()  # The API server judges by its own clock.
         decisions = await asyncio.gather(*(_decide(facts, discovery, now) for facts in gathered))
         decisions += [self._without_facts(reference, fault) for reference, fault in unread.items()]
         decisions += filter(None, (self._excluded(one.reference, one.entry.name) for one in wanted))
@@ -114,11 +113,6 @@ class Controller:
             return None
         fault = Fault(Reason.EXCLUDED, f"--exclude {pattern} matches it", "to audit it, drop that pattern")
         return Decision(reference=reference, webhook=webhook, findings=(Finding(State.SKIPPED, fault),))
-
-    def now(self) -> datetime:
-        """The API server judges by its clock. We read that to a second only, so ours serves if near."""
-        ours, its = datetime.now(UTC), self.client.clock.now()
-        return its if its and abs(its - ours) > _CLOCK_SLACK else ours
 
 
 def _with(known: Sequence[Webhook], audited: Sequence[Webhook]) -> list[Webhook]:

@@ -15,7 +15,6 @@ from functools import partial
 from reloader.backoff import Backoff
 from reloader.errors import Reason, ReloaderError, interpreting
 from reloader.issuer.agenda import Agenda
-from reloader.issuer.clock import cluster_time
 from reloader.issuer.config.definitions import Address
 from reloader.issuer.memory import Memory
 from reloader.issuer.metrics import Metrics
@@ -61,7 +60,8 @@ class Context:
     rounds: asyncio.Semaphore = field(default_factory=partial(asyncio.Semaphore, ROUNDS_AT_ONCE))
 
     def now(self) -> datetime:
-        return cluster_time(self.client)
+        """The API server's time, since that one verifies the leaves."""
+        return self.client.clock.estimate()
 
 
 class Controller:

@@ -7,7 +7,6 @@ from functools import cache, partial
 
 from reloader.errors import Fault, Reason, ReloaderError, interpreting
 from reloader.issuer.agenda import Agenda
-from reloader.issuer.clock import cluster_time
 from reloader.issuer.config.definitions import Address, Definition
 from reloader.issuer.config.file import ConfigFile
 from reloader.issuer.memory import Memory
@@ -53,9 +52,9 @@ async def plan_lines(
     try:
         for address in definition.addresses:
             item = await client.get(address.resource, address.name, address.namespace)
-            agenda.saw(address, item, cluster_time(client))
+            agenda.saw(address, item, client.clock.estimate())
         return await _Rehearsal(
-            agenda, cluster_time(client), partial(observe, client, is_inside=is_inside)
+            agenda, client.clock.estimate(), partial(observe, client, is_inside=is_inside)
         ).run()
     except ReloaderError as error:
         return [("error", str(error))]

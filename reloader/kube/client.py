@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from dataclasses import dataclass
@@ -225,14 +226,14 @@ class Client:
         accept: str = _JSON,
         timeout: aiohttp.ClientTimeout = _REQUEST_TIMEOUT,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        path = action.path
+        path, asked_at = action.path, time.monotonic()
         headers = {"Accept": accept, "Content-Type": kind, "User-Agent": _USER_AGENT}
         try:
             with keeping_cancellation():
                 response = await self._rest.request(
                     method, path, parameters, headers, body, _preload_content=False, _request_timeout=timeout
                 )
-            self.clock.set(response.headers.get("Date"))
+            self.clock.set(response.headers.get("Date"), asked_at=asked_at)
             async with response:
                 if response.status >= 300:
                     status = _json(await response.read())

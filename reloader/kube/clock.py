@@ -9,22 +9,30 @@ JUMP_SECONDS = 2.0
 
 
 class ServerClock:
-    """Runs on from the `Date` header of the latest reply, whatever happens to our own wall clock."""
+    """Runs on from the replies' `Date` headers, whatever happens to our own wall clock."""
 
     def __init__(self) -> None:
         self._header: str | None = None
         self._date: datetime | None = None
         self._read_at = 0.0
         self._wall_offset = wall_offset()
+        #: What the server's clock is thought to add to our timers.
+        self._server_offset = self._wall_offset
 
-    def set(self, header: str | None) -> None:
-        self._wall_offset = wall_offset()
+    def set(self, header: str | None, *, asked_at: float) -> None:
+        """Learn from a reply to a request that began at `asked_at`, by `time.monotonic`."""
+        self._wall_offset, read_at = wall_offset(), time.monotonic()
         if header and header != self._header:
-            self._header, self._read_at = header, time.monotonic()
+            self._header, self._read_at = header, read_at
             try:
                 self._date = parsedate_to_datetime(header).replace(tzinfo=UTC)
             except (ValueError, OverflowError):
                 self._date = None
+        if header and self._date:
+            # The server's clock was within that second at some moment between the request and the reply.
+            second = self._date.timestamp()
+            least, most = second - read_at, second + 1 - asked_at
+            self._server_offset = min(max(self._server_offset, least), most)
 
     @property
     def is_in_doubt(self) -> bool:
@@ -34,6 +42,14 @@ class ServerClock:
     def now(self) -> datetime | None:
         """Never ahead of the server, and about a second behind it at most. None before any reply."""
         return self._date + timedelta(seconds=time.monotonic() - self._read_at) if self._date else None
+
+    def estimate(self) -> datetime:
+        """Our own clock, which is finer than a header, moved only as far as the replies have proved it wrong.
+
+        A correction is kept, so the time does not swing between two clocks, and a wait is not cut short.
+        """
+        offset = self._server_offset if self._date else wall_offset()
+        return datetime.fromtimestamp(time.monotonic() + offset, UTC)
 
 
 def wall_offset() -> float:
