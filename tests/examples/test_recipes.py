@@ -96,7 +96,7 @@ def test_the_component_replaces_cert_manager_and_leaves_the_manager_alone(tmp_pa
 def test_a_kubebuilder_project_writes_as_few_lines_as_the_manual_says():
     text = "".join(path.read_text() for path in (EXAMPLES / "kubebuilder").glob("*.yaml"))
     lines = [line for line in text.splitlines() if not line.startswith("#")]
-    assert f"the {len(lines)} lines" in (ROOT / "docs/migration.md").read_text().replace("\n", " ")
+    assert f"the {len(lines)} lines" in (ROOT / "docs/migration.md").read_text()
 
 
 @pytest.mark.parametrize("name", ["flux-kustomization.yaml", "flux-helmrelease.yaml"])
