@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from reloader.backoff import Backoff
 from reloader.errors import ReloaderError
+from reloader.kube.clock import JUMP_SECONDS, wall_offset
 from reloader.tasks import keeping_cancellation
 
 log = logging.getLogger(__name__)
@@ -16,7 +17,6 @@ log = logging.getLogger(__name__)
 # Timers follow a clock that stops during a suspend, and certificates follow the wall clock. So a sleep
 # is cut into naps, and ends when the two have drifted apart.
 NAP_SECONDS = 5.0
-CLOCK_JUMP_SECONDS = 2.0
 
 #: Gathers, decides and applies. Takes the time, and returns when to look again, if that matters.
 Reconcile = Callable[[datetime], Awaitable[datetime | None]]
@@ -60,13 +60,13 @@ class SyncLoop:
 
     async def _sleep(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        offset = time.time() - time.monotonic()
+        offset = wall_offset()
         await asyncio.sleep(0)  # A reconcile that never waits must not starve the other tasks.
         while not self._woken.is_set() and (remaining := deadline - time.monotonic()) > 0:
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(remaining, NAP_SECONDS)):
                     await self._woken.wait()
-            jump = time.time() - time.monotonic() - offset
-            if abs(jump) > CLOCK_JUMP_SECONDS:
+            jump = wall_offset() - offset
+            if abs(jump) > JUMP_SECONDS:
                 log.warning("the wall clock jumped by %+.0f s; checking again", jump)
                 return
