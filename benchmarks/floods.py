@@ -14,7 +14,7 @@ from benchmarks.figures import Figure, cpu_seconds, peak_mib
 from tests.harness import certs
 from tests.harness.cluster import Cluster, Namespace
 from tests.harness.command import Reloader, Sidecar, capped
-from tests.harness.waiting import until
+from tests.harness.waiting import at_least
 from tests.signer.csrs import Ask
 from tests.signer.desk import Desk
 
@@ -45,8 +45,8 @@ def _signer(cluster, folder, flood, count, padding):
         ready = time.monotonic()
         signer.logged(f"issued {good}", timeout=120)
         yield Figure(f"Signer, {flood}: a good one waits", time.monotonic() - ready, "s")
-        until(lambda: signer.metric("reloader_syncs_total", result="success") >= 4, timeout=300)
-        until(lambda: signer.metric("reloader_csr_pending") == count, timeout=300)
+        signer.shows("reloader_syncs_total", at_least(4), result="success", timeout=300)
+        signer.shows("reloader_csr_pending", count, timeout=300)
         yield Figure(f"Signer, {flood}: peak", peak_mib(signer.process.pid), "MiB", floor)
         yield Figure(f"Signer, {flood}: CPU for 4 lists", cpu_seconds(signer.process.pid), "s")
         desk.event(desk.submit(ask), "NotApproved", timeout=600)  # Events go out in order.

@@ -76,11 +76,8 @@ def _through_an_outage(issuer: Reloader, server: ApiServer) -> Iterator[Figure]:
         server.start()
         server.wait_ready()
         back = time.monotonic()
-        issuer.until(
-            lambda: time.sleep(1) or issuer.metric("reloader_issuer_failing") == 0,
-            "it recovered",
-            timeout=600,
-        )
+        # A scrape of so many definitions is costly, so there is one a second.
+        issuer.shows("reloader_issuer_failing", lambda failing: failing == 0 or time.sleep(1), timeout=600)
         recovery = time.monotonic() - back
     assert not probes.failures, probes.failures
     yield Figure(f"{name}, peak memory", peak_mib(pid), "MiB", 400, at_most=1)

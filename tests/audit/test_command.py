@@ -104,23 +104,23 @@ def test_serve_follows_the_cluster_and_keeps_its_report_through_an_outage(site, 
     command = reloader(
         "audit", "--serve", hook.reference, sync_period="1s", KUBECONFIG=kubeconfig
     ).wait_ready()
-    assert command.metric("reloader_audit_state", object=hook.reference, state="ok") == 1
+    command.shows("reloader_audit_state", 1, object=hook.reference, state="ok")
     assert command.logged("the first audit is done")["message"].endswith(": 1 ok")
-    expires = command.metric("reloader_audit_expiration_timestamp_seconds", object=hook.reference)
+    expires = command.shows("reloader_audit_expiration_timestamp_seconds", bool, object=hook.reference)
     assert 0 < expires - time.time() <= 86400
 
     site.trust(hook, certs.new_ca("other"))
     assert command.logged("broken")["reason"] == "untrusted"
-    assert command.metric("reloader_audit_state", state="ok") is None
+    command.shows("reloader_audit_state", None, state="ok")
     for failing in ("services", "validatingwebhookconfigurations"):
         relay.intercept = lambda seen, failing=failing: answer(500) if failing in seen.path else None
         command.until(
             lambda failing=failing: failing in command.logged("trying again")["message"], "it failed"
         )
 
-    assert command.metric("reloader_audit_state", state="broken", reason="untrusted", impact="blocks") == 1
-    assert command.metric("reloader_audit_webhooks", state="broken") == 1
-    assert command.status()["webhooks"][0]["state"] == "broken"
+    command.shows("reloader_audit_state", 1, state="broken", reason="untrusted", impact="blocks")
+    command.shows("reloader_audit_webhooks", 1, state="broken")
+    command.reports("webhooks", 0, state="broken")
 
 
 @pytest.mark.parametrize("program", ["reloader", "kubectl reloader"])

@@ -25,7 +25,7 @@ def serve(site, reloader):
 
 
 def becomes(running, state, **labels):
-    running.until(lambda: running.metric("reloader_audit_state", state=state, **labels), f"it was {state}")
+    running.shows("reloader_audit_state", bool, state=state, **labels)
 
 
 def test_it_looks_again_when_the_object_changes(site, hook, serve):

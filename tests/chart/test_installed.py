@@ -102,9 +102,13 @@ def assert_exported(process, role):
         for metric in re.findall(r"\b(?:reloader|process)_\w+", text)
         if role == next((owner for prefix, owner in owners.items() if metric.startswith(prefix)), "sidecar")
     }
-    exported = set(re.findall(r"^# TYPE (\w+)", process.http("/metrics").data.decode(), re.MULTILINE))
     assert named
-    assert not named - exported
+
+    def missing():
+        exposition = process.answers("/metrics", 200).data.decode()
+        return named - set(re.findall(r"^# TYPE (\w+)", exposition, re.MULTILINE))
+
+    process.until(lambda: not missing(), lambda: f"it exported {missing()}")
 
 
 def published(sidecar):
@@ -124,7 +128,7 @@ def test_the_example_works_under_its_rbac_and_keeps_its_ca_through_upgrades(name
     issuer = start(release.named("issuer"), "issuer")
     sidecar = start(example, "cert-reloader", RELOADER_PROBE_ADDRESS=f"127.0.0.1:{port}").wait_ready()
     stack.enter_context(Webhook(sidecar.mounted, port))
-    sidecar.until(lambda: sidecar.metric("reloader_served_matches") == 1, "it probed the server")
+    sidecar.shows("reloader_served_matches", 1)
 
     assert issuer.until(trust, "it injected the CA") == secret_data(namespace, f"{example}-ca")["tls.crt"]
     assert may(namespace, example, "list", "secrets", example)
@@ -171,7 +175,10 @@ def test_the_issuer_reaches_every_kind_of_object_that_its_definitions_name(
 
     assert rotate.exit_status() == 0, rotate.output()
     issuer.until(lambda: secret_data(other, "client")["tls.crt"] != first["tls.crt"], "it rotated the CA")
-    assert namespace.cluster.get(f"{other.path}/configmaps/trust")["data"]
+    issuer.until(
+        lambda: (namespace.cluster.get(f"{other.path}/configmaps/trust") or {}).get("data"),
+        "it wrote the bundle",
+    )
     issuer.until(lambda: secret_data(namespace, "roots"), "it wrote the bundle Secret")
     issuer.until(lambda: namespace.cluster.get(f"{other.path}/events")["items"], "it recorded an Event")
     assert_never_forbidden(issuer)
@@ -257,8 +264,8 @@ def test_the_audit_only_reads_and_reads_no_secret_unless_asked(namespace, instal
 
     running = start(name, "audit", RELOADER_NAMESPACE=namespace.name).wait_ready()
 
-    report = running.status()
-    assert [each["reason"] for each in report["webhooks"]] == ["no_endpoints"] and not report["missed"]
+    report = running.reports(webhooks=lambda found: [each["reason"] for each in found] == ["no_endpoints"])
+    assert not report["missed"]
     assert_exported(running, "audit")
     assert not any(may(namespace, name, verb, "secrets") for verb in ("get", "list", "watch"))
     rules = render({"audit": ON | {"readSecrets": True}}).one("ClusterRole")["rules"]

@@ -7,6 +7,7 @@ import pytest
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from tests.embedded.rig import python
+from tests.harness.waiting import until
 
 WORKER = """
 import signal, sys
@@ -55,7 +56,10 @@ def test_nothing_is_exported_unasked(worker, files):
 
 def test_a_workers_gauges_go_with_it_and_its_counts_stay(worker, files, secrets):
     leaving, staying = worker("register"), worker("register")
-    assert scrape(files, EXPIRY) == [secrets.leaf().not_after.timestamp()] * 2
+    until(
+        lambda: scrape(files, EXPIRY) == [secrets.leaf().not_after.timestamp()] * 2,
+        lambda: f"two expiries: {scrape(files, EXPIRY)}",
+    )
 
     leaving.process.terminate()
 

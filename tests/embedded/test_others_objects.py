@@ -60,7 +60,7 @@ def test_one_that_comes_later_is_neither_written_nor_awaited_until_it_calls_us(a
 
         call(namespace, theirs, "localhost")
         until(lambda: certificate.ready)
-        assert second in ca_bundle(namespace.cluster, theirs.path)
+        until(lambda: second in ca_bundle(namespace.cluster, theirs.path), "our CA in the caBundle")
 
 
 @pytest.mark.parametrize("has_lost_its_signer", [False, True])
@@ -95,8 +95,8 @@ def test_with_no_right_to_patch_it_is_not_ready_until_it_gets_one(namespace, use
         TlsServer(certificate.context, port),
     ):
         assert "unknown authority" in until(registration.admit)
+        until(lambda: 'grant the verb "patch"' in caplog.text, lambda: f"the remedy in {caplog.text}")
         assert (certificate.ready, certificate.status["ready"]) == (False, False)
-        assert 'grant the verb "patch"' in caplog.text
 
         namespace.grant(account, inject_rules([registration.reference], "patch"))
         until(lambda: certificate.ready)

@@ -19,7 +19,7 @@ from tests.embedded.rig import (
 from tests.harness.cluster import MUTATING, VALIDATING, Refused
 from tests.harness.waiting import free_port, until
 from tests.harness.webhook import Load, TlsServer
-from tests.issuer.site import certificates, is_signed
+from tests.issuer.site import all_are, certificates, is_signed
 
 CHANGES = 10
 
@@ -118,10 +118,14 @@ def test_two_kopf_replicas_in_managed_mode_do_the_same(cluster, namespace, secre
         cas = change_cas(secrets, service, replicas, admissions, {2: signal.SIGKILL, 7: signal.SIGTERM})
 
     assert set(ca_bundle(cluster, f"{VALIDATING}/{name}")) == cas
+
+    def reconfigurations(replica):
+        since_its_start = replica.output().rpartition("Initial authentication has finished")[2]
+        return since_its_start.count("Reconfiguring the validating webhook")
+
     # The issuer mends a stale bundle within moments, so load alone would seldom show that kopf wrote one.
     for replica in replicas.values():
-        since_its_start = replica.output().rpartition("Initial authentication has finished")[2]
-        assert since_its_start.count("Reconfiguring the validating webhook") >= 3
+        replica.until(lambda replica=replica: reconfigurations(replica) >= 3, "it reconfigured three times")
     assert not any("answered 403" in each.output() for each in replicas.values())
 
 
@@ -156,8 +160,7 @@ def test_reloader_issue_takes_over_and_hands_back(kubeconfig, namespace, reloade
         first = secrets.leaf()
         issuer = reloader("issue", config=config, settle="300ms", KUBECONFIG=kubeconfig).wait_ready()
         replica = roll(SecretWatcher("policy-tls", trust=[reference], settle=0.3), replica)
-        objects = issuer.status()["certificates"][f"{namespace.name}/policy-tls-ca"]["objects"]
-        assert {each["reason"] for each in objects.values()} == {"up_to_date"}
+        issuer.reports("certificates", f"{namespace.name}/policy-tls-ca", objects=all_are("up_to_date"))
         assert secrets.leaf() == first
         change_ca(replica, secrets.request_rotation)
 
@@ -168,7 +171,10 @@ def test_reloader_issue_takes_over_and_hands_back(kubeconfig, namespace, reloade
         change_ca(replica, lambda: reloader("rotate", "policy-tls-ca", KUBECONFIG=admin).exit_status())
 
     none_failed(admissions)
-    assert certificates(replica[0].ca_bundle) == ca_bundle(namespace.cluster, service.registration.path)
+    until(
+        lambda: certificates(replica[0].ca_bundle) == ca_bundle(namespace.cluster, service.registration.path),
+        "the watcher's bundle to be the caBundle",
+    )
 
 
 def test_the_laptop_example_answers_a_development_cluster(cluster, namespace, stack, tmp_path):

@@ -86,9 +86,9 @@ def test_a_crash_is_seen_and_survived(reader, namespace, ca, monkeypatch, caplog
             patch.setattr(controller, "decide", lambda *_: 1 / 0)
             namespace.put_secret("tls", second.files)
             until(lambda: registry.get_sample_value("reloader_embedded_crashes_total") >= 2)
-            assert (serves(server.port), watcher.ready, watcher.alive) == (first.certificate, True, False)
-            assert "ZeroDivisionError" in watcher.status["crash"]
-            assert "Traceback" in caplog.text
+            until(lambda: not watcher.alive and "ZeroDivisionError" in (watcher.status["crash"] or ""))
+            until(lambda: "Traceback" in caplog.text)
+            assert (serves(server.port), watcher.ready) == (first.certificate, True)
 
         until(lambda: watcher.alive and serves(server.port) == second.certificate)
     assert (watcher.alive, ours()) == (False, [])
@@ -158,11 +158,11 @@ def test_the_metrics_of_two_watchers_share_a_registry(kubeconfig, namespace):
         value, name = registry.get_sample_value, {"name": "policy-tls"}
 
         assert len(series) == len(set(series))
-        assert value("reloader_publishes_total", name) == 2
-        ends = value("reloader_certificate_expiration_timestamp_seconds", name)
-        assert ends == managed.current.not_after.timestamp()
+        until(lambda: value("reloader_publishes_total", name) == 2)
+        ends = managed.current.not_after.timestamp()
+        until(lambda: value("reloader_certificate_expiration_timestamp_seconds", name) == ends)
         assert managed.current.not_after - managed.current.not_before < 1.2 * lifetime
-        assert value("reloader_issuer_failing", {"signer": f"{namespace.name}/policy-tls-ca"}) == 0
+        until(lambda: value("reloader_issuer_failing", {"signer": f"{namespace.name}/policy-tls-ca"}) == 0)
     assert value("reloader_certificate_expiration_timestamp_seconds", name) is None
 
 

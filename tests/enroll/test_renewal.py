@@ -20,7 +20,7 @@ from tests.harness.cluster import rule
 from tests.harness.controlplane import Daemon
 from tests.harness.tools import tool
 from tests.harness.tunnel import Tunnel
-from tests.harness.waiting import eventually, free_port, until
+from tests.harness.waiting import at_least, eventually, free_port, until
 from tests.proxy.rig import Proxy, configure, permit
 
 
@@ -208,28 +208,31 @@ def test_a_server_that_refuses_us_means_exit_1_and_one_that_is_down_does_not(age
         exit_after="100ms", KUBECONFIG=namespace.kubeconfig(server=f"https://127.0.0.1:{free_port()}")
     )
     down.logged("still waiting for the API server")
-    failures = down.metric("reloader_enroll_errors_total")
-    down.until(lambda: down.metric("reloader_enroll_errors_total") > failures, "it tried again")
+    failures = down.shows("reloader_enroll_errors_total", at_least(0))
+    down.shows("reloader_enroll_errors_total", at_least(failures + 1))
 
 
 def test_a_pending_request_is_awaited_across_a_restart_until_kubectl_approves(agent):
     agent.start_signer(approves=False)
     for _ in range(2):
         running = agent.enroll(exit_after="100ms")
-        name = until(lambda running=running: running.status()["pending"])
+        name = running.reports(pending=bool)["pending"]
         running.logged("still waiting")
-        assert (running.metric("reloader_enroll_pending"), running.http("/readyz").status) == (1, 503)
+        running.shows("reloader_enroll_pending", 1)
+        running.answers("/readyz", 503)
         running.kill()
     assert len(agent.requests()) == 1
 
     running = agent.enroll()
     agent.cluster.kubectl("certificate", "approve", name)
 
-    expiry = running.wait_ready().metric("reloader_enroll_expiration_timestamp_seconds")
-    assert expiry == agent.directory.read().info.not_after.timestamp()
-    left = expiry - running.metric("reloader_enroll_next_renewal_timestamp_seconds")
+    running.wait_ready()
+    expiry = agent.directory.read().info.not_after.timestamp()
+    running.shows("reloader_enroll_expiration_timestamp_seconds", expiry)
+    left = expiry - running.shows("reloader_enroll_next_renewal_timestamp_seconds", bool)
     assert 0.1 <= left / (expiry - agent.directory.read().info.not_before.timestamp()) <= 0.3
-    assert (len(agent.requests()), running.metric("reloader_enroll_renewals_total")) == (1, 1)
+    running.shows("reloader_enroll_renewals_total", 1)
+    assert len(agent.requests()) == 1
 
 
 def test_a_denied_request_is_followed_by_one_with_a_fresh_key(agent):
@@ -257,7 +260,7 @@ def test_the_working_certificate_stays_until_one_comes_that_names_us_and_has_beg
         agent.issue(pending(), **wrong)
         assert "got an unusable certificate" in running.logged(words)["message"]
         assert agent.directory.read().leaf == working.certificate
-        assert running.http("/readyz").status == 200
+        running.answers("/readyz", 200)
 
     soon = agent.issue(pending(), begins=timedelta(seconds=3))
     until(lambda: agent.directory.read().leaf == soon)

@@ -8,6 +8,8 @@ import time
 from collections import Counter
 from contextlib import closing
 from datetime import UTC, datetime
+from functools import partial
+from operator import ne
 
 import pytest
 import yaml
@@ -38,8 +40,10 @@ def test_the_signer_under_many_requests_and_large_ones(namespace, reloader, stac
     signer = desk.start(program=capped())
 
     desk.issued(good)
-    until_all(signer, lambda: signer.metric("reloader_csr_pending"), len(requests), "it reviewed")
-    assert signer.metric("reloader_csr_retries_total") is None
+    reviewed = None
+    while reviewed != len(requests):  # As in `until_all`, only a count that stands still is a failure.
+        reviewed = signer.shows("reloader_csr_pending", partial(ne, reviewed))
+    signer.shows("reloader_csr_retries_total", None)
     assert signer.peak_mib() < 85
 
 
@@ -91,7 +95,7 @@ def test_the_issuer_with_more_definitions_than_descriptors(namespace, reloader, 
     assert [text.startswith("the limit of 400 open files") for text in complaints] == [True] * (
         hard_limit == 400
     )
-    assert issuer.http("/healthz").status == 200
+    issuer.answers("/healthz", 200)
 
 
 def test_enroll_under_answers_as_large_as_the_api_server_stores(namespace, reloader):

@@ -50,5 +50,5 @@ def test_a_wheel_and_a_git_url_each_give_a_working_command(tmp_path, namespace, 
     namespace.rotate((leaf := ca.issue()).files)
     once = sidecar("--once", program=program)
     assert once.exit_status() == 0, once.output()
-    assert once.has(leaf)
+    once.publishes(leaf)
     assert list(venv.glob("lib/*/site-packages/reloader/py.typed"))

@@ -48,7 +48,7 @@ def test_no_role_sleeps_through_the_end_of_an_outage(namespace, reloader, sideca
 
     def current():
         return {
-            "sidecar": running.has(leaf),
+            "sidecar": (running.directory / "tls.crt").read_bytes().startswith(leaf.pem),
             "issuer": bool(site.secret("server")),
             "proxy": proxy.is_listening(),
             "signer and enroll": (agent.directory.path / "tls.crt").exists(),

@@ -112,5 +112,6 @@ def test_an_unknown_aiohttp_stops_socks_and_nothing_else(namespace, sidecar, ca)
     refused = sidecar("--once", program=with_aiohttp("4.0.0"), KUBECONFIG=through_socks)
     direct = sidecar("--once", program=with_aiohttp("4.0.0"))
 
-    assert (refused.exit_status(), direct.exit_status(), direct.has(leaf)) == (2, 0, True)
+    assert (refused.exit_status(), direct.exit_status()) == (2, 0)
+    direct.publishes(leaf)
     assert "install 'aiohttp>=3.11,<3.15'" in refused.output()

@@ -1,4 +1,9 @@
-"""Run the `reloader` command as a user would: a process, configured by variables."""
+"""Run the `reloader` command as a user would: a process, configured by variables.
+
+A process publishes its files, log, Events, metrics and routes at different moments, so each assertion on a
+running one waits. To show that something did not happen, first wait for proof that the cause was handled, and
+then check what cannot come back, such as a counter.
+"""
 
 import json
 import os
@@ -43,6 +48,10 @@ def capped(descriptors=128, mib=256):
     return "prlimit", f"--nofile={descriptors}", f"--data={mib * 2**20}", sys.executable, "-m", "reloader"
 
 
+def _fits(value, expected):
+    return expected(value) if callable(expected) else value == expected
+
+
 class Reloader(Daemon):
     """Lower-case keywords become RELOADER_ variables, upper-case ones pass as they are, and None unsets."""
 
@@ -75,25 +84,75 @@ class Reloader(Daemon):
 
         return self.until(matches, f"it logged {text!r}", **options)[-1]
 
-    def http(self, path):
-        address = self.logged("serving metrics and health on ")["message"].split()[-1]
-        return urllib3.request("GET", f"http://{address}{path}", retries=False, timeout=PATIENCE)
+    def shows(self, name, expected, /, *, timeout=PATIENCE, **labels):
+        """Wait until the sum of the samples with these labels is `expected`, and return it.
 
-    def status(self):
-        return self.http("/status").json()
+        The sum of no samples is None. `expected` may be a predicate, which gets that None too.
+        """
+
+        def total():
+            families = text_string_to_metric_families(self._get("/metrics").data.decode())
+            samples = (sample for family in families for sample in family.samples)
+            values = [s.value for s in samples if s.name == name and labels.items() <= s.labels.items()]
+            return sum(values) if values else None
+
+        what = f"{name}{labels or ''} was {expected}"
+        return self._wait(total, lambda value: _fits(value, expected), what, timeout)
+
+    def answers(self, path, status, *, timeout=PATIENCE):
+        """Wait until the route gives this code, and return the response. With `timeout=0` it asks once."""
+        return self._wait(
+            lambda: self._get(path),
+            lambda response: response.status == status,
+            f"{path} answered {status}",
+            timeout,
+            show=lambda response: f"{response.status} {response.data[:500]!r}",
+        )
+
+    def reports(self, /, *keys, **fields):
+        """Wait until the part of /status under `keys` has all these fields at once, and return that part.
+
+        Each field is a value or a predicate.
+        """
+
+        def part():
+            found = self._get("/status").json()
+            for key in keys:
+                try:
+                    found = found[key]
+                except (LookupError, TypeError):
+                    return None
+            return found
+
+        def fits(found):
+            return found is not None and all(
+                name in found and _fits(found[name], expected) for name, expected in fields.items()
+            )
+
+        return self._wait(part, fits, f"/status had {fields} under {list(keys)}", PATIENCE)
 
     def wait_ready(self):
-        self.until(lambda: self.http("/readyz").status == 200, "it was ready")
+        self.answers("/readyz", 200)
         return self
 
-    def samples(self):
-        families = text_string_to_metric_families(self.http("/metrics").data.decode())
-        return [sample for family in families for sample in family.samples]
+    def _wait(self, read, fits, what, timeout, show=repr):
+        last = None
 
-    def metric(self, name, /, **labels):
-        """The sum of the samples that have these labels, or None if there is none."""
-        values = [s.value for s in self.samples() if s.name == name and labels.items() <= s.labels.items()]
-        return sum(values) if values else None
+        def check():
+            nonlocal last
+            last = read()
+            return fits(last)
+
+        self.until(check, lambda: f"{what} (last seen: {show(last)})", timeout=timeout)
+        return last
+
+    def _get(self, path):
+        """A request that gets no response fails the test at once, and is not sent again."""
+        address = self.logged("serving metrics and health on ")["message"].split()[-1]
+        try:
+            return urllib3.request("GET", f"http://{address}{path}", retries=False, timeout=PATIENCE)
+        except urllib3.exceptions.HTTPError as error:
+            raise AssertionError(f"{path} gave no response: {error}:\n{self.output()[-4000:]}") from error
 
 
 class Sidecar(Reloader):
@@ -105,12 +164,14 @@ class Sidecar(Reloader):
         defaults = {"server_secret_name": "webhook", "identity": "test"} if by_name else {}
         super().__init__(folder, "run", *arguments, cert_dir=self.directory, **(defaults | settings))
 
-    def has(self, cert, name=""):
-        try:
-            return (self.directory / name / "tls.crt").read_bytes().startswith(cert.pem)
-        except FileNotFoundError:
-            return False
+    def publishes(self, cert, name="", timeout=PATIENCE):
+        """Wait until the directory has this leaf. Once the process has ended, it looks only once."""
 
-    def publishes(self, cert, name="", **options):
-        self.until(lambda: self.has(cert, name), "it published the pair", **options)
+        def chain():
+            try:
+                return (self.directory / name / "tls.crt").read_bytes()
+            except FileNotFoundError:
+                return b""
+
+        self._wait(chain, lambda pem: pem.startswith(cert.pem), "it published the pair", timeout)
         return self

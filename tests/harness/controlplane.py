@@ -35,15 +35,23 @@ class Daemon:
         return self.log.read_text(errors="replace")
 
     def until(self, condition, what, **options):
-        """Wait, but fail at once, with the output, if the process ends."""
+        """Wait, but fail at once, with the output, if the process ends. `what` may be a function."""
+
+        def described():
+            return f"{what() if callable(what) else what}:\n{self.output()[-4000:]}"
 
         def check():
             ended = self.process.poll() is not None
             value = condition()
-            assert value or not ended, f"it ended before {what}:\n{self.output()[-4000:]}"
+            assert value or not ended, f"it ended before {described()}"
             return value
 
-        return until(check, lambda: f"{what}:\n{self.output()[-4000:]}", **options)
+        return until(check, described, **options)
+
+    def printed(self, text, times=1):
+        """Wait until the output has `text` at least so many times, and return how often it has it."""
+        self.until(lambda: self.output().count(text) >= times, f"it printed {text!r} {times} times")
+        return self.output().count(text)
 
     def __enter__(self):
         return self

@@ -16,15 +16,9 @@ def may_read(namespace, path):
     return namespace.kubeconfig(cluster_rules=[read_rule(path)])
 
 
-def state(running):
-    return running.status()["names"]["webhook"]
-
-
 def holds(running, reason):
-    running.until(
-        lambda: (state(running)["held"], state(running)["reason"]) == (True, reason), f"it held: {reason}"
-    )
-    assert running.metric("reloader_held", name="webhook") == 1
+    running.reports("names", "webhook", held=True, reason=reason)
+    running.shows("reloader_held", 1, name="webhook")
 
 
 class Gated:
@@ -78,9 +72,3 @@ class Gated:
         return until(
             lambda: [each for each in self.events() if each["reason"] == reason], f"an Event {reason}"
         )[0]
-
-    def shows(self, metric, value):
-        self.running.until(lambda: self.running.metric(metric) == value, f"{metric} was {value}")
-
-    def answers(self, status):
-        self.running.until(lambda: self.running.http("/trustz").status == status, f"/trustz was {status}")

@@ -22,6 +22,16 @@ async def eventually(condition, what="the condition", timeout=PATIENCE):
     return await asyncio.to_thread(until, condition, what, timeout)
 
 
+def at_least(least):
+    """Return a predicate for a number that is there, and is no less than `least`."""
+    return lambda value: value is not None and value >= least
+
+
+def containing(text):
+    """Return a predicate for a value that is there, and has `text` in it."""
+    return lambda value: value is not None and text in value
+
+
 def free_port():
     """A port below the ephemeral range, so that no outgoing connection takes it in the meantime."""
     while True:

@@ -35,6 +35,11 @@ def is_signed(leaf, cas):
     return any(map(signed_by, cas))
 
 
+def all_are(reason):
+    """Return a predicate for the `objects` of a definition in /status: each has this reason."""
+    return lambda objects: {each["reason"] for each in objects.values()} == {reason}
+
+
 def inject_rules(references, verbs=f"{READ} patch"):
     kinds = (reference.split("/") for reference in references)
     return [rule(GROUPS[kind], f"{kind}s", verbs, name) for kind, name in kinds]
@@ -46,6 +51,8 @@ class Site:
     def __init__(self, namespace, reloader):
         self.namespace, self.cluster, self._reloader = namespace, namespace.cluster, reloader
         self.config = namespace.folder / "issuer.yaml"
+        #: The key of the definition under `certificates` in /status.
+        self.signer = f"{namespace.name}/ca"
         self.account = namespace.account(
             [
                 rule("", "secrets configmaps events", "create"),
@@ -146,6 +153,13 @@ class Site:
 
     def messages(self):
         return [event["message"] for event in self.events()]
+
+    def event(self, text):
+        """Wait for an Event whose message has `text`, and return that message."""
+        return until(
+            lambda: [each for each in self.messages() if text in each],
+            lambda: f"an Event with {text!r} among {self.messages()}",
+        )[0]
 
     def reasons(self):
         return {event["reason"] for event in self.events()}

@@ -186,7 +186,8 @@ def test_a_fight_with_a_rotator_that_is_turned_back_on_ends_and_shows(site, name
         injections = rotator.injections
         turns.more(20)
 
-    assert (rotator.injections, issuer.metric("reloader_issuer_failing")) == (injections, 1)
+    issuer.shows("reloader_issuer_failing", 1)
+    assert rotator.injections == injections
     assert is_signed(site.certificate("server"), site.ca_bundle(registration))
 
 

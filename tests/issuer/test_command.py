@@ -1,7 +1,6 @@
 """`reloader issue` as a user runs it: what it writes, what it mends, and what it refuses."""
 
 import base64
-import json
 import ssl
 import subprocess
 
@@ -12,7 +11,7 @@ from reloader.issuer.rules.contention import REPAIR_BURST
 from tests.harness.certs import b64, served
 from tests.harness.cluster import API_SERVICES, CRDS, MUTATING, VALIDATING, rule
 from tests.harness.relay import answer
-from tests.harness.waiting import free_port, until
+from tests.harness.waiting import at_least, free_port, until
 from tests.harness.webhook import Registration, TlsServer
 from tests.issuer.site import READ, SERVER, Site, certificates, is_signed
 
@@ -196,19 +195,20 @@ def test_a_fight_over_a_cabundle_is_mended_each_time_and_the_other_writer_is_nam
 
     issuer.until(is_mended, "the caBundle was injected")
     turn = 0
-    while turn < REPAIR_BURST or not issuer.metric("reloader_issuer_conflicts_total"):
+    while turn < REPAIR_BURST or "keeps changing it" not in issuer.output():
         reset(ca.pem if turn % 2 == 0 else b"")
         issuer.until(is_mended, "the reset was mended")
         turn += 1
         assert turn < 50, "the fight is never reported"
 
     issuer.logged("another writer (gitops) changed it")
+    issuer.shows("reloader_issuer_conflicts_total", at_least(1))
     until(lambda: any("keeps changing" in each and "(gitops)" in each for each in site.messages()))
     assert site.certificate("ca") == ours
     # A distrust is no repair, and does not wait its turn.
     site.rotate("ca", "--distrust")
     issuer.until(lambda: site.ca_bundle(registration) == [site.issued(after=ours)], "the new CA was injected")
-    issuer.until(lambda: issuer.metric("reloader_issuer_failing") == 0, "it recovered")
+    issuer.shows("reloader_issuer_failing", 0)
 
 
 def test_damage_is_mended_and_edits_of_the_config_apply_unless_invalid(site, namespace, ca):
@@ -232,7 +232,7 @@ def test_damage_is_mended_and_edits_of_the_config_apply_unless_invalid(site, nam
 
     site.define(targets=[SERVER | {"lifetime": "soon"}])
     assert "certificates[0].targets[0].lifetime" in issuer.logged("keeping the running config")["message"]
-    assert issuer.metric("reloader_issuer_config_rejected") == 1
+    issuer.shows("reloader_issuer_config_rejected", 1)
     namespace.delete_secret("server")
     site.issued()
 
@@ -240,15 +240,13 @@ def test_damage_is_mended_and_edits_of_the_config_apply_unless_invalid(site, nam
     until(lambda: site.certificate("server").subject.rfc4514_string() == "CN=localhost")
     labels = {"kind": "target", "secret": f"{namespace.name}/server"}
     expiry = site.certificate("server").not_valid_after_utc.timestamp()
-    until(
-        lambda: issuer.metric("reloader_issuer_certificate_expiration_timestamp_seconds", **labels) == expiry
-    )
-    renewal = issuer.metric("reloader_issuer_next_renewal_timestamp_seconds", **labels)
-    assert expiry - renewal == pytest.approx(3.5 * 86400, abs=1)
-    assert issuer.metric("reloader_issuer_rotations_total", **labels) == 6
-    assert issuer.metric("reloader_issuer_config_rejected") == 0
-    assert issuer.metric("reloader_issuer_errors_total") == 0
-    assert "/client" not in issuer.http("/metrics").data.decode() + json.dumps(issuer.status())
+    issuer.shows("reloader_issuer_certificate_expiration_timestamp_seconds", expiry, **labels)
+    renewal = pytest.approx(expiry - 3.5 * 86400, abs=1)
+    issuer.shows("reloader_issuer_next_renewal_timestamp_seconds", renewal, **labels)
+    issuer.shows("reloader_issuer_rotations_total", 6, **labels)
+    issuer.shows("reloader_issuer_config_rejected", 0)
+    issuer.shows("reloader_issuer_errors_total", 0)
+    assert b"/client" not in issuer.answers("/metrics", 200).data + issuer.answers("/status", 200).data
     assert site.secret("client")
 
 
@@ -286,13 +284,13 @@ def test_a_fail_closed_webhook_over_its_secret_is_named_and_outlasted(site, name
     issuer = site.issuer()
 
     assert hook["name"] in issuer.logged("exempt this namespace")["message"]
-    assert issuer.metric("reloader_issuer_failing") == 1
+    issuer.shows("reloader_issuer_failing", 1)
     until(lambda: {"SecretCreateFailed", "RotationError"} <= site.reasons())
     until(lambda: site.ca_bundle(registration))
 
     site.cluster.patch(registration.path, [{"op": "remove", "path": "/webhooks/0/rules"}])
     site.issued()
-    issuer.until(lambda: issuer.metric("reloader_issuer_failing") == 0, "it recovered")
+    issuer.shows("reloader_issuer_failing", 0)
 
 
 def test_mistakes_are_refused_and_nothing_is_overwritten(site, namespace, ca):

@@ -57,13 +57,13 @@ def test_an_external_ca_needs_no_right_to_write_it_and_no_leaf_outlives_it(site,
 
     end = site.issued().not_valid_after_utc
     assert site.certificate("server").not_valid_after_utc == end
-    until(lambda: any("near its end" in each for each in site.messages()))
+    site.event("near its end")
     ours = {"kind": "signer", "secret": f"{namespace.name}/ca"}
-    assert issuer.metric("reloader_issuer_external", secret=ours["secret"]) == 1
-    expiry = issuer.metric("reloader_issuer_certificate_expiration_timestamp_seconds", **ours)
-    due = issuer.metric("reloader_issuer_next_renewal_timestamp_seconds", **ours)
-    assert (expiry, due) == (end.timestamp(), (end - 30 * DAY).timestamp())
-    assert (site.secret("ca"), issuer.metric("reloader_issuer_errors_total")) == (before, 0)
+    issuer.shows("reloader_issuer_external", 1, secret=ours["secret"])
+    issuer.shows("reloader_issuer_certificate_expiration_timestamp_seconds", end.timestamp(), **ours)
+    issuer.shows("reloader_issuer_next_renewal_timestamp_seconds", (end - 30 * DAY).timestamp(), **ours)
+    issuer.shows("reloader_issuer_errors_total", 0)
+    assert site.secret("ca") == before
 
 
 def test_a_typo_in_a_services_name_replaces_no_leaf(site, namespace):
@@ -173,4 +173,4 @@ def test_an_apiservice_that_skips_verification_is_named(site, namespace):
     issuer.logged("it sets insecureSkipTLSVerify, so it cannot hold a caBundle")
     site.cluster.delete(path)  # An APIService with no server spoils discovery for other tests.
 
-    until(lambda: any("insecureSkipTLSVerify" in each for each in site.messages()))
+    site.event("insecureSkipTLSVerify")

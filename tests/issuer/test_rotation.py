@@ -15,7 +15,7 @@ from reloader.kube.resources import EVENTS
 from reloader.runtime.metrics import new_registry
 from reloader.tasks import forever
 from tests.harness.relay import Relay
-from tests.harness.waiting import free_port, until
+from tests.harness.waiting import at_least, free_port, until
 from tests.harness.webhook import Load, Registration, Webhook
 from tests.issuer.site import READ, SERVER, Site, certificates, inject_rules, is_signed
 
@@ -78,7 +78,7 @@ def test_the_clock_alone_rotates_a_ca_and_drops_it_when_it_expires(site):
 
     site.issued(after=first)
     issuer.until(lambda: first not in site.bundle(), "the first CA was dropped")
-    assert issuer.metric("reloader_issuer_rotations_total", kind="signer") >= 2
+    issuer.shows("reloader_issuer_rotations_total", at_least(2), kind="signer")
 
 
 class StartingGate(Relay):
@@ -139,16 +139,16 @@ def test_two_replicas_with_different_configs_do_not_fight(site, tmp_path):
     second = site.issued(after=first)
 
     def reasons(replica):
-        (definition,) = replica.status()["certificates"].values()
+        definition = replica.reports("certificates", site.signer, objects=bool)
         return [each["reason"] for each in definition["objects"].values()]
 
     truce = [["contested", "up_to_date", "contested"], ["up_to_date"] * 3]
     until(lambda: [reasons(old), reasons(new)] == truce, lambda: f"a truce: {reasons(old)}, {reasons(new)}")
     assert set(site.bundle()) == {first, second}
     # The first leaf, and one more if the promotion came before the new replica's leaf.
-    assert old.metric("reloader_issuer_rotations_total", kind="target") <= 2
+    old.shows("reloader_issuer_rotations_total", lambda count: count <= 2, kind="target")
     assert site.certificate("server").public_key().key_size == 384
-    assert old.metric("reloader_issuer_conflicts_total") >= 2
+    old.shows("reloader_issuer_conflicts_total", at_least(2))
 
 
 async def write_once_and_crash(site):
@@ -213,14 +213,15 @@ def test_an_unwritable_bundle_keeps_the_old_ca_signing(site, namespace):
 
     assert "every bundle" in site.rotate(f"{namespace.name}/ca")
     assert 'grant the verb "patch"' in issuer.logged("the staged CA waits until")["message"]
-    assert issuer.metric("reloader_issuer_failing") == issuer.metric("reloader_issuer_staged") == 1
+    issuer.shows("reloader_issuer_failing", 1)
+    issuer.shows("reloader_issuer_staged", 1)
     namespace.delete_secret("server")
     assert site.issued() == first
 
     namespace.grant(site.account, inject_rules([registration.reference]))
     second = site.issued(after=first)
     assert set(site.ca_bundle(registration)) == {first, second}
-    issuer.until(lambda: issuer.metric("reloader_issuer_failing") == 0, "it recovered")
+    issuer.shows("reloader_issuer_failing", 0)
 
 
 def test_an_emptied_signer_breaks_no_trust_and_a_distrusted_ca_never_returns(site, namespace):

@@ -11,9 +11,9 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.harness import certs
-from tests.harness.waiting import until
+from tests.harness.waiting import containing, until
 from tests.harness.webhook import Load, Registration, TlsServer, Webhook
-from tests.issuer.site import SERVER, Site, is_signed
+from tests.issuer.site import SERVER, Site, all_are, is_signed
 from tests.issuer.world import DAY
 
 
@@ -49,11 +49,6 @@ def follows(namespace, theirs, sidecar, stack):
     return Registration(namespace, server.port, ca_bundle=theirs.pem).wait_in_force()
 
 
-def definition_status(issuer):
-    (status,) = issuer.status()["certificates"].values()
-    return status
-
-
 def end_the_inheritance(site):
     state = site.state() | {"inheritedUntil": "2020-01-01T00:00:00+00:00"}
     site.patch_files("ca", {"state.json": json.dumps(state).encode()})
@@ -72,14 +67,12 @@ def test_a_server_that_never_reloads_fails_no_admission_over_three_signer_lifeti
         load.more()
 
     assert load.failures == []
-    (stale,) = definition_status(issuer)["stale_replicas"]
+    (stale,) = issuer.reports("certificates", site.signer, stale_replicas=bool)["stale_replicas"]
     assert stale["fails_at"] == f"{ends:%Y-%m-%dT%H:%M:%SZ}" and "restart it" in stale["message"]
-    assert issuer.metric("reloader_issuer_stale_replicas") == 1
-    fails_at = issuer.metric(
-        "reloader_issuer_stale_replica_failure_timestamp_seconds", replica=stale["replica"]
-    )
-    assert fails_at == ends.timestamp()
-    assert stale["message"] in site.messages()
+    issuer.shows("reloader_issuer_stale_replicas", 1)
+    fails_at = "reloader_issuer_stale_replica_failure_timestamp_seconds"
+    issuer.shows(fails_at, ends.timestamp(), replica=stale["replica"])
+    assert site.event(stale["message"]) == stale["message"]
 
 
 def test_once_and_the_dry_run_look_before_they_drop_an_inherited_ca(site, theirs, reads_once):
@@ -106,7 +99,7 @@ def test_a_server_that_says_nothing_delays_no_write(site, namespace):
         with closing(silent.accept()[0]):
             site.request_rotation()
             site.issued(after=first)
-            assert "127.0.0.1" in until(lambda: definition_status(issuer)["unseen"])
+            issuer.reports("certificates", site.signer, unseen=containing("127.0.0.1"))
 
 
 def test_a_hand_back_by_once_fails_no_admission_and_leaves_what_it_found(site, theirs, follows):
@@ -115,7 +108,7 @@ def test_a_hand_back_by_once_fails_no_admission_and_leaves_what_it_found(site, t
     issuer = site.issuer(settle="2s")
     with Load(follows.admit) as load:
         site.issued()
-        issuer.until(lambda: definition_status(issuer)["state"] == "taking_over", "it took over")
+        issuer.reports("certificates", site.signer, state="taking_over")
         issuer.kill()
         end_the_inheritance(site)
         site.once()
@@ -140,16 +133,14 @@ def test_a_running_issuer_hands_back_on_an_edit_and_stops_reporting_dates(site, 
     site.define(inject=[follows.reference])
     issuer = site.issuer()
     site.issued()
-    assert until(
-        lambda: issuer.metric("reloader_issuer_certificate_expiration_timestamp_seconds", kind="target")
-    )
+    issuer.shows("reloader_issuer_certificate_expiration_timestamp_seconds", bool, kind="target")
 
     site.define(inject=[follows.reference], keys={"handBack": True})
 
-    issuer.until(lambda: issuer.metric("reloader_issuer_state", state="handed_back"), "it handed back")
-    assert issuer.metric("reloader_issuer_state") == 1
-    assert {each["reason"] for each in definition_status(issuer)["objects"].values()} == {"handed_back"}
-    assert issuer.metric("reloader_issuer_certificate_expiration_timestamp_seconds") is None
+    issuer.shows("reloader_issuer_state", bool, state="handed_back")
+    issuer.shows("reloader_issuer_state", 1)
+    issuer.reports("certificates", site.signer, objects=all_are("handed_back"))
+    issuer.shows("reloader_issuer_certificate_expiration_timestamp_seconds", None)
 
 
 def test_with_no_copy_the_dry_run_warns_before_a_last_leaf_is_left(site):

@@ -90,4 +90,4 @@ def test_the_sidecar_keeps_only_the_pair_of_a_secret_and_limits_what_it_says(sid
     namespace.rotate(ca.issue(*(f"{'a' * 50_000}{number}.example.com" for number in range(3))).files)
 
     assert len(running.logged("rejected Secret")["message"]) <= LONGEST_TEXT
-    assert running.metric("reloader_syncs_total", result="error") == 0
+    running.shows("reloader_syncs_total", 0, result="error")

@@ -96,7 +96,7 @@ def test_the_readmes_pod_is_valid_and_serves(namespace, sidecar, stack, ca):
         secret=settings.pop("RELOADER_SECRET"), KUBECONFIG=may_read(namespace, registration.path), **settings
     )
     for probe in ("startupProbe", "readinessProbe"):
-        running.until(lambda probe=probe: running.http(ours[probe]["httpGet"]["path"]).status == 200, probe)
+        running.answers(ours[probe]["httpGet"]["path"], 200)
     stack.enter_context(Webhook(running.directory, port))
     assert registration.wait_in_force().admit() is None
 

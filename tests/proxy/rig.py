@@ -76,18 +76,25 @@ class Proxy(Reloader):
         return False
 
     def wait_listening(self, wanted=True):
-        self.until(lambda: bool(self.status()["listening"]) == wanted, f"listening was {wanted}")
-        assert self.is_listening() == wanted
+        self.reports(listening=lambda listening: bool(listening) == wanted)
+        self.until(lambda: self.is_listening() == wanted, f"its port was {'open' if wanted else 'closed'}")
         return self
 
     def wait_fault(self, text):
-        def matches():
-            return [each for each in self.status()["errors"] if text in each["message"]]
+        def matches(errors):
+            return [each for each in errors if text in each["message"]]
 
-        return self.until(matches, f"it reported {text!r}")[0]
+        return matches(self.reports(errors=matches)["errors"])[0]
 
     def wait_metric(self, name, value):
-        self.until(lambda: self.metric(f"reloader_proxy_{name}") == value, f"{name} was {value}")
+        self.shows(f"reloader_proxy_{name}", value)
+
+    def audited(self, since=0, **fields):
+        """Wait for audit records that have these fields, past the first `since` of all, and return them."""
+        return self.until(
+            lambda: [each for each in self.audit()[since:] if fields.items() <= each.items()],
+            f"it audited a request with {fields}",
+        )
 
     def audit(self):
         return [record for record in self.records() if record["message"].startswith("audit:")]

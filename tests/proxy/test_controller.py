@@ -9,7 +9,7 @@ import pytest
 from tests.harness import certs
 from tests.harness.cluster import unique
 from tests.harness.relay import answer, ignore_events
-from tests.harness.waiting import free_port, until
+from tests.harness.waiting import containing, free_port, until
 from tests.proxy.rig import CA_SECRET, CONFIG_MAP, SERVICE, Proxy, configure
 
 NODES = "/api/v1/nodes"
@@ -36,7 +36,7 @@ def test_each_mode_change_on_a_cluster_of_each_kind(cluster, namespace, start, s
     configure(namespace, endpoint="proxy.example")
     cluster.patch(node, {"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}})
     self_hosted = start()
-    self_hosted.until(lambda: self_hosted.status()["control_plane_visible"], "it saw the node")
+    self_hosted.reports(control_plane_visible=bool)
     assert not self_hosted.wait_ready().is_listening()
     cluster.delete(node)
 
@@ -44,11 +44,11 @@ def test_each_mode_change_on_a_cluster_of_each_kind(cluster, namespace, start, s
     for mode in ("enabled", "disabled", "auto", "disabled", "enabled", "auto"):
         configure(namespace, mode=mode, endpoint="proxy.example")
         for proxy, in_auto in ((managed, True), (self_hosted, False)):
-            proxy.until(lambda proxy=proxy, mode=mode: proxy.status()["mode"] == mode, f"it read {mode}")
+            proxy.reports(mode=mode)
             proxy.wait_listening({"enabled": True, "disabled": False, "auto": in_auto}[mode])
 
-    assert managed.output().count("the proxy is listening") == 3
-    assert managed.output().count("control-plane node is visible") == 1
+    assert managed.printed("the proxy is listening", 3) == 3
+    assert managed.printed("control-plane node is visible") == 1
 
 
 def test_an_empty_config_is_warned_of_since_it_can_turn_the_proxy_on(cluster, namespace, start):
@@ -58,7 +58,8 @@ def test_an_empty_config_is_warned_of_since_it_can_turn_the_proxy_on(cluster, na
     configure(namespace, "\n")
 
     record = proxy.logged("config.yaml is empty, which means mode auto, and that can turn the proxy on")
-    assert (record["level"], proxy.status()["mode"]) == ("warning", "auto")
+    assert record["level"] == "warning"
+    proxy.reports(mode="auto")
     until(
         lambda: "EmptyConfig" in {each["reason"] for each in cluster.get(f"{namespace.path}/events")["items"]}
     )
@@ -87,7 +88,7 @@ def test_invalid_config_is_reported_and_changes_nothing(cluster, namespace, star
     proxy = start()
     proxy.wait_metric("config_invalid", 1)
     assert not proxy.is_listening()
-    assert proxy.http("/readyz").status == 503
+    proxy.answers("/readyz", 503)
 
     configure(namespace, mode="enabled")
     before, leaf = until(service, "the Service"), proxy.wait_listening().leaf()
@@ -100,7 +101,7 @@ def test_invalid_config_is_reported_and_changes_nothing(cluster, namespace, star
 
     (event,) = until(events, "an Event")
     assert (event["reason"], event["involvedObject"]["name"]) == ("InvalidConfig", CONFIG_MAP)
-    assert "endpoint is not a host" in proxy.status()["config_error"]
+    proxy.reports(config_error=containing("endpoint is not a host"))
     assert caller.whoami()["username"] == "admin"
     assert (service(), proxy.leaf()) == (before, leaf)
 
@@ -126,7 +127,7 @@ def test_a_busy_port_is_retried(namespace, start, service):
     with socket.create_server(("127.0.0.1", port := free_port())):
         proxy = start(port=port)
         assert proxy.wait_fault("cannot listen")["reason"] == "port_busy"
-        assert proxy.http("/readyz").status == 503
+        proxy.answers("/readyz", 503)
         assert not service()
 
     proxy.wait_listening().wait_metric("sync_failing", 0)
@@ -167,7 +168,7 @@ def test_the_service_and_the_leaf_follow_each_change(cluster, namespace, start, 
 
     configure(namespace, mode="enabled")
     until(service, "the Service to come back")
-    assert proxy.output().count("the proxy is listening") == 1
+    assert proxy.printed("the proxy is listening") == 1
 
 
 def test_replicas_that_disagree_do_not_flood_the_cluster(namespace, start):
@@ -228,9 +229,8 @@ def test_the_leaf_is_renewed_unprompted(namespace, start):
 
     proxy.until(lambda: proxy.leaf().not_valid_after_utc > first.not_valid_after_utc, "it renewed")
 
-    assert proxy.metric("reloader_proxy_certificate_expiration_timestamp_seconds") > (
-        first.not_valid_after_utc.timestamp()
-    )
+    ended = first.not_valid_after_utc.timestamp()
+    proxy.shows("reloader_proxy_certificate_expiration_timestamp_seconds", lambda ends: ends > ended)
 
 
 def test_the_secret_named_in_tls_is_served_and_followed(namespace, start, ca):

@@ -40,7 +40,8 @@ def test_requests_in_flight_are_finished_and_then_it_exits(start, cluster):
     with idle:
         assert idle.rest() == b""
     assert not proxy.is_listening()
-    assert (proxy.http("/readyz").status, proxy.http("/healthz").status) == (503, 200)
+    proxy.answers("/readyz", 503)
+    proxy.answers("/healthz", 200)
     for each in [*busy, half_sent(unused)]:
         with each:
             each.socket.sendall(b"}")
@@ -56,7 +57,7 @@ def test_it_accepts_for_a_while_but_keeps_no_connection_and_sigint_ends_that(sta
 
     proxy.process.terminate()
 
-    proxy.until(lambda: proxy.status()["draining"], "it drained")
+    proxy.reports(draining=bool)
     with proxy.connect(token=cluster.token) as late:
         assert late.whoami()["username"] == "admin"
         assert late.rest() == b""

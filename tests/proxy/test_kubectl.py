@@ -52,5 +52,5 @@ def test_kubectl_acts_as_its_own_user(cluster, namespace, ca, tmp_path, stack, c
     # The proxy's own account may list nodes.
     assert f'User "{user}" cannot list resource "nodes"' in kubectl("get", "nodes", check=False).stderr
     refused = {"user": user, "verb": "GET", "path": "/api/v1/nodes", "status": 403}
-    assert sum(refused.items() <= line.items() for line in proxy.audit()) == 1
+    assert len(proxy.audited(**refused)) == 1
     assert "leave out --as" in kubectl("--as=admin", "get", "--raw", "/api", check=False).stderr

@@ -12,7 +12,7 @@ import pytest
 from reloader.proxy.auth import tokens
 from tests.harness.cluster import Namespace, unique
 from tests.harness.command import capped
-from tests.harness.waiting import PATIENCE
+from tests.harness.waiting import PATIENCE, at_least
 from tests.proxy.rig import Caller, Proxy, configure
 
 ROOM = 384  # With 1,024 descriptors, as docs/proxy.md says.
@@ -46,13 +46,13 @@ def test_idle_connections_on_both_ports_starve_no_probe_and_no_caller(proxy, clu
             if len(idle) == idle.maxlen:
                 idle.popleft().close()
             idle.append(socket.create_connection(("127.0.0.1", port), PATIENCE))
-        assert proxy.http("/healthz").status == 200
+        proxy.answers("/healthz", 200)
         with Caller(proxy.port, context, cluster.token) as fresh:
             assert fresh.whoami()["username"] == "admin"
 
     assert kept.whoami()["username"] == "admin"
-    assert proxy.metric("reloader_proxy_connections_dropped_total") >= 5000 - ROOM
-    assert 2 <= proxy.output().count("drops unauthenticated connections") <= 4
+    proxy.shows("reloader_proxy_connections_dropped_total", at_least(5000 - ROOM))
+    assert 2 <= proxy.printed("drops unauthenticated connections", 2) <= 4
     assert "Too many open files" not in proxy.output()
     assert proxy.peak_mib() < 128
 
@@ -81,8 +81,8 @@ def test_as_many_watches_as_it_has_room_for_leave_room_for_the_probes(proxy, clu
     with pytest.raises(OSError, match=r"EOF|reset|pipe"):
         Caller(proxy.port, context)
 
-    assert proxy.http("/readyz").status == 200
-    assert proxy.metric("reloader_proxy_requests_in_flight") == ROOM
+    proxy.answers("/readyz", 200)
+    proxy.shows("reloader_proxy_requests_in_flight", ROOM)
     assert proxy.peak_mib() < 160
     stack.close()
     proxy.wait_metric("connections", 0)
@@ -102,7 +102,7 @@ def test_wrong_tokens_cause_few_reviews_and_lock_out_no_other_host(proxy):
 
     allowed = tokens.FAILURES_PER_HOST * (tokens.BURST_SECONDS + time.monotonic() - started) + 4
     assert set(answers) == {(401, None), (429, "1")}
-    assert answers[401, None] == proxy.metric("reloader_proxy_token_reviews_total", result="rejected")
+    proxy.shows("reloader_proxy_token_reviews_total", answers[401, None], result="rejected")
     assert answers[401, None] <= allowed
     with Caller(proxy.port, context, new_token(proxy), source="127.0.0.2") as elsewhere:
         assert elsewhere.whoami()["username"].startswith("system:serviceaccount:")

@@ -13,7 +13,7 @@ import pytest
 from tests.harness import certs
 from tests.harness.certs import HOUR
 from tests.harness.cluster import Namespace, rule, unique
-from tests.harness.waiting import until
+from tests.harness.waiting import at_least, until
 from tests.proxy.rig import WHOAMI, Caller, Proxy, client_cert, configure, permit
 
 CA = certs.new_ca("callers")
@@ -45,7 +45,7 @@ def assert_refused(proxy, caller, line, headers, code):
         status, reply = caller.ask(line, *headers)
 
     assert (status, reply["kind"], reply["code"]) == (code, "Status", code)
-    (entry,) = proxy.audit()[before:]
+    (entry,) = proxy.audited(since=before)
     assert entry["status"] == code
     assert entry["reason"], "the proxy itself must refuse it"
     assert CANARY not in proxy.output() + json.dumps(reply)
@@ -211,13 +211,13 @@ def test_a_token_for_another_audience_is_refused(proxy, cluster):
 def test_a_burst_with_one_token_costs_one_review(proxy):
     token = proxy.namespace.token(proxy.namespace.account([]))
     callers = [proxy.connect(token=token) for _ in range(8)]
-    before = proxy.metric("reloader_proxy_token_reviews_total") or 0
+    before = proxy.shows("reloader_proxy_token_reviews_total", lambda _: True) or 0  # Any baseline will do.
 
     with ThreadPoolExecutor(8) as threads:
         users = list(threads.map(Caller.whoami, callers))
 
     assert all(user["username"].startswith("system:serviceaccount:") for user in users)
-    assert proxy.metric("reloader_proxy_token_reviews_total") == before + 1
+    proxy.shows("reloader_proxy_token_reviews_total", before + 1)
 
 
 def test_of_two_tokens_neither_counts(proxy, cluster):
@@ -231,6 +231,7 @@ def test_a_websocket_watch_is_served_as_by_the_api_server(proxy, place):
     credential = [offer(token)] if place == "subprotocol" else [f"Authorization: Bearer {token}", offer()]
     handshake = "Sec-WebSocket-Version: 13", f"Sec-WebSocket-Key: {'A' * 22}==", "Origin: https://console"
 
+    before = len(proxy.audit())
     with proxy.connect() as caller, caller.socket.makefile("rb") as received:
         caller.send(
             f"GET {namespace.path}/configmaps?watch=1&resourceVersion=0", *UPGRADE, *handshake, *credential
@@ -240,7 +241,7 @@ def test_a_websocket_watch_is_served_as_by_the_api_server(proxy, place):
         assert head.startswith(b"HTTP/1.1 101")
         assert b"bearer" not in head
         assert received.read(1) == b"\x81", "a text frame, with the proxy's own ConfigMap"
-    assert proxy.audit()[-1]["user"].startswith("system:serviceaccount:")
+    assert proxy.audited(since=before)[-1]["user"].startswith("system:serviceaccount:")
     assert token not in proxy.output()
 
 
@@ -280,9 +281,9 @@ def test_a_large_body_goes_up_and_comes_back(proxy):
         status, reply = caller.ask(f"POST {path}?fieldManager={CANARY}", body=json.dumps(item).encode())
 
     assert (status, reply["data"]) == (201, item["data"])
-    (entry,) = [line for line in proxy.audit() if line["user"] == user]
+    (entry,) = proxy.audited(user=user)
     assert (entry["verb"], entry["path"], entry["status"]) == ("POST", path, 201)
-    assert proxy.metric("reloader_proxy_requests_total", verb="POST", code="201") >= 1
+    proxy.shows("reloader_proxy_requests_total", at_least(1), verb="POST", code="201")
 
 
 @pytest.mark.kubernetes_from("1.28")
@@ -303,6 +304,7 @@ def test_the_client_ca_file_is_followed_on_open_connections_too(namespace, ca, s
 
     file.write_bytes(b"")
     assert new.whoami() == 401
+    proxy.audited(since=3)
     assert [(line["path"], line["status"]) for line in proxy.audit()] == [(WHOAMI, 201)] * 2 + [
         (WHOAMI, 401)
     ] * 2

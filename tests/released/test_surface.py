@@ -69,8 +69,9 @@ def test_the_routes_answer_with_the_released_fields(namespace, sidecar, ca):
     namespace.rotate(ca.issue().files)
     running = sidecar().wait_ready()
 
-    assert {running.http(route).status for route in ("/metrics", "/healthz", "/readyz", "/status")} == {200}
-    status = running.status()
+    for route in ("/metrics", "/healthz", "/readyz"):
+        running.answers(route, 200)
+    status = running.answers("/status", 200).json()
     assert status.keys() >= {"ready", "source", "names", "served", "notify"}
     assert status["names"]["webhook"].keys() >= {
         "directory",

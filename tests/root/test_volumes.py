@@ -10,6 +10,7 @@ import pytest
 
 from reloader.certdir import CertDir, Layout
 from reloader.pki.pair import read_pair
+from tests.harness.waiting import at_least, containing
 
 SIDECAR, SERVER, STRANGER, FS_GROUP = 61001, 61002, 61003, 62000
 
@@ -77,10 +78,10 @@ def test_a_disk_that_refuses_keeps_the_old_pair_until_it_is_mended(
 
     namespace.rotate((new := ca.issue()).files)
 
-    running.until(lambda: running.metric("reloader_publish_errors_total") >= 3, "it tried again")
-    assert cause in running.status()["names"]["webhook"]["message"]
+    running.shows("reloader_publish_errors_total", at_least(3))
+    running.reports("names", "webhook", message=containing(cause))
     assert CertDir(volume).read().parts() == old.files
     assert len(list(volume.glob("..2*"))) == 1
-    assert running.http("/readyz").status == 200
+    running.answers("/readyz", 200)
     mend()
     running.publishes(new)

@@ -8,7 +8,7 @@ import pytest
 
 from tests.harness.certs import HOUR
 from tests.harness.cluster import rule
-from tests.harness.waiting import until
+from tests.harness.waiting import containing, until
 
 
 def test_once_publishes_the_pair_and_its_ca(namespace, sidecar, ca):
@@ -26,14 +26,16 @@ def test_only_secrets_with_all_three_labels_count(namespace, sidecar, ca):
     namespace.rotate(ca.issue().files, **{"managed-by": "other"})
     namespace.rotate(ca.issue().files, name="zz-other")
 
-    assert sidecar().wait_ready().has(ours)
+    sidecar().wait_ready().publishes(ours).shows("reloader_publishes_total", 1)
 
 
 def test_any_selector(namespace, sidecar, ca):
     namespace.put_secret("a", (ours := ca.issue()).files, app="web", tier="blue")
     namespace.put_secret("b", ca.issue().files, app="web", tier="old")
 
-    assert sidecar(label_selector="app=web, tier notin (old)").wait_ready().has(ours)
+    running = sidecar(label_selector="app=web, tier notin (old)").wait_ready()
+
+    running.publishes(ours).shows("reloader_publishes_total", 1)
 
 
 def test_one_secret_by_name_needs_access_to_that_one_only(namespace, sidecar, ca):
@@ -44,18 +46,18 @@ def test_one_secret_by_name_needs_access_to_that_one_only(namespace, sidecar, ca
     namespace.put_secret("mine", (renewed := ca.issue()).files)
 
     running.publishes(renewed)
-    assert running.metric("reloader_watch_restarts_total") is None
+    running.shows("reloader_watch_restarts_total", None)
 
 
 def test_several_names_each_get_a_directory(namespace, sidecar, ca):
     namespace.rotate((first := ca.issue()).files, name="first")
     running = sidecar(server_secret_name="first, second").publishes(first, "first")
-    assert running.http("/readyz").status == 503
+    running.answers("/readyz", 503)
 
     namespace.rotate((second := ca.issue()).files, name="second")
 
-    assert running.wait_ready().has(second, "second")
-    assert running.has(first, "first")
+    running.wait_ready().publishes(second, "second").publishes(first, "first")
+    running.shows("reloader_publishes_total", 2)
 
 
 def test_a_source_cluster_needs_no_other_credentials(namespace, sidecar, ca):
@@ -90,7 +92,7 @@ def test_equal_bytes_cause_no_write_and_a_longer_chain_does(namespace, sidecar, 
     generation = (running.directory / "..data").readlink()
 
     again = namespace.rotate(leaf.files | {"tls.crt": leaf.pem.replace(b"\n", b"\r\n")})
-    until(lambda: again in running.status()["names"]["webhook"]["message"])
+    running.reports("names", "webhook", message=containing(again))
     assert (running.directory / "..data").readlink() == generation
 
     namespace.rotate(leaf.files | {"tls.crt": leaf.pem + ca.pem})
@@ -113,16 +115,13 @@ def test_a_bad_secret_is_named_and_counted_and_replaces_nothing(namespace, sidec
     for reason, files in faults.items():
         name = namespace.rotate(files)
         assert running.logged(f"rejected Secret {namespace.name}/{name}")["reason"] == reason
-        assert running.has(good)
+        running.publishes(good).shows("reloader_publishes_total", 1)
 
-    assert {
-        reason: running.metric("reloader_rejections_total", reason=reason) for reason in faults
-    } == dict.fromkeys(faults, 1)
-    assert running.metric("reloader_rejected", name="webhook") == 1  # The last has the latest notBefore.
-    assert running.http("/readyz").status == running.http("/healthz").status == 200
-    everything = (
-        running.output() + running.http("/status").data.decode() + running.http("/metrics").data.decode()
-    )
+    for reason in faults:
+        running.shows("reloader_rejections_total", 1, reason=reason)
+    running.shows("reloader_rejected", 1, name="webhook")  # The last has the latest notBefore.
+    routes = "/readyz", "/healthz", "/status", "/metrics"
+    everything = running.output() + "".join(running.answers(route, 200).data.decode() for route in routes)
     assert not [
         line for key in (good, other) for line in key.key_pem.decode().splitlines() if line in everything
     ]
@@ -136,14 +135,15 @@ def test_a_leaf_that_is_not_yet_valid_is_published_when_its_time_comes(namespace
 
     running.publishes(early)
     assert datetime.now(UTC) >= early.certificate.not_valid_before_utc
-    assert running.metric("reloader_rejections_total", reason="not_yet_valid") == 1
+    running.shows("reloader_rejections_total", 1, reason="not_yet_valid")
 
 
 def test_an_empty_secret_at_boot_means_waiting_and_not_ready(namespace, sidecar, ca):
     namespace.put_secret("mine", {"tls.crt": b"", "tls.key": b""})
     running = sidecar(secret="mine")
     running.logged("tls.crt is empty")
-    assert (running.http("/readyz").status, running.http("/healthz").status) == (503, 200)
+    running.answers("/readyz", 503)
+    running.answers("/healthz", 200)
 
     namespace.put_secret("mine", ca.issue().files)
 
@@ -154,18 +154,13 @@ def test_status_and_metrics_describe_the_published_leaf(namespace, sidecar, ca):
     namespace.rotate((leaf := ca.issue()).files)
     running = sidecar()
     running.logged("published")
-    state = running.status()["names"]["webhook"]
+    start, end = leaf.certificate.not_valid_before_utc, leaf.certificate.not_valid_after_utc
 
-    assert (state["reason"], state["certificate"]["names"]) == ("up_to_date", ["127.0.0.1"])
-    expiry = running.metric("reloader_certificate_expiration_timestamp_seconds", name="webhook")
-    assert expiry == leaf.certificate.not_valid_after_utc.timestamp()
-    start = running.metric("reloader_certificate_not_before_timestamp_seconds", name="webhook")
-    assert start == leaf.certificate.not_valid_before_utc.timestamp()
-    assert running.metric("reloader_syncs_total", result="success") == 1
-    assert (
-        running.metric("reloader_last_sync_timestamp_seconds")
-        > leaf.certificate.not_valid_before_utc.timestamp()
-    )
+    assert running.reports("names", "webhook", reason="up_to_date")["certificate"]["names"] == ["127.0.0.1"]
+    running.shows("reloader_certificate_expiration_timestamp_seconds", end.timestamp(), name="webhook")
+    running.shows("reloader_certificate_not_before_timestamp_seconds", start.timestamp(), name="webhook")
+    running.shows("reloader_syncs_total", 1, result="success")
+    running.shows("reloader_last_sync_timestamp_seconds", lambda synced: synced > start.timestamp())
 
 
 @pytest.mark.parametrize("timeout", ["0", "1500ms"])

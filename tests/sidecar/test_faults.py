@@ -12,7 +12,7 @@ from reloader.kube import view
 from tests.harness.certs import served, trusting
 from tests.harness.controlplane import ApiServer
 from tests.harness.relay import Relay, answer, error_event
-from tests.harness.waiting import free_port, until
+from tests.harness.waiting import at_least, free_port, until
 from tests.harness.webhook import Load, Webhook
 
 
@@ -40,10 +40,11 @@ def test_a_silent_watch_is_healed_and_an_idle_one_is_left_alone(
     relay.stall()
     follows(relayed, namespace, ca, timeout=90)
 
-    assert relayed.metric("reloader_watch_restarts_total", reason="stalled") == 1
+    relayed.shows("reloader_watch_restarts_total", 1, reason="stalled")
     assert int(relay.watches()[0].query["timeoutSeconds"]) + view.GRACE_SECONDS < 34
     until(lambda: len(quiet.watches()) >= 2)
-    assert (len(quiet.lists()), idle.metric("reloader_watch_restarts_total")) == (1, None)
+    idle.shows("reloader_watch_restarts_total", None)
+    assert len(quiet.lists()) == 1
 
 
 def test_the_api_server_is_killed_and_comes_back(cluster, namespace, sidecar, ca, stack):
@@ -55,9 +56,10 @@ def test_the_api_server_is_killed_and_comes_back(cluster, namespace, sidecar, ca
 
     server.kill()
     namespace.rotate((second := ca.issue()).files)
-    running.until(lambda: running.metric("reloader_syncs_total", result="error") >= 2, "lists failed")
-    assert running.has(first)
-    assert running.http("/readyz").status == running.http("/healthz").status == 200
+    running.shows("reloader_syncs_total", at_least(2), result="error")
+    running.publishes(first).shows("reloader_publishes_total", 1)
+    running.answers("/readyz", 200)
+    running.answers("/healthz", 200)
 
     server.start()
     running.publishes(second, timeout=120)
@@ -80,9 +82,7 @@ def test_a_watch_that_keeps_failing_backs_off_and_lists_carry_the_rotation(
     relay.intercept = lambda seen: fault() if seen.is_watch else None
     relay.cut()
     follows(relayed, namespace, ca)
-    relayed.until(
-        lambda: (relayed.metric("reloader_watch_restarts_total", reason=reason) or 0) >= 2, "it tried again"
-    )
+    relayed.shows("reloader_watch_restarts_total", at_least(2), reason=reason)
 
     # Load can only widen these gaps: the backoff's floor doubles from an eighth of a second.
     times = [seen.at for seen in relay.watches()[:3]]
@@ -104,7 +104,7 @@ def test_retry_after_is_obeyed(relayed, relay, namespace, ca):
     follows(relayed, namespace, ca)
 
     assert relay.lists()[2].at - relay.lists()[1].at >= 2
-    assert relayed.metric("reloader_syncs_total", result="error") == 2
+    relayed.shows("reloader_syncs_total", 2, result="error")
 
 
 @pytest.mark.parametrize("how", ["deleted", "unlabelled"])
@@ -120,7 +120,8 @@ def test_a_secret_that_goes_while_disconnected_is_forgotten_and_the_pair_stays(
     relay.cut()
 
     assert relayed.logged("there are no secrets")["reason"] == "no_match"
-    assert ((relayed.directory / "tls.crt").read_bytes(), relayed.http("/readyz").status) == (before, 200)
+    relayed.answers("/readyz", 200)
+    assert (relayed.directory / "tls.crt").read_bytes() == before
 
 
 def test_a_1_mib_secret_in_small_pieces_is_applied_and_so_is_the_next(namespace, sidecar, relay, ca):
@@ -144,8 +145,8 @@ def test_a_restart_during_an_outage_is_ready_from_the_disk(namespace, sidecar, c
 
     running = sidecar(cert_dir=once.directory, KUBECONFIG=offline, startup_timeout=0).wait_ready()
 
-    running.until(lambda: running.metric("reloader_syncs_total", result="error") >= 2, "lists failed")
-    assert (running.has(leaf), running.metric("reloader_publishes_total")) == (True, 0)
+    running.shows("reloader_syncs_total", at_least(2), result="error")
+    running.publishes(leaf).shows("reloader_publishes_total", 0)
 
 
 def test_a_second_sidecar_on_the_directory_is_refused(namespace, sidecar, ca):
@@ -284,10 +285,8 @@ def test_a_ca_crt_of_the_users_is_kept_and_causes_no_publish(namespace, sidecar,
 
     namespace.rotate((renewed := ca.issue()).files)
     running.publishes(renewed)
-    syncs = running.metric("reloader_syncs_total", result="success")
-    running.until(
-        lambda: running.metric("reloader_syncs_total", result="success") > syncs + 3, "it synced on"
-    )
+    syncs = running.shows("reloader_syncs_total", at_least(1), result="success")
+    running.shows("reloader_syncs_total", at_least(syncs + 4), result="success")
 
     assert own.read_bytes() == ca.pem
-    assert sum(each["message"].startswith("published") for each in running.records()) == 2
+    assert running.printed('"published ', 2) == 2

@@ -35,7 +35,8 @@ def test_a_server_follows_other_keys_under_other_file_names(namespace, sidecar, 
 
     until(lambda: served(server.port, trusting(ca)) == second.der)
     doctor = reloader("doctor", cert_dir=running.directory, KUBECONFIG=namespace.kubeconfig(), **settings)
-    assert (doctor.exit_status(), running.metric("reloader_publishes_total")) == (0, 2)
+    assert doctor.exit_status() == 0
+    running.shows("reloader_publishes_total", 2)
 
 
 def test_a_pair_under_other_file_names_stays(namespace, sidecar, ca):
@@ -64,16 +65,14 @@ def test_several_secrets_by_name_need_access_to_those_only(namespace, sidecar, r
     }
     namespace.put_secret("one", (first := ca.issue()).files)
     running = sidecar(**settings).publishes(first, "one")
-    assert running.http("/readyz").status == 503
+    running.answers("/readyz", 503)
 
     for _ in range(2):
         namespace.put_secret("two", (second := ca.issue()).files)
         running.publishes(second, "two")
 
-    assert (running.wait_ready().has(first, "one"), running.metric("reloader_watch_restarts_total")) == (
-        True,
-        None,
-    )
+    running.wait_ready().publishes(first, "one").shows("reloader_publishes_total", 1, name="one")
+    running.shows("reloader_watch_restarts_total", None)
     doctor = reloader("doctor", "--json", cert_dir=running.directory, **settings)
     assert doctor.exit_status() == 0
     assert [each["link"] for each in json.loads(doctor.output())["links"]].count("files") == 2

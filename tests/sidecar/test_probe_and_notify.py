@@ -17,30 +17,27 @@ import pytest
 from reloader.pki.pair import read_pair
 from reloader.tls.contexts import server_context
 from tests.harness.controlplane import Daemon
-from tests.harness.waiting import free_port, until
+from tests.harness.waiting import at_least, containing, free_port, until
 from tests.harness.webhook import TlsServer, Webhook
-
-
-def served_state(running):
-    return running.status()["served"]["reason"]
 
 
 def test_the_probe_shows_a_server_that_is_stuck_on_an_old_leaf(namespace, sidecar, ca):
     namespace.rotate((old := ca.issue()).files)
     running = sidecar(probe_address=f"127.0.0.1:{(port := free_port())}", sync_period="300ms")
-    until(lambda: served_state(running) == "not_listening")
-    assert running.metric("reloader_served_matches") is None
+    running.reports("served", reason="not_listening")
+    running.shows("reloader_served_matches", None)
 
     with TlsServer(server_context(read_pair(old.files)), port):
-        until(lambda: running.metric("reloader_served_matches") == 1)
+        running.shows("reloader_served_matches", 1)
         namespace.rotate(ca.issue().files)
-        until(lambda: running.metric("reloader_served_matches") == 0)
+        running.shows("reloader_served_matches", 0)
 
-        expiry = running.metric("reloader_served_expiration_timestamp_seconds")
-        assert expiry == old.certificate.not_valid_after_utc.timestamp()
-        assert (served_state(running), running.http("/readyz").status) == ("serves_other", 200)
+        expiry = old.certificate.not_valid_after_utc.timestamp()
+        running.shows("reloader_served_expiration_timestamp_seconds", expiry)
+        running.reports("served", reason="serves_other")
+        running.answers("/readyz", 200)
     with Webhook(running.directory, port):
-        until(lambda: running.metric("reloader_served_matches") == 1)
+        running.shows("reloader_served_matches", 1)
 
 
 @pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3], ids=["1.2", "1.3"])
@@ -55,16 +52,16 @@ def test_the_probe_works_when_the_server_wants_a_client_certificate(
         server.watcher.context.maximum_version = version
         namespace.rotate((leaf := ca.issue()).files)
         serial = f"{leaf.certificate.serial_number:x}"
-        until(lambda: (running.status()["served"]["certificate"] or {}).get("serial") == serial)
-        until(lambda: running.metric("reloader_served_matches") == 1)
+        running.reports("served", "certificate", serial=serial)
+        running.shows("reloader_served_matches", 1)
 
 
 def test_a_port_that_speaks_no_tls_does_not_match(namespace, sidecar, ca, stack):
     namespace.rotate(ca.issue().files)
     running = sidecar(probe_address=f"127.0.0.1:{stack.enter_context(TlsServer(None)).port}")
 
-    until(lambda: served_state(running) == "handshake_failed")
-    assert running.metric("reloader_served_matches") == 0
+    running.reports("served", reason="handshake_failed")
+    running.shows("reloader_served_matches", 0)
 
 
 class Listener(HTTPServer):
@@ -106,8 +103,8 @@ def test_a_post_is_retried_until_heard_and_a_restart_neither_loses_nor_repeats_i
     namespace.rotate((first := ca.issue()).files)
     running = sidecar(notify_url=listener.url)
     running.until(lambda: len(listener.heard) >= 2, "it tried again")
-    assert "answered 503" in running.status()["notify"]["url"]
-    assert "hunter2" not in running.output() + json.dumps(running.status())
+    running.reports("notify", url=containing("answered 503"))
+    assert "hunter2" not in running.output() + running.answers("/status", 200).data.decode()
     running.kill()
 
     listener.status = 200
@@ -141,7 +138,7 @@ def test_a_command_that_hangs_delays_no_publish_and_ends_with_the_sidecar(namesp
 
     namespace.rotate((leaf := ca.issue()).files)
     running.publishes(leaf)
-    assert running.metric("reloader_notifications_total") == 0
+    running.shows("reloader_notifications_total", 0)
 
     running.process.terminate()
     assert running.exit_status() == 0
@@ -163,12 +160,12 @@ def test_a_signal_goes_only_to_one_real_process(namespace, sidecar, ca, tmp_path
 
 def waits_quietly(running, way):
     running.logged("waiting for the server to start")
-    assert running.status()["notify"][way].startswith("waiting for the server to start")
+    running.reports("notify", **{way: lambda state: state.startswith("waiting for the server to start")})
 
 
 def made_no_noise(running):
     running.logged("notified the server")
-    assert running.metric("reloader_notifications_total", result="error") == 0
+    running.shows("reloader_notifications_total", 0, result="error")
     assert {record["level"] for record in running.records()} == {"info"}
 
 
@@ -206,7 +203,7 @@ def test_a_stale_pid_that_is_now_one_of_our_threads_is_not_signalled(namespace, 
 
     pid_file.write_text(min(threads - {str(running.process.pid)}))
 
-    running.until(lambda: "is stale" in running.status()["notify"]["pid_file"], "it saw through the file")
+    running.reports("notify", pid_file=containing("is stale"))
 
 
 def test_a_url_that_nobody_listens_on_yet_is_awaited_quietly_but_a_later_absence_is_a_fault(
@@ -255,7 +252,7 @@ def test_a_pid_file_that_never_appears_becomes_a_fault(namespace, sidecar, ca, t
     running = sidecar(notify_pid_file=tmp_path / "pid", program=(sys.executable, "-c", impatient))
 
     assert running.logged(f"failed: {tmp_path}/pid does not exist")["level"] == "warning"
-    assert running.metric("reloader_notifications_total", result="error") >= 1
+    running.shows("reloader_notifications_total", at_least(1), result="error")
 
 
 @pytest.mark.parametrize("restart", [False, True], ids=["running on", "restarted"])

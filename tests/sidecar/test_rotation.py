@@ -30,7 +30,8 @@ def test_no_admission_fails_over_20_rotations(namespace, sidecar, ca, stack, rep
             admissions.more()
 
     assert admissions.failures == []
-    assert [each.metric("reloader_publishes_total", name="webhook") for each in sidecars] == [21] * replicas
+    for each in sidecars:
+        each.shows("reloader_publishes_total", 21, name="webhook")
 
 
 def test_the_admissions_would_notice_a_bad_certificate(namespace, sidecar, ca, stack):

@@ -5,8 +5,8 @@ import pytest
 from tests.harness import forge
 from tests.harness.certs import make, new_ca
 from tests.harness.cluster import VALIDATING, unique
-from tests.harness.gated import Gated, holds, may_read, state
-from tests.harness.waiting import free_port, until
+from tests.harness.gated import Gated, holds, may_read
+from tests.harness.waiting import free_port
 from tests.harness.webhook import Registration, Webhook
 
 
@@ -32,7 +32,8 @@ def test_a_ca_that_cryptography_cannot_parse_still_judges(namespace, sidecar, st
 
     gated.hold_a_stranger()
 
-    assert (running.metric("reloader_trusted"), gated.registration.admit()) == (1, None)
+    running.shows("reloader_trusted", 1)
+    assert gated.registration.admit() is None
     running.publishes(gated.write(odd.leaf()))
 
 
@@ -57,7 +58,8 @@ def test_a_renamed_object_stops_judging(gated, cluster):
 
     running.publishes(stranger)
     assert "does not exist" in gated.event("GateBlind")["message"]
-    assert (running.metric("reloader_trusted"), running.http("/trustz").status) == (None, 200)
+    running.shows("reloader_trusted", None)
+    running.answers("/trustz", 200)
 
 
 def test_a_move_to_a_public_ca_goes_through(gated):
@@ -67,8 +69,9 @@ def test_a_move_to_a_public_ca_goes_through(gated):
     gated.registration.trust()
 
     running.publishes(public)
-    gated.shows("reloader_trusted", 0)
-    assert (state(running)["reason"], running.http("/trustz").status) == ("up_to_date", 200)
+    running.shows("reloader_trusted", 0)
+    running.reports("names", "webhook", reason="up_to_date")
+    running.answers("/trustz", 200)
     assert "gone blank" in gated.event("TrustLost")["message"]
 
 
@@ -79,7 +82,8 @@ def test_an_object_whose_webhooks_are_removed_holds_nothing_and_is_not_blind(gat
     cluster.patch(gated.registration.path, {"webhooks": None})
 
     running.publishes(stranger)
-    assert running.metric("reloader_gate_blind") == 0
+    running.shows("reloader_gate_blind", 0)
+    assert "the trust gate is blind" not in running.output()
 
 
 def test_a_stale_second_object_does_not_hold_back_the_first(gated, namespace):
@@ -89,8 +93,8 @@ def test_a_stale_second_object_does_not_hold_back_the_first(gated, namespace):
 
     running.publishes(gated.replace_everything())
 
-    gated.shows("reloader_trusted", 0)
-    gated.answers(200)
+    running.shows("reloader_trusted", 0)
+    running.answers("/trustz", 200)
 
 
 def test_once_takes_the_newest_that_is_vouched_for(namespace, sidecar, ca):
@@ -100,7 +104,8 @@ def test_once_takes_the_newest_that_is_vouched_for(namespace, sidecar, ca):
 
     once = sidecar("--once", trust=registration.reference, KUBECONFIG=may_read(namespace, registration.path))
 
-    assert (once.exit_status(), once.has(vouched)) == (0, True)
+    assert once.exit_status() == 0
+    once.publishes(vouched)
 
 
 @pytest.mark.parametrize("order", ["secret object bundle", "object secret bundle", "object bundle secret"])
@@ -115,7 +120,7 @@ def test_a_first_install_works_in_any_order(namespace, sidecar, stack, ca, order
         if step == "secret":
             namespace.rotate(ca.issue().files)
             # Whoever writes the caBundle may be waiting for Ready pods.
-            running.until(lambda: running.http("/trustz").status == 200, "it passed /trustz")
+            running.answers("/trustz", 200)
         elif step == "object":
             registration = Registration(namespace, port)
         else:
@@ -123,4 +128,5 @@ def test_a_first_install_works_in_any_order(namespace, sidecar, stack, ca, order
 
     stack.enter_context(Webhook(running.directory, port))
     registration.wait_in_force()
-    until(lambda: (running.metric("reloader_trusted"), running.metric("reloader_gate_blind")) == (1, 0))
+    running.shows("reloader_trusted", 1)
+    running.shows("reloader_gate_blind", 0)

@@ -10,10 +10,10 @@ from reloader.sidecar.memory import GRACE
 from tests.harness.certs import new_ca
 from tests.harness.cluster import VALIDATING
 from tests.harness.command import with_clock_ahead
-from tests.harness.gated import Gated, holds, may_read, read_rule, state
+from tests.harness.gated import Gated, holds, may_read, read_rule
 from tests.harness.lagging import second_api_server
 from tests.harness.relay import answer
-from tests.harness.waiting import free_port, until
+from tests.harness.waiting import containing, free_port, until
 from tests.harness.webhook import Load, Registration, Webhook
 
 
@@ -58,8 +58,9 @@ def test_a_blip_does_not_end_a_hold(gated, cluster, relay, blip):
         )
     more_lists(relay, 7)
 
-    assert (running.has(gated.leaf), running.metric("reloader_publishes_total")) == (True, 1)
+    running.publishes(gated.leaf).shows("reloader_publishes_total", 1)
     assert registration.admit() is None
+    gated.event("LeafHeld")
     assert {each["reason"] for each in gated.events()} == {"LeafHeld"}
 
 
@@ -76,16 +77,14 @@ def test_a_hold_outlasts_an_outage_of_any_length(gated, relay):
     running.logged("cannot list validatingwebhookconfigurations")
     running.process.send_signal(signal.SIGUSR1)
 
-    gated.shows("reloader_gate_blind", 1)
+    running.shows("reloader_gate_blind", 1)
     running.logged("the wall clock jumped")
-    assert (running.has(gated.leaf), state(running)["held"], running.http("/trustz").status) == (
-        True,
-        True,
-        200,
-    )
+    running.publishes(gated.leaf).reports("names", "webhook", held=True)
+    running.answers("/trustz", 200)
     relay.intercept = lambda seen: None
-    gated.shows("reloader_gate_blind", 0)
-    assert (running.metric("reloader_publishes_total"), gated.registration.admit()) == (1, None)
+    running.shows("reloader_gate_blind", 0)
+    running.shows("reloader_publishes_total", 1)
+    assert gated.registration.admit() is None
 
 
 def outlast_the_grace(running):
@@ -108,7 +107,9 @@ def test_a_hold_outlasts_a_service_account_that_is_made_again(gated, cluster, na
     running.logged("answered 401")
     outlast_the_grace(running)
 
-    assert (running.has(gated.leaf), state(running)["held"], gated.registration.admit()) == (True, True, None)
+    running.reports("names", "webhook", held=True)
+    running.publishes(gated.leaf).shows("reloader_publishes_total", 1)
+    assert gated.registration.admit() is None
 
 
 @pytest.mark.parametrize("restarts", [False, True], ids=["running", "restarted meanwhile"])
@@ -122,9 +123,9 @@ def test_a_hold_outlasts_the_loss_of_all_rights(gated, namespace, restarts):
             running.start()
         outlast_the_grace(running)
 
-    running.until(lambda: not running.status()["source"]["error"], "it listed the Secrets")
+    running.reports("source", error=None)
     holds(running, "untrusted")
-    assert (running.output().count('"published '), gated.registration.admit()) == (1, None)
+    assert (running.printed('"published '), gated.registration.admit()) == (1, None)
     running.publishes(gated.write(gated.ca.issue()))
 
 
@@ -135,14 +136,15 @@ def test_once_goes_on_without_an_object_that_alone_is_forbidden(gated):
 
     second = gated.start("--once", may_read=[], cert_dir=first.directory)
 
-    assert (second.exit_status(), second.has(leaf)) == (0, True)
+    assert second.exit_status() == 0
+    second.publishes(leaf)
 
 
 def test_without_its_cluster_role_the_gate_holds_nothing_and_says_so(gated, namespace):
     running = gated.serve(may_read=[])
     assert 'grant the verb "list"' in gated.event("GateBlind")["message"]
-    assert 'grant the verb "list"' in running.status()["gate"][gated.registration.reference]
-    assert running.metric("reloader_gate_blind", object=gated.registration.reference) == 1
+    running.reports("gate", **{gated.registration.reference: containing('grant the verb "list"')})
+    running.shows("reloader_gate_blind", 1, object=gated.registration.reference)
 
     running.publishes(gated.replace_everything())
 
@@ -150,7 +152,7 @@ def test_without_its_cluster_role_the_gate_holds_nothing_and_says_so(gated, name
     gated.registration.wait_in_force()
     namespace.grant(gated.account, [read_rule(gated.registration.path)])
     gated.event("GateRestored")
-    gated.shows("reloader_trusted", 1)
+    running.shows("reloader_trusted", 1)
 
 
 @pytest.mark.parametrize("dead", ["validatingwebhookconfigurations", "secrets"])
@@ -161,7 +163,7 @@ def test_a_dead_watch_does_not_prolong_a_failure(gated, relay, dead):
 
     running.publishes(gated.replace_everything())
 
-    assert running.metric("reloader_watch_restarts_total") is None
+    running.shows("reloader_watch_restarts_total", None)
     assert "went silent" not in running.output()
     until(lambda: relay.streaming() == 2, "a new watch")
     gated.registration.wait_in_force()
@@ -214,9 +216,9 @@ def test_a_restart_and_a_new_replica_wait_for_an_api_server_that_lags(namespace,
         namespace.rotate((leaf := new.issue()).files)
         first.kill()
         restarted, added = sidecar(cert_dir=first.directory, **settings), sidecar(**settings)
-        for running in (restarted, added):
+        for running, writes in ((restarted, 0), (added, 1)):
             holds(running, "settling")
-            assert running.has(old)
+            running.publishes(old).shows("reloader_publishes_total", writes)
         admissions.more()
         assert admissions.failures == []
 

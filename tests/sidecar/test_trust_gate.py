@@ -6,8 +6,8 @@ import pytest
 
 from tests.harness.certs import b64, new_ca
 from tests.harness.cluster import API_SERVICES, CRDS, MUTATING, VALIDATING
-from tests.harness.gated import holds, may_read, state
-from tests.harness.waiting import free_port, until
+from tests.harness.gated import holds, may_read
+from tests.harness.waiting import containing, free_port, until
 from tests.harness.webhook import Load, Registration, Webhook
 
 GARDENER = {"checksum-of-config": "12345"}
@@ -26,7 +26,7 @@ def test_gardeners_order_over_10_ca_changes(namespace, sidecar, stack, gate):
         for _ in range(10):
             ca = new_ca()
             secret = namespace.rotate((leaf := ca.issue()).files, **GARDENER)
-            until(lambda secret=secret: secret in state(running)["message"])
+            running.reports("names", "webhook", message=containing(secret))
             admissions.more()
             registration.trust(ca, old_ca)
             namespace.delete_secret(old_secret)
@@ -39,6 +39,7 @@ def test_gardeners_order_over_10_ca_changes(namespace, sidecar, stack, gate):
     else:
         assert len(admissions.failures) >= 10
         assert "unknown authority" in admissions.failures[0]
+        running.logged("Gardener writes a new leaf")
     assert running.output().count("Gardener writes a new leaf") == (0 if gate else 1)
 
 
@@ -97,13 +98,13 @@ def test_each_kind_of_object_holds_and_releases(namespace, cluster, sidecar, ca,
     holds(running, "wrong_names")
     secret = namespace.rotate((second := next_ca.issue(host)).files)
     holds(running, "untrusted")
-    assert running.has(first)
+    running.publishes(first).shows("reloader_publishes_total", 1)
     assert running.logged(f"holding Secret {namespace.name}/{secret}")["reason"] == "untrusted"
 
     cluster.patch(path, [{"op": "replace", "path": pointer, "value": b64(ca.pem + next_ca.pem)}])
 
     running.publishes(second)
-    until(lambda: running.metric("reloader_held", name="webhook") == 0)
+    running.shows("reloader_held", 0, name="webhook")
 
 
 def test_a_ca_counts_at_once_if_its_object_has_long_been_unchanged(namespace, cluster, sidecar, ca):
@@ -118,7 +119,7 @@ def test_a_ca_counts_at_once_if_its_object_has_long_been_unchanged(namespace, cl
         trust=registration.reference, settle="3s", KUBECONFIG=may_read(namespace, registration.path)
     )
 
-    assert (running.wait_ready().has(second), running.metric("reloader_publishes_total")) == (True, 1)
+    running.wait_ready().publishes(second).shows("reloader_publishes_total", 1)
 
 
 def test_a_new_ca_must_settle_unless_the_old_one_is_dropped(namespace, sidecar, ca):
@@ -148,5 +149,4 @@ def test_a_new_pod_starts_with_the_older_leaf_while_only_that_is_trusted(namespa
         trust=registration.reference, KUBECONFIG=may_read(namespace, registration.path)
     ).wait_ready()
 
-    assert running.has(trusted)
-    assert running.metric("reloader_publishes_total") == 1
+    running.publishes(trusted).shows("reloader_publishes_total", 1)

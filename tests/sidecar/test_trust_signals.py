@@ -10,9 +10,9 @@ from reloader.tls.contexts import server_context
 from tests.harness import forge
 from tests.harness.certs import HOUR, make, new_ca
 from tests.harness.cluster import rule
-from tests.harness.gated import Gated, state
+from tests.harness.gated import Gated
 from tests.harness.relay import answer
-from tests.harness.waiting import until
+from tests.harness.waiting import containing, until
 from tests.harness.webhook import TlsServer, Webhook
 
 CHAIN_END = "reloader_chain_expiration_timestamp_seconds"
@@ -30,12 +30,12 @@ def end_of(cert):
 def test_a_healthy_pod_says_so_and_has_no_events(gated):
     running = gated.serve()
 
-    assert (running.http("/trustz").status, state(running)["trust"]["trusted"]) == (200, True)
-    assert (running.metric("reloader_trusted", name="webhook"), running.metric("reloader_gate_blind")) == (
-        1,
-        0,
-    )
-    assert (running.status()["gate"], gated.events()) == ({gated.registration.reference: None}, [])
+    running.answers("/trustz", 200)
+    running.reports("names", "webhook", "trust", trusted=True)
+    running.shows("reloader_trusted", 1, name="webhook")
+    running.shows("reloader_gate_blind", 0)
+    running.reports(gate={gated.registration.reference: None})
+    assert gated.events() == []
 
 
 @pytest.mark.parametrize(
@@ -48,15 +48,16 @@ def test_a_new_replica_with_only_an_untrusted_secret_starts_and_is_not_ready(gat
 
     running = gated.start().wait_ready()
 
-    assert running.http("/trustz").status == 503
+    running.answers("/trustz", 503, timeout=0)  # Not even its first answer may let the pod in.
     gated.write(gated.ca.issue())
-    gated.answers(200)
+    running.answers("/trustz", 200)
 
 
 def test_trustz_fails_while_there_is_no_pair(gated):
     running = gated.start(secret="absent")
 
-    assert (running.http("/readyz").status, running.http("/trustz").status) == (503, 503)
+    running.answers("/readyz", 503)
+    running.answers("/trustz", 503)
 
 
 def test_an_overwritten_ca_bundle_shows_everywhere_and_so_does_its_repair(gated, cluster, relay):
@@ -64,10 +65,11 @@ def test_an_overwritten_ca_bundle_shows_everywhere_and_so_does_its_repair(gated,
 
     gated.registration.trust(new_ca())
 
-    gated.answers(503)
+    running.answers("/trustz", 503)
     cause = f"the caBundle of {gated.registration.reference} does not trust the leaf"
-    assert (running.metric("reloader_trusted"), running.http("/readyz").status) == (0, 200)
-    assert cause in state(running)["trust"]["message"]
+    running.shows("reloader_trusted", 0)
+    running.answers("/readyz", 200)
+    running.reports("names", "webhook", "trust", message=containing(cause))
     assert running.logged(cause)["level"] in ("error", "warning")
     assert gated.event("TrustLost")["type"] == "Warning"
     assert cause in cluster.kubectl("describe", "pod", gated.pod, "-n", gated.namespace.name).stdout
@@ -75,12 +77,13 @@ def test_an_overwritten_ca_bundle_shows_everywhere_and_so_does_its_repair(gated,
     relay.intercept = lambda seen: answer(503)
     relay.cut()
     running.logged("cannot list validatingwebhookconfigurations")
-    assert running.http("/trustz").status == 503
+    running.answers("/trustz", 503)
 
     gated.registration.trust(gated.ca)
     relay.intercept = lambda seen: None
-    gated.answers(200)
-    assert (gated.event("TrustRestored")["type"], running.metric("reloader_trusted")) == ("Normal", 1)
+    running.answers("/trustz", 200)
+    assert gated.event("TrustRestored")["type"] == "Normal"
+    running.shows("reloader_trusted", 1)
 
 
 def test_a_ca_that_expires_above_a_long_lived_leaf_shows_before_and_after(namespace, sidecar, stack):
@@ -90,10 +93,10 @@ def test_a_ca_that_expires_above_a_long_lived_leaf_shows_before_and_after(namesp
 
     gated.registration.trust(dying)
 
-    gated.shows(CHAIN_END, end_of(dying))
-    began = running.metric("reloader_chain_not_before_timestamp_seconds")
-    assert began == dying.certificate.not_valid_before_utc.timestamp()
-    gated.answers(503)
+    running.shows(CHAIN_END, end_of(dying))
+    began = dying.certificate.not_valid_before_utc.timestamp()
+    running.shows("reloader_chain_not_before_timestamp_seconds", began)
+    running.answers("/trustz", 503)
     assert "a CA above it expired" in gated.event("TrustLost")["message"]
     until(gated.registration.admit, "the API server to refuse it too")
 
@@ -103,9 +106,7 @@ def test_the_chain_ends_with_its_longest_lived_path(gated):
     brief, longer = (new_ca(key=gated.ca.key, end=now + hours * HOUR) for hours in (1, 2))
     gated.registration.trust(brief, longer)
 
-    gated.start()
-
-    gated.shows(CHAIN_END, end_of(longer))
+    gated.start().shows(CHAIN_END, end_of(longer))
 
 
 def test_with_no_gate_the_chain_ends_by_ca_crt_or_by_its_own_issuers(gated):
@@ -115,11 +116,12 @@ def test_with_no_gate_the_chain_ends_by_ca_crt_or_by_its_own_issuers(gated):
     leaf, running = middle.issue(), gated.start(trust=None)
 
     gated.namespace.put_secret("webhook", leaf.files | {"tls.crt": leaf.pem + middle.pem})
-    gated.shows(CHAIN_END, end_of(middle))
+    running.shows(CHAIN_END, end_of(middle))
     gated.namespace.put_secret("webhook", leaf.files | {"tls.crt": leaf.pem + middle.pem, "ca.crt": root.pem})
-    gated.shows(CHAIN_END, end_of(root))
+    running.shows(CHAIN_END, end_of(root))
 
-    assert (running.metric("reloader_trusted"), running.http("/trustz").status) == (None, 200)
+    running.shows("reloader_trusted", None)
+    running.answers("/trustz", 200)
 
 
 def test_a_typo_in_trust_shows(gated):
@@ -127,7 +129,7 @@ def test_a_typo_in_trust_shows(gated):
     running = gated.start(trust=typo, may_read=[f"{gated.registration.path}x"])
 
     assert "correct RELOADER_TRUST" in gated.event("GateBlind")["message"]
-    assert running.metric("reloader_gate_blind", object=typo) == 1
+    running.shows("reloader_gate_blind", 1, object=typo)
     assert running.logged("the trust gate is blind")["level"] == "warning"
 
 
@@ -136,15 +138,16 @@ def test_a_server_that_is_stuck_on_a_dropped_ca_fails_trustz(gated):
     with TlsServer(server_context(read_pair(gated.leaf.files)), gated.port):
         gated.registration.trust(gated.ca, new := new_ca())
         running.publishes(gated.write(new.issue()))
-        gated.shows("reloader_served_matches", 0)
-        assert running.http("/trustz").status == 200
+        running.shows("reloader_served_matches", 0)
+        running.answers("/trustz", 200)
+        assert "admissions may fail" not in running.output()
 
         gated.registration.trust(new)
 
-        gated.answers(503)
-        assert running.metric("reloader_trusted") == 0
+        running.answers("/trustz", 503)
+        running.shows("reloader_trusted", 0)
     with Webhook(running.directory, gated.port):
-        gated.answers(200)
+        running.answers("/trustz", 200)
 
 
 def test_a_server_that_has_just_reloaded_is_looked_at_again_before_any_bad_news(gated):
@@ -160,8 +163,9 @@ def test_a_server_that_has_just_reloaded_is_looked_at_again_before_any_bad_news(
 
         gated.registration.trust(new)
 
-        gated.shows("reloader_served_matches", 1)
-        assert (running.http("/trustz").status, "admissions may fail" in running.output()) == (200, False)
+        running.shows("reloader_served_matches", 1)
+        running.answers("/trustz", 200)
+        assert "admissions may fail" not in running.output()
 
 
 def test_the_probe_judges_a_server_that_sends_a_root_which_cryptography_cannot_parse(
@@ -176,16 +180,16 @@ def test_the_probe_judges_a_server_that_sends_a_root_which_cryptography_cannot_p
 
     running = gated.start(probe_address=f"127.0.0.1:{gated.port}")
 
-    gated.shows("reloader_served_matches", 1)
-    assert running.metric("reloader_trusted") == 1
+    running.shows("reloader_served_matches", 1)
+    running.shows("reloader_trusted", 1)
 
 
 def test_the_probe_survives_a_name_that_dns_would_not_allow(gated):
     gated.write(gated.ca.issue(f"{'a' * 64}.example.com", "127.0.0.1"))
 
-    gated.serve(probe_address=f"127.0.0.1:{gated.port}")
+    running = gated.serve(probe_address=f"127.0.0.1:{gated.port}")
 
-    gated.shows("reloader_served_matches", 1)
+    running.shows("reloader_served_matches", 1)
 
 
 def test_a_rejection_and_a_hold_each_have_an_event_and_so_do_their_ends(gated):
@@ -196,7 +200,8 @@ def test_a_rejection_and_a_hold_each_have_an_event_and_so_do_their_ends(gated):
     gated.hold_a_stranger()
     gated.write(gated.ca.issue())
 
-    gated.event("HoldEnded")
+    for reason in ("SecretAccepted", "LeafHeld", "HoldEnded"):
+        gated.event(reason)
     assert {each["reason"]: each["type"] for each in gated.events()} == {
         "SecretRejected": "Warning",
         "SecretAccepted": "Normal",

@@ -11,7 +11,7 @@ from tests.harness import certs
 from tests.harness.certs import HOUR, Cert
 from tests.harness.cluster import rule, unique
 from tests.harness.relay import answer, ignore_events
-from tests.harness.waiting import until
+from tests.harness.waiting import at_least, until
 from tests.harness.webhook import TlsServer
 from tests.signer.csrs import ALLOWED, OFF_POLICY, SERVER, Ask, dns, ip
 from tests.signer.desk import CSRS, chain, conditions
@@ -44,18 +44,15 @@ def test_a_node_bootstraps_authenticates_and_renews_and_nobody_takes_its_name(de
     for claim in (again, waiting):
         assert f"kubectl certificate approve {claim}" in desk.event(claim, "NotApproved")["message"]
         assert desk.get(claim)["status"] == {}
-    assert signer.status()["pending"] == {"not_in_group": 1, "node_exists": 2}
+    signer.reports(pending={"not_in_group": 1, "node_exists": 2})
     desk.issued(desk.approve(again))
     desk.cluster.delete(path)
     desk.issued(waiting)
 
-    signer.until(lambda: signer.metric("reloader_csr_issued_total") >= 4, "it counted each certificate")
-    assert signer.metric("reloader_csr_issued_total") == 4
-    assert signer.metric("reloader_csr_approved_total") == 3
-    assert signer.metric("reloader_csr_pending") == 1
-    assert (
-        len(desk.events(for_neighbour, "NotApproved")) == signer.output().count(f"left {for_neighbour}") == 1
-    )
+    signer.shows("reloader_csr_issued_total", 4)
+    signer.shows("reloader_csr_approved_total", 3)
+    signer.shows("reloader_csr_pending", 1)
+    assert len(desk.events(for_neighbour, "NotApproved")) == signer.printed(f"left {for_neighbour}") == 1
 
 
 def test_signing_does_not_wait_for_an_event(desk, relay):
@@ -84,7 +81,7 @@ def test_with_no_approve_group_kubectl_decides(desk):
     assert leaf.not_valid_after_utc - leaf.not_valid_before_utc == HOUR * 1.01
     assert list(conditions(desk.get(denied))) == ["Denied"]
     assert "certificate" not in desk.get(denied)["status"] | desk.get(foreign)["status"]
-    assert signer.metric("reloader_csr_pending") == 0
+    signer.shows("reloader_csr_pending", 0)
     desk.cluster.delete(f"{CSRS}/{foreign}")
     signer.process.send_signal(signal.SIGTERM)
     assert signer.exit_status() == 0
@@ -108,7 +105,7 @@ def test_off_policy_requests_get_no_certificate_even_if_approved(desk, policy):
     for intent, name in names.items():
         assert "will be marked Failed" in desk.event(name, "NotApproved")["message"], intent
         assert desk.get(name)["status"] == {}, intent
-    assert signer.status()["pending"] == reasons
+    signer.reports(pending=reasons)
 
     for name in names.values():
         desk.approve(name)
@@ -119,9 +116,8 @@ def test_off_policy_requests_get_no_certificate_even_if_approved(desk, policy):
 
     assert desk.issued(desk.submit(FITTING[policy], member)).public_key() == FITTING[policy].key.public_key()
     assert not [intent for intent, name in names.items() if "certificate" in desk.get(name)["status"]]
-    assert {
-        reason: signer.metric("reloader_csr_failed_total", reason=reason) for reason in reasons
-    } == reasons
+    for reason, count in reasons.items():
+        signer.shows("reloader_csr_failed_total", count, reason=reason)
 
 
 @pytest.mark.kubernetes_from("1.28")
@@ -155,7 +151,7 @@ def test_two_replicas_issue_each_certificate_once_and_one_carries_on(desk):
     assert sorted(logged()) == sorted(serials.items())
 
     def approved():
-        return sum(each.metric("reloader_csr_approved_total") for each in replicas)
+        return sum(each.shows("reloader_csr_approved_total", at_least(0)) for each in replicas)
 
     until(lambda: approved() >= len(names))
     assert approved() == len(names)
@@ -178,7 +174,7 @@ def test_a_denial_that_comes_during_the_review_stands(desk, relay):
 
     assert signer.logged("changed first")["reason"] == "conflict"
     assert list(conditions(desk.get(name))) == ["Denied"]
-    assert signer.metric("reloader_csr_approved_total") == 0
+    signer.shows("reloader_csr_approved_total", 0)
 
 
 def test_requests_wait_out_an_expired_ca_and_the_next_one_serves_tls(desk, stack):
@@ -188,8 +184,8 @@ def test_requests_wait_out_an_expired_ca_and_the_next_one_serves_tls(desk, stack
     name = desk.approve(desk.submit(ask := Ask("", [ip("127.0.0.1")], SERVER)))
 
     assert "the CA expired" in desk.event(name, "Delayed")["message"]
-    assert signer.http("/readyz").status == 503
-    assert signer.metric("reloader_ca_rejected") == 1
+    signer.answers("/readyz", 503)
+    signer.shows("reloader_ca_rejected", 1)
 
     root = certs.new_ca("root")
     intermediate = certs.new_ca("intermediate", issuer=root, end=now + HOUR)
@@ -199,8 +195,9 @@ def test_requests_wait_out_an_expired_ca_and_the_next_one_serves_tls(desk, stack
     assert chain(desk.get(name)) == [leaf.certificate, intermediate.certificate]
     expiry = intermediate.certificate.not_valid_after_utc
     assert leaf.certificate.not_valid_after_utc == expiry
-    assert signer.wait_ready().metric("reloader_ca_expiration_timestamp_seconds") == expiry.timestamp()
-    assert intermediate.key_pem.splitlines()[1].decode() not in signer.output() + str(signer.status())
+    signer.wait_ready().shows("reloader_ca_expiration_timestamp_seconds", expiry.timestamp())
+    status = signer.answers("/status", 200).data.decode()
+    assert intermediate.key_pem.splitlines()[1].decode() not in signer.output() + status
 
     cert_file, key_file = leaf.write(desk.ca_folder, "server")
     cert_file.write_bytes(leaf.pem + intermediate.pem)
@@ -216,7 +213,7 @@ def test_a_node_that_cannot_be_looked_up_is_not_taken_for_absent(desk, namespace
 
     assert 'grant the verb "get" on "nodes"' in desk.event(name, "Delayed")["message"]
     assert desk.get(name)["status"] == {}
-    assert signer.metric("reloader_csr_retries_total", reason="forbidden") >= 1
+    signer.shows("reloader_csr_retries_total", at_least(1), reason="forbidden")
 
     namespace.grant(desk.account, [rule("", "nodes", "get")])
     desk.issued(name)
@@ -233,4 +230,4 @@ def test_a_request_that_keeps_failing_is_retried_and_holds_up_no_other(desk, rel
 
     relay.intercept = lambda seen: None
     desk.issued(stuck)
-    signer.until(lambda: signer.metric("reloader_csr_queued") == 0, "its queue was empty")
+    signer.shows("reloader_csr_queued", 0)

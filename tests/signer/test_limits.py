@@ -12,6 +12,7 @@ from reloader.kube.csrs import approve_command
 from tests.harness import certs
 from tests.harness.certs import HOUR, Cert
 from tests.harness.relay import answer
+from tests.harness.waiting import at_least
 from tests.signer.csrs import Ask, dns
 from tests.signer.desk import CSRS, chain
 
@@ -31,14 +32,15 @@ def test_approved_work_goes_first_and_each_request_gets_one_event_whoever_looks_
     first = desk.start(server=relay.url, workers=1, sync_period="200ms")
     for name in names:
         desk.event(name, "NotApproved")
-    first.until(lambda: first.metric("reloader_syncs_total") >= 4, "it listed again")
+    first.shows("reloader_syncs_total", at_least(4))
+    first.logged(f"left {max(names)}")
 
     assert [record["csr"] for record in first.records() if "csr" in record] == [last, *sorted(names)]
     assert sum(seen.path.endswith("/events") for seen in relay.seen) == len(names) + 1
 
     first.kill()
     second = desk.start(workers=1).wait_ready()
-    second.until(lambda: second.metric("reloader_csr_pending") == len(names), "it reviewed them all")
+    second.shows("reloader_csr_pending", len(names))
     desk.event(desk.submit(Ask()), "NotApproved")  # Events go out in order.
     assert [len(desk.events(name, "NotApproved")) for name in names] == [1] * len(names)
     assert "dropped the Event" not in second.output()
@@ -57,7 +59,7 @@ def test_what_is_not_kept_is_read_again_and_loses_nothing(desk):
     assert desk.get(annotated)["spec"] == spec
     assert desk.get(annotated)["metadata"]["annotations"] == notes
     desk.issued(desk.submit(ask, desk.member()))
-    assert signer.metric("reloader_csr_retries_total") is None
+    signer.shows("reloader_csr_retries_total", None)
 
 
 def test_a_request_that_is_made_again_for_another_signer_before_it_is_read_is_left_alone(desk, relay):
@@ -128,8 +130,8 @@ def test_the_whole_chain_is_judged(desk):
     good = desk.approve(desk.submit(inside))
 
     assert "the CA 'middle' above the signing one expired" in desk.event(good, "Delayed")["message"]
-    assert signer.http("/readyz").status == 503
-    assert signer.metric("reloader_ca_expiration_timestamp_seconds") < now.timestamp()
+    signer.answers("/readyz", 503)
+    signer.shows("reloader_ca_expiration_timestamp_seconds", lambda ends: ends < now.timestamp())
 
     constraints = (x509.NameConstraints([dns("example.com")], None), True)
     renewed = certs.new_ca("middle", issuer=root, end=now + HOUR, extensions=[constraints])

@@ -217,7 +217,7 @@ def test_the_sidecar_keeps_a_working_pair_from_renewals_that_cannot_work(namespa
         secret = namespace.rotate(files)
         record = running.logged(f"rejected Secret {namespace.name}/{secret}")
         assert (record["reason"], words in record["message"]) == (reason, True), record
-        assert running.has(first)
+        running.publishes(first).shows("reloader_publishes_total", 1)
         assert registration.admit() is None
     assert only_json(running)
 
@@ -261,7 +261,7 @@ def test_the_gate_holds_what_go_would_refuse(namespace, sidecar, stack):
     for leaf in (rsa_ca.leaf(salt=chains.LONGEST_SALT), constrained.leaf(), joined.leaf()):
         secret = namespace.rotate(leaf.files)
         assert running.logged(f"holding Secret {namespace.name}/{secret}")["reason"] == "untrusted"
-        assert running.has(first)
+        running.publishes(first).shows("reloader_publishes_total", 1)
         assert registration.admit() is None
 
 

@@ -79,8 +79,9 @@ def test_it_names_the_stale_replica_from_outside_and_from_inside(
         assert found["reason"] == "untrusted"
     # The chart's account may not read the Secret, so it cannot know that to be the server's.
     assert (outside(1)["secret"], inside()["secret"]) == (f"{namespace.name}/tls", None)
-    metrics = pods.cluster.get(f"{namespace.path}/pods/{auditor}:9444/proxy/metrics").decode()
-    assert 'reloader_audit_webhooks{state="broken"} 1.0' in metrics
+    metrics = f"{namespace.path}/pods/{auditor}:9444/proxy/metrics"
+    broken = 'reloader_audit_webhooks{state="broken"} 1.0'
+    pods.until(lambda: broken in pods.cluster.get(metrics).decode(), "the audit to count it as broken")
 
     # The chart's account may not port-forward, so from outside it cannot tell.
     account = pods.cluster.get(f"{namespace.path}/pods/{auditor}")["spec"]["serviceAccountName"]

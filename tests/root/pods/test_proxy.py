@@ -75,7 +75,12 @@ def test_exec_logs_and_port_forward_pass_through_the_proxy(node, release, pods, 
         local = forward.until(lambda it=forward: re.search(r"127\.0\.0\.1:\d+", it.output()), "it listened")[
             0
         ]
-        assert b"reloader_csr_issued_total 1.0" in urllib3.request("GET", f"http://{local}/metrics").data
+        forward.until(
+            lambda url=f"http://{local}/metrics": (
+                b"reloader_csr_issued_total 1.0" in urllib3.request("GET", url).data
+            ),
+            "the signer counted the certificate",
+        )
 
     logs = streaming("logs", "-f", target, environment=environment)
     logs.until(logs.output, "it showed the log so far")
