@@ -15,10 +15,10 @@ test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q reloader
 	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal $(ARGS)
 
-# Those that need no cluster. They are bound by CPU, so there is a worker for each core.
+# Those that need no cluster, less the slowest. They are bound by CPU, so there is a worker for each core.
 test-fast: $(VENV)/.dev
 	$(BIN)/python -m compileall -q reloader
-	$(BIN)/pytest -q -n auto --dist worksteal -m "not cluster" $(ARGS)
+	$(BIN)/pytest -q -n auto --dist worksteal -m "not cluster and not slow" $(ARGS)
 
 test-root: $(VENV)/.dev
 	$(BIN)/pytest -q tests/root $(ARGS)

@@ -53,6 +53,7 @@ def test_a_directory_in_the_released_format_opens(directory, ca):
     assert directory.read().parts() == leaf.files
 
 
+@pytest.mark.slow
 def test_a_reader_that_resolves_data_once_never_sees_a_mismatch(directory, pairs):
     directory = replace(directory, mode=0o440)
     whole = [pair.parts() for pair in pairs]
@@ -206,6 +207,7 @@ def publish_and_die(directory, pair, at_call):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("before", ["nothing", "ours", "plain files"])
+@pytest.mark.slow
 def test_a_kill_at_any_point_leaves_a_whole_pair_and_the_next_publish_tidies(tmp_path, pairs, before):
     old, new, later = pairs
     for at_call in range(1000):
@@ -226,6 +228,7 @@ def test_a_kill_at_any_point_leaves_a_whole_pair_and_the_next_publish_tidies(tmp
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.slow
 def test_a_crash_loop_piles_nothing_up(directory, pairs):
     directory.publish(pairs[0])
     for at_call in range(60):

@@ -155,6 +155,7 @@ def test_what_is_excluded_is_shown_last_and_not_dialled(site, hook, ca, stack, r
         silent.accept()
 
 
+@pytest.mark.slow
 def test_only_the_table_loads_rich():
     modules = "reloader.cli.run, reloader.sidecar.main, reloader.audit.main"
     code = f"import sys, {modules}; print('rich' in sys.modules)"

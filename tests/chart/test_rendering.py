@@ -83,6 +83,7 @@ def test_the_default_tag_is_the_projects_version():
         ({"repository": "theirs"}, "theirs:1.2.3"),
     ],
 )
+@pytest.mark.slow
 def test_a_packaged_charts_digest_is_for_its_own_image_alone(tmp_path, image, pulled):
     chart = shutil.copytree(CHART, tmp_path / "chart")
     packaged = {
@@ -95,6 +96,7 @@ def test_a_packaged_charts_digest_is_for_its_own_image_alone(tmp_path, image, pu
     assert render({"proxy": ON, "image": image}, chart=chart).pod()["containers"][0]["image"] == pulled
 
 
+@pytest.mark.slow
 def test_long_names_stay_valid_and_no_two_releases_share_an_object():
     releases = [("1." + "a" * 50 + end, namespace) for end, namespace in ("xa", "ya", "xb")]
 
@@ -289,6 +291,7 @@ def test_the_issuer_gets_the_sidecars_keys_and_may_only_read_an_external_ca(user
         ({"signer": SIGNER | {"allowedNames": ["a"]}}, "do not limit the policy node-client"),
     ],
 )
+@pytest.mark.slow
 def test_bad_values_are_refused_with_the_cause(users_chart, values, words):
     with pytest.raises(HelmError, match=re.escape(words)):
         render({"reloader": values}, chart=users_chart)

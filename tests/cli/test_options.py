@@ -141,6 +141,7 @@ def python(script):
     return subprocess.check_output([sys.executable, "-c", script], text=True).strip()
 
 
+@pytest.mark.slow
 def test_the_command_leaves_the_generated_models_unloaded_until_one_is_asked_for():
     script = """
 import sys
@@ -155,6 +156,7 @@ print(*(each.__name__ for each in (client.V1Secret, client.models.V1Pod, config.
     assert python(script).split() == ["False", "V1Secret", "V1Pod", "load_config", "Watch"]
 
 
+@pytest.mark.slow
 def test_importing_any_of_our_modules_leaves_kubernetes_asyncio_as_it_is():
     script = """
 import reloader.cli, reloader.sidecar.main, kubernetes_asyncio.client as client

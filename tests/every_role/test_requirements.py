@@ -31,6 +31,7 @@ def with_aiohttp(release):
     return sys.executable, "-c", f"{pretend}; {COMMAND}"
 
 
+@pytest.mark.slow
 def test_on_windows_the_library_imports_and_serves_a_directory(reloader, tmp_path, ca):
     for name, content in (leaf := ca.issue()).files.items():
         (tmp_path / name).write_bytes(content)
@@ -43,6 +44,7 @@ def test_on_windows_the_library_imports_and_serves_a_directory(reloader, tmp_pat
 
 
 @pytest.mark.parametrize("flag", ["--version", "--help"])
+@pytest.mark.slow
 def test_on_windows_the_command_describes_itself(reloader, flag):
     command = reloader(flag, program=ON_WINDOWS)
 
@@ -50,6 +52,7 @@ def test_on_windows_the_command_describes_itself(reloader, flag):
 
 
 @pytest.mark.parametrize("role", ["run", "demo", "sign", "enroll", "proxy", "audit --serve"])
+@pytest.mark.slow
 def test_on_windows_a_role_that_cannot_run_says_so(reloader, role):
     command = reloader(*role.split(), program=ON_WINDOWS)
 

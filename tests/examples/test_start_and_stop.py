@@ -45,6 +45,7 @@ os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
 
 
 @pytest.mark.parametrize("folder", COMMANDS)
+@pytest.mark.slow
 def test_an_import_starts_nothing(tmp_path, folder):
     nothing = tmp_path / "absent"
     options = {"cwd": EXAMPLES / folder, "KUBECONFIG": nothing, "CERT_DIR": nothing}

@@ -6,6 +6,7 @@ import random
 from collections import Counter
 from dataclasses import replace
 
+import pytest
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 from cryptography.x509 import SubjectAlternativeName
 
@@ -303,6 +304,7 @@ class Simulation:
         world.replicas, world.period = {}, 30 * DAY
 
 
+@pytest.mark.slow
 def test_no_key_of_anothers_is_lost_and_no_served_leaf_loses_trust():
     simulation = Simulation(seed=int(os.environ.get("SIMULATION_SEED", "1")))
     simulation.run(3653 * DAY)

@@ -147,6 +147,7 @@ NOISE = st.text(st.characters(codec="utf-8", exclude_characters="-#"), max_size=
     noise=st.lists(NOISE, min_size=6, max_size=6),
     newline=st.sampled_from([b"\n", b"\r\n", b"\r", b" ", b"\\n", b"\n    "]),
 )
+@pytest.mark.slow
 def test_any_order_with_any_text_between_gives_the_canonical_pair(blocks, noise, newline):
     value = b"".join(text + block for text, block in zip(noise, blocks, strict=True)).replace(b"\n", newline)
 

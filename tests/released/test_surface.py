@@ -49,6 +49,7 @@ def test_what_this_version_has_pinned_is_there_as_it_was(now):
     assert newly_required(pinned, now) == []
 
 
+@pytest.mark.slow
 def test_an_earlier_release_differs_only_as_the_changelog_says(checkout, now):
     command = sys.executable, HERE / "surface.py"
     printed = subprocess.check_output(command, cwd=checkout, env={"PYTHONPATH": str(checkout)})

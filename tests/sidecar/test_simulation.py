@@ -1,5 +1,6 @@
 """The decision under any mix of Secret edits, CA changes, blips, outages, lost rights, restarts and skew."""
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
@@ -216,5 +217,5 @@ class Sidecars(RuleBasedStateMachine):
             self.once_things_are_quiet_a_pair_that_works_is_served()
 
 
-TestSidecars = Sidecars.TestCase
+TestSidecars = pytest.mark.slow(Sidecars.TestCase)
 TestSidecars.settings = settings(max_examples=150, stateful_step_count=25)

@@ -98,6 +98,7 @@ async def test_an_asyncio_server_follows(folder, ca):
             )
 
 
+@pytest.mark.slow
 def test_no_handshake_fails_while_plain_files_are_rewritten(folder, ca):
     leaves = [ca.issue(key=kind) for kind in ("ec", "rsa", "ec")]
     leaves[0].write(folder)
@@ -210,6 +211,7 @@ def test_a_bad_client_ca_neither_opens_the_door_nor_holds_back_a_new_pair(folder
         CertWatcher(folder, client_ca=path, wait=0).start()
 
 
+@pytest.mark.slow
 def test_on_reload_fires_on_an_idle_server_and_its_failure_harms_nothing(folder, ca):
     serials = []
 
