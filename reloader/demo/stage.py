@@ -21,7 +21,7 @@ from reloader.kube.resources import SECRETS
 from reloader.pki.pair import Pair
 from reloader.pki.pem import write_certificates
 from reloader.tasks import Background
-from reloader.tls.contexts import client_context
+from reloader.tls.client import ClientContext
 from reloader.tls.watcher import CertWatcher
 
 HOST = "127.0.0.1"
@@ -47,7 +47,7 @@ class Stage:
 
     async def write_ca_bundle(self, cas: Sequence[Pair]) -> None:
         roots = [ca.leaf for ca in cas]
-        self._client_tls = client_context(roots)
+        self._client_tls = ClientContext(roots)
         config = {"url": f"https://{HOST}", "caBundle": base64.b64encode(write_certificates(roots)).decode()}
         await self._api.put(
             VALIDATING, {"metadata": {"name": "demo"}, "webhooks": [{"clientConfig": config}]}

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import ssl
 from contextlib import suppress
 from typing import Any
 
@@ -24,6 +25,8 @@ class Connector(aiohttp.TCPConnector):
             async with asyncio.timeout(None) as attempt:
                 self._attempts.add(attempt)
                 try:
+                    connection = await super().connect(*args, **kwargs)
+                except ssl.SSLCertVerificationError:  # A `ClientContext` may now verify as Go does.
                     connection = await super().connect(*args, **kwargs)
                 finally:
                     self._attempts.discard(attempt)

@@ -21,7 +21,7 @@ from reloader.kube.connector import Connector
 from reloader.kube.credentials import Credentials, Loader
 from reloader.kube.proxies import proxy_for
 from reloader.kube.socks import SocksConnector
-from reloader.tls.contexts import client_context
+from reloader.tls.client import ClientContext
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +117,7 @@ class _Pool:
         proxy = proxy_for(credentials.server, credentials.proxy, os.environ)
         is_socks = proxy is not None and proxy.scheme.startswith("socks")
         self._proxy = None if is_socks else proxy
-        self._tls = client_context(credentials.ca, credentials.pair)
+        self._tls = ClientContext(credentials.ca, credentials.pair)
         self._connector = SocksConnector(proxy) if proxy and is_socks else Connector()
         self._session = aiohttp.ClientSession(connector=self._connector, cookie_jar=aiohttp.DummyCookieJar())
 

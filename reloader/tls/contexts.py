@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from reloader.errors import CertificateError, Reason
+from reloader.pki.anchors import for_openssl
 from reloader.pki.go.certificate import AnyCertificate
 from reloader.pki.pair import Pair
 from reloader.pki.pem import write_certificates
@@ -18,24 +19,15 @@ _MFD_CLOEXEC = 1
 
 def server_context(pair: Pair, client_ca: Sequence[AnyCertificate] = ()) -> ssl.SSLContext:
     """TLS 1.2 or later. With `client_ca`, a client must show a certificate from it."""
-    context = _context(ssl.PROTOCOL_TLS_SERVER, pair, client_ca)
+    context = loaded(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), pair, for_openssl(client_ca))
     if client_ca:
         context.verify_mode = ssl.CERT_REQUIRED
     return context
 
 
-def client_context(ca: Sequence[AnyCertificate], pair: Pair | None = None) -> ssl.SSLContext:
-    """Verifies the server's chain and name against `ca`, or the system's roots if that is empty."""
-    context = _context(ssl.PROTOCOL_TLS_CLIENT, pair, ca)
-    if not ca:
-        context.load_default_certs()
-    return context
-
-
-def _context(protocol: int, pair: Pair | None, ca: Sequence[AnyCertificate]) -> ssl.SSLContext:
+def loaded(context: ssl.SSLContext, pair: Pair | None, ca: Sequence[AnyCertificate]) -> ssl.SSLContext:
     # Not create_default_context: from Python 3.13 it is strict, and refuses old cluster CAs that have
     # no key identifiers. Go takes those, and takes an intermediate as an anchor.
-    context = ssl.SSLContext(protocol)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     try:

@@ -10,7 +10,7 @@ from reloader.pki.pair import read_pair
 from reloader.pki.pem import read_cas
 from reloader.proxy.auth.client_certs import ClientCa, PeerCertificate
 from reloader.signer.authority import CaFiles
-from reloader.tls.contexts import client_context
+from reloader.tls.client import ClientContext
 from tests.harness import forge as f
 from tests.harness.certs import served
 from tests.harness.webhook import TlsServer
@@ -26,7 +26,7 @@ def write(folder, files):
 
 def test_both_sides_of_a_handshake_trust_an_odd_root(tmp_path):
     write(tmp_path, (leaf := ODD.leaf()).files | {"clients.crt": ROOTS})
-    caller = client_context(read_cas(ROOTS, "ca.crt"), read_pair(ODD.leaf().files))
+    caller = ClientContext(read_cas(ROOTS, "ca.crt"), read_pair(ODD.leaf().files))
 
     with (
         CertWatcher(tmp_path, client_ca=tmp_path / "clients.crt") as watcher,
