@@ -4,7 +4,6 @@ import copy
 import inspect
 import os
 from contextlib import AsyncExitStack
-from datetime import timedelta
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -23,6 +22,7 @@ from reloader.kube.kubeconfig import default_loader
 from reloader.kube.transport import Transport
 from reloader.pki.info import CertInfo
 from reloader.pki.pem import read_cas
+from reloader.tls.keywords import Duration, duration, seconds
 
 CONNECT_SECONDS = 30.0
 
@@ -35,11 +35,11 @@ class RotatingClient:
         subject: The identity to ask for, in RFC 4514: `CN=agent-1,O=agents`. Leave this and
             `signer_name` out to follow a directory that something else rotates.
         signer_name: The `spec.signerName` of the requests.
-        exit_after: Seconds without a valid certificate, while the API server answers and no request is
+        exit_after: The time without a valid certificate, while the API server answers and no request is
             pending, after which `NoCertificateError` is raised out of the `async with`. 0 for never.
         configuration: The server, its CA, the proxy, and a token to bootstrap with. The default is
             `KUBECONFIG`, else the pod, else `~/.kube/config`.
-        lifetime: Seconds to ask for, at least 600. The default is the signer's.
+        lifetime: The lifetime to ask for, at least 10 minutes. The default is the signer's.
     """
 
     #: Set inside the `async with`. It shows the certificate, and never the bootstrap credential.
@@ -50,13 +50,13 @@ class RotatingClient:
         cert_dir: str | os.PathLike[str],
         subject: str | None = None,
         signer_name: str | None = None,
-        exit_after: float = 300,
+        exit_after: Duration = 300,
         configuration: Configuration | None = None,
-        lifetime: float | None = None,
+        lifetime: Duration | None = None,
     ) -> None:
         wanted = None
         if subject and signer_name:
-            wanted = Wanted.parse(subject, signer_name, timedelta(seconds=lifetime) if lifetime else None)
+            wanted = Wanted.parse(subject, signer_name, duration("lifetime", lifetime or 0) or None)
         elif subject or signer_name:
             raise ValueError(
                 "give both subject and signer_name to enroll, or neither to follow the directory"
@@ -66,7 +66,7 @@ class RotatingClient:
             CertDir(Path(cert_dir).absolute(), mode=0o600),
             wanted,
             _loader(configuration) if configuration else default_loader(),
-            exit_after=timedelta(seconds=max(exit_after, 0)),
+            exit_after=duration("exit_after", max(seconds("exit_after", exit_after), 0)),
         )
 
     @property

@@ -1,24 +1,29 @@
-"""Check the keywords that the watchers share. A bad one is a ValueError that names it."""
+"""Check the keywords of the library. A bad one is a ValueError that names it."""
 
 import math
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import TypeVar
 
-from reloader.durations import LONGEST
+from reloader.durations import LONGEST, parse_duration, parse_interval
 from reloader.errors import InvalidValue
 from reloader.pki.pair import PartNames, data_key
 
-Duration = float | timedelta
+Duration = float | timedelta | str
 Names = str | Iterable[str]
 
 _T = TypeVar("_T")
 
 
 def seconds(keyword: str, value: Duration) -> float:
+    """Text is read as the commands read it, so `6M` is refused for a lifetime and is minutes for a wait."""
+    if isinstance(value, str):
+        value = text(keyword, value, parse_duration if keyword.endswith("lifetime") else parse_interval)
     found = value.total_seconds() if isinstance(value, timedelta) else value
     if not isinstance(found, int | float) or math.isnan(found):
-        raise ValueError(f"{keyword}: {value!r} is not a duration; give seconds, or a timedelta")
+        raise ValueError(
+            f"{keyword}: {value!r} is not a duration; give seconds, a timedelta, or text like '5m'"
+        )
     return found
 
 

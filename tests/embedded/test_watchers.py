@@ -192,7 +192,7 @@ async def test_kopf_gets_a_url_and_each_new_bundle(namespace, use, secrets):
         (lambda: SecretWatcher("a", namespace="../b"), "^namespace: "),
         (lambda: SecretWatcher("a", trust=["policy"]), "^trust: 'policy' is not KIND/NAME"),
         (lambda: SecretWatcher("a", hostnames=["https://b"]), "^hostnames: "),
-        (lambda: SecretWatcher("a", settle="30s"), "^settle: .* seconds"),
+        (lambda: SecretWatcher("a", settle="soon"), "^settle: .* like 90s"),
         (lambda: SecretWatcher("a", wait=-1), "^wait: "),
         (lambda: SecretWatcher("a", hostnames=[None]), "^hostnames: None is not a string"),
         (lambda: SecretWatcher("a", trust=None), "^trust: None is not a string"),

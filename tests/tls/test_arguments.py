@@ -63,7 +63,7 @@ def test_a_short_wait_is_no_cause_for_a_warning(ca, tmp_path, caplog, monkeypatc
     assert caplog.messages == []
 
 
-@pytest.mark.parametrize("bad", [{"wait": "1m"}, {"wait": None}, {"cert_name": None}, {"key_name": "../key"}])
+@pytest.mark.parametrize("bad", [{"wait": "1w"}, {"wait": None}, {"cert_name": None}, {"key_name": "../key"}])
 def test_a_bad_keyword_is_refused_by_its_name(tmp_path, bad):
     with pytest.raises(ValueError, match=f"^{next(iter(bad))}: "):
         CertWatcher(tmp_path, **bad)
