@@ -29,7 +29,8 @@ def stop(**_: object) -> None:
     watcher.close()
 
 
-@kopf.on.validate("v1", "configmaps")
-def owned(labels: kopf.Labels, **_: object) -> None:
+# The id is the webhook's path, where a Service allows no `_` or capital. kopf admits all on any other path.
+@kopf.on.validate("v1", "configmaps", id="owned")
+def check_owner(labels: kopf.Labels, **_: object) -> None:
     if "owner" not in labels:
         raise kopf.AdmissionError("add an owner label")

@@ -28,7 +28,8 @@ async def serve(settings: kopf.OperatorSettings, **_: object) -> None:
     )
 
 
+# The id is the webhook's path, where a Service allows no `_` or capital. kopf admits all on any other path.
 @kopf.on.validate("v1", "configmaps", id="validate")
-def validate(name: str, **_: object) -> None:
+def check_name(name: str, **_: object) -> None:
     if name == "denied":
         raise kopf.AdmissionError("this name is not allowed")

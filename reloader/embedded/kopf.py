@@ -2,18 +2,21 @@
 
 import asyncio
 import base64
+import hashlib
 import os
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack
+import re
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from yarl import URL
 
 from reloader.embedded.managed import ManagedCertificate
 from reloader.issuer.config.definitions import Name
 from reloader.kube.cabundles import Reference
+from reloader.kube.resources import is_object_name
 from reloader.pki.info import CertInfo
 from reloader.tls.keywords import Duration, Names, each_of
 from reloader.tls.swapping import Configure
@@ -22,6 +25,9 @@ if TYPE_CHECKING:
     import kopf
 
 __all__ = ["ManagedWebhookServer"]
+
+#: 48 characters of the old id, a hyphen and 8 of its hash.
+_LONGEST_NEW_ID = 57
 
 
 class _Options(TypedDict, total=False):
@@ -82,6 +88,7 @@ class ManagedWebhookServer:
         self._issuance = issuance = self.certificate._issuance
         issuance.wanted = replace(issuance.wanted, hosts_own=frozenset(map(Reference.parse, kopfs)))
         self._addr, self._port, self._service_port = addr, port, service_port
+        self._configuration = configuration
 
     async def __aenter__(self) -> Self:
         import kopf  # Only here, since it is no dependency of ours.
@@ -109,6 +116,7 @@ class ManagedWebhookServer:
 
     async def __call__(self, fn: "kopf.WebhookFn") -> AsyncIterator["kopf.WebhookClientConfig"]:
         """kopf rewrites its configurations from the last config that it got, so it must get each bundle."""
+        _rename(_handlers(fn), self._configuration, by_service=bool(self._issuance.wanted.services))
         # kopf's server listens from its first config on. It is never asked for a second, which would
         # restart its listener.
         listening = self._server(fn)
@@ -136,3 +144,33 @@ class ManagedWebhookServer:
             },
             "caBundle": ca_bundle,
         }
+
+
+def _handlers(fn: Any) -> Iterable[Any]:
+    """kopf has no public way to its admission handlers. Should this one close, their ids stay as they are."""
+    with suppress(AttributeError, KeyError):
+        return list(fn.keywords["registry"]._webhooks.get_all_handlers())
+    return ()
+
+
+def _rename(handlers: Iterable[Any], configuration: str, *, by_service: bool) -> None:
+    """Give a new id to each handler whose webhook the API server would refuse.
+
+    kopf makes a webhook's name and path from the id. The name must be unique, and it and each segment of a
+    Service's path must be DNS names. An id that works is kept, and a new one is the same in every
+    replica, since kopf admits whatever comes to a path that it does not know.
+    """
+    taken = set()
+    for handler in handlers:
+        while True:
+            as_kopf = handler.id.replace("/", ".").replace("_", "-")
+            name = re.sub(r"[^\w.-]", lambda found: found[0].encode().hex(), as_kopf)
+            parts = [name, *(handler.id.split("/") if by_service else ())]
+            fits = len(name) <= max(_LONGEST_NEW_ID, 252 - len(configuration))
+            if fits and all(map(is_object_name, parts)) and (handler.reason, name) not in taken:
+                break
+            words = re.findall("[a-z0-9]+", handler.id.lower()[-48:])
+            digest = hashlib.sha256(handler.id.encode()).hexdigest()[:8]
+            # The handler is frozen, and kopf's other tasks hold it already.
+            object.__setattr__(handler, "id", "-".join([*words, digest]))
+        taken.add((handler.reason, name))
