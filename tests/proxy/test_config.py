@@ -20,8 +20,9 @@ def read(text):
 @pytest.mark.parametrize(
     ("text", "config"),
     [
-        ("", Config(Mode.AUTO)),
-        ("mode:\nendpoint: ''\ntls: null", Config(Mode.AUTO)),
+        ("mode: auto", Config(Mode.AUTO)),
+        *((text, None) for text in ("", "\r\n", "\ufeff", "# mode: disabled", "---\n", "null", "{}")),
+        ("mode:\nendpoint: ''\ntls: null", None),
         ("mode: disabled", Config(Mode.DISABLED)),
         ("mode: disabled\t\n---\n", Config(Mode.DISABLED)),
         ('{"mode": "enabled"}', Config(Mode.ENABLED)),
@@ -41,17 +42,8 @@ def test_valid_config(text, config):
     assert read(text) == config
 
 
-@pytest.mark.parametrize("text", ["", "\r\n", "\ufeff", "# mode: disabled", "---\n", "null", "{}"])
-def test_a_config_that_says_nothing_is_known_to_be_empty(text):
-    assert (read(text).is_empty, read("mode: auto").is_empty, read_config(None).is_empty) == (
-        True,
-        False,
-        False,
-    )
-
-
-def test_no_config_map_is_auto_but_a_missing_key_is_a_mistake():
-    assert read_config(None) == Config(Mode.AUTO)
+def test_no_config_map_sets_nothing_but_a_missing_key_is_a_mistake():
+    assert read_config(None) is None
     with pytest.raises(ConfigError, match=r"no config\.yaml"):
         read_config({"data": {"config.yml": "mode: disabled"}})
 
@@ -90,7 +82,7 @@ def test_invalid_config(text, complaint):
 @given(st.sampled_from(["", "mode: ", "endpoint: ", "tls: "]), st.text('[]{}:&*!%"\\U.-a1 \n\0é'))
 def test_any_text_is_a_config_or_a_config_error(start, rest):
     with suppress(ConfigError):
-        assert read(start + rest).mode in Mode
+        assert (read(start + rest) or Config()).mode in Mode
 
 
 @pytest.mark.parametrize(

@@ -51,18 +51,26 @@ def test_each_mode_change_on_a_cluster_of_each_kind(cluster, namespace, start, s
     assert managed.printed("control-plane node is visible") == 1
 
 
-def test_an_empty_config_is_warned_of_since_it_can_turn_the_proxy_on(cluster, namespace, start):
-    configure(namespace, mode="disabled")
+@pytest.mark.parametrize("mode", ["disabled", "enabled"])
+def test_a_running_proxy_keeps_its_config_when_that_is_emptied_or_deleted(
+    cluster, namespace, start, service, mode
+):
+    configure(namespace, mode=mode, endpoint="proxy.example")
     proxy = start().wait_ready()
 
     configure(namespace, "\n")
-
-    record = proxy.logged("config.yaml is empty, which means mode auto, and that can turn the proxy on")
-    assert record["level"] == "warning"
-    proxy.reports(mode="auto")
+    proxy.logged(f"is empty, so this process keeps mode {mode}")
     until(
         lambda: "EmptyConfig" in {each["reason"] for each in cluster.get(f"{namespace.path}/events")["items"]}
     )
+    cluster.delete(f"{namespace.path}/configmaps/{CONFIG_MAP}")
+    proxy.logged(f"is missing, so this process keeps mode {mode}")
+
+    proxy.reports(mode=mode)
+    assert (proxy.is_listening(), service()) == (mode == "enabled", None)
+    assert mode == "disabled" or proxy.leaf("proxy.example")
+    configure(namespace, mode="enabled")
+    until(service, "the Service of the next config")
 
 
 def test_stopping_closes_open_connections_and_deletes_the_service(cluster, namespace, start, service):

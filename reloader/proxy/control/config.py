@@ -1,7 +1,7 @@
 """Read the ConfigMap's `config.yaml`."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum, auto
 
 from reloader.errors import ConfigError
@@ -32,33 +32,29 @@ class Config:
     tls_secret: str | None = None
     #: The Secret whose `ca.crt` callers trust. The pair in `tls_secret` must verify against it.
     trust_secret: str | None = None
-    #: Whether the file is there but says nothing, which is seldom meant.
-    is_empty: bool = field(default=False, compare=False)
 
 
-def read_config(config_map: Object | None) -> Config:
-    """No ConfigMap means the defaults. Raises ConfigError."""
+def read_config(config_map: Object | None) -> Config | None:
+    """Return None if there is no ConfigMap, or its file sets nothing. Raises ConfigError."""
     if config_map is None:
-        return Config()
+        return None
     text = (config_map.get("data") or {}).get(KEY)
     if text is None:
         raise ConfigError(f"it has no {KEY}", "add that key under data")
     if len(text.encode()) > MAX_BYTES:
         raise ConfigError(f"{KEY} is larger than {MAX_BYTES // 1024} KiB", "keep only mode, endpoint and tls")
 
-    document = load(text.encode())
-    if document.value in (None, {}):
-        return Config(is_empty=True)
-    fields = document.mapping("mode", "endpoint", "tls")
+    fields = load(text.encode()).mapping("mode", "endpoint", "tls", optional=True)
     tls = fields["tls"].mapping(*_TLS_FIELDS, optional=True)
     tls_secret, trust_secret = (_secret_name(tls[name]) for name in _TLS_FIELDS)
     if trust_secret and not tls_secret:
         raise ConfigError("tls names a CA but no pair to serve", "add tls.tlsSecretName, or remove tls")
-    mode = fields["mode"].optional(str) or Mode.AUTO
-    if mode not in list(Mode):
+    mode, endpoint = fields["mode"].optional(str), fields["endpoint"].optional(str)
+    if not (mode or endpoint or tls_secret):
+        return None
+    if mode and mode not in list(Mode):
         raise ConfigError(f"mode is {mode[:40]!r}", "write auto, enabled or disabled")
-    endpoint = fields["endpoint"].optional(str)
-    return Config(Mode(mode), _host_of(endpoint) if endpoint else None, tls_secret, trust_secret)
+    return Config(Mode(mode or Mode.AUTO), _host_of(endpoint) if endpoint else None, tls_secret, trust_secret)
 
 
 def _host_of(endpoint: str) -> str:

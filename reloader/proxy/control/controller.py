@@ -39,7 +39,7 @@ class Controller:
             client, self._namespace, settings.sync_period, self._loop.wake, metrics.syncs, self._jobs
         )
         self._service = ServiceWriter(client, self._namespace, settings.service)
-        #: The latest valid config. It stays in force while the ConfigMap is invalid.
+        #: The latest valid config. It stays in force while the ConfigMap is invalid, empty or missing.
         self.config: Config | None = None
         self.config_fault: Fault | None = None
         self.control_plane_visible: bool | None = None
@@ -47,6 +47,8 @@ class Controller:
         #: What went wrong in the latest pass.
         self.errors: list[ReloaderError] = []
         self._ca: Pair | None = None
+        #: Why the ConfigMap sets nothing. To start without one is no cause for a warning.
+        self._unset: Reason | None = Reason.MISSING
 
     async def run(self) -> None:
         log.info("following ConfigMap %s/%s", self._namespace, self._settings.config_map)
@@ -80,22 +82,26 @@ class Controller:
 
     def _read(self, config_map: Object | None) -> None:
         title = f"ConfigMap {self._namespace}/{self._settings.config_map}"
-        was_empty = self.config is not None and self.config.is_empty
         try:
-            self.config, self.config_fault = read_config(config_map), None
+            config, self.config_fault = read_config(config_map), None
         except ConfigError as error:
             fault = error.fault.about(title)
             if fault != self.config_fault:
                 log.error("%s; the proxy stays as it was", fault, extra={"reason": error.reason})
             self.config_fault = fault
+        else:
+            self.config = config or self.config or Config()
+            unset = None if config else Reason.EMPTY if config_map else Reason.MISSING
+            if unset and unset != self._unset:
+                warning = (
+                    f"{title} is {unset}, so this process keeps mode {self.config.mode}, but a new one "
+                    f"starts in mode auto, which can turn the proxy on; set `mode` in its {KEY}"
+                )
+                log.warning("%s", warning, extra={"reason": unset})
+                if config_map:
+                    self._recorder.post(CONFIG_MAPS, config_map, "EmptyConfig", warning, warning=True)
+            self._unset = unset
         self._metrics.config_invalid.set(bool(self.config_fault))
-        if config_map and self.config and self.config.is_empty and not was_empty:
-            warning = (
-                f"{title}: its {KEY} is empty, which means mode auto, and that can turn the proxy on; "
-                "write `mode: disabled` to keep it off, or `mode: auto` if that is meant"
-            )
-            log.warning("%s", warning, extra={"reason": Reason.EMPTY})
-            self._recorder.post(CONFIG_MAPS, config_map, "EmptyConfig", warning, warning=True)
 
     async def _gather(self, errors: list[ReloaderError]) -> Facts:
         """What cannot be read is left out of the facts, and noted in `errors`."""
