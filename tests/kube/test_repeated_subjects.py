@@ -12,7 +12,8 @@ from reloader.kube.credentials import Credentials
 from reloader.kube.transport import Transport
 from reloader.pki.pair import read_pair
 from reloader.pki.pem import read_cas
-from reloader.tls.contexts import as_file
+from reloader.tls.client import ClientContext
+from reloader.tls.contexts import as_file, server_context
 from tests.harness import forge
 from tests.harness.certs import HOUR, b64
 from tests.harness.controlplane import ApiServer
@@ -148,3 +149,21 @@ async def test_a_server_that_only_openssl_accepts_still_works_after_a_bad_one(se
         with pytest.raises(ssl.SSLCertVerificationError, match="verify failed"):
             await status(transport, server, forge.root().leaf())
         assert await status(transport, server, OLD.leaf(names=[], subject="api.example")) == 204
+
+
+def test_a_refusal_leaves_nothing_for_an_event_loop_to_send():
+    client = ClientContext([OLD.der, NEW.der], read_pair(CLIENT.files))
+
+    def unsent_after_refusing(leaf):
+        up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
+        ours = client.wrap_bio(down, up, server_hostname="127.0.0.1")
+        theirs = server_context(read_pair(leaf.files), [OLD.der]).wrap_bio(up, down, server_side=True)
+        for side in (ours, theirs):
+            with pytest.raises(ssl.SSLWantReadError):
+                side.do_handshake()
+        with pytest.raises(ssl.SSLCertVerificationError, match="verify failed"):
+            ours.do_handshake()
+        return up.read()
+
+    unsent_after_refusing(ROTATED)  # OpenSSL's turn.
+    assert unsent_after_refusing(forge.root().leaf()) == b""
