@@ -1,5 +1,5 @@
 # A webhook with the sidecar beside it, without Helm. Needs Kubernetes 1.29 or later.
-# Replace the two images, the Secrets' labels, the namespace and the webhook configuration's name.
+# Replace the two images, the namespace, and the Secret's name in both places.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: webhook, namespace: policy}
@@ -8,9 +8,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: webhook-certs, namespace: policy}
 rules:
-  # RBAC cannot limit a list by label, so this can read every Secret in the namespace.
-  # With RELOADER_SECRET, add `resourceNames: [the-secret]`.
-  - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [webhook-server], verbs: [list, watch]}
   # For `kubectl describe pod`. If RELOADER_NAMESPACE moves the rule above, this one stays with the pod.
   - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
@@ -20,14 +18,13 @@ metadata: {name: webhook-certs, namespace: policy}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: webhook-certs}
 subjects: [{kind: ServiceAccount, name: webhook, namespace: policy}]
 ---
-# For the trust gate.
+# Lets the trust gate find the objects that call the webhook.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: policy-webhook-certs}
 rules:
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingwebhookconfigurations]
-    resourceNames: [policy]
+  - apiGroups: [admissionregistration.k8s.io, apiextensions.k8s.io, apiregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations, customresourcedefinitions, apiservices]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -40,6 +37,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {name: webhook, namespace: policy}
 spec:
+  # A restart of the sidecar takes its pod out of the Service.
   replicas: 2
   # An old pod may hold the only trusted pair, so none goes until a new one is Ready.
   strategy: {rollingUpdate: {maxUnavailable: 0}}
@@ -60,12 +58,7 @@ spec:
           image: webhook-cert-reloader:VERSION
           restartPolicy: Always
           env:
-            - {name: RELOADER_SERVER_SECRET_NAME, value: webhook-server}
-            - {name: RELOADER_IDENTITY, value: reloader}
-            # Hold a new leaf until this object's caBundle trusts it.
-            - {name: RELOADER_TRUST, value: validatingwebhookconfiguration/policy}
-            # Check what the server really serves.
-            - {name: RELOADER_PROBE_ADDRESS, value: "127.0.0.1:9443"}
+            - {name: RELOADER_SECRET, value: webhook-server}
           ports:
             - {name: cert-metrics, containerPort: 9444}
           # The webhook starts only once a pair is on disk.
@@ -74,6 +67,7 @@ spec:
           # Remove this if whatever writes your caBundle waits for Ready pods.
           readinessProbe: {httpGet: {path: /trustz, port: 9444}, periodSeconds: 2, failureThreshold: 3, timeoutSeconds: 5}
           livenessProbe: {httpGet: {path: /healthz, port: 9444}, timeoutSeconds: 5}
+          terminationMessagePolicy: FallbackToLogsOnError
           resources: {requests: {cpu: 5m, memory: 64Mi}}
           securityContext: &restricted
             allowPrivilegeEscalation: false

@@ -31,11 +31,12 @@ sidecar:
   secretKeys: []
 
   # Your webhook's Service. With the issuer on, it then issues `secret` for this Service's names, and
-  # injects the CA into each object in `trust`.
+  # injects the CA into each object that `trust` lists.
   service: ""
-  # Hold a new leaf until these objects' caBundles trust it: [validatingwebhookconfiguration/policy].
+  # Whose caBundles must trust a new leaf. Empty or `auto`: those that call it, which takes a ClusterRole that
+  # lists four kinds. A list, such as [validatingwebhookconfiguration/policy]: just those. `none`: no ClusterRole.
   trust: []
-  # Where your server listens, such as 127.0.0.1:9443. The sidecar then checks what it really serves.
+  # Where the sidecar checks what your server really serves, or "off". Empty: 127.0.0.1:9443, if it is there.
   probeAddress: ""
   # A pod is Ready only while the caBundles trust its leaf, so a bad rollout stalls and a stuck replica leaves
   # its Service. Turn it off if whatever writes your caBundle waits for Ready pods.

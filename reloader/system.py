@@ -1,7 +1,8 @@
 """What some features need of the machine. Each refuses at its own start, so that the rest still work."""
 
 import re
-from importlib.metadata import version
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
 
 from reloader.errors import ConfigError
 
@@ -13,6 +14,14 @@ except ImportError:
     IS_POSIX = False
 else:
     IS_POSIX = True
+
+
+@cache
+def own_version() -> str:
+    try:
+        return version("webhook-cert-reloader")
+    except PackageNotFoundError:  # It runs from a checkout.
+        return "unknown"
 
 
 def require_posix(feature: str) -> None:

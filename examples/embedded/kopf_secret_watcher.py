@@ -9,7 +9,7 @@ import kopf
 
 from reloader.embedded import SecretWatcher
 
-watcher = SecretWatcher("policy-tls", trust=["validatingwebhookconfiguration/policy"])
+watcher = SecretWatcher("policy-tls")
 
 
 @kopf.on.startup(errors=kopf.ErrorsMode.PERMANENT)

@@ -1,8 +1,22 @@
 # A Prometheus rule file. It expects the target labels `namespace` and `pod`.
 # The chart narrows each `namespace!=""` to the release's namespace.
 groups:
-  - name: webhook-cert-reloader
+  - name: reloader-sidecar
     rules:
+      # A sidecar with no pair exits, and waits up to 5 minutes for its restart. The range bridges that.
+      - alert: ReloaderNoPair
+        expr: |
+          min by (namespace, name) (last_over_time(reloader_ready{namespace!=""}[10m])) == 0
+          unless max by (namespace, name) (reloader_ready{namespace!=""}) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of a webhook has a certificate to serve.
+          description: >-
+            No pod in {{ $labels.namespace }} has a usable pair for {{ $labels.name }}.
+            `kubectl describe pod` gives the cause.
+          runbook_url: docs/runbook.md#reloadernopair
+
       - alert: ReloaderTrustLost
         expr: reloader_trusted{namespace!=""} == 0
         for: 1m
@@ -20,7 +34,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The trust gate has no caBundle to go by, so a CA change may fail admissions.
-          description: "{{ $labels.namespace }}/{{ $labels.pod }} cannot check leaves against {{ $labels.object }}."
+          description: >-
+            {{ $labels.namespace }}/{{ $labels.pod }}
+            {{ if eq $labels.object "auto" }}cannot see its callers. If it may not list them, grant list and watch on
+            validatingwebhookconfigurations, mutatingwebhookconfigurations, customresourcedefinitions and
+            apiservices{{ else }}cannot check leaves against {{ $labels.object }}{{ end }}.
           runbook_url: docs/runbook.md#reloadergateblind
 
       # No fixed threshold suits both a day and a decade. Issuers renew by 80% of a leaf's life.
@@ -103,40 +121,6 @@ groups:
             The chain of {{ $labels.name }} in {{ $labels.namespace }} has {{ $value | humanizeDuration }} left.
           runbook_url: docs/runbook.md#reloaderchainexpiring
 
-      - alert: ReloaderSignerCaNearExpiry
-        expr: |
-          min by (namespace, pod) (
-            reloader_ca_expiration_timestamp_seconds{namespace!=""} - time()
-            < 0.15 * (
-              reloader_ca_expiration_timestamp_seconds{namespace!=""}
-              - reloader_ca_not_before_timestamp_seconds{namespace!=""}
-            )
-          ) < 30 * 24 * 60 * 60
-        for: 5m
-        labels: {severity: warning}
-        annotations:
-          summary: The signer's CA, or one above it, is overdue for renewal.
-          description: >-
-            The chain of {{ $labels.namespace }}/{{ $labels.pod }} has {{ $value | humanizeDuration }} left.
-          runbook_url: docs/runbook.md#reloadersignercanearexpiry
-
-      - alert: ReloaderSignerCaExpiring
-        expr: |
-          min by (namespace, pod) (
-            reloader_ca_expiration_timestamp_seconds{namespace!=""} - time()
-            < 0.1 * (
-              reloader_ca_expiration_timestamp_seconds{namespace!=""}
-              - reloader_ca_not_before_timestamp_seconds{namespace!=""}
-            )
-          ) < 24 * 60 * 60
-        for: 2m
-        labels: {severity: critical}
-        annotations:
-          summary: The signer's CA, or one above it, expires within a day, or has expired.
-          description: >-
-            The chain of {{ $labels.namespace }}/{{ $labels.pod }} has {{ $value | humanizeDuration }} left.
-          runbook_url: docs/runbook.md#reloadersignercaexpiring
-
       - alert: ReloaderServedDiffers
         expr: reloader_served_matches{namespace!=""} == 0
         for: 5m
@@ -173,6 +157,8 @@ groups:
           description: "{{ $labels.namespace }}/{{ $labels.pod }} cannot publish {{ $labels.name }}. Its disk may be full."
           runbook_url: docs/runbook.md#reloaderpublishfailing
 
+  - name: reloader-every-role
+    rules:
       - alert: ReloaderSyncStale
         expr: time() - reloader_last_sync_timestamp_seconds{namespace!=""} > 15 * 60
         for: 5m
@@ -182,6 +168,8 @@ groups:
           description: "{{ $labels.namespace }}/{{ $labels.pod }} would miss a rotation."
           runbook_url: docs/runbook.md#reloadersyncstale
 
+  - name: reloader-issuer
+    rules:
       - alert: ReloaderRotationFailing
         expr: reloader_issuer_failing{namespace!=""} == 1 or reloader_issuer_config_rejected{namespace!=""} == 1
         for: 10m
@@ -234,6 +222,88 @@ groups:
           description: The issuer in {{ $labels.namespace }} is missing, so its certificates may not be renewed.
           runbook_url: docs/runbook.md#reloaderissuerabsent
 
+  - name: reloader-audit
+    rules:
+      # The audit looks again within 20 s of finding a webhook broken, so a restart that is over within the
+      # minute stays quiet.
+      - alert: ReloaderWebhookBroken
+        expr: group by (namespace, object) (reloader_audit_state{namespace!="", state="broken", impact="blocks"})
+        for: 1m
+        labels: {severity: critical, impact: blocks}
+        annotations:
+          summary: The API server cannot call a webhook.
+          description: "{{ $labels.object }} is broken, so requests fail."
+          runbook_url: docs/runbook.md#reloaderwebhookbroken
+
+      - alert: ReloaderWebhookBroken
+        expr: group by (namespace, object) (reloader_audit_state{namespace!="", state="broken", impact="skips"})
+        for: 10m
+        labels: {severity: critical, impact: skips}
+        annotations:
+          summary: The API server cannot call a webhook.
+          description: "{{ $labels.object }} is broken, so requests pass unchecked."
+          runbook_url: docs/runbook.md#reloaderwebhookbroken
+
+      # The reasons that are left out are standing choices, which time does not turn into an outage.
+      - alert: ReloaderWebhookAtRisk
+        expr: |
+          group by (namespace, object) (
+            reloader_audit_state{namespace!="", state="warning", impact!="none", reason!~"not_verified|covers_itself"}
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A webhook works, and is on course to break.
+          description: The audit warns of {{ $labels.object }}, most often that its certificate is ending or stale.
+          runbook_url: docs/runbook.md#reloaderwebhookatrisk
+
+      - alert: ReloaderWebhookUnknown
+        expr: group by (namespace, object) (reloader_audit_state{namespace!="", state="unknown"})
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: The audit cannot check a webhook.
+          description: A fault in {{ $labels.object }} would go unnoticed.
+          runbook_url: docs/runbook.md#reloaderwebhookunknown
+
+  - name: reloader-signer
+    rules:
+      - alert: ReloaderSignerCaNearExpiry
+        expr: |
+          min by (namespace, pod) (
+            reloader_ca_expiration_timestamp_seconds{namespace!=""} - time()
+            < 0.15 * (
+              reloader_ca_expiration_timestamp_seconds{namespace!=""}
+              - reloader_ca_not_before_timestamp_seconds{namespace!=""}
+            )
+          ) < 30 * 24 * 60 * 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The signer's CA, or one above it, is overdue for renewal.
+          description: >-
+            The chain of {{ $labels.namespace }}/{{ $labels.pod }} has {{ $value | humanizeDuration }} left.
+          runbook_url: docs/runbook.md#reloadersignercanearexpiry
+
+      - alert: ReloaderSignerCaExpiring
+        expr: |
+          min by (namespace, pod) (
+            reloader_ca_expiration_timestamp_seconds{namespace!=""} - time()
+            < 0.1 * (
+              reloader_ca_expiration_timestamp_seconds{namespace!=""}
+              - reloader_ca_not_before_timestamp_seconds{namespace!=""}
+            )
+          ) < 24 * 60 * 60
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The signer's CA, or one above it, expires within a day, or has expired.
+          description: >-
+            The chain of {{ $labels.namespace }}/{{ $labels.pod }} has {{ $value | humanizeDuration }} left.
+          runbook_url: docs/runbook.md#reloadersignercaexpiring
+
+  - name: reloader-proxy
+    rules:
       - alert: ReloaderProxyFailing
         expr: reloader_proxy_sync_failing{namespace!=""} == 1 or reloader_proxy_config_invalid{namespace!=""} == 1
         for: 10m
@@ -280,45 +350,3 @@ groups:
           summary: The proxy turns callers away.
           description: "{{ $labels.namespace }}/{{ $labels.pod }} gets too many connections or wrong tokens."
           runbook_url: docs/runbook.md#reloaderproxyoverloaded
-
-      # The rest come from `reloader audit --serve`. It looks again within 20 s of finding a webhook broken, so a
-      # restart that is over within the minute stays quiet.
-      - alert: ReloaderWebhookBroken
-        expr: group by (namespace, object) (reloader_audit_state{namespace!="", state="broken", impact="blocks"})
-        for: 1m
-        labels: {severity: critical, impact: blocks}
-        annotations:
-          summary: The API server cannot call a webhook.
-          description: "{{ $labels.object }} is broken, so requests fail."
-          runbook_url: docs/runbook.md#reloaderwebhookbroken
-
-      - alert: ReloaderWebhookBroken
-        expr: group by (namespace, object) (reloader_audit_state{namespace!="", state="broken", impact="skips"})
-        for: 10m
-        labels: {severity: critical, impact: skips}
-        annotations:
-          summary: The API server cannot call a webhook.
-          description: "{{ $labels.object }} is broken, so requests pass unchecked."
-          runbook_url: docs/runbook.md#reloaderwebhookbroken
-
-      # The reasons that are left out are standing choices, which time does not turn into an outage.
-      - alert: ReloaderWebhookAtRisk
-        expr: |
-          group by (namespace, object) (
-            reloader_audit_state{namespace!="", state="warning", impact!="none", reason!~"not_verified|covers_itself"}
-          )
-        for: 15m
-        labels: {severity: warning}
-        annotations:
-          summary: A webhook works, and is on course to break.
-          description: The audit warns of {{ $labels.object }}, most often that its certificate is ending or stale.
-          runbook_url: docs/runbook.md#reloaderwebhookatrisk
-
-      - alert: ReloaderWebhookUnknown
-        expr: group by (namespace, object) (reloader_audit_state{namespace!="", state="unknown"})
-        for: 20m
-        labels: {severity: warning}
-        annotations:
-          summary: The audit cannot check a webhook.
-          description: A fault in {{ $labels.object }} would go unnoticed.
-          runbook_url: docs/runbook.md#reloaderwebhookunknown

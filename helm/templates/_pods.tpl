@@ -10,6 +10,7 @@
 {{- define "cert-reloader.restrictedImage" -}}
 image: {{ include "cert-reloader.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
 {{- /* No runAsUser: it is the image's, or whichever the pod or OpenShift assigns. */}}
 securityContext:
   allowPrivilegeEscalation: false

@@ -62,6 +62,13 @@ subjects:
 {{- end }}
 {{- end }}
 
+{{/* For the search for the objects that call a leaf's hosts. */}}
+{{- define "cert-reloader.callerRules" -}}
+- apiGroups: [admissionregistration.k8s.io, apiextensions.k8s.io, apiregistration.k8s.io]
+  resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations, customresourcedefinitions, apiservices]
+  verbs: [list, watch]
+{{- end }}
+
 {{- define "cert-reloader.eventRules" -}}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- end }}

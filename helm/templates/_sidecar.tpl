@@ -69,6 +69,10 @@ All the chart's other named templates are private.
 {{- with $sidecar.trust }}
 {{- $rules := include "cert-reloader.caBundleRules" (dict "references" . "verbs" $verbs) | fromYamlArray }}
 {{- include "cert-reloader.grant" (merge (dict "rules" $rules) $grant) }}
+{{- else }}
+{{- if not $sidecar.isGateOff }}
+{{- include "cert-reloader.grant" (merge (dict "rules" (include "cert-reloader.callerRules" . | fromYamlArray)) $grant) }}
+{{- end }}
 {{- end }}
 {{- end }}
 
@@ -82,7 +86,7 @@ All the chart's other named templates are private.
   "SERVER_SECRET_NAME" $sidecar.serverSecretName
   "IDENTITY" $sidecar.identity
   "LABEL_SELECTOR" $sidecar.labelSelector
-  "TRUST" (join "," $sidecar.trust)
+  "TRUST" ($sidecar.isGateOff | ternary "none" (join "," $sidecar.trust))
   "PROBE_ADDRESS" $sidecar.probeAddress
   "NAMESPACE" ""
   "ONCE" ""
@@ -91,7 +95,6 @@ All the chart's other named templates are private.
 {{ include "cert-reloader.restrictedImage" . }}
 {{ include "cert-reloader.env" (dict "settings" $settings "extra" $sidecar.env "section" "sidecar") }}
 resources: {{ toJson $sidecar.resources }}
-terminationMessagePolicy: FallbackToLogsOnError
 volumeMounts:
   - {name: {{ include "cert-reloader.sidecarName" . }}, mountPath: {{ quote $sidecar.certDir }}}
   {{- range $sidecar.volumeMounts }}
@@ -108,8 +111,12 @@ volumeMounts:
 {{- end }}
 {{- $_ := set $sidecar "secret" (regexSplit "[,\\s]+" $sidecar.secret -1 | compact | uniq | join ",") }}
 {{- $trust := list }}
-{{- range $sidecar.trust }}{{ $trust = append $trust (tpl . $) }}{{ end }}
-{{- $_ := set $sidecar "trust" $trust }}
+{{- range tpl (join "," $sidecar.trust) $ | splitList "," }}{{ $trust = append $trust (trim .) | compact }}{{ end }}
+{{- $word := join "," $trust | lower }}
+{{- $_ := set $sidecar "isGateOff" (eq $word "none") }}
+{{- $_ := set $sidecar "trust" (has $word (list "auto" "none") | ternary (list) $trust) }}
+{{- /* YAML reads an unquoted `off` as false. */}}
+{{- if kindIs "bool" $sidecar.probeAddress }}{{ $_ := set $sidecar "probeAddress" "off" }}{{ end }}
 
 {{- if ne 1 (list $sidecar.secret $sidecar.serverSecretName $sidecar.labelSelector | compact | len) }}
 {{- fail "the sidecar follows one source; set exactly one of sidecar.secret, sidecar.serverSecretName and sidecar.labelSelector" }}

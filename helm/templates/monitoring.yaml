@@ -19,11 +19,13 @@ spec:
 {{- if .enabled }}
 {{- $rules := $.Files.Get "files/alerts.yaml" | replace `namespace!=""` (printf "namespace=%q" $.Release.Namespace) | fromYaml }}
 {{- $runbook := .runbookUrl }}
-{{- range (first $rules.groups).rules }}
+{{- range $rules.groups }}
+{{- range .rules }}
 {{- $_ := set .annotations "runbook_url" (replace "docs/runbook.md" $runbook .annotations.runbook_url) }}
 {{- if and (eq .alert "ReloaderIssuerAbsent") (or $.Values.issuer.enabled $.Values.example.enabled) }}
 {{- $ours := printf `namespace=%q, pod=~"%s-.+"` $.Release.Namespace (include "cert-reloader.name" (list $ "issuer")) }}
 {{- $_ := set . "expr" (printf "%sor absent(reloader_issuer_config_rejected{%s})\n" .expr $ours) }}
+{{- end }}
 {{- end }}
 {{- end }}
 ---

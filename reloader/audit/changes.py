@@ -52,7 +52,9 @@ class Changes:
                 await asyncio.sleep(delay)
 
     async def _present_version(self) -> str:
-        async with aclosing(self._client.pages(Query(self._resource), 1, metadata_only=True)) as pages:
+        async with aclosing(
+            self._client.pages(Query(self._resource, page_size=1), metadata_only=True)
+        ) as pages:
             return (await anext(pages)).version
 
     async def _watch_once(self) -> None:

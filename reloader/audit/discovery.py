@@ -111,9 +111,9 @@ class Discovery:
 
     async def _webhooks_in(self, reference: Reference) -> list[Webhook] | Fault:
         kind, is_every = reference.resource, reference.name == EVERY
-        query = Query(kind, managed_fields=True) if is_every else reference.query
+        every = Query(kind, managed_fields=True, page_size=reference.kind.page_size)
         found, exists = [], is_every
-        async for page in self._client.pages(query, reference.kind.page_size):
+        async for page in self._client.pages(every if is_every else reference.query):
             for item in page.items:
                 listed = Reference(kind, item["metadata"]["name"])
                 try:

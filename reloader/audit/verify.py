@@ -11,7 +11,7 @@ from reloader.pki import pem
 from reloader.pki.go.certificate import parse
 from reloader.pki.info import rfc3339
 from reloader.trust.chain import Chain
-from reloader.trust.refusal import Lack
+from reloader.trust.refusal import Lack, missing_intermediate
 from reloader.webhooks.routes import Endpoint
 
 
@@ -90,11 +90,9 @@ class Verifier:
             cause = "the caBundle is blank, and no public CA signed the leaf"
             return Finding.of(State.BROKEN, Reason.BUNDLE_EMPTY, cause, inject)
         if stored := facts.stored:
-            whole = Chain([*chain.certificates, *stored.certificates[1:], *stored.ca])
-            if whole.paths_to(facts.bundle.cas).valid_at(self.now):
-                cause = "the server does not send the intermediate between its leaf and the caBundle's CA"
-                fix = Fix("serve the leaf and its intermediates from one file")
-                return Finding.of(State.BROKEN, Reason.UNTRUSTED, cause, fix)
+            unsent = [*stored.certificates[1:], *stored.ca]
+            if fault := missing_intermediate(chain, unsent, facts.bundle.cas, self.now):
+                return Finding(State.BROKEN, fault)
         elif len(chain.certificates) == 1 and not chain.certificates[0].is_self_issued:
             inject = Fix(
                 f"{inject.text}; if that CA is an intermediate, have the server send it", inject.script

@@ -23,6 +23,17 @@ class _Commands(click.Group):
             end += 1 if "=" in args[end] else 2
         return super().parse_args(ctx, [*args[end : end + 1], *args[:end], *args[end + 1 :]])
 
+    def invoke(self, ctx: click.Context) -> object:
+        """A setting that seems to be missing is often there, under a mistyped name."""
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            from reloader.cli.options import unknown_variables
+
+            if error.ctx and error.ctx is not ctx and (hints := list(unknown_variables(error.ctx))):
+                raise click.UsageError("\n".join([error.format_message(), *hints]), error.ctx) from None
+            raise
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

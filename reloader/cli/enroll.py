@@ -2,13 +2,12 @@
 
 from datetime import timedelta
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
 from cryptography import x509
 
-from reloader.cli.options import PosixCommand, file_mode, launch, option, role_options
+from reloader.cli.options import PosixCommand, file_mode, launch, option, path, role_options
 from reloader.durations import parse_duration, parse_interval
 from reloader.kube.csrs import parse_signer_name
 
@@ -31,7 +30,7 @@ def _lifetime(text: str) -> timedelta:
 @option(
     "--subject", "The identity to ask for, such as CN=agent-1,O=agents.", _subject, "RFC4514", required=True
 )
-@option("--cert-dir", "Where to keep the pair.", Path, "DIRECTORY", required=True)
+@option("--cert-dir", "Where to keep the pair.", path, "DIRECTORY", required=True)
 @option("--file-mode", "The files' permissions.", file_mode, "MODE", default="0600")
 @option("--lifetime", "How long a certificate to ask for. Unset: the signer's choice.", _lifetime, "DURATION")
 @option(

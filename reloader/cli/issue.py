@@ -1,12 +1,11 @@
 """`reloader issue`."""
 
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
 
-from reloader.cli.options import kubectl_options, label_value, launch, option, process_options
+from reloader.cli.options import kubectl_options, label_value, launch, option, path, process_options
 from reloader.durations import parse_duration
 from reloader.text import printable
 
@@ -18,7 +17,7 @@ def _count(text: str) -> int:
 
 
 @click.command("issue")
-@option("--config", "The YAML file of signers, bundles and targets.", Path, "FILE", required=True)
+@option("--config", "The YAML file of signers, bundles and targets.", path, "FILE", required=True)
 @option("--identity", "The targets' `manager-identity` label.", label_value, "NAME", default="reloader")
 @option(
     "--settle",

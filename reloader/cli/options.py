@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import click
@@ -18,13 +19,16 @@ from reloader.kube.resources import is_label_value, is_namespace, is_object_name
 from reloader.runtime import logs
 from reloader.runtime.settings import Address
 from reloader.spelling import nearest
-from reloader.system import require_posix
+from reloader.system import own_version, require_posix
+from reloader.text import printable
 
 log = logging.getLogger(__name__)
 
 PREFIX = "RELOADER_"
 # Kubernetes injects these for a Service whose name starts with "reloader".
 _SERVICE_LINK = re.compile(r"_PORT|_SERVICE_HOST$")
+# The kubelet leaves such a reference as it is, unless its variable is defined earlier in the container.
+_UNEXPANDED = re.compile(r"\$\([A-Z_][A-Z0-9_]*\)")
 
 _T = TypeVar("_T")
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -67,8 +71,12 @@ class _Parsed(click.ParamType):  # type: ignore[type-arg,unused-ignore]
         self.name = name
 
     def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> object:
+        if not isinstance(value, str):
+            return value
+        if found := _UNEXPANDED.search(value):
+            self.fail(f"{found[0]} was not expanded; define it earlier in the container's env", param, ctx)
         try:
-            return self._parse(value.strip()) if isinstance(value, str) else value
+            return self._parse(value.strip())
         except ValueError as error:
             self.fail(str(error), param, ctx)
 
@@ -97,13 +105,18 @@ def option(
     )
 
 
+def split_items(text: str) -> list[str]:
+    """Split a list at its commas and line ends."""
+    return [item.strip() for item in re.split("[,\n]", text) if item.strip()]
+
+
 def list_option(
     flag: str, help: str, parse: Callable[[str], object], metavar: str
 ) -> Callable[[_Command], _Command]:
-    """A tuple, empty if unset. Its items are separated by commas or lines."""
+    """Its value is a tuple, which is empty if the option is unset."""
 
     def parse_items(text: str) -> tuple[object, ...]:
-        return tuple(dict.fromkeys(parse(item.strip()) for item in re.split("[,\n]", text) if item.strip()))
+        return tuple(dict.fromkeys(map(parse, split_items(text))))
 
     return option(flag, help, parse_items, metavar, callback=lambda _context, _option, items: items or ())
 
@@ -123,6 +136,18 @@ def positive_duration(text: str) -> timedelta:
     if (duration := parse_interval(text)) < timedelta(milliseconds=10):
         raise ValueError(f"{text!r} is too short; the least is 10ms")
     return duration
+
+
+def path(text: str) -> Path:
+    """No shell reads a container's variables, so quotes and `$` would end up in the name of a folder."""
+    if text.startswith(("'", '"')):
+        raise ValueError(f"{text!r} starts with a quote; write the path without quotes")
+    if re.search(r"(^|/)\$\w|\$[({]", text):
+        raise ValueError(f"{text!r} holds a variable that nothing expands; write the path in full")
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        raise ValueError(f"the home directory in {text!r} is unknown; write the path in full") from None
 
 
 def file_mode(text: str) -> int:
@@ -173,7 +198,7 @@ def unqualified(parse: Callable[[str], str]) -> Callable[[str], str]:
     return parse_name
 
 
-def _address_or_off(text: str) -> Address | None:
+def address_or_off(text: str) -> Address | None:
     return None if text.lower() in ("off", "false", "no", "none") else Address.parse(text)
 
 
@@ -211,7 +236,7 @@ process_options = options(
     option(
         "--metrics-address",
         "Where to serve /metrics, /healthz, /readyz and /status, or off.",
-        _address_or_off,
+        address_or_off,
         "ADDRESS",
         default=":9444",
     ),
@@ -233,7 +258,10 @@ def launch(
             require_posix("a role that keeps running")
     logs.configure(log_level, log_format)
     context = click.get_current_context()
-    _warn_of_unknown_variables(context)
+    if daemon:
+        log.info("webhook-cert-reloader %s starts `%s`", own_version(), context.info_name)
+    for warning in unknown_variables(context):
+        log.warning("%s", warning)
     gc.freeze()  # No later collection, nor the one at exit, need walk the modules again.
     gc.enable()
     context.exit(run_process(role, daemon=daemon))
@@ -243,7 +271,8 @@ def variables(command: click.Command) -> set[str]:
     return {each.envvar for each in command.params if isinstance(each.envvar, str)}
 
 
-def _warn_of_unknown_variables(context: click.Context) -> None:
+def unknown_variables(context: click.Context) -> Iterator[str]:
+    """Say of each variable that looks like ours, and is not, which one may be meant."""
     ours = variables(context.command)
     unknown = {
         name for name in os.environ if name.upper().startswith(PREFIX) and not _SERVICE_LINK.search(name)
@@ -256,4 +285,4 @@ def _warn_of_unknown_variables(context: click.Context) -> None:
         bare = [each.removeprefix(PREFIX) for each in ours]
         meant = nearest(name.upper().removeprefix(PREFIX), bare)
         hint = f"the nearest is {PREFIX}{meant}" if meant else "--help lists the settings"
-        log.warning("%s is not a setting, and is ignored; %s", name, hint)
+        yield f"{printable(name)} is not a setting, and is ignored; {hint}"

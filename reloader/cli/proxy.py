@@ -2,12 +2,11 @@
 
 import re
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
 
-from reloader.cli.options import PosixCommand, launch, option, refusing, role_options, unqualified
+from reloader.cli.options import PosixCommand, launch, option, path, refusing, role_options, unqualified
 from reloader.kube.resources import is_label_value, is_object_name
 from reloader.proxy.settings import SERVICE_SUFFIX, Settings
 from reloader.runtime.settings import Address
@@ -47,7 +46,7 @@ def _labels(text: str) -> dict[str, str]:
     default="impersonation-proxy-config",
 )
 @option("--listen-address", "Where to take requests.", Address.parse, "ADDRESS", default=":8444")
-@option("--client-ca-file", "Accept client certificates from these CAs. Unset: tokens only.", Path, "FILE")
+@option("--client-ca-file", "Accept client certificates from these CAs. Unset: tokens only.", path, "FILE")
 @option("--pod-selector", "The labels of the proxy's pods, for its Service.", _labels, "KEY=VALUE,...")
 @role_options
 def command(log_level: str, log_format: str | None, **values: Any) -> None:

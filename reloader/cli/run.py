@@ -1,19 +1,21 @@
 """`reloader run`, and the sidecar's options."""
 
+import os
 import re
 import shlex
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from signal import Signals
 from typing import Any
 
 import click
+from click.core import ParameterSource
 from yarl import URL
 
 from reloader.certdir import DEFAULT_PATH, Layout
 from reloader.cli.options import (
     PosixCommand,
+    address_or_off,
     file_mode,
     label_value,
     launch,
@@ -22,20 +24,24 @@ from reloader.cli.options import (
     one_of,
     option,
     options,
+    path,
     role_options,
+    split_items,
     unqualified,
 )
 from reloader.durations import parse_interval
 from reloader.errors import InvalidValue
-from reloader.kube.cabundles import Reference
 from reloader.pki.hosts import required_host
 from reloader.pki.pair import CA, CERT, KEY, PartNames
-from reloader.runtime.settings import Address
-from reloader.sidecar.settings import Settings
+from reloader.sidecar.settings import AUTO, Settings, Trust
 
 #: Each has a watch, and so a connection, of its own.
 MAX_NAMED_SECRETS = 100
+#: Where controller-runtime's webhook server listens.
+DEFAULT_PROBE_ADDRESS = "127.0.0.1:9443"
 _STANDARD_NAMES = f"{CERT},{KEY},{CA}"
+#: An unquoted word that is an operator, a redirection or an expansion, or that ends a command.
+_SHELL_SYNTAX = re.compile(r"""(?=[^'"])(?:[^\\]*(?=;$))?(&&|\|\|?|&$|;$|\d?[<>]|`|\$)""")
 
 
 def _part_names(text: str) -> PartNames:
@@ -54,9 +60,17 @@ def _url(text: str) -> URL:
 
 def _command(text: str) -> tuple[str, ...]:
     try:
-        return tuple(shlex.split(text))
+        words, as_typed = shlex.split(text), shlex.split(text, posix=False)
     except ValueError:
         raise ValueError("it has an unclosed quote; quote its words as you would for a shell") from None
+    for word in as_typed:
+        if found := _SHELL_SYNTAX.match(word):
+            raise ValueError(f"no shell runs it, so {found[1]!r} would be an argument; put it in sh -c '…'")
+    return tuple(words)
+
+
+def _kubeconfig(text: str) -> str:
+    return os.pathsep.join(str(path(each)) for each in text.split(os.pathsep) if each)
 
 
 def _signal(text: str) -> Signals:
@@ -68,19 +82,19 @@ def _signal(text: str) -> Signals:
 
 sidecar_options = options(
     list_option(
+        "--secret",
+        "Follow the Secret of this name. Several, comma-separated, go to CERT_DIR/NAME.",
+        unqualified(object_name),
+        "NAMES",
+    ),
+    list_option(
         "--server-secret-name",
-        "Follow the Secrets with this `name` label. Several, comma-separated, go to CERT_DIR/NAME.",
+        "Instead, follow the Secrets with this `name` label. Several, comma-separated, go to CERT_DIR/NAME.",
         unqualified(label_value),
         "NAMES",
     ),
     option("--identity", "Their `manager-identity` label.", label_value, "NAME"),
     option("--label-selector", "Instead, follow the Secrets that match this selector.", str, "SELECTOR"),
-    list_option(
-        "--secret",
-        "Instead, follow a Secret by its name. Several, comma-separated, go to CERT_DIR/NAME.",
-        unqualified(object_name),
-        "NAMES",
-    ),
     option(
         "--secret-keys",
         "The Secret's keys for the certificate, the key and, optionally, the CA.",
@@ -88,8 +102,10 @@ sidecar_options = options(
         "NAMES",
         default=_STANDARD_NAMES,
     ),
-    option("--source-kubeconfig", "Read the Secrets from the cluster of this kubeconfig.", str, "FILE"),
-    option("--cert-dir", "Where to publish the pair.", Path, "DIRECTORY", default=str(DEFAULT_PATH)),
+    option(
+        "--source-kubeconfig", "Read the Secrets from the cluster of this kubeconfig.", _kubeconfig, "FILE"
+    ),
+    option("--cert-dir", "Where to publish the pair.", path, "DIRECTORY", default=str(DEFAULT_PATH)),
     option(
         "--file-names",
         "The names of their files, in the same order.",
@@ -114,19 +130,29 @@ sidecar_options = options(
         default="2m",
     ),
     list_option("--hostnames", "Names that a leaf must cover, comma-separated.", required_host, "NAMES"),
-    list_option(
+    option(
         "--trust",
-        "Hold a new leaf until the caBundles of these objects trust it. Comma-separated.",
-        Reference.parse,
-        "KIND/NAME",
+        "Whose caBundles must trust a new leaf: auto for its callers, a list of KIND/NAME, or none.",
+        lambda text: Trust.parse(split_items(text)),
+        "OBJECTS",
+        default=AUTO,
+    ),
+    option(
+        "--trust-kubeconfig", "Read those objects from the cluster of this kubeconfig.", _kubeconfig, "FILE"
     ),
     option(
         "--settle", "How long a new CA must have been trusted.", parse_interval, "DURATION", default="30s"
     ),
-    option("--probe-address", "The server to probe, such as 127.0.0.1:9443.", Address.parse, "ADDRESS"),
+    option(
+        "--probe-address",
+        "Check what the server at this address serves, or off.",
+        address_or_off,
+        "ADDRESS",
+        default=DEFAULT_PROBE_ADDRESS,
+    ),
     option("--notify-url", "After a change, POST to this URL.", _url, "URL"),
     option("--notify-command", "After a change, run this command, without a shell.", _command, "COMMAND"),
-    option("--notify-pid-file", "After a change, signal the process named in this file.", Path, "FILE"),
+    option("--notify-pid-file", "After a change, signal the process named in this file.", path, "FILE"),
     option("--notify-signal", "The signal to send it.", _signal, "SIGNAL", default="SIGHUP"),
 )
 
@@ -135,7 +161,7 @@ def read_settings(values: dict[str, Any]) -> Settings:
     """Check what no single option can."""
     sources = {
         f"RELOADER_{name.upper()}": values[name]
-        for name in ("server_secret_name", "label_selector", "secret")
+        for name in ("secret", "server_secret_name", "label_selector")
     }
     given = [variable for variable, value in sources.items() if value]
     if len(given) != 1:
@@ -147,7 +173,8 @@ def read_settings(values: dict[str, Any]) -> Settings:
         )
     if len(values["secret"]) > MAX_NAMED_SECRETS:
         raise click.UsageError(f"RELOADER_SECRET has over {MAX_NAMED_SECRETS} names; select them by label")
-    return Settings(**values)
+    probe_source = click.get_current_context().get_parameter_source("probe_address")
+    return Settings(**values, is_probe_a_guess=probe_source is ParameterSource.DEFAULT)
 
 
 @click.command("run", cls=PosixCommand)

@@ -2,12 +2,11 @@
 
 from datetime import timedelta
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
 
-from reloader.cli.options import PosixCommand, launch, list_option, one_of, option, role_options
+from reloader.cli.options import PosixCommand, launch, list_option, one_of, option, path, role_options
 from reloader.durations import parse_duration
 from reloader.kube.csrs import parse_signer_name
 from reloader.signer.names import parse_group, parse_name
@@ -47,9 +46,9 @@ def _read_settings(values: dict[str, Any]) -> Settings:
     "NAME",
     required=True,
 )
-@option("--ca-cert-file", "The CA's certificate, and any above it.", Path, "FILE", required=True)
+@option("--ca-cert-file", "The CA's certificate, and any above it.", path, "FILE", required=True)
 @option(
-    "--ca-key-file", "The CA's key. Both files are read again when they change.", Path, "FILE", required=True
+    "--ca-key-file", "The CA's key. Both files are read again when they change.", path, "FILE", required=True
 )
 @option("--policy", "node-client, client or serving.", one_of(*PolicyName), "POLICY", default="node-client")
 @option(

@@ -57,7 +57,7 @@ async def _change_ca(narrator: "_Narrator", *, gate: bool) -> Stage:
     stage, old, new = Stage(narrator.show), _ca("old"), _ca("new")
     await stage.write_ca_bundle([old])
     await stage.write_secret(_leaf(old).parts())
-    async with stage.running(TRUST="validatingwebhookconfiguration/demo" if gate else "", SETTLE="500ms"):
+    async with stage.running(TRUST="auto" if gate else "none", SETTLE="500ms"):
         await stage.admit(_REQUESTS_PER_STEP)
         narrator.show("demo", "writes a Secret with a leaf from the new CA")
         await stage.write_secret((pair := _leaf(new)).parts())

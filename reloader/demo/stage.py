@@ -93,7 +93,8 @@ class Stage:
         environment = {name: value for name, value in os.environ.items() if not name.startswith("RELOADER_")}
         environment |= {f"RELOADER_{name}": value for name, value in settings.items()}
         sidecar = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", "reloader", "run", "--metrics-address=off", "--log-format=json"),
+            *(sys.executable, "-m", "reloader", "run", "--log-format=json"),
+            *("--metrics-address=off", "--probe-address=off"),
             env=environment | {"KUBECONFIG": str(folder / "kubeconfig")},
             cwd=folder,
             stderr=asyncio.subprocess.PIPE,

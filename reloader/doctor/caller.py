@@ -19,7 +19,8 @@ from reloader.errors import Reason
 from reloader.kube.client import Client, apart_from
 from reloader.kube.credentials import load_pod_credentials
 from reloader.kube.kubeconfig import default_loader
-from reloader.runtime.settings import Address, RoleSettings
+from reloader.runtime.settings import Address
+from reloader.sidecar.settings import Settings
 from reloader.trust.chain import Chain
 from reloader.trust.expiry import near_end
 
@@ -34,7 +35,7 @@ _ABOUT_TRUST = (
 )
 
 
-async def gather(client: Client, webhooks: Sequence[Webhook], given: RoleSettings) -> list[Facts]:
+async def gather(client: Client, webhooks: Sequence[Webhook], given: Settings) -> list[Facts]:
     """As far as these credentials allow. What a pod may not read, the audit leaves unknown."""
     settings = AuditSettings(
         namespace=None,
@@ -43,7 +44,9 @@ async def gather(client: Client, webhooks: Sequence[Webhook], given: RoleSetting
         context=given.context,
         kubeconfig=given.kubeconfig,
     )
-    is_inside = default_loader(given.kubeconfig, given.context) is load_pod_credentials
+    is_inside = (
+        not given.trust_kubeconfig and default_loader(given.kubeconfig, given.context) is load_pod_credentials
+    )
     async with apart_from(client) as second:
         controller = Controller(settings, client, is_inside, meter=Meter(second))
         return await controller.gather(webhooks, Discovery(client))

@@ -9,58 +9,59 @@ from datetime import UTC, datetime
 import aiohttp
 
 from reloader.audit.facts import Facts as AuditFacts
-from reloader.audit.webhooks import Webhook, webhooks_in
 from reloader.doctor import caller
+from reloader.doctor.entries import Entries
 from reloader.doctor.findings import Finding, Link, State
-from reloader.doctor.near_misses import near_misses
-from reloader.errors import CertificateError, Fault, Reason, ReloaderError, interpreting
-from reloader.kube.cabundles import Reference
+from reloader.errors import CertificateError, Fault, Reason, ReloaderError
 from reloader.kube.client import Client
 from reloader.kube.credentials import in_pod
-from reloader.kube.resources import SECRETS, Object, Query
+from reloader.kube.resources import Object, Query
 from reloader.pki.checks import check_servable
 from reloader.runtime.settings import Address
 from reloader.sidecar.candidates import Candidate
+from reloader.sidecar.clusters import Clusters
 from reloader.sidecar.decide import decide
 from reloader.sidecar.facts import Facts
-from reloader.sidecar.gate import not_found
+from reloader.sidecar.near_misses import near_misses, no_match
 from reloader.sidecar.probe import look
 from reloader.sidecar.settings import Settings
 from reloader.trust.chain import Chain
 
 
 class Examination:
-    def __init__(self, settings: Settings, source: Client, home: Client) -> None:
-        self._settings = settings
-        self._source, self._home = source, home
+    def __init__(self, settings: Settings, clusters: Clusters) -> None:
+        self._settings, self._clusters = settings, clusters
+        self._source, self._callers = clusters.source, clusters.callers or clusters.home
         self._now = datetime.now(UTC)
         # From a laptop the pod's files and loopback are out of sight, which is no fault of theirs.
         self._is_local = in_pod() or settings.cert_dir.is_dir()
         self._listed: dict[Query, list[Object]] = {}
-        self._newest: dict[str, Chain] = {}
-        self._on_disk: dict[str, Chain] = {}
+        self._newest: dict[str, Candidate] = {}
+        self._on_disk: dict[str, Candidate] = {}
         self._served: Chain | None = None
-        self._webhooks: list[Webhook] = []
 
     async def findings(self) -> list[Finding]:
-        names = self._settings.names
+        names, entries = self._settings.names, Entries(self._settings, self._clusters, self._now)
         in_the_pod = [
             *await self._rbac(),
             *[await self._secret(name) for name in names],
             *[await self._files(name) for name in names],
             await self._served_leaf(),
-            *self._read_objects(),
         ]
-        ours = [
-            one for one in self._webhooks if any(chain.covers(one.entry.host) for chain in self._chains())
-        ]
-        entries = await caller.gather(self._home, ours or self._webhooks, self._settings)
-        trust = [finding for name in names for finding in self._judge(name, entries)]
-        return [*in_the_pod, *trust, *self._services(entries)]
+        pairs = {
+            name: [each[name] for each in (self._on_disk, self._newest) if name in each] for name in names
+        }
+        await entries.read(pairs, self._listed)
+        gathered = await caller.gather(self._callers, entries.of(*names), self._settings)
+        trust: list[Finding] = []
+        for name in names:
+            own = entries.of(name)
+            trust += self._judge(name, [facts for facts in gathered if facts.webhook in own])
+        return [*in_the_pod, *entries.findings, *trust, *self._services(gathered)]
 
     async def _rbac(self) -> list[Finding]:
         queries = dict.fromkeys(self._settings.queries(self._source.namespace).values(), self._source)
-        queries |= {reference.query: self._home for reference in self._settings.trust}
+        queries |= {reference.query: self._callers for reference in self._settings.trust.objects}
         errors = await asyncio.gather(*(self._try(client, query) for query, client in queries.items()))
         who = "the pod's credentials" if in_pod() else "your credentials"
         verbs = "list and watch" if self._settings.watch else "list"
@@ -91,23 +92,16 @@ class Examination:
         if secrets is None:
             return Finding(Link.SECRET, State.SKIPPED, "the Secrets cannot be listed")
         ours = [secret for secret in secrets if settings.name_of(secret) == name]
-        candidates = [Candidate.read(secret, settings.keys_to_read) for secret in ours]
+        candidates = [Candidate.read(secret, settings.keys_to_read, self._now) for secret in ours]
         decision = decide(Facts(candidates, hostnames=settings.hostnames), self._now)
         if decision.newest is None:
-            return await self._no_match(settings.query(self._source.namespace, [name]))
+            query = settings.query(self._source.namespace, [name])
+            return Finding.of(Link.SECRET, no_match(query, await near_misses(self._source, query)))
         secret = decision.newest.secret
         if fault := decision.fault if decision.rejected else decision.newest.chain.flaw:
             return Finding.of(Link.SECRET, fault.about(f"Secret {secret}"))
-        chain = self._newest[name] = decision.newest.chain
-        return Finding(Link.SECRET, State.OK, f"{secret} holds {chain.info}")
-
-    async def _no_match(self, query: Query) -> Finding:
-        near = []
-        with suppress(ReloaderError):  # RBAC may grant the one name only.
-            everything = await self._source.list(Query(SECRETS, query.namespace), metadata_only=True)
-            near = near_misses(query, everything.items)
-        cause = f"there are no {query}" + (f". These nearly match: {', '.join(near)}" if near else "")
-        return Finding.of(Link.SECRET, Fault(Reason.NO_MATCH, cause, "correct the labels, name or namespace"))
+        self._newest[name] = decision.newest
+        return Finding(Link.SECRET, State.OK, f"{secret} holds {decision.newest.chain.info}")
 
     async def _files(self, name: str) -> Finding:
         directory = self._settings.directory(name)
@@ -117,14 +111,14 @@ class Examination:
             )
         try:
             pair = directory.read()
-            chain = self._on_disk[name] = Chain.of(pair)
+            on_disk = self._on_disk[name] = Candidate(pair)
             check_servable(pair, self._now, self._settings.hostnames, directory.names.cert)
         except CertificateError as error:
             fix = "mend any link above, then see the sidecar's log and that it mounts this directory"
             fault = error.fault if error.reason is Reason.DISK_ERROR else replace(error.fault, remedy=fix)
             return Finding.of(Link.FILES, fault.about(str(directory.path)))
-        has, newest = f"{directory.path} has {pair.info}", self._newest.get(name, chain)
-        if (newest.certificates, newest.ca) == (chain.certificates, chain.ca):
+        has, newest = f"{directory.path} has {pair.info}", self._newest.get(name, on_disk).pair
+        if newest == pair:
             return Finding(Link.FILES, State.OK, has)
         if await self._is_held(name):
             return Finding(Link.FILES, State.OK, f"{has} while the trust gate holds {newest.info}")
@@ -145,10 +139,15 @@ class Examination:
 
     async def _served_leaf(self) -> Finding:
         address, expected = self._settings.probe_address, self._chains()
+        is_guess = self._settings.is_probe_a_guess
         if address is None:
-            return Finding(Link.SERVED, State.SKIPPED, "RELOADER_PROBE_ADDRESS is not set")
-        seen = await look(address, expected)
+            return Finding(Link.SERVED, State.SKIPPED, "RELOADER_PROBE_ADDRESS is off")
+        if is_guess and not self._is_local:
+            return Finding(Link.SERVED, State.SKIPPED, "the server is not here; run this by kubectl exec")
+        seen = await look(address, expected, is_guess=is_guess)
         self._served = seen.chain
+        if seen.reason is Reason.NOT_LISTENING and is_guess:
+            return Finding(Link.SERVED, State.SKIPPED, str(seen.fault))
         if seen.reason is Reason.NOT_LISTENING and not self._is_local:
             return Finding(Link.SERVED, State.SKIPPED, f"{address} is out of reach; try kubectl port-forward")
         if seen.chain and not expected:
@@ -158,55 +157,34 @@ class Examination:
             return Finding.of(Link.SERVED, seen.fault)
         return Finding(Link.SERVED, State.OK, f"{address} serves {seen.chain and seen.chain.info}")
 
-    def _read_objects(self) -> Iterator[Finding]:
-        """Gather the entries, and say of each object that gives none why that is."""
-        if not self._settings.trust:
-            yield Finding(Link.CABUNDLE, State.SKIPPED, "RELOADER_TRUST is not set")
-        for reference in self._settings.trust:
-            items = self._listed.get(reference.query)
-            if items is None:
-                yield Finding(Link.CABUNDLE, State.SKIPPED, f"{reference} cannot be read")
-            elif not items:
-                yield Finding.of(Link.CABUNDLE, not_found(reference))
-            else:
-                yield from self._read_object(reference, items[0])
-
-    def _read_object(self, reference: Reference, item: Object) -> Iterator[Finding]:
-        try:
-            with interpreting(reference):
-                webhooks = [one for one in webhooks_in(reference, item) if one.entry.is_verified]
-        except ReloaderError as error:
-            yield Finding.of(Link.CABUNDLE, error.fault, State.WARNING)
-            return
-        if not webhooks:
-            yield Finding(Link.CABUNDLE, State.SKIPPED, f"{reference} verifies no server")
-        self._webhooks += webhooks
-
     def _judge(self, name: str, entries: Sequence[AuditFacts]) -> Iterator[Finding]:
-        published = self._on_disk.get(name) or self._newest.get(name)
+        on_disk, newest = (
+            each[name].chain if name in each else None for each in (self._on_disk, self._newest)
+        )
+        published = on_disk or newest
         probed = self._served and (published is None or self._served.stands_for(published, self._chains()))
         chains = {
             "the served leaf": self._served if probed else None,
-            "the published leaf": self._on_disk.get(name),
-            "the newest Secret's leaf": self._newest.get(name),
+            "the published leaf": on_disk,
+            "the newest Secret's leaf": newest,
         }
         known = {label: chain for label, chain in chains.items() if chain}
         if not (in_service := next(iter(known.values()), None)):
             if entries:
                 yield Finding(Link.CABUNDLE, State.SKIPPED, "there is no leaf to verify")
             return
-        # An object may also list other servers' webhooks. If the leaf covers no host, it fails in any.
-        own = [facts for facts in entries if (published or in_service).covers(facts.bundle.host)]
         if entries:
-            yield caller.trust(known, own or entries, self._now)
+            yield caller.trust(known, entries, self._now)
+        own = [facts for facts in entries if (published or in_service).covers(facts.bundle.host)]
         yield from caller.expiry(in_service, own, self._now)
 
     def _services(self, entries: Sequence[AuditFacts]) -> list[Finding]:
         # From a laptop the probe goes through a forwarded port, whose number means nothing.
-        server = self._settings.probe_address if self._is_local else None
+        is_ours = self._is_local and (self._served or not self._settings.is_probe_a_guess)
+        server = self._settings.probe_address if is_ours else None
         return list(
             dict.fromkeys(filter(None, (caller.service(facts, server, self._now) for facts in entries)))
         )
 
     def _chains(self) -> list[Chain]:
-        return list((self._newest | self._on_disk).values())
+        return [each.chain for each in (self._newest | self._on_disk).values()]

@@ -4,15 +4,15 @@ import json
 
 from reloader.doctor.examination import Examination
 from reloader.doctor.findings import State
-from reloader.sidecar.main import clusters
+from reloader.sidecar.clusters import connect_all
 from reloader.sidecar.settings import Settings
 from reloader.text import printable
 
 
 async def run(settings: Settings, *, as_json: bool) -> int:
     """Returns the exit status."""
-    async with clusters(settings) as (source, home):
-        findings = await Examination(settings, source, home).findings()
+    async with connect_all(settings) as clusters:
+        findings = await Examination(settings, clusters).findings()
     healthy = all(finding.state is not State.BROKEN for finding in findings)
     if as_json:
         print(json.dumps({"ok": healthy, "links": [vars(finding) for finding in findings]}, indent=2))

@@ -19,6 +19,7 @@ from reloader.kube.client import Client, connect
 from reloader.kube.credentials import Loader
 from reloader.pki.pair import Pair
 from reloader.pki.pem import write_certificates
+from reloader.sidecar.clusters import Clusters
 from reloader.sidecar.main import Sidecar
 from reloader.sidecar.settings import Settings
 from reloader.tasks import Background
@@ -110,12 +111,14 @@ class Follower:
                 issuing = self._issuance.running(client, self._settings, self.metrics.new_registry("issuer"))
                 await stack.enter_async_context(issuing)
             registry = self.metrics.new_registry("sidecar")
-            sidecar = Sidecar(self._settings, client, client, registry, store=self._store)
+            sidecar = Sidecar(self._settings, Clusters(client, client, client), registry, store=self._store)
             await sidecar.controllers[0].load()  # After a crash or a fork, there is a pair to protect.
             await stack.enter_async_context(Background(sidecar.publish))
             if preflight:
                 await self._first_pair(sidecar, preflight)
-            await sidecar.is_trustworthy()  # Until it has verified, the earlier one answers for `ready`.
+            if self._sidecar:
+                await sidecar.answer_trustz()  # Until then, the earlier one answers for `ready`.
+            await sidecar.has_verified.wait()
             self._sidecar = sidecar
             self._poll(sidecar)
             self._has_started = True
@@ -155,10 +158,13 @@ class Follower:
                         await asyncio.sleep(_WAIT_STEP_SECONDS)
 
     def _is_ready(self, sidecar: Sidecar) -> bool:
-        controller = sidecar.controllers[0]
-        if not controller.is_trustworthy():
+        if not sidecar.is_trustworthy():
             return False
-        if self._issuance and (published := controller.published):
+        if (
+            self._issuance
+            and self._settings.trust.objects
+            and (published := sidecar.controllers[0].published)
+        ):
             return not every_call_fails(published.chain, sidecar.gate.bundles)
         return True
 

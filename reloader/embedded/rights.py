@@ -4,25 +4,26 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 
-from reloader.kube.cabundles import Reference
+from reloader.kube.cabundles import KINDS
 from reloader.kube.resources import Resource
+from reloader.sidecar.settings import Trust
 
 _READ = ["list", "watch"]
 
 _Rule = dict[str, list[str]]
 
 
-def for_reading(namespace: str, secrets: Sequence[str], trust: Sequence[Reference]) -> str:
+def for_reading(namespace: str, secrets: Sequence[str], trust: Trust) -> str:
     """`secrets` is empty if they are chosen by label, which RBAC cannot tell apart."""
-    return _advice(namespace, [_rule("", ["secrets"], secrets, _READ)], _by_kind(trust, _READ))
+    return _advice(namespace, [_rule("", ["secrets"], secrets, _READ)], _for_the_gate(trust, _READ))
 
 
-def for_issuing(namespace: str, secrets: Sequence[str], inject: Sequence[Reference]) -> str:
+def for_issuing(namespace: str, secrets: Sequence[str], inject: Trust) -> str:
     role = [
         _rule("", ["secrets", "events"], (), ["create"]),
         _rule("", ["secrets"], secrets, ["get", *_READ, "update"]),
     ]
-    return _advice(namespace, role, _by_kind(inject, ["get", *_READ, "patch"]))
+    return _advice(namespace, role, _for_the_gate(inject, ["get", *_READ, "patch"]))
 
 
 def _advice(namespace: str, role: list[_Rule], cluster_role: list[_Rule]) -> str:
@@ -32,9 +33,12 @@ def _advice(namespace: str, role: list[_Rule], cluster_role: list[_Rule]) -> str
     )
 
 
-def _by_kind(references: Sequence[Reference], verbs: list[str]) -> list[_Rule]:
+def _for_the_gate(trust: Trust, verbs: list[str]) -> list[_Rule]:
+    """`verbs` are for the objects that are listed."""
+    if trust.is_auto:
+        return [_rule(kind.group, [kind.plural], (), _READ) for kind in KINDS]
     names: dict[Resource, list[str]] = defaultdict(list)
-    for reference in references:
+    for reference in trust.objects:
         names[reference.resource].append(reference.name)
     return [_rule(kind.group, [kind.plural], named, verbs) for kind, named in names.items()]
 

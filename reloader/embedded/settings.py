@@ -7,7 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from reloader.durations import format_duration
-from reloader.errors import ConfigError
+from reloader.errors import ConfigError, InvalidValue
 from reloader.issuer import settings as issuer
 from reloader.issuer.config.definitions import Definition
 from reloader.issuer.config.parse import read_definition
@@ -46,6 +46,13 @@ def check_names(**given: str | None) -> None:
         is_valid, kind = _NAMES[keyword]
         if value is not None and not (keywords.text(keyword, value, str) and is_valid(value)):
             raise ValueError(f"{keyword}: {value!r} is not {kind}")
+
+
+def trust(given: keywords.Names) -> sidecar.Trust:
+    try:
+        return sidecar.Trust.parse(keywords.each_of("trust", given, str))
+    except InvalidValue as error:
+        raise ValueError(f"trust: {error}") from None
 
 
 def credentials(kubeconfig: str | os.PathLike[str] | None, kube_context: str | None) -> Loader:

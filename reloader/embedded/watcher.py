@@ -11,7 +11,6 @@ from prometheus_client import CollectorRegistry
 from reloader.embedded import offline, settings
 from reloader.embedded.follower import Follower
 from reloader.embedded.issuance import Issuance
-from reloader.kube.cabundles import Reference
 from reloader.pki.hosts import required_host
 from reloader.pki.info import CertInfo
 from reloader.pki.pair import CA, CERT, KEY
@@ -33,7 +32,8 @@ class SecretWatcher(Watcher):
         name: Follow the Secrets with this `name` label, as Gardener writes them.
         identity: Their `manager-identity` label.
         label_selector: Follow the Secrets that match this.
-        trust: Hold a new leaf until the caBundles of these objects, each `KIND/NAME`, trust it.
+        trust: Hold a new leaf until the caBundles of these objects, each `KIND/NAME`, trust it. Empty or
+            `"auto"` finds the objects that call the leaf's hosts, and `"none"` holds nothing.
         hostnames: Names that a leaf must cover.
         namespace: The default is the pod's, or the kubeconfig context's.
         settle: How long a new CA must have been trusted.
@@ -80,7 +80,7 @@ class SecretWatcher(Watcher):
             identity=identity,
             label_selector=label_selector and keywords.text("label_selector", label_selector, str),
             secret_keys=keywords.part_names(cert_name, key_name, CA),
-            trust=keywords.each_of("trust", trust, Reference.parse),
+            trust=settings.trust(trust),
             hostnames=keywords.each_of("hostnames", hostnames, required_host),
             namespace=namespace,
             settle=keywords.duration("settle", settle),

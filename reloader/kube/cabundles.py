@@ -3,11 +3,12 @@
 import base64
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 from urllib.parse import unquote
 
-from reloader.errors import Fault, InvalidValue, Reason
+from reloader.errors import Fault, InvalidValue, Reason, ReloaderError, interpreting
 from reloader.kube.resources import Object, Query, Resource
 from reloader.pki.hosts import host_or_none, is_loopback
 
@@ -78,6 +79,8 @@ KINDS = {
         is_aggregated=True,
     ),
 }
+#: What makes these objects large. A schema goes level by level, so that it is never whole in memory.
+_BULK = "properties", "openAPIV3Schema", "annotations", "fieldsV1", "rules"
 _SPELLINGS = {
     "crds": CRDS,
     **{kind.short_name: resource for resource, kind in KINDS.items()},
@@ -88,6 +91,18 @@ _SPELLINGS = {
         for group in ("", f".{resource.group}")
     },
 }
+
+
+def entries_query(resource: Resource, name: str | None = None) -> Query:
+    """Select the objects of a kind that have entries, or one by name. Little else of each is kept."""
+
+    def if_it_calls(item: Object) -> Object | None:
+        with suppress(ReloaderError), interpreting(resource):
+            return item if any(KINDS[resource].places(item)) else None
+        return item  # Its reader reports that it is odd.
+
+    query = Query.named(resource, name) if name else Query(resource, keep=if_it_calls)
+    return replace(query, managed_fields=True, omit=_BULK, page_size=KINDS[resource].page_size)
 
 
 def resource_named(word: str) -> Resource | None:

@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from dataclasses import dataclass
 
@@ -22,8 +22,7 @@ from reloader.pki.pem import write_certificates
 from reloader.tasks import Background, keeping_cancellation
 from reloader.tls.contexts import as_file
 
-PAGE_SIZE = 100
-MAX_PAGE_BYTES = 4 * 1024 * 1024
+MAX_PAGE_BYTES = 2 * 1024 * 1024
 MAX_EVENT_BYTES = 16 * 1024 * 1024  # etcd stores 1.5 MiB an object, and JSON escapes can multiply that.
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -90,15 +89,14 @@ class Client:
                     )
         return Listing(items, page.version, size)
 
-    async def pages(
-        self, query: Query, size: int = PAGE_SIZE, *, metadata_only: bool = False
-    ) -> AsyncGenerator[Listing, None]:
+    async def pages(self, query: Query, *, metadata_only: bool = False) -> AsyncGenerator[Listing, None]:
         """The same, for a caller that keeps only a little of each page.
 
         The server counts a page in objects. One that proves too large is asked for again, with fewer.
         """
-        action = Action("list", query.resource, query.namespace)
-        parameters, limit, accept = _selectors(query), size, _METADATA_LIST if metadata_only else _JSON
+        action = Action("list", query.resource, query.namespace, selected=query.name)
+        parameters, limit = _selectors(query), query.page_size
+        accept = _METADATA_LIST if metadata_only else _JSON
         if query.from_cache:
             parameters["resourceVersion"] = "0"
         while True:
@@ -111,7 +109,7 @@ class Client:
             if len(body) > most:
                 limit = max(limit // 8, 1)
                 continue
-            page = _json(body)
+            page = _json(body, query.omit)
             if page is None or "items" not in page or "metadata" not in page:
                 raise _not_kubernetes(action)
             items = [kept for item in page.pop("items") or [] if (kept := _kept(item, query))]
@@ -120,7 +118,7 @@ class Client:
                 return
             parameters["continue"] = page["metadata"]["continue"]
             if len(body) < MAX_PAGE_BYTES // 4:
-                limit = min(limit * 2, size)
+                limit = min(limit * 2, query.page_size)
 
     async def create(self, resource: Resource, item: Object) -> Object:
         action = Action("create", resource, item.get("metadata", {}).get("namespace"))
@@ -150,7 +148,7 @@ class Client:
 
     async def watch(self, query: Query, version: str, seconds: int) -> AsyncGenerator[WatchEvent, None]:
         """The changes after `version`, until the server ends the stream. It is asked to after `seconds`."""
-        action = Action("watch", query.resource, query.namespace)
+        action = Action("watch", query.resource, query.namespace, selected=query.name)
         parameters = _selectors(query) | {
             "watch": "true",
             "resourceVersion": version,
@@ -302,16 +300,21 @@ def _kept(item: Object, query: Query) -> Object | None:
     return query.keep(item) if query.keep else item
 
 
-def _json(text: bytes | bytearray) -> Object | None:
+def _json(text: bytes | bytearray, omit: Sequence[str] = ()) -> Object | None:
+    def pruned(mapping: Object) -> Object:
+        for key in omit:
+            mapping.pop(key, None)
+        return mapping
+
     try:
-        value = json.loads(text)
+        value = json.loads(text, object_hook=pruned if omit else None)
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
 
 
 def _event(action: Action, query: Query, line: bytes | bytearray) -> WatchEvent:
-    event = _json(line)
+    event = _json(line, query.omit)
     if event is None or "type" not in event or not isinstance(event.get("object"), dict):
         raise _not_kubernetes(action)
     if event["type"] == "ERROR":  # Such as a 410, inside an HTTP 200.

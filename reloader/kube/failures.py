@@ -1,12 +1,13 @@
 """Turn what the API server or the wire did into an error that says what to do."""
 
+import json
 import ssl
 from dataclasses import dataclass
 
 import aiohttp
 
 from reloader.errors import Reason, ReloaderError
-from reloader.kube.resources import Resource
+from reloader.kube.resources import SECRETS, Resource
 
 #: What a request, or the read of its reply, raises when the wire fails. TimeoutError is an OSError.
 WIRE_ERRORS = (aiohttp.ClientError, OSError)
@@ -48,6 +49,8 @@ class Action:
     namespace: str | None = None
     name: str | None = None
     subresource: str | None = None
+    #: The one name that a list or a watch selects.
+    selected: str | None = None
 
     def __str__(self) -> str:
         what = f"{self.resource}/{self.subresource}" if self.subresource else self.resource
@@ -62,7 +65,14 @@ class Action:
     def grant(self) -> str:
         what = "/".join(filter(None, (self.resource.plural, self.subresource)))
         where = f"a Role in namespace {self.namespace}" if self.namespace else "a ClusterRole"
-        return f'grant the verb "{self.verb}" on "{what}" (API group "{self.resource.group}") with {where}'
+        grant, group = f'grant the verb "{self.verb}" on "{what}"', f'"{self.resource.group}"'
+        # Advice must never open every Secret to an account that needs one.
+        name = self.selected or (self.name if self.resource == SECRETS else None)
+        if not name:
+            return f"{grant} (API group {group}) with {where}"
+        verbs = "list, watch" if self.selected else self.verb
+        named = f"apiGroups: [{group}], resources: [{what}], resourceNames: [{json.dumps(name)}]"
+        return f"{grant} by name, with {where}: {{{named}, verbs: [{verbs}]}}"
 
 
 @dataclass(frozen=True)

@@ -72,11 +72,17 @@ class Query:
     #: Let the API server list from its cache, which may be a moment behind. Otherwise an older one reads
     #: the whole namespace from etcd for each label selector.
     from_cache: bool = False
+    #: Keys to drop, at any depth, while the JSON is parsed. Parsed, it takes ten times the memory.
+    omit: tuple[str, ...] = ()
+    #: The most objects to ask for at a time.
+    page_size: int = 100
+    #: The one object that `fields` selects, if it selects by name.
+    name: str | None = None
 
     @classmethod
     def named(cls, resource: Resource, name: str, namespace: str | None = None) -> Self:
         """One object. RBAC can grant a list or watch of this form by `resourceNames`."""
-        return cls(resource, namespace, fields=field_equals("metadata.name", name))
+        return cls(resource, namespace, fields=field_equals("metadata.name", name), name=name)
 
     def size_of(self, item: Object) -> int:
         """What a kept object counts towards `max_bytes`."""

@@ -63,7 +63,11 @@ class Turns:
 
 
 class View:
-    """`on_change` gets the key of each object that changed, and None after each attempt to list."""
+    """`on_change` gets the key of each object that changed, and None after each attempt to list.
+
+    A view that `resumes` is for objects that are too costly to list again. In place of each later list, it
+    asks for the changes since its version, for as long as the API server has those.
+    """
 
     def __init__(
         self,
@@ -73,6 +77,7 @@ class View:
         period: timedelta,
         *,
         watch: bool = True,
+        resumes: bool = False,
         observer: Observer | None = None,
         turns: Turns | None = None,
     ) -> None:
@@ -82,12 +87,15 @@ class View:
         self.synced = False
         #: Why the latest list failed, if it did.
         self.error: ReloaderError | None = None
+        #: When a list last succeeded after one had failed, on the monotonic clock.
+        self.recovered_at = -math.inf
         #: Set once the first list has succeeded or failed.
         self.tried = asyncio.Event()
         self._client = client
         self._on_change = on_change
         self._period = period.total_seconds()
         self._watches = watch
+        self._resumes = resumes and watch
         self._observer = observer or Observer()
         self._backoff = Backoff(period)
         self._version = ""
@@ -114,11 +122,11 @@ class View:
     async def refresh(self) -> None:
         """List now, beside the watch, for a caller that cannot afford to rely on one that may be dead."""
         version, was_failing = self._version, bool(self.error)
-        if time.monotonic() < self._retry_at:
+        if time.monotonic() < self._retry_at or (self._resumes and not self.synced):
             return
         try:
             async with asyncio.timeout(REFRESH_SECONDS):
-                listing = await self._client.list(self.query)
+                listing = await self._read()
         except TimeoutError:
             return
         except ReloaderError as error:
@@ -160,16 +168,48 @@ class View:
 
     async def _list(self) -> None:
         try:
-            listing = await self._client.list(self.query)
+            listing = await self._read()
         except ReloaderError as error:
             self._listed(error)
             raise
         self._version = listing.version
         self._take(listing)
 
+    async def _read(self) -> Listing:
+        if self._resumes and self.synced:
+            try:
+                return await self._catch_up()
+            except ReloaderError as error:
+                if error.reason is not Reason.GONE:
+                    raise
+        return await self._client.list(self.query)
+
+    async def _catch_up(self) -> Listing:
+        """Work out what a list would give, from a watch of one second."""
+        items, version = dict(self.items), self._version
+        try:
+            async with (
+                asyncio.timeout(1 + GRACE_SECONDS),
+                aclosing(self._client.watch(self.query, version, 1)) as events,
+            ):
+                async for event in events:
+                    version = event.item["metadata"]["resourceVersion"]
+                    if event.type == "DELETED":
+                        items.pop(key_of(event.item), None)
+                    elif event.type != "BOOKMARK":
+                        items[key_of(event.item)] = event.item
+        except TimeoutError:
+            raise self._stalled() from None
+        return Listing(list(items.values()), version)
+
+    def _stalled(self) -> ApiError:
+        return ApiError(Reason.STALLED, f"the watch of {self.query} went silent")
+
     def _take(self, listing: Listing) -> bool:
         """Returns whether anything changed."""
         before, self.items = self.items, {key_of(item): item for item in listing.items}
+        if self.error:
+            self.recovered_at = time.monotonic()
         self.synced, self.error, self._size = True, None, listing.size
         changed = [
             key for key in before | self.items if not same_version(before.get(key), self.items.get(key))
@@ -208,7 +248,7 @@ class View:
         except TimeoutError:
             if remaining <= stalled_after:
                 return
-            raise ApiError(Reason.STALLED, f"the watch of {self.query} went silent") from None
+            raise self._stalled() from None
         if time.monotonic() - started < SHORTEST_WATCH_SECONDS:
             raise ApiError(Reason.ENDED_EARLY, f"the watch of {self.query} ended at once")
         self._backoff.reset()

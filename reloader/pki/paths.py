@@ -126,8 +126,8 @@ def refused_anywhere(chain: Sequence[AnyCertificate]) -> Fault | None:
     return None
 
 
-def same_signer(one: Pair, other: Pair, cas: Sequence[bytes]) -> bool:
-    """Whether one key signed both leaves. An issuer's name alone proves nothing."""
+def same_signer(one: Pair, other: Pair, cas: Sequence[bytes]) -> bool | None:
+    """Whether one key signed both leaves. None if they have one issuer name, and nothing else tells."""
     first, second = one.parsed[0], other.parsed[0]
     if first.issuer != second.issuer:
         return False
@@ -136,7 +136,8 @@ def same_signer(one: Pair, other: Pair, cas: Sequence[bytes]) -> bool:
     for ca in _parsed((*one.parsed, *other.parsed, *one.ca, *other.ca, *cas)):
         if any(signed := [first.is_issued_by(ca), second.is_issued_by(ca)]):
             return all(signed)
-    return first.extensions.authority_key_id == second.extensions.authority_key_id != b""
+    key_ids = first.extensions.authority_key_id, second.extensions.authority_key_id
+    return key_ids[0] == key_ids[1] if all(key_ids) else None
 
 
 def own_validity(chain: Sequence[AnyCertificate], ca: Sequence[AnyCertificate]) -> Validity:

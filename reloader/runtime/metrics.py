@@ -6,12 +6,19 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from reloader.errors import ReloaderError
 from reloader.kube.view import Observer
 from reloader.runtime.series import Family
+from reloader.system import own_version
 
 
 def new_registry() -> CollectorRegistry:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
+    export_version(registry)
     return registry
+
+
+def export_version(registry: CollectorRegistry) -> None:
+    gauge = Factory(registry).gauge("reloader_build_info", "Always 1. Its label is the version.", "version")
+    gauge.labels(own_version()).set(1)
 
 
 class Factory:

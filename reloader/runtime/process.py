@@ -6,18 +6,32 @@ import os
 import signal
 import threading
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
 
 from prometheus_client import disable_created_metrics
 
 from reloader.errors import ConfigError, ReloaderError
+from reloader.kube.credentials import in_pod
 from reloader.runtime import signals
 from reloader.system import IS_POSIX
+from reloader.text import one_line
 
 log = logging.getLogger(__name__)
 
 # A thread stuck in a name lookup or on a disk cannot be cancelled. Every write survives a kill, so the
 # process need not wait for it.
 SHUTDOWN_SECONDS = 0.7
+#: The kubelet mounts this file.
+TERMINATION_LOG = Path("/dev/termination-log")
+_LONGEST_TERMINATION_MESSAGE = 2048
+
+
+class StoppedBeforeStart(asyncio.CancelledError):
+    """The cancellation of a daemon that has never worked, as when its startupProbe fails. It exits 1."""
+
+    def __init__(self, error: ReloaderError) -> None:
+        self.error = error
 
 
 def run_process(role: Callable[[], Awaitable[int | None]], *, daemon: bool) -> int:
@@ -32,7 +46,7 @@ def run_process(role: Callable[[], Awaitable[int | None]], *, daemon: bool) -> i
 
     signals.release(lambda number: os._exit(stopped_by(number)))
     disable_created_metrics()  # type: ignore[no-untyped-call]
-    return asyncio.run(_supervise(role, stopped_by))
+    return asyncio.run(_supervise(role, stopped_by, daemon))
 
 
 def allow_open_files(wanted: int) -> int:
@@ -55,7 +69,9 @@ async def sigterm() -> None:
     await received.wait()
 
 
-async def _supervise(role: Callable[[], Awaitable[int | None]], stopped_by: Callable[[int], int]) -> int:
+async def _supervise(
+    role: Callable[[], Awaitable[int | None]], stopped_by: Callable[[int], int], daemon: bool
+) -> int:
     task = asyncio.ensure_future(role())
     stopped: int | None = None
 
@@ -70,8 +86,11 @@ async def _supervise(role: Callable[[], Awaitable[int | None]], stopped_by: Call
             asyncio.get_running_loop().add_signal_handler(number, stop, number)
     try:
         status = await task or 0
-    except ReloaderError as error:
+    except (ReloaderError, StoppedBeforeStart) as failure:
+        error = failure if isinstance(failure, ReloaderError) else failure.error
         log.error("%s", error, extra={"reason": error.reason})
+        if daemon:
+            _tell_the_kubelet(str(error))
         status = 2 if isinstance(error, ConfigError) else 1
     except (Exception, asyncio.CancelledError):
         if stopped is not None:
@@ -80,6 +99,13 @@ async def _supervise(role: Callable[[], Awaitable[int | None]], stopped_by: Call
         status = 1
     _exit_soon(status)
     return status
+
+
+def _tell_the_kubelet(cause: str) -> None:
+    """Leave the message that `kubectl describe pod` shows for a container that has ended."""
+    if in_pod():
+        with suppress(OSError), TERMINATION_LOG.open("r+", encoding="utf-8") as file:
+            file.write(one_line(cause, _LONGEST_TERMINATION_MESSAGE))
 
 
 def _exit_soon(status: int) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Self
 
@@ -10,8 +10,16 @@ from reloader.errors import Fault, Reason, ReloaderError, interpreting
 from reloader.kube.resources import Object, key_of, secret_data
 from reloader.pki.checks import serving_fault
 from reloader.pki.pair import CERT, Pair, PartNames, read_pair
+from reloader.pki.paths import same_signer
 from reloader.sidecar.wording import VARIABLES, Wording
+from reloader.trust.bundle import Bundle
 from reloader.trust.chain import Chain
+
+#: Of the secrets managers that use Gardener's three labels, only Gardener's own adds this one.
+GARDENER_LABEL = "checksum-of-config"
+CERT_MANAGER_ANNOTATION = "cert-manager.io/certificate-name"
+#: Before 1.19 cert-manager's injector replaces the CA outright, so a longer wait would be a longer outage.
+_CERT_MANAGER_WAIT = timedelta(seconds=5)
 
 _KEYS_SHOWN = 10
 _NO_DATE = datetime.min.replace(tzinfo=UTC)
@@ -26,11 +34,25 @@ class Candidate:
     created: datetime = _NO_DATE
     #: What its certificate is called there.
     cert_name: str = CERT
+    #: When this process first saw the pair in its Secret.
+    seen_at: datetime = _NO_DATE
+    #: The longest wait that helps when its writer changes the CA and we cannot see the caBundle.
+    longest_blind_wait: timedelta = timedelta(0)
 
     @classmethod
-    def read(cls, secret: Object, keys: PartNames, wording: Wording = VARIABLES) -> Self:
-        created = datetime.fromisoformat(secret["metadata"]["creationTimestamp"])
-        return cls(_content(secret_data(secret), keys, wording), key_of(secret), created, keys.cert)
+    def read(
+        cls,
+        secret: Object,
+        keys: PartNames,
+        now: datetime,
+        wording: Wording = VARIABLES,
+        earlier: "Candidate | None" = None,
+    ) -> Self:
+        """`earlier` is from the Secret's version before, which may have had the same pair."""
+        metadata, content = secret["metadata"], _content(secret_data(secret), keys, wording)
+        created = datetime.fromisoformat(metadata["creationTimestamp"])
+        seen_at = earlier.seen_at if earlier and earlier.content == content else now
+        return cls(content, key_of(secret), created, keys.cert, seen_at, _longest_blind_wait(metadata))
 
     @property
     def pair(self) -> Pair:
@@ -51,11 +73,29 @@ class Candidate:
     def has_same_pair(self, other: "Candidate | None") -> bool:
         return other is not None and self.content == other.content
 
+    def has_same_ca(self, other: "Candidate", bundles: Iterable[Bundle]) -> bool | None:
+        """Whether one key signed both leaves. None if only the issuer's name says so."""
+        cas = tuple(dict.fromkeys(ca for bundle in bundles for ca in bundle.cas))
+        return same_signer(self.pair, other.pair, cas)
+
+    def has_names_of(self, other: "Candidate") -> bool:
+        names = self.pair.info.names
+        return all(name in names or self.chain.covers(name) for name in other.pair.info.names)
+
     def refusal(self, now: datetime, hostnames: Iterable[str]) -> Fault | None:
         """Why it cannot be served now, if it cannot."""
         if isinstance(self.content, Fault):
             return self.content
         return serving_fault(self.content, now, hostnames, self.cert_name)
+
+
+def _longest_blind_wait(metadata: Object) -> timedelta:
+    """Gardener and cert-manager both write a new CA's leaf before its caBundle."""
+    if GARDENER_LABEL in (metadata.get("labels") or {}):
+        return timedelta.max
+    if CERT_MANAGER_ANNOTATION in (metadata.get("annotations") or {}):
+        return _CERT_MANAGER_WAIT
+    return timedelta(0)
 
 
 def _content(data: Mapping[str, bytes], keys: PartNames, wording: Wording) -> Pair | Fault:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.kube.clock import ServerClock
-from reloader.kube.resources import Object, same_version
+from reloader.kube.resources import Object, Query, same_version
 from reloader.kube.view import View
 from reloader.pki.checks import serving_fault
 from reloader.pki.info import describe
@@ -17,13 +17,16 @@ from reloader.runtime.loop import SyncLoop
 from reloader.sidecar.alarms import Alarms
 from reloader.sidecar.candidates import Candidate
 from reloader.sidecar.decide import Decision, decide, next_date, refusals
-from reloader.sidecar.facts import Facts
+from reloader.sidecar.facts import Auto, Facts
 from reloader.sidecar.gate import Gate
 from reloader.sidecar.metrics import Metrics
+from reloader.sidecar.near_misses import no_match
 from reloader.sidecar.probe import Probe
 from reloader.sidecar.report import Report, trust_status
 from reloader.sidecar.settings import Settings
 from reloader.sidecar.store import DirectoryStore, Store
+from reloader.trust.bundle import covered_by
+from reloader.trust.chain import Chain
 from reloader.trust.health import Health, check_health
 
 log = logging.getLogger(__name__)
@@ -38,6 +41,8 @@ class Source:
     #: The clock of the API server that calls the webhook, if a leaf is to wait for it.
     clock: ServerClock | None
     probe: Probe | None
+    #: Returns what all the sidecar's directories have published.
+    published: Callable[[], Sequence[Chain]]
 
 
 class Controller:
@@ -60,10 +65,14 @@ class Controller:
         self.published: Candidate | None = None
         #: Whether a sync has run on the outcome of a list, good or bad.
         self.has_tried = False
+        #: Whether a sync has run on the outcome of the first search for callers.
+        self.knows_callers = False
+        #: The Secrets that were probably meant, if none matches.
+        self.near_misses: list[str] = []
         self._settings = settings
         self._source = source
         self._metrics = metrics
-        self._report = Report(name, metrics, alarms, str(store or "the directory"), settings.has_issuer)
+        self._report = Report(name, settings, metrics, alarms, str(store or "the directory"))
         self._on_sync = on_sync
         self._decision = Decision(reason=Reason.WAITING)
         self._health: Health | None = None
@@ -71,12 +80,24 @@ class Controller:
         self._probe_asked_at: float | None = None
         self._publish_fault: Fault | None = None
         self._secrets: dict[str, tuple[Object, Candidate]] = {}
+        #: The search for callers that each Secret's pair waits for. It is 0 once the pair has been published.
+        self._searches: dict[Pair | Fault, int] = {}
+        metrics.ready.labels(name).set_function(self.is_ready)
+
+    @property
+    def query(self) -> Query:
+        return self._settings.query(self._source.secrets.query.namespace or "", [self.name])
 
     def is_ready(self) -> bool:
         return self._can_serve(self.store.pair)
 
     def is_trustworthy(self) -> bool:
         return self.is_ready() and not (self._health and self._health.is_useless)
+
+    @property
+    def is_called(self) -> bool:
+        """Whether an entry calls a host of the published leaf."""
+        return bool(self.published and covered_by(self.published.chain, self._decision.entries))
 
     @property
     def is_synced(self) -> bool:
@@ -106,27 +127,27 @@ class Controller:
         secret = self._source.secrets.items.get(key)
         return secret is not None and self._settings.name_of(secret) == self.name
 
-    def explain(self) -> tuple[Reason, str]:
-        """The state of this name in a word and a sentence."""
+    def explain(self) -> Fault:
+        """Say how this name stands, even if all is well."""
         decision, secrets = self._decision, self._source.secrets
         if self._publish_fault:
-            return self._publish_fault.reason, str(self._publish_fault)
+            return self._publish_fault
         if decision.newest:
-            return decision.reason, f"Secret {decision.newest.secret}: {decision.fault or 'published'}"
-        query = self._settings.query(secrets.query.namespace or "", [self.name])
+            fault = decision.fault or Fault(decision.reason, "published")
+            return fault.about(f"Secret {decision.newest.secret}")
         if decision.reason is Reason.NO_MATCH:
-            return decision.reason, f"there are no {query}; check the labels, the name and the namespace"
+            return no_match(self.query, self.near_misses)
         if secrets.error:
-            return secrets.error.reason, str(secrets.error)
-        return decision.reason, f"the API server has not yet listed the {query}"
+            return secrets.error.fault
+        return Fault(decision.reason, f"the API server has not yet listed the {self.query}")
 
     def status(self) -> dict[str, object]:
-        reason, message = self.explain()
+        state = self.explain()
         return {
             "directory": str(self.store),
             "ready": self.is_ready(),
-            "reason": reason,
-            "message": message,
+            "reason": state.reason,
+            "message": str(state),
             "held": self._decision.held,
             "trust": trust_status(self._health),
             "certificate": describe(self.store.pair.info) if self.store.pair else None,
@@ -140,17 +161,29 @@ class Controller:
             self.published = Candidate(found)
 
     async def reconcile(self, now: datetime) -> datetime | None:
-        has_tried, has_written = self._source.secrets.tried.is_set(), False
+        gate = self._source.gate
+        has_listed, has_searched, has_written = (
+            self._source.secrets.tried.is_set(),
+            gate.has_searched(),
+            False,
+        )
         facts = self._gather(now)
         decision = decide(facts, now)
         try:
             has_written = await self._apply(decision.chosen)
             self._publish_fault = None
         finally:
-            self._decision, self.has_tried = decision, has_tried
+            # Nothing here waits, so /status, /trustz and the metrics all change at once.
+            self._decision = decision
+            self._ask_for_search(decision)
+            awaits_search = decision.to_search and not (decision.chosen and gate.is_search_failing)
+            self.has_tried = has_listed and not awaits_search
             self._report.refusals(refusals(facts, now), self.store.pair)
-            self._report.decision(decision, self.explain()[1], self.store.pair, now)
+            self._report.decision(decision, self.explain(), self.store.pair, now)
             self._check_health(now)
+            self.knows_callers = has_searched
+            is_uncalled = bool(self.published) and has_searched and not self.is_called
+            gate.decided(self.name, self.published.chain if self.published else None, is_uncalled=is_uncalled)
             self._on_sync(has_written)
         if self.published and not self.published.has_same_pair(facts.published) and len(facts.bundles) > 1:
             return now  # The published pair tells which entries are ours, so the facts have changed.
@@ -158,33 +191,50 @@ class Controller:
         return min(filter(None, (decision.look_again, health_changes)), default=None)
 
     def _gather(self, now: datetime) -> Facts:
-        source = self._source
+        source, ours = self._source, self.published.chain if self.published else None
         server_now = source.clock.now() if source.clock else None
+        secrets = self._candidates(now) if source.secrets.synced else None
+        auto = self._follow_callers(secrets or []) if self._settings.trust.is_auto else None
         return Facts(
-            secrets=self._candidates() if source.secrets.synced else None,
+            secrets=secrets,
             published=self.published,
             remembered=self._decision.remembered,
             hostnames=self._settings.hostnames,
             bundles=source.gate.bundles,
             unanswered=source.gate.unanswered,
             skew=max(now - (server_now or now), timedelta(0)),
+            other_names=[chain for chain in source.published() if chain is not ours],
+            auto=auto,
             wording=self._settings.wording,
         )
 
-    def _candidates(self) -> Sequence[Candidate]:
+    def _candidates(self, now: datetime) -> Sequence[Candidate]:
         """Each version of a Secret gives one candidate, so that it is reported once."""
-        known, self._secrets = self._secrets, {}
+        settings, known, self._secrets = self._settings, self._secrets, {}
         for key, secret in self._source.secrets.items.items():
-            if self._settings.name_of(secret) != self.name:
+            if settings.name_of(secret) != self.name:
                 continue
-            if key in known and same_version(known[key][0], secret):
-                self._secrets[key] = known[key]
-            else:
-                self._secrets[key] = (
-                    secret,
-                    Candidate.read(secret, self._settings.keys_to_read, self._settings.wording),
-                )
+            version, candidate = known.get(key, (None, None))
+            if candidate is None or not same_version(version, secret):
+                candidate = Candidate.read(secret, settings.keys_to_read, now, settings.wording, candidate)
+            self._secrets[key] = secret, candidate
         return [candidate for _, candidate in self._secrets.values()]
+
+    def _follow_callers(self, secrets: Sequence[Candidate]) -> Auto:
+        gate, searches = self._source.gate, self._searches
+        pairs = [each for each in (self.published, *secrets) if each and isinstance(each.content, Pair)]
+        gate.follow_callers(self.name, [each.chain for each in pairs])
+        self._searches = {each.content: searches[each.content] for each in pairs if each.content in searches}
+        searched = [content for content, search in self._searches.items() if gate.has_searched(search)]
+        unsearched = [each for each in secrets if each.content not in searched]
+        return Auto(self._settings.settle, unsearched, self._decision.proven)
+
+    def _ask_for_search(self, decision: Decision) -> None:
+        if new := [each.content for each in decision.to_search if each.content not in self._searches]:
+            self._searches |= dict.fromkeys(new, self._source.gate.ask_for_search())
+            self.loop.wake()  # A gate that cannot search has no other news to give.
+        if self.published:
+            self._searches[self.published.content] = 0
 
     async def _apply(self, chosen: Candidate | None) -> bool:
         """Returns whether it wrote."""
@@ -224,7 +274,7 @@ class Controller:
             return
         published, probe = self.published.chain, self._source.probe
         served = probe.served_as(published) if probe else published
-        health = check_health(served, published, self._source.gate.bundles, now)
+        health = check_health(served, published, self._decision.entries, now)
         # The server may have reloaded since the probe saw that other leaf, so bad news needs a new look.
         if probe and served is not published and health.is_worse_than(self._health):
             if self._probe_asked_at is None:

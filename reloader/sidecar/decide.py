@@ -5,18 +5,21 @@ Every pair that can be served competes, the published one among them. The one of
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from reloader.errors import Fault, Reason
 from reloader.pki.pair import Pair
-from reloader.pki.paths import same_signer
 from reloader.sidecar.candidates import Candidate
+from reloader.sidecar.entries import our_entries, with_a_say
 from reloader.sidecar.facts import Facts
-from reloader.sidecar.standing import Assessment, Standing, assess
+from reloader.sidecar.standing import SEARCHING, Assessment, Standing, assess, needs_search
+from reloader.trust.bundle import Bundle, covered_by
 
 #: The last trusted pair is mostly the published one. A caBundle's rollback needs the one before.
 KEPT_IN_MEMORY = 2
+#: How long a first pair waits for the caBundles, which tell the best of several Secrets.
+FIRST_PAIR_WAIT = timedelta(seconds=2)
 _JUST_AFTER = timedelta(milliseconds=1)
 
 
@@ -35,6 +38,12 @@ class Decision:
     held: bool = False
     #: The latest pairs that were chosen and trusted, each from another CA.
     remembered: Sequence[Candidate] = ()
+    #: The entries that call this directory's server, those that have no say included.
+    entries: Sequence[Bundle] = ()
+    #: The keys of those that have trusted a published leaf.
+    proven: frozenset[tuple[str, ...]] = frozenset()
+    #: The Secrets that wait for a search for callers.
+    to_search: Sequence[Candidate] = ()
     #: The next date at which the same facts could give another decision.
     look_again: datetime | None = None
 
@@ -43,10 +52,19 @@ def decide(facts: Facts, now: datetime) -> Decision:
     secrets = sorted(facts.secrets or [], key=lambda secret: secret.recency, reverse=True)
     candidates = _newest_first(secrets, facts)
     refused = _refused(candidates, facts, now)
-    contenders = [assess(candidate, facts, now) for candidate in candidates if candidate not in refused]
+    usable = [candidate for candidate in candidates if candidate not in refused]
+    newest = secrets[0] if secrets else None
+    if now < (deadline := _end_of_first_wait(usable, facts, now)):
+        return Decision(
+            newest=newest, reason=Reason.WAITING, fault=SEARCHING, to_search=usable, look_again=deadline
+        )
+
+    chains = [candidate.chain for candidate in usable]
+    entries = our_entries(chains, facts, now)
+    facts = replace(facts, bundles=with_a_say(entries, chains, now) if facts.auto else entries)
+    contenders = [assess(candidate, facts, now) for candidate in usable]
     winner = _winner(contenders, facts)
 
-    newest = secrets[0] if secrets else None
     fault, held = None, False
     if newest in refused:
         fault = refused[newest]
@@ -62,7 +80,10 @@ def decide(facts: Facts, now: datetime) -> Decision:
         rejected=newest in refused,
         held=held,
         remembered=_remember(winner, still_usable, facts),
-        look_again=next_date(_dates(candidates, contenders), now),
+        entries=entries,
+        proven=_proven(entries, winner, facts, now),
+        to_search=[candidate for candidate in usable if needs_search(candidate, facts)],
+        look_again=next_date(_dates(candidates, contenders, entries), now),
     )
 
 
@@ -92,6 +113,16 @@ def _refused(candidates: Iterable[Candidate], facts: Facts, now: datetime) -> di
     return {candidate: fault for candidate, fault in faults.items() if fault}
 
 
+def _end_of_first_wait(usable: Sequence[Candidate], facts: Facts, now: datetime) -> datetime:
+    """With no pair in service, only a choice between CAs is worth a wait for the search."""
+    if not facts.auto or any(candidate.has_same_pair(facts.published) for candidate in usable):
+        return now
+    is_searched = not any(candidate in facts.auto.unsearched for candidate in usable)
+    if is_searched or all(usable[0].has_same_ca(other, facts.bundles) is not False for other in usable):
+        return now
+    return min(candidate.seen_at for candidate in usable) + FIRST_PAIR_WAIT
+
+
 def _winner(contenders: Sequence[Assessment], facts: Facts) -> Assessment | None:
     if not contenders:
         return None
@@ -113,14 +144,12 @@ def _break_tie(equals: Sequence[Assessment], facts: Facts) -> Assessment:
 
 def _renews(new: Candidate, old: Candidate, facts: Facts) -> bool:
     """Whoever accepts a pair accepts its renewal too."""
-    names = new.pair.info.names
-    keeps_names = all(name in names or new.chain.covers(name) for name in old.pair.info.names)
-    return keeps_names and _share_a_ca(new, old, facts)
+    return new.has_names_of(old) and _share_a_ca(new, old, facts)
 
 
 def _share_a_ca(one: Candidate, other: Candidate, facts: Facts) -> bool:
-    cas = tuple(dict.fromkeys(ca for bundle in facts.bundles for ca in bundle.cas))
-    return same_signer(one.pair, other.pair, cas)
+    """An issuer's name alone proves nothing."""
+    return one.has_same_ca(other, facts.bundles) is True
 
 
 def _reason_without_fault(facts: Facts) -> Reason:
@@ -153,9 +182,26 @@ def _remember(winner: Assessment | None, earlier: list[Candidate], facts: Facts)
     return [winner.candidate, *others][:KEPT_IN_MEMORY]
 
 
-def _dates(candidates: Iterable[Candidate], contenders: Iterable[Assessment]) -> Iterator[datetime]:
+def _proven(
+    entries: Iterable[Bundle], winner: Assessment | None, facts: Facts, now: datetime
+) -> frozenset[tuple[str, ...]]:
+    if not facts.auto:
+        return frozenset()
+    ours = [each.chain for each in (facts.published, winner.candidate if winner else None) if each]
+    return frozenset(
+        entry.key
+        for entry in entries
+        if entry.key in facts.auto.proven or any(entry.trusts(chain, now) for chain in ours)
+    )
+
+
+def _dates(
+    candidates: Iterable[Candidate], contenders: Iterable[Assessment], entries: Sequence[Bundle]
+) -> Iterator[datetime]:
     for contender in contenders:
         yield from contender.dates
+        for entry in covered_by(contender.candidate.chain, entries):
+            yield from entry.dates(contender.candidate.chain)
     for candidate in candidates:
         if isinstance(candidate.content, Pair):
             for certificate in candidate.content.parsed:

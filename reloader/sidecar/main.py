@@ -2,26 +2,27 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Hashable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import Callable, Hashable
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from prometheus_client import CollectorRegistry
 
 from reloader.durations import format_duration
-from reloader.errors import ConfigError, ReloaderError
-from reloader.kube.client import Client, connect
+from reloader.errors import ConfigError, Reason, ReloaderError
 from reloader.kube.failures import ApiError
-from reloader.kube.kubeconfig import default_loader, kubeconfig_loader
-from reloader.kube.resources import Object
 from reloader.kube.view import View
 from reloader.runtime.endpoints import serve_endpoints
 from reloader.runtime.metrics import SyncMetrics, new_registry
+from reloader.runtime.process import StoppedBeforeStart
 from reloader.sidecar.alarms import Alarms
+from reloader.sidecar.clusters import Clusters, connect_all
 from reloader.sidecar.controller import Controller, Source
+from reloader.sidecar.decide import FIRST_PAIR_WAIT
 from reloader.sidecar.gate import Gate
 from reloader.sidecar.metrics import Metrics
+from reloader.sidecar.near_misses import near_misses
 from reloader.sidecar.notify import notifiers
 from reloader.sidecar.probe import Probe
 from reloader.sidecar.recheck import Recheck
@@ -32,61 +33,60 @@ from reloader.trust.chain import Chain
 
 log = logging.getLogger(__name__)
 
-#: How long the first publish waits for the caBundles, which tell it the best of several Secrets.
-FIRST_BUNDLE_SECONDS = 2.0
+#: How long `/trustz` waits for the first search for callers. A readinessProbe should wait a little longer.
+FIRST_SEARCH_SECONDS = 4.0
+_NEAR_MISS_SECONDS = 5.0
 
 
 async def run(settings: Settings, *, once: bool = False) -> None:
     registry = new_registry()
     async with AsyncExitStack() as stack:
-        source, home = await stack.enter_async_context(clusters(settings))
-        sidecar = Sidecar(settings, source, home, registry, once=once)
+        sidecar = Sidecar(
+            settings, await stack.enter_async_context(connect_all(settings)), registry, once=once
+        )
         for controller in sidecar.controllers:
             stack.enter_context(controller.directory.locked())
             await controller.load()
-        if not once:
-            endpoints = serve_endpoints(
-                settings.metrics_address, registry, sidecar, trustz=sidecar.is_trustworthy
-            )
-            await stack.enter_async_context(endpoints)
-        async with Background(sidecar.publish, *([] if once else [sidecar.notify_and_probe])):
-            await sidecar.wait_for_pairs(need_list=once)
-            if not once:
+        if once:
+            async with Background(sidecar.publish):
+                await sidecar.wait_for_pairs(need_list=True)
+            await sidecar.notify_once()
+            return
+        endpoints = serve_endpoints(settings.metrics_address, registry, sidecar, trustz=sidecar.answer_trustz)
+        await stack.enter_async_context(endpoints)
+        has_started = False
+        try:
+            async with Background(sidecar.publish, sidecar.notify_and_probe):
+                await sidecar.wait_for_pairs(need_list=False)
+                has_started = True
                 await forever()
-        await sidecar.notify_once()
-
-
-@asynccontextmanager
-async def clusters(settings: Settings) -> AsyncIterator[tuple[Client, Client]]:
-    """The cluster with the Secrets, and our own, which has the caBundles. Mostly they are one."""
-    path, ours = settings.source_kubeconfig, default_loader(settings.kubeconfig, settings.context)
-    async with connect(kubeconfig_loader(path, "RELOADER_SOURCE_KUBECONFIG") if path else ours) as source:
-        if path and settings.trust:
-            async with connect(ours) as home:
-                yield source, home
-        else:
-            yield source, source
+        except asyncio.CancelledError:
+            if not has_started and (error := sidecar.why_no_pair("before it was stopped", need_list=False)):
+                raise StoppedBeforeStart(error) from None
+            raise
 
 
 class Sidecar:
     def __init__(
         self,
         settings: Settings,
-        source: Client,
-        home: Client,
+        clusters: Clusters,
         registry: CollectorRegistry,
         *,
         once: bool = False,
         store: Store | None = None,
     ) -> None:
-        """Run `once`, it cannot come back for a pair that only needs time, so it takes that at once.
+        """With `once` there is no later pass, so a pair is published without waiting for its CA to settle.
 
         A `store` takes the place of the directory, for settings with one name.
         """
         self._settings = settings = replace(settings, settle=timedelta(0)) if once else settings
+        self._source = source = clusters.source
         self._progress = asyncio.Event()
-        self._has_verified = asyncio.Event()
-        self._may_warn_of_gardener = not settings.trust
+        #: Set once each published pair has been put to the caBundles that are known.
+        self.has_verified = asyncio.Event()
+        self._knows_callers = asyncio.Event()
+        self._awaits_first_search = not once
         queries, observer = settings.queries(source.namespace), SyncMetrics(registry)
         views = {
             query: View(
@@ -97,19 +97,18 @@ class Sidecar:
         self._secrets = list(views.values())
         self._following = ", and ".join(map(str, views))
         metrics = Metrics(registry, settings.names)
-        self._alarms = Alarms(home)
-        self.gate = Gate(home, settings, metrics, self._alarms, self._secrets, self._published, self._wake)
-        self._views = [*self._secrets, *self.gate.views.values()]
+        self._alarms = Alarms(clusters.home)
+        self.gate = Gate(clusters, settings, metrics, self._alarms, self._secrets, self._wake)
         self._recheck = Recheck(self._look_afresh, self._worries, settings.sync_period)
         self._probe = None
-        if settings.probe_address:
-            self._probe = Probe(settings.probe_address, settings.sync_period, self._published, self._wake)
+        if address := settings.probe_address:
+            period, is_guess = settings.sync_period, settings.is_probe_a_guess
+            self._probe = Probe(address, period, self._published, self._wake, is_guess=is_guess)
             registry.register(self._probe)
-        # The cluster that only holds the Secrets is not the one that calls the webhook.
-        calls_us = settings.trust or not settings.source_kubeconfig
-        clock = home.clock if calls_us and not once else None
+        clock = clusters.callers.clock if clusters.callers and not once else None
         sources = {
-            name: Source(views[query], self.gate, clock, self._probe) for name, query in queries.items()
+            name: Source(views[query], self.gate, clock, self._probe, self._published)
+            for name, query in queries.items()
         }
         self.controllers = [
             Controller(name, settings, sources[name], metrics, self._alarms, self._synced, store)
@@ -120,10 +119,19 @@ class Sidecar:
     def is_ready(self) -> bool:
         return all(controller.is_ready() for controller in self.controllers)
 
-    async def is_trustworthy(self) -> bool:
-        """A pair that was found in the directory is ready before it has been put to the caBundles."""
-        await self._has_verified.wait()
-        return all(controller.is_trustworthy() for controller in self.controllers)
+    def is_trustworthy(self) -> bool:
+        """Whether admissions can work. If some pairs are called, the others do not count."""
+        called = [controller for controller in self.controllers if controller.is_called]
+        return self._knows_callers.is_set() and all(
+            each.is_trustworthy() for each in called or self.controllers
+        )
+
+    async def answer_trustz(self) -> bool:
+        """A pair is ready before it has been put to the caBundles, and before its callers are found."""
+        await self.has_verified.wait()
+        if self._published():
+            await self._knows_callers.wait()
+        return self.is_trustworthy()
 
     def status(self) -> dict[str, object]:
         error = next((view.error for view in self._secrets if view.error), None)
@@ -138,15 +146,11 @@ class Sidecar:
     async def publish(self) -> None:
         """Follow the Secrets and the caBundles, and keep every directory right."""
         log.info("following %s", self._following)
-        async with Background(*(view.run for view in self._views)):
+        async with Background(*(view.run for view in self._secrets), self.gate.run):
             with suppress(TimeoutError):
-                async with asyncio.timeout(FIRST_BUNDLE_SECONDS):
+                async with asyncio.timeout(FIRST_PAIR_WAIT.total_seconds()):
                     await self.gate.first_answers()
-            loops = [
-                *(controller.loop for controller in self.controllers),
-                self.gate.loop,
-                self._recheck.loop,
-            ]
+            loops = [*(controller.loop for controller in self.controllers), self._recheck.loop]
             async with Background(*(loop.run for loop in loops), self._alarms.recorder.run):
                 await self._secrets[0].tried.wait()
                 self._check_selector()
@@ -167,26 +171,49 @@ class Sidecar:
 
         `spent` is the seconds of that timeout which the caller has used.
         """
-
-        def is_done(controller: Controller) -> bool:
-            return controller.is_ready() and (controller.is_synced or not need_list)
-
-        def is_waiting() -> bool:
-            has_had_its_one_try = not timeout and all(controller.has_tried for controller in self.controllers)
-            return not (all(map(is_done, self.controllers)) or has_had_its_one_try)
-
         timeout = self._settings.startup_timeout
         with suppress(TimeoutError):
-            async with asyncio.timeout(timeout.total_seconds() - spent if timeout else None):
-                while is_waiting():
-                    await self._progress.wait()
-                    self._progress.clear()
+            async with (
+                asyncio.timeout(timeout.total_seconds() - spent if timeout else None),
+                Background() as jobs,
+            ):
+                await self._until(lambda: not self._lacking(need_list) or self._has_tried())
+                if timeout:
+                    jobs.run_once(self._find_near_misses)
+                    await self._until(lambda: not self._lacking(need_list))
+                else:
+                    await self._find_near_misses()
         self._check_selector()
-        if lacking := [controller.explain() for controller in self.controllers if not is_done(controller)]:
-            waited = f"within {format_duration(timeout)}" if timeout else "at the first try"
-            causes = "; ".join(dict.fromkeys(message for _, message in lacking))
-            reason, _ = lacking[0]
-            raise ReloaderError(reason, f"no usable pair from {self._following} {waited}: {causes}")
+        when = f"within {format_duration(timeout)}" if timeout else "at the first try"
+        if error := self.why_no_pair(when, need_list=need_list):
+            raise error
+
+    def why_no_pair(self, when: str, *, need_list: bool) -> ReloaderError | None:
+        if not (faults := [controller.explain() for controller in self._lacking(need_list)]):
+            return None
+        causes = "; ".join(dict.fromkeys(map(str, faults)))
+        return ReloaderError(faults[0].reason, f"no usable pair from {self._following} {when}: {causes}")
+
+    def _lacking(self, need_list: bool) -> list[Controller]:
+        return [
+            each for each in self.controllers if not each.is_ready() or (need_list and not each.is_synced)
+        ]
+
+    def _has_tried(self) -> bool:
+        return all(controller.has_tried for controller in self.controllers)
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            await self._progress.wait()
+            self._progress.clear()
+
+    async def _find_near_misses(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_NEAR_MISS_SECONDS):
+                for controller in self._lacking(need_list=False):
+                    if controller.explain().reason is Reason.NO_MATCH and not self._settings.has_issuer:
+                        controller.near_misses = await near_misses(self._source, controller.query)
+                        controller.loop.wake()
 
     def _wake(self, secret: str | None = None) -> None:
         for controller in self.controllers:
@@ -196,24 +223,20 @@ class Sidecar:
     def _synced(self, written: bool) -> None:
         self._progress.set()
         self._recheck.loop.wake()
-        if not self._has_verified.is_set() and all(
-            controller.has_verified for controller in self.controllers
-        ):
-            self._has_verified.set()
+        if all(controller.has_verified for controller in self.controllers):
+            self.has_verified.set()
+            if all(controller.knows_callers for controller in self.controllers):
+                self._knows_callers.set()
+        if self._awaits_first_search and self._published():
+            # Only now, so that the search takes no time from the first pair.
+            self._awaits_first_search = False
+            self.gate.start_search()
+            asyncio.get_running_loop().call_later(FIRST_SEARCH_SECONDS, self._knows_callers.set)
         if written:
-            self.gate.loop.wake()
             for notifier in self._notifiers:
                 notifier.loop.wake()
             if self._probe:
                 self._probe.wake()
-        secrets = (secret for view in self._secrets for secret in view.items.values())
-        if self._may_warn_of_gardener and any(map(_is_gardeners, secrets)):
-            self._may_warn_of_gardener = False
-            log.warning(
-                "Gardener writes a new leaf before it updates the caBundle, so admissions can fail at "
-                "each CA rotation; set %s to the webhook's configuration",
-                self._settings.wording.trust,
-            )
 
     def _published(self) -> list[Chain]:
         return [controller.published.chain for controller in self.controllers if controller.published]
@@ -225,7 +248,7 @@ class Sidecar:
     async def _look_afresh(self) -> None:
         if self._probe:
             self._probe.recheck()
-        await asyncio.gather(*(view.refresh() for view in self._views))
+        await asyncio.gather(self.gate.refresh(), *(view.refresh() for view in self._secrets))
 
     def _check_selector(self) -> None:
         """We leave it to the API server to check a selector's syntax."""
@@ -233,8 +256,3 @@ class Sidecar:
         if self._settings.label_selector and isinstance(error, ApiError) and error.status == 400:
             setting = self._settings.wording.label_selector
             raise ConfigError.of(error.fault.about(f"{setting} is not a valid selector"))
-
-
-def _is_gardeners(secret: Object) -> bool:
-    """Of the secrets managers that use the three labels, only Gardener's adds this one."""
-    return "checksum-of-config" in (secret["metadata"].get("labels") or {})

@@ -7,6 +7,7 @@ never takes a CA away, and neither does an outage, nor the loss of our credentia
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Self
 
 from reloader.errors import Fault, Reason
@@ -37,6 +38,8 @@ class Outage:
 class Memory:
     #: The object, as `KIND/NAME`.
     where: str
+    #: Whether a search found it. Such an object is no fault if it goes away or has never had a CA.
+    is_found: bool = False
     has_answered: bool = False
     bundles: Mapping[_Key, Bundle] = field(default_factory=dict)
     #: The entries that still go by CAs which have gone missing, and since when.
@@ -55,15 +58,16 @@ class Memory:
         for entry in entries:
             key = entry.name, entry.host
             found, skipped = read[entry.ca_bundle]
+            bundle = partial(Bundle, self.where, entry.host, name=entry.name, calls_url=not entry.service)
             if found:
                 known = self._settled_at(key)
                 settled_at = {ca: min(known.get(ca, new_cas_settle_at), new_cas_settle_at) for ca in found}
-                bundles[key] = Bundle(self.where, entry.host, settled_at, skipped=skipped)
+                bundles[key] = bundle(settled_at, skipped=skipped)
             elif self._is_in_grace(key, now):
                 bundles[key], missing[key] = self.bundles[key], self.missing_since.get(key, now)
             else:
-                bundles[key] = Bundle(self.where, entry.host, {}, self._why_empty(key, entry))
-        return type(self)(self.where, has_answered=True, bundles=bundles, missing_since=missing)
+                bundles[key] = bundle({}, self._why_empty(key, entry))
+        return self._answered(bundles, missing)
 
     def failed(self, fault: Fault, now: datetime, *, can_read_secrets: bool) -> Self:
         """The object could not be read.
@@ -85,6 +89,8 @@ class Memory:
         """Why the object does not protect the `published` chains, if it does not."""
         if self.outage and now - self.outage.since >= LONG_OUTAGE:
             return self.outage.fault
+        if self.is_found and (self.bundles or (self.absence and self.absence.reason is Reason.NOT_FOUND)):
+            return None
         if not self.bundles:
             return self.absence
         ours = [bundle for chain in published for bundle in covered_by(chain, self.bundles.values())]
@@ -110,7 +116,12 @@ class Memory:
         """The API server says that the object is gone, or is not for us to read."""
         kept = {key: bundle for key, bundle in self.bundles.items() if self._is_in_grace(key, now)}
         missing = {key: self.missing_since.get(key, now) for key in kept}
-        return type(self)(self.where, has_answered=True, bundles=kept, missing_since=missing, absence=fault)
+        return replace(self._answered(kept, missing), absence=fault)
+
+    def _answered(self, bundles: Mapping[_Key, Bundle], missing: Mapping[_Key, datetime]) -> Self:
+        return type(self)(
+            self.where, self.is_found, has_answered=True, bundles=bundles, missing_since=missing
+        )
 
     def _is_in_grace(self, key: _Key, now: datetime) -> bool:
         had_cas = key in self.bundles and bool(self.bundles[key].cas)
@@ -125,10 +136,12 @@ class Memory:
         return next((bundle.settled_at for bundle in siblings), {})
 
     def _why_empty(self, key: _Key, entry: Entry) -> Fault | None:
-        if entry.ca_bundle:
+        before = self.bundles.get(key)
+        has_had_cas = before is not None and bool(before.cas or before.fault)
+        if entry.ca_bundle and (has_had_cas or not self.is_found):
             cause = f"the caBundle of {self.where} holds no CA ({skipped_in(entry.ca_bundle)})"
             return Fault(Reason.BUNDLE_EMPTY, cause, "put the CA's PEM there, base64-encoded once")
-        if (before := self.bundles.get(key)) and (before.cas or before.fault):
+        if has_had_cas:
             remedy = "put the CA back, or restart the pod if a public CA signs now"
             return Fault(Reason.BUNDLE_EMPTY, f"the caBundle of {self.where} has gone blank", remedy)
         return None

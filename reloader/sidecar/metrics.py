@@ -9,6 +9,7 @@ from reloader.runtime.metrics import Factory
 class Metrics:
     def __init__(self, registry: CollectorRegistry, names: tuple[str, ...]) -> None:
         new = Factory(registry)
+        self.ready = new.gauge("reloader_ready", "1 while a pair that can be served is published.", "name")
         self.expiration = new.gauge(
             "reloader_certificate_expiration_timestamp_seconds", "When the published leaf expires.", "name"
         )
@@ -31,7 +32,7 @@ class Metrics:
             "reloader_trusted", "0 if a caBundle refuses the leaf in service, or has gone blank.", "name"
         )
         self.gate_blind = new.gauge(
-            "reloader_gate_blind", "1 while the object judges nothing, or is out of reach.", "object"
+            "reloader_gate_blind", "1 while the gate has no caBundle to go by.", "object"
         )
         self.held = new.gauge("reloader_held", "1 while the trust gate holds the newest leaf back.", "name")
         self.rejected = new.gauge(

@@ -19,12 +19,14 @@ from yarl import URL
 
 from reloader.backoff import Backoff
 from reloader.errors import Fault, Reason
+from reloader.kube.connector import Connector
 from reloader.pki.info import rfc3339
 from reloader.programs import ExitStatusError, run_program
 from reloader.runtime.loop import SyncLoop
 from reloader.sidecar.controller import Controller
 from reloader.sidecar.metrics import Metrics
 from reloader.sidecar.settings import Settings
+from reloader.tls.client import ClientContext
 
 log = logging.getLogger(__name__)
 
@@ -141,10 +143,14 @@ class Notifier:
 
 
 async def _post(url: URL, news: Mapping[str, str]) -> None:
+    tls, timeout = (
+        ClientContext(()) if url.scheme == "https" else True,
+        aiohttp.ClientTimeout(TIMEOUT_SECONDS),
+    )
     try:
         async with (
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS)) as session,
-            session.post(url, json=dict(news), allow_redirects=False) as reply,
+            aiohttp.ClientSession(connector=Connector(), timeout=timeout) as session,
+            session.post(url, json=dict(news), ssl=tls, allow_redirects=False) as reply,
         ):
             status = reply.status
     except (aiohttp.ClientError, TimeoutError) as error:  # Their texts hold the URL, which may hold a token.

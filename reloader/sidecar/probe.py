@@ -39,8 +39,22 @@ class Sighting:
         return self.fault.reason if self.fault else Reason.UP_TO_DATE
 
 
-async def look(address: Address, published: Sequence[Chain]) -> Sighting:
-    """Shake hands once. With several names, the server may serve any of their pairs."""
+async def look(address: Address, published: Sequence[Chain], *, is_guess: bool) -> Sighting:
+    """Shake hands once. With several names, the server may serve any of their pairs.
+
+    If the address is a guess, only a server with a leaf for one of our hosts is ours.
+    """
+    seen = await _shake_hands(address, published)
+    hosts = [name for chain in published for name in chain.info.names]
+    is_ours = seen.chain and any(host in seen.chain.info.names or seen.chain.covers(host) for host in hosts)
+    if is_guess and seen.fault and not is_ours:
+        cause = f"nothing on {address} serves a leaf for our hosts"
+        remedy = "if the server listens elsewhere, set RELOADER_PROBE_ADDRESS"
+        return Sighting(fault=Fault(Reason.NOT_LISTENING, cause, remedy))
+    return seen
+
+
+async def _shake_hands(address: Address, published: Sequence[Chain]) -> Sighting:
     # A server may choose its certificate by the name asked for. `ssl` refuses to send an invalid one.
     names = [name for chain in published for name in dns_names(chain.leaf) if is_dns_name(name)]
     try:
@@ -62,11 +76,13 @@ class Probe(Collector):
         sync_period: timedelta,
         published: Callable[[], Sequence[Chain]],
         on_change: Callable[[], object],
+        *,
+        is_guess: bool = False,
     ) -> None:
         """`on_change` is called when the server may be serving another chain than before."""
         interval = min(INTERVAL, sync_period)
         self.loop = SyncLoop(self._probe, interval)
-        self._address = address
+        self._address, self._is_guess = address, is_guess
         self._published = published
         self._on_change = on_change
         self._backoff = Backoff(interval)
@@ -122,7 +138,7 @@ class Probe(Collector):
         if not (published := self._published()):
             return None
         before, began_at = self._latest.chain, time.monotonic()
-        seen = await look(self._address, published)
+        seen = await look(self._address, published, is_guess=self._is_guess)
         self._latest, self._latest_began_at = seen, began_at
         if seen.chain is not before:  # Any chain but a published one is a new object each time.
             self._on_change()

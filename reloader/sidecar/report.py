@@ -10,6 +10,7 @@ from reloader.sidecar.alarms import Alarms
 from reloader.sidecar.candidates import Candidate
 from reloader.sidecar.decide import Decision
 from reloader.sidecar.metrics import Metrics
+from reloader.sidecar.settings import Settings
 from reloader.trust.chain import Chain
 from reloader.trust.health import Health
 
@@ -17,12 +18,13 @@ log = logging.getLogger(__name__)
 
 
 class Report:
-    def __init__(self, name: str, metrics: Metrics, alarms: Alarms, holder: str, has_issuer: bool) -> None:
+    def __init__(self, name: str, settings: Settings, metrics: Metrics, alarms: Alarms, holder: str) -> None:
         """`holder` is what the messages call the place of the pair."""
         self._name = name
         self._holder = holder
-        self._has_issuer = has_issuer
+        self._settings = settings
         self._metrics = metrics
+        self._absence = alarms.new("SecretMissing", "SecretFound")
         self._rejection = alarms.new("SecretRejected", "SecretAccepted")
         self._hold = alarms.new("LeafHeld", "HoldEnded")
         self._distrust = alarms.new("TrustLost", "TrustRestored")
@@ -40,7 +42,7 @@ class Report:
                 )
         self._refused = {(candidate, fault.reason) for candidate, fault in refused.items()}
 
-    def decision(self, decision: Decision, explanation: str, stored: Pair | None, now: datetime) -> None:
+    def decision(self, decision: Decision, explanation: Fault, stored: Pair | None, now: datetime) -> None:
         metrics, reason, newest = self._metrics, decision.reason, decision.newest
         metrics.held.labels(self._name).set(decision.held)
         metrics.rejected.labels(self._name).set(decision.rejected or reason is Reason.NO_MATCH)
@@ -50,9 +52,7 @@ class Report:
 
         message, secret = f"{explanation}; {self._has(stored)}", newest.secret if newest else None
         if decision.held:
-            # These two end by themselves, and are part of many a healthy rotation.
-            level = logging.INFO if reason in (Reason.SETTLING, Reason.NOT_YET_VALID) else logging.WARNING
-            self._hold.sound(reason, f"holding {message}", now, about=newest, level=level, secret=secret)
+            self._held(decision, explanation, stored, now)
         else:
             self._hold.clear(f"the hold is over; {self._has(stored)}")
         if decision.rejected:
@@ -60,13 +60,33 @@ class Report:
         elif newest:
             self._rejection.clear(f"Secret {secret} can be used")
 
+        is_being_issued = self._settings.has_issuer and stored is None
+        is_unlisted = reason is Reason.WAITING and explanation.reason is not Reason.WAITING and not stored
+        if (reason is Reason.NO_MATCH or is_unlisted) and not is_being_issued:
+            level = None if is_unlisted else logging.WARNING  # The view logs why it cannot list.
+            about = None if is_unlisted else explanation
+            self._absence.sound(explanation.reason, message, now, about=about, level=level)
+        elif newest:
+            self._absence.clear(f"Secret {secret} matches")
+
         is_news = (newest, reason) != self._outcome
         self._outcome = newest, reason
-        has_alarm = decision.held or decision.rejected
-        is_being_issued = self._has_issuer and reason is Reason.NO_MATCH and stored is None
-        is_as_expected = is_being_issued or reason in (Reason.UP_TO_DATE, Reason.WAITING)
-        if is_news and not has_alarm and not is_as_expected:
+        may_fail = decision.chosen and decision.fault and not (decision.held or decision.rejected)
+        if is_news and may_fail:
             log.warning("%s", message, extra={"reason": reason, "secret": secret})
+
+    def _held(self, decision: Decision, explanation: Fault, stored: Pair | None, now: datetime) -> None:
+        """Many a healthy rotation has a hold, so it is a warning only once it outlasts the settle time."""
+        newest, reason = decision.newest, decision.reason
+        assert newest
+        ends_by_itself = reason in (Reason.SETTLING, Reason.NOT_YET_VALID)
+        is_fault = not ends_by_itself and now - newest.seen_at >= self._settings.settle
+        if is_fault or reason is not Reason.WAITING:
+            level, why = (
+                (logging.WARNING, str(explanation)) if is_fault else (logging.INFO, explanation.cause)
+            )
+            message = f"holding {why}; {self._has(stored)}"
+            self._hold.sound(reason, message, now, about=(newest, level), level=level, secret=newest.secret)
 
     def health(self, health: Health, served: Chain, now: datetime) -> None:
         metrics = self._metrics

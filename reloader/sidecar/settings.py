@@ -5,17 +5,45 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from signal import Signals
+from typing import Self
 
 from yarl import URL
 
 from reloader.certdir import DEFAULT_PATH, CertDir, Layout
+from reloader.errors import InvalidValue
 from reloader.kube.cabundles import Reference
 from reloader.kube.resources import SECRETS, Object, Query
 from reloader.pki.pair import STANDARD, PartNames
 from reloader.runtime.settings import Address, RoleSettings
+from reloader.sidecar.candidates import CERT_MANAGER_ANNOTATION
 from reloader.sidecar.wording import VARIABLES, Wording
 
 MAX_MATCHING_BYTES = 32 * 1024 * 1024
+AUTO, NONE = "auto", "none"
+
+
+@dataclass(frozen=True)
+class Trust:
+    """The objects whose caBundles the gate goes by: the leaf's callers, those of a list, or none."""
+
+    objects: tuple[Reference, ...] = ()
+    is_auto: bool = False
+
+    @classmethod
+    def parse(cls, items: Sequence[str]) -> Self:
+        """Read `auto`, `none`, or objects as `KIND/NAME`. No item means `auto`. Raises InvalidValue."""
+        words = {item.strip().lower() for item in items}
+        if words <= {AUTO}:
+            return cls(is_auto=True)
+        if words <= {NONE, "off", "false"}:
+            return cls()
+        if words & {AUTO, NONE}:
+            raise InvalidValue(f"{AUTO} and {NONE} each stand alone", "give one of them, or only objects")
+        return cls(tuple(dict.fromkeys(map(Reference.parse, items))))
+
+    @property
+    def is_on(self) -> bool:
+        return self.is_auto or bool(self.objects)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,9 +63,12 @@ class Settings(RoleSettings):
     watch: bool = True
     startup_timeout: timedelta
     hostnames: tuple[str, ...]
-    trust: tuple[Reference, ...]
+    trust: Trust
+    trust_kubeconfig: str | None = None
     settle: timedelta
     probe_address: Address | None = None
+    #: Whether nobody chose that address, so that whatever listens there may be another server.
+    is_probe_a_guess: bool = False
     notify_url: URL | None = None
     notify_command: tuple[str, ...] | None = None
     notify_pid_file: Path | None = None
@@ -71,7 +102,9 @@ class Settings(RoleSettings):
         """Other keys keep their names, which help to explain a missing one."""
         keys = vars(self.keys_to_read).values()
         data = {key: value if key in keys else "" for key, value in (secret.get("data") or {}).items()}
-        return {"metadata": secret["metadata"] | {"annotations": {}}, "data": data}
+        annotations = secret["metadata"].get("annotations") or {}
+        kept = {CERT_MANAGER_ANNOTATION: ""} if CERT_MANAGER_ANNOTATION in annotations else {}
+        return {"metadata": secret["metadata"] | {"annotations": kept}, "data": data}
 
     def _matching(self, namespace: str, names: Sequence[str]) -> Query:
         if self.secret:

@@ -15,6 +15,7 @@ from reloader.trust.chain import Chain
 #: A pair gives way this long before its end, or a tenth of its life if that is less.
 LAST_STRETCH = timedelta(minutes=1)
 LAST_SECOND = timedelta(seconds=1)
+SEARCHING = Fault(Reason.WAITING, "the search for its callers has not ended", "if this lasts, see the log")
 
 
 class Standing(IntEnum):
@@ -28,6 +29,8 @@ class Standing(IntEnum):
     EARLY = auto()
     #: It, or the CA that it is trusted by, is in its last stretch.
     ENDING = auto()
+    #: It is no renewal, and waits for a search for callers or, if none is known, for its caBundle.
+    WAITING = auto()
     #: Nothing tells: no gate, no CA to go by, no entry of ours, or a chain that we cannot verify.
     UNKNOWN = auto()
     #: Trusted, but by a CA so new that another API server may not know it yet.
@@ -83,14 +86,16 @@ def assess(candidate: Candidate, facts: Facts, now: datetime) -> Assessment:
     # The skew is known to a second only. Were the published pair to be doubted for it, it could come and go.
     may_be_early = not candidate.has_same_pair(facts.published)
 
-    doubts = [*_doubts_of_trust(chain, facts, ours, rulings, now), *_doubts_of_time(life, may_be_early, now)]
+    doubts = [
+        *_doubts_of_trust(chain, facts, ours, rulings, now),
+        *_doubts_of_callers(candidate, facts, bool(rulings), now),
+        *_doubts_of_time(life, may_be_early, now),
+    ]
     gravest = min(doubts, key=lambda doubt: doubt.standing, default=Doubt(Standing.TRUSTED))
 
-    dates = [life.last_stretch, life.last_second]
+    dates = [life.last_stretch, life.last_second, _end_of_blind_wait(candidate, facts)]
     if may_be_early:
         dates.append(life.begun)
-    for bundle, _ in rulings:
-        dates += bundle.dates(chain)
     return Assessment(candidate, gravest.standing, gravest.fault, len(trusting), dates)
 
 
@@ -123,6 +128,29 @@ def _doubts_of_trust(
         elif now < (settled_at := min(bundle.settled_at[path.ca] for path in ruling.paths)):
             cause = f"its CA may be new in {bundle.where}, and settles at {rfc3339(settled_at)}"
             yield Doubt(Standing.SETTLING, Fault(Reason.SETTLING, cause))
+
+
+def needs_search(candidate: Candidate, facts: Facts) -> bool:
+    """Whether a search must end before it replaces the published pair. A renewal needs none."""
+    if not (facts.auto and facts.published) or candidate not in facts.auto.unsearched:
+        return False
+    is_from_its_ca = candidate.has_same_ca(facts.published, facts.bundles) is not False
+    return not (is_from_its_ca and candidate.has_names_of(facts.published))
+
+
+def _doubts_of_callers(candidate: Candidate, facts: Facts, is_judged: bool, now: datetime) -> Iterator[Doubt]:
+    if needs_search(candidate, facts):
+        yield Doubt(Standing.WAITING, SEARCHING)
+    if is_judged or not facts.published or now >= (end := _end_of_blind_wait(candidate, facts)):
+        return
+    if candidate.has_same_ca(facts.published, facts.bundles) is False:
+        cause = f"its CA is new and no caller is known, so it waits for its caBundle until {rfc3339(end)}"
+        yield Doubt(Standing.WAITING, Fault(Reason.SETTLING, cause))
+
+
+def _end_of_blind_wait(candidate: Candidate, facts: Facts) -> datetime:
+    wait = min(candidate.longest_blind_wait, facts.auto.settle) if facts.auto else timedelta(0)
+    return candidate.seen_at + wait
 
 
 def _doubts_of_time(life: Life, may_be_early: bool, now: datetime) -> Iterator[Doubt]:

@@ -39,6 +39,15 @@ class Bundle:
     fault: Fault | None = None
     #: What the API server passes over in it.
     skipped: str | None = None
+    #: The webhook's name. It is empty in the kinds that have one entry only.
+    name: str = ""
+    #: Whether it calls a `url`, and not a Service.
+    calls_url: bool = False
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """What identifies the entry from one version of its object to the next."""
+        return self.where, self.name, self.host
 
     @cached_property
     def cas(self) -> tuple[bytes, ...]:
@@ -68,6 +77,10 @@ class Bundle:
             f"the caBundle of {self.where} does not trust the leaf"
         )
         return Ruling(fault=replace(fault, reason=Reason.UNTRUSTED))
+
+    def trusts(self, chain: Chain, now: datetime) -> bool:
+        """Whether it has a CA that verifies the chain, on the newest Kubernetes at least."""
+        return bool(self.cas and chain.covers(self.host) and chain.paths_to(self.cas).valid_at(now))
 
     def dates(self, chain: Chain) -> Iterable[datetime]:
         """When its ruling on the chain may change."""

@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import Enum, auto
 
 from reloader.errors import Fault, Reason
-from reloader.pki.go.certificate import parse
+from reloader.pki.go.certificate import AnyCertificate, parse
 from reloader.pki.info import rfc3339
 from reloader.trust.chain import Chain
 
@@ -23,7 +23,9 @@ class Lack(Enum):
     RENEWAL = auto()
     #: Time, or a correct clock.
     START = auto()
-    #: The leaf's CA in the caBundle, or the intermediate that leads to it.
+    #: The intermediate in what the server sends.
+    INTERMEDIATE = auto()
+    #: The leaf's CA in the caBundle.
     CA = auto()
 
 
@@ -55,9 +57,21 @@ def why_refused(chain: Chain, host: str, cas: Sequence[bytes], skipped: str | No
     if paths.obstacle:
         remedy = "issue that again, or correct the caBundle"
         return Refusal(Lack.SOUND_CERTIFICATE, Fault(Reason.UNTRUSTED, paths.obstacle, remedy))
+    if fault := missing_intermediate(chain, chain.ca, cas, now):
+        return Refusal(Lack.INTERMEDIATE, fault)
     cause = f"the leaf's CA, {info.issuer}, is not in the caBundle"
     if skipped:
         cause += f" ({skipped})"
     elif any(parse(ca).subject == chain.certificates[-1].issuer for ca in cas):
         cause += ", which has one of that name with another key"
     return Refusal(Lack.CA, Fault(Reason.UNTRUSTED, cause, "add its CA"))
+
+
+def missing_intermediate(
+    chain: Chain, unsent: Sequence[AnyCertificate], cas: Sequence[bytes], now: datetime
+) -> Fault | None:
+    """Say so if a refused chain would pass with the `unsent` certificates, such as those in `ca.crt`."""
+    if unsent and Chain([*chain.certificates, *unsent]).paths_to(tuple(cas)).valid_at(now):
+        cause = "the server does not send the intermediate between its leaf and the caBundle's CA"
+        return Fault(Reason.UNTRUSTED, cause, "serve the leaf and its intermediates from one file")
+    return None

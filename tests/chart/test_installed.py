@@ -190,9 +190,10 @@ def test_a_sidecar_that_selects_by_label_in_a_users_chart(namespace, start, user
     values = {"reloader": {"issuer": {"enabled": False}, "sidecar": by_label | {"probeAddress": ""}}}
     manifests = render(values, chart=users_chart, namespace=namespace.name)
     # Not the webhook configuration, which would judge the other tests' Secrets.
-    harmless = Manifests(manifests.of("ServiceAccount", "Role", "RoleBinding", "Deployment"))
+    harmless = Manifests(each for each in manifests if each["kind"] != "ValidatingWebhookConfiguration")
     harmless.apply(namespace.cluster, f"--namespace={namespace.name}")
     until(lambda: may(namespace, "demo", "watch", "secrets"), "RBAC to take effect")
+    until(lambda: may(namespace, "demo", "watch", "apiservices", group="apiregistration.k8s.io"))
     sidecar = start("demo", "cert-reloader")
 
     for leaf in (ca.issue(), ca.issue()):

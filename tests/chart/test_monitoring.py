@@ -23,7 +23,7 @@ def manifests():
 
 
 def test_each_alert_links_to_its_own_entry_in_the_runbook(manifests):
-    rules = manifests.one("PrometheusRule")["spec"]["groups"][0]["rules"]
+    rules = [rule for group in manifests.one("PrometheusRule")["spec"]["groups"] for rule in group["rules"]]
 
     entries = re.findall(r"^## (Reloader\w+)$", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
     links = {rule["alert"]: rule["annotations"]["runbook_url"] for rule in rules}

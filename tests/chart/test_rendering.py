@@ -148,6 +148,28 @@ def test_readiness_follows_trust_and_the_start_never_does(version, probe, path):
     assert sidecar["startupProbe"]["httpGet"]["path"] == "/readyz"
 
 
+@pytest.mark.parametrize(
+    ("trust", "variable", "names"),
+    [
+        ([], None, [None]),
+        ("auto", None, [None]),
+        ("none", "none", []),
+        (["None"], "none", []),
+        ("crd/things.example.com", "crd/things.example.com", [["things.example.com"]]),
+    ],
+)
+@pytest.mark.slow
+def test_the_cluster_role_follows_trust(users_chart, trust, variable, names):
+    values = {"issuer": {"enabled": False}, "sidecar": {"trust": trust, "probeAddress": False}}
+    manifests = render({"reloader": values}, chart=users_chart)
+
+    settings = variables(containers(manifests.pod("demo"))["cert-reloader"])
+    assert (settings.get("RELOADER_TRUST"), settings["RELOADER_PROBE_ADDRESS"]) == (variable, "off")
+    assert [
+        rule.get("resourceNames") for role in manifests.of("ClusterRole") for rule in role["rules"]
+    ] == names
+
+
 def test_the_plain_yaml_probes_as_the_chart_does():
     plain = Manifests.parse((CHART.parent / "examples/sidecar.yaml").read_text()).pod()
     charted = render({"example": ON}).pod("example")

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 from datetime import timedelta
+from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -13,6 +15,7 @@ from reloader.cli.options import tidy_variables
 from reloader.cli.run import command, read_settings
 from reloader.pki.pair import PartNames
 from reloader.runtime.settings import Address
+from reloader.sidecar.settings import Trust
 
 SOURCE = {"RELOADER_SECRET": "webhook"}
 
@@ -21,8 +24,9 @@ def settings_from(monkeypatch, **variables):
     for name, value in (SOURCE | {f"RELOADER_{name}": value for name, value in variables.items()}).items():
         monkeypatch.setenv(name, value)
     tidy_variables()
-    values = command.make_context("run", []).params
-    return read_settings({k: v for k, v in values.items() if k not in ("once", "log_level", "log_format")})
+    with command.make_context("run", []) as context:
+        values = {k: v for k, v in context.params.items() if k not in ("once", "log_level", "log_format")}
+        return read_settings(values)
 
 
 @pytest.mark.parametrize(
@@ -45,6 +49,16 @@ def settings_from(monkeypatch, **variables):
         ("METRICS_ADDRESS", "Off", None),
         ("METRICS_ADDRESS", "8080", Address("", 8080)),
         ("METRICS_ADDRESS", "[::1]:80", Address("::1", 80)),
+        ("TRUST", "", Trust(is_auto=True)),
+        ("TRUST", " Auto,", Trust(is_auto=True)),
+        ("TRUST", "None", Trust()),
+        ("PROBE_ADDRESS", "", Address("127.0.0.1", 9443)),
+        ("PROBE_ADDRESS", "OFF", None),
+        ("CERT_DIR", "~/certs", Path.home() / "certs"),
+        ("CERT_DIR", "/certs/it's $5", Path("/certs/it's $5")),
+        ("NOTIFY_COMMAND", "sh -c 'a && b > $CERT_DIR/x'", ("sh", "-c", "a && b > $CERT_DIR/x")),
+        ("NOTIFY_COMMAND", "curl http://x/?a=1&b=2", ("curl", "http://x/?a=1&b=2")),
+        ("NOTIFY_COMMAND", "find . -exec a {} \\;", ("find", ".", "-exec", "a", "{}", ";")),
         ("SECRET", " webhook\n", ("webhook",)),
         ("SECRET", "one, two,one,", ("one", "two")),
         ("SECRET_KEYS", " cert , key,\n", PartNames("cert", "key", None)),
@@ -75,6 +89,23 @@ def test_what_people_type_is_understood(monkeypatch, variable, typed, meant):
         ("HOSTNAMES", "https://example.com"),
         ("HOSTNAMES", "example.com:443"),
         ("TRUST", "deployment/webhook"),
+        ("TRUST", "auto,crd/things.example.com"),
+        ("CERT_DIR", '"/certs"'),
+        ("CERT_DIR", "'/certs'"),
+        ("CERT_DIR", "$(CERT_DIR)"),
+        ("CERT_DIR", "${HOME}/certs"),
+        ("CERT_DIR", "/certs/$POD"),
+        ("CERT_DIR", "~nobody-of-that-name/certs"),
+        ("NOTIFY_PID_FILE", '"/run/nginx.pid"'),
+        ("TRUST_KUBECONFIG", "$HOME/config"),
+        ("LABEL_SELECTOR", "app=$(APP)"),
+        ("NOTIFY_URL", "http://127.0.0.1/$(RELOAD_PATH)"),
+        *(
+            ("NOTIFY_COMMAND", f"a{rest}")
+            for rest in (" && b", " || b", " | b", "; b", " &", " >log", " 2>&1")
+        ),
+        ("NOTIFY_COMMAND", "kill -HUP $(pidof nginx)"),
+        ("NOTIFY_COMMAND", "cp $CERT_DIR/tls.crt /tmp"),
         ("SECRET", ""),
         ("SECRET", ",".join(f"s{number}" for number in range(101))),
         ("SECRET_KEYS", "cert"),
@@ -102,6 +133,8 @@ def test_bad_configuration_exits_2_naming_the_variable(variable, typed):
         ("run --hostnames=10.0.0.256", "is not an IP address"),
         ("run --probe-address=10.0.0.256:9443", "is not an IP address"),
         ("sign --allowed-names=10.0.0.256", "is not an IP address"),
+        ("enroll --cert-dir='/certs'", "write the path without quotes"),
+        ("issue --config=$CONFIG", "write the path in full"),
         ("enroll --lifetime=6M", "months or minutes"),
         ("sign --max-lifetime=6M", "months or minutes"),
     ],
@@ -111,6 +144,18 @@ def test_a_likely_slip_gets_a_hint(arguments, hint):
 
     assert result.exit_code == 2
     assert hint in result.output
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "meant"), [("run", "SECRET_NAME", "SECRET"), ("issue", "CONFIG_FILE", "CONFIG")]
+)
+def test_a_missing_setting_names_the_variable_that_was_mistyped(name, typed, meant):
+    result = CliRunner().invoke(group, [name], env={f"RELOADER_{typed}": "x"})
+
+    assert result.exit_code == 2
+    assert result.output.endswith(
+        f"RELOADER_{typed} is not a setting, and is ignored; the nearest is RELOADER_{meant}\n"
+    )
 
 
 def test_a_name_needs_an_identity():
@@ -124,7 +169,8 @@ def test_a_mistyped_variable_gets_the_nearest_name_and_service_links_pass(reload
     running = reloader("run", secret="webhook", certs_dir="x", KUBECONFIG="/nonexistent", **links)
 
     assert running.exit_status() == 2
-    warning, error = (record["message"] for record in running.records())
+    start, warning, error = (record["message"] for record in running.records())
+    assert start == f"webhook-cert-reloader {version('webhook-cert-reloader')} starts `run`"
     assert warning.startswith("RELOADER_CERTS_DIR") and warning.endswith("RELOADER_CERT_DIR")
     assert error.startswith("KUBECONFIG: cannot read /nonexistent")
 
@@ -133,7 +179,7 @@ def test_a_text_log_line_cannot_be_forged(reloader):
     running = reloader("run", secret="webhook", log_format="TEXT", KUBECONFIG="/no\nERROR forged\x1b[2J")
 
     assert running.exit_status() == 2
-    (line,) = running.output().splitlines()
+    _, line = running.output().splitlines()
     assert r"ERROR   KUBECONFIG: cannot read /no\nERROR forged\x1b[2J" in line
 
 

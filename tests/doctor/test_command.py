@@ -9,7 +9,7 @@ from reloader.certdir import CertDir
 from reloader.pki.pair import read_pair
 from reloader.tls.contexts import server_context
 from tests.harness.certs import HOUR, b64, new_ca
-from tests.harness.cluster import rule
+from tests.harness.cluster import documented_rules, rule, unique
 from tests.harness.waiting import free_port
 from tests.harness.webhook import Registration, TlsServer, Webhook
 
@@ -68,6 +68,41 @@ def test_from_a_laptop_it_skips_what_it_cannot_see(patient, tmp_path):
         ["ok rbac", "ok secret", "skipped files", "skipped served", "ok cabundle"],
     )
     assert not (tmp_path / "elsewhere").exists()
+
+
+def on_auto(patient, cluster_rules=None):
+    rules = documented_rules("ClusterRole") if cluster_rules is None else cluster_rules
+    return {"trust": None, "KUBECONFIG": patient.namespace.kubeconfig(cluster_rules=rules)}
+
+
+def test_it_finds_the_callers_and_leaves_out_other_servers(patient):
+    Registration(patient.namespace, 1, ca_bundle=new_ca().pem, name=unique("another"))
+
+    status, output = patient.doctor(**on_auto(patient))
+    assert (status, states(output)[-1]) == (0, "ok cabundle")
+    assert f"cabundle  {patient.registration.reference} trusts" in output
+
+    patient.namespace.rotate(new_ca().issue().files)
+    status, output = patient.doctor(**on_auto(patient))
+    assert (status, states(output)[-1]) == (1, "BROKEN cabundle")
+
+
+def test_it_warns_of_a_blind_gate(patient):
+    status, output = patient.doctor(**on_auto(patient, []))
+
+    assert (status, states(output)[-1]) == (0, "warning cabundle")
+    assert "Fix: grant {apiGroups: " in output
+
+
+@pytest.mark.parametrize("is_listed", [False, True], ids=["auto", "a list"])
+def test_a_secret_that_nothing_calls_is_no_fault_beside_one_that_is_called(patient, tmp_path, is_listed):
+    patient.namespace.rotate(new_ca().issue("metrics.example.com").files, name="metrics")
+    settings = {"server_secret_name": "webhook,metrics", "cert_dir": tmp_path / "elsewhere"}
+
+    status, output = patient.doctor(**settings | ({} if is_listed else on_auto(patient)))
+
+    assert (status, states(output)[-2:]) == (0, ["skipped cabundle", "ok cabundle"])
+    assert "no webhook calls a host of metrics" in output
 
 
 def no_watch_verb(patient):

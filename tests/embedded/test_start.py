@@ -119,7 +119,7 @@ def test_the_keywords_choose_the_cluster_whatever_the_variable_says(namespace, u
     path.write_text(yaml.safe_dump(config | {"current-context": "production"}))
 
     with make("tls", kubeconfig=path, kube_context=config["current-context"]) as watcher:
-        assert watcher.ready
+        until(lambda: watcher.ready)
     with pytest.raises(CertificateError, match=r"^kubeconfig: .* no context named 'production'"):
         make("tls", kubeconfig=path).start()
 

@@ -82,6 +82,7 @@ def test_a_crash_is_seen_and_survived(reader, namespace, ca, monkeypatch, caplog
     namespace.put_secret("tls", first.files)
     with SecretWatcher("tls") as watcher, TlsServer(watcher.context) as server:
         watcher.register_metrics(registry)
+        until(lambda: watcher.ready)
         with monkeypatch.context() as patch:
             patch.setattr(controller, "decide", lambda *_: 1 / 0)
             namespace.put_secret("tls", second.files)

@@ -20,6 +20,7 @@ from reloader.proxy.settings import Settings as ProxySettings
 from reloader.runtime.settings import Address
 from reloader.sidecar import main as sidecar
 from reloader.sidecar.settings import Settings as SidecarSettings
+from reloader.sidecar.settings import Trust
 from reloader.signer import main as signer
 from reloader.signer.policy import PolicyName
 from reloader.signer.settings import Settings as SignerSettings
@@ -60,7 +61,8 @@ def test_a_rotating_client(sweep, namespace, tmp_path, granted):
     sweep(job, namespace.kubeconfig([], [rule(*CSRS, granted)] if granted else []), "trying again")
 
 
-def test_the_sidecar(sweep, namespace, tmp_path, ca):
+@pytest.mark.parametrize("trust", [Trust((ABSENT,)), Trust(is_auto=True)], ids=["a list", "auto"])
+def test_the_sidecar(sweep, namespace, tmp_path, ca, trust):
     namespace.put_secret("webhook", ca.issue().files)
     folders = itertools.count()
 
@@ -75,7 +77,7 @@ def test_the_sidecar(sweep, namespace, tmp_path, ca):
             cert_dir=tmp_path / str(next(folders)),
             startup_timeout=HOUR,
             hostnames=(),
-            trust=(ABSENT,),
+            trust=trust,
             settle=HOUR,
         )
         return sidecar.run(settings)

@@ -42,7 +42,7 @@ from reloader.proxy.control import certificate, load_balancer
 from reloader.proxy.control.config import read_config
 from reloader.sidecar import decide as sidecar
 from reloader.sidecar.candidates import Candidate
-from reloader.sidecar.facts import Facts
+from reloader.sidecar.facts import Auto, Facts
 from reloader.sidecar.memory import Memory
 from reloader.signer.names import AllowedNames
 from reloader.signer.policy import Policy, PolicyName
@@ -105,7 +105,7 @@ class Scene:
         items = [self.items[query.resource]] if query.resource in self.items else []
         return Listing(list(filter(None, map(query.keep, items))) if query.keep else items, "1")
 
-    async def pages(self, query, _size):
+    async def pages(self, query):
         yield await self.list(query)
 
 
@@ -115,9 +115,9 @@ def the_sidecar(scene, now):
         item = scene.items[reference.resource]
         unchanged_since(item)
         memories.append(Memory(str(reference)).saw(reference.entries(item), now, now))
-    candidate = Candidate.read(scene.items[SECRETS], STANDARD)
+    candidate = Candidate.read(scene.items[SECRETS], STANDARD, now)
     bundles = [bundle for memory in memories for bundle in memory.bundles.values()]
-    decision = sidecar.decide(Facts([candidate], bundles=bundles, skew=HOUR), now)
+    decision = sidecar.decide(Facts([candidate], bundles=bundles, skew=HOUR, auto=Auto(HOUR)), now)
     if decision.chosen:
         sidecar.next_date(check_health(candidate.chain, candidate.chain, bundles, now).dates, now)
     return decision.reason

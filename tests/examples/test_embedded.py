@@ -186,7 +186,7 @@ def renew(namespace, secret, port, leaf, call):
 
 def test_secret_watcher_under_kopf_through_a_renewal(cluster, namespace, service, start, tmp_path, ca):
     port = free_port()
-    changes = {"/policy": f"/{namespace.name}", "port=9443": f"addr='127.0.0.1', port={port}"}
+    changes = {"port=9443": f"addr='127.0.0.1', port={port}"}
     write_example(tmp_path, "kopf_secret_watcher.py", changes | KOPF_LOGIN)
     path = {"op": "replace", "path": "/webhooks/0/clientConfig/service/path", "value": "/owned"}
     cluster.patch(service.registration.path, [path])

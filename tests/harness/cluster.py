@@ -40,10 +40,11 @@ def rule(group, resources, verbs, names=None):
     return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()} | named
 
 
-def documented_rules():
-    """The sidecar's Role, from the manifest that users copy."""
+def documented_rules(kind="Role"):
+    """The sidecar's rules, from the manifest that users copy, for Secrets of any name."""
     documents = yaml.safe_load_all((ROOT / "examples/sidecar.yaml").read_text())
-    return next(each["rules"] for each in documents if each["kind"] == "Role")
+    rules = next(each["rules"] for each in documents if each["kind"] == kind)
+    return [{key: value for key, value in each.items() if key != "resourceNames"} for each in rules]
 
 
 def load_cert(folder, stem):

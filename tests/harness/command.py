@@ -18,6 +18,9 @@ from tests.harness.cluster import unique
 from tests.harness.controlplane import Daemon
 from tests.harness.waiting import PATIENCE
 
+#: The probe's default address is the machine's, so only tests in a network of their own leave it on.
+_LOOPBACK_OF_OUR_OWN = {"metrics_address": "127.0.0.1:0", "probe_address": "off"}
+
 
 def clean_environment():
     ours = re.compile(r"RELOADER_|KUBE|.*_proxy$|COLUMNS$|.*_COLOR$", re.IGNORECASE)
@@ -59,7 +62,7 @@ class Reloader(Daemon):
         self, folder, *arguments, program=(sys.executable, "-m", "reloader"), popen=None, **settings
     ):
         environment = clean_environment()
-        for name, value in ({"metrics_address": "127.0.0.1:0"} | settings).items():
+        for name, value in (_LOOPBACK_OF_OUR_OWN | settings).items():
             if value is not None:
                 environment[name if name.isupper() else f"RELOADER_{name.upper()}"] = str(value)
         log = folder / f"{unique('reloader')}.log"

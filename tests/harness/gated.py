@@ -34,11 +34,12 @@ class Gated:
         self.namespace.put_secret("webhook", leaf.files)
         return leaf
 
-    def start(self, *arguments, may_read=None, rules=None, server=None, **settings):
+    def start(self, *arguments, may_read=None, rules=None, cluster_rules=None, server=None, **settings):
         """Start a sidecar as in a pod, under the documented RBAC."""
         namespace = self.namespace
         paths = [self.registration.path] if may_read is None else may_read
-        self.account = namespace.account(rules or documented_rules(), [read_rule(path) for path in paths])
+        cluster_rules = [read_rule(path) for path in paths] if cluster_rules is None else cluster_rules
+        self.account = namespace.account(rules or documented_rules(), cluster_rules)
         token, self.pod = namespace.pod_token(self.account)
         kubeconfig = namespace.kubeconfig(user={"token": token}, server=server or namespace.cluster.url)
         defaults = {"secret": "webhook", "trust": self.registration.reference, "KUBECONFIG": kubeconfig}
@@ -53,7 +54,7 @@ class Gated:
         return running
 
     def hold_a_stranger(self):
-        stranger = self.write(new_ca().issue())
+        stranger = self.write(new_ca("stranger").issue())
         holds(self.running, "untrusted")
         return stranger
 

@@ -14,7 +14,8 @@ ANOTHER_USER = {"runAsUser": 1000, "runAsGroup": 1000}
 class PlainWebhook:
     REFERENCE = "validatingwebhookconfiguration/policy"
 
-    def __init__(self, pods):
+    def __init__(self, pods, configuration="policy"):
+        self._configuration = configuration
         self._pods, self._namespace, self._cluster = pods, pods.namespace, pods.cluster
         restrict(self._namespace)
         spec = {"selector": {"app": "webhook"}, "ports": [{"port": 443, "targetPort": 9443}]}
@@ -38,19 +39,18 @@ class PlainWebhook:
         manifests.apply(self._cluster)
 
     def install(self, ca, **options):
-        """All of it, in working order. Returns the Secret's name."""
-        secret = self.rotate(self.leaf(ca).files)
+        """All of it, in working order."""
+        self.rotate(self.leaf(ca).files)
         self.register(ca.pem)
         self.deploy(**options)
         self._pods.rolled_out("webhook")
         self.wait_in_force()
-        return secret
 
     def leaf(self, ca):
         return ca.issue(f"webhook.{self._namespace.name}.svc")
 
     def rotate(self, files):
-        return self._namespace.rotate(files, "webhook-server", **{"manager-identity": "reloader"})
+        self._namespace.put_secret("webhook-server", files)
 
     def register(self, ca_bundle=b""):
         """It judges what `Pods.admit` sends."""
@@ -66,19 +66,20 @@ class PlainWebhook:
             "clientConfig": {"service": service, "caBundle": b64(ca_bundle)},
             "rules": [rule],
             "objectSelector": {"matchLabels": {"webhook-cert-reloader/example": "true"}},
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self._namespace.name}},
             "failurePolicy": "Fail",
             "sideEffects": "None",
             "admissionReviewVersions": ["v1"],
         }
-        self._namespace.own(VALIDATING, {"metadata": {"name": "policy"}, "webhooks": [webhook]})
+        self._namespace.own(VALIDATING, {"metadata": {"name": self._configuration}, "webhooks": [webhook]})
 
     def unregister(self):
-        self._cluster.delete(f"{VALIDATING}/policy")
+        self._cluster.delete(f"{VALIDATING}/{self._configuration}")
 
     def trust(self, *cas):
         value = b64(b"".join(ca.pem for ca in cas))
         patch = [{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": value}]
-        self._cluster.patch(f"{VALIDATING}/policy", patch)
+        self._cluster.patch(f"{VALIDATING}/{self._configuration}", patch)
 
     def wait_in_force(self):
         admit = self._pods.admit

@@ -19,6 +19,7 @@ from reloader.errors import Reason
 from reloader.issuer import metrics as issuer
 from reloader.issuer.rules.step import IssuerReason
 from reloader.proxy import metrics as proxy
+from reloader.runtime.metrics import export_version
 from reloader.runtime.settings import Address
 from reloader.sidecar import metrics as sidecar
 from reloader.sidecar.probe import Probe
@@ -77,6 +78,7 @@ def test_every_flag_that_is_not_a_variable_is_documented_with_its_commands(name)
 
 def test_every_metric_is_documented_with_its_labels(tmp_path):
     registry, minute = CollectorRegistry(auto_describe=True), timedelta(minutes=1)
+    export_version(registry)
     sidecar.Metrics(registry, ())
     for role in (issuer, signer, proxy, audit, embedded):
         role.Metrics(registry)
@@ -98,7 +100,7 @@ def test_every_metric_is_documented_with_its_labels(tmp_path):
 def test_every_reason_for_a_fault_is_documented():
     text = (ROOT / "docs/failures.md").read_text()
 
-    assert {reason for reason in Reason if f"`{reason}`" not in text} == {"up_to_date", "waiting"}
+    assert {reason for reason in Reason if f"`{reason}`" not in text} == {"up_to_date"}
 
 
 def test_every_reason_of_the_issuer_is_documented():
@@ -120,9 +122,11 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_runbooks_table_has_every_alert_with_its_severity():
-    (group,) = yaml.safe_load((ROOT / "helm/files/alerts.yaml").read_text())["groups"]
+    groups = yaml.safe_load((ROOT / "helm/files/alerts.yaml").read_text())["groups"]
     rows = re.findall(
         r"^\| \[(Reloader\w+)\]\S+ \| (\w+)", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE
     )
 
-    assert dict(rows) == {rule["alert"]: rule["labels"]["severity"] for rule in group["rules"]}
+    assert dict(rows) == {
+        rule["alert"]: rule["labels"]["severity"] for group in groups for rule in group["rules"]
+    }

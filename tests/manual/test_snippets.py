@@ -64,7 +64,7 @@ def test_the_readmes_pod_is_valid_with_two_containers_as_for_an_old_cluster(name
     spec = yaml.safe_load(snippet)
     (ours,) = spec["initContainers"]
     del ours["restartPolicy"]
-    without_probes = {field: value for field, value in ours.items() if not field.endswith("Probe")}
+    without_probes = {field: value for field, value in ours.items() if not field.endswith(("Probe", "ports"))}
     spec["initContainers"] = [without_probes | {"name": "first-pair", "args": ["run", "--once"]}]
     spec["containers"].append(ours)
     namespace.cluster.post(f"{namespace.path}/serviceaccounts", {"metadata": {"name": "webhook"}})

@@ -14,7 +14,11 @@ from tests.released.surface import surface
 
 HERE = Path(__file__).parent
 #: What differs from some earlier release, and the words by which CHANGELOG.md tells users so.
-ANNOUNCED = {("options", "sign --workers"): "`RELOADER_WORKERS`"}
+ANNOUNCED = {("options", "sign --workers"): "`RELOADER_WORKERS`"} | {
+    ("options", f"{command} {flag}"): "The trust gate and the probe are on by default"
+    for command in ("run", "doctor")
+    for flag in ("--trust", "--probe-address")
+}
 
 
 @pytest.fixture(scope="module")

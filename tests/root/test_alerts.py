@@ -87,6 +87,24 @@ def test_a_fault_fires_once_it_lasts_and_only_in_our_namespace(promtool, alert, 
     promtool(inputs, {minute * MINUTE: alerts for minute, alerts in firing.items()})
 
 
+def test_a_webhook_with_no_pair_pages_for_as_long_as_its_sidecars_restart(promtool):
+    """Each runs for 2 minutes, and then waits for 5."""
+    restarting = "_x9 " + "0x1 stale _x3 " * 4
+    inputs = [
+        series("reloader_ready", "1x8 stale", pod="replaced"),
+        series("reloader_ready", restarting + "1x9", pod="new"),
+    ]
+    firing = {minute: ["ReloaderNoPair"] for minute in range(12, 37)} | {8: [], 40: []}
+
+    promtool(inputs, {minute * MINUTE: alerts for minute, alerts in firing.items()})
+
+
+def test_a_new_pod_with_no_pair_does_not_page_while_an_old_one_serves(promtool):
+    inputs = [series("reloader_ready", "1x20", pod="old"), series("reloader_ready", "0x20", pod="new")]
+
+    promtool(inputs, {15 * MINUTE: []})
+
+
 def test_a_stale_replicas_alert_names_the_pod_the_date_and_the_cure(promtool):
     labels = {"signer": "certs/ca", "replica": "pod policy/web-1"}
     inputs = [series("reloader_issuer_stale_replica_failure_timestamp_seconds", f"{YEAR}x9", **labels)]

@@ -53,7 +53,7 @@ def start(reloader, cluster, mute, tmp_path):
         (f"{ENROLL} --once", SIGTERM, 143),
         ("doctor --secret=webhook", SIGINT, 130),
         ("rotate default/ca --distrust --wait=1m", SIGTERM, 143),
-        (RUN, SIGINT, 0),
+        (RUN, SIGINT, 1),
         (ISSUE, SIGTERM, 0),
         (ENROLL, SIGTERM, 0),
     ],
@@ -81,4 +81,5 @@ def test_a_signal_during_the_imports(start, command, settings, number, status):
 
     running = start(command, program=program, **settings)
 
-    assert (running.exit_status(), running.output()) == (status, "")
+    assert running.exit_status() == status
+    assert all("starts `run`" in line for line in running.output().splitlines())

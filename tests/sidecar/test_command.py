@@ -1,13 +1,17 @@
 """`reloader run` as a user meets it: sources, refusals, start-up, endpoints."""
 
+import re
 import signal
 import socket
 from datetime import UTC, datetime, timedelta
+from importlib.metadata import version
 
 import pytest
+import yaml
 
 from tests.harness.certs import HOUR
 from tests.harness.cluster import rule
+from tests.harness.gated import Gated
 from tests.harness.waiting import containing, until
 
 
@@ -83,7 +87,7 @@ def test_lists_are_paged(namespace, sidecar, ca, relay):
 
     sidecar(KUBECONFIG=namespace.kubeconfig(server=relay.url)).publishes(last)
 
-    assert ["continue" in seen.query for seen in relay.lists()] == [False, True]
+    assert ["continue" in seen.query for seen in relay.lists() if "secrets" in seen.path] == [False, True]
 
 
 def test_equal_bytes_cause_no_write_and_a_longer_chain_does(namespace, sidecar, ca):
@@ -198,14 +202,48 @@ def test_a_busy_metrics_port_is_named(sidecar):
     assert "RELOADER_METRICS_ADDRESS" in running.output()
 
 
-@pytest.mark.parametrize("has_secret", [True, False], ids=["running", "still waiting"])
-def test_sigterm_exits_0(namespace, sidecar, ca, has_secret):
-    if has_secret:
-        namespace.rotate(ca.issue().files)
+def test_sigterm_exits_0(namespace, sidecar, ca):
+    namespace.rotate(ca.issue().files)
     running = sidecar()
-    running.logged("published" if has_secret else "there are no secrets")
+    running.logged("published")
 
     running.process.send_signal(signal.SIGTERM)
 
     assert running.exit_status() == 0
     assert not [record for record in running.records() if record["level"] == "error"]
+
+
+def test_sigterm_before_the_first_pair_exits_1_with_the_cause(namespace, sidecar, ca):
+    namespace.rotate(ca.issue().files, **{"manager-identity": "tset"})
+    running = sidecar()
+    running.logged("These nearly match")
+
+    running.process.send_signal(signal.SIGTERM)
+
+    assert running.exit_status() == 1
+    assert "nearly match: webhook-00001 (manager-identity=tset)" in running.records()[-1]["message"]
+
+
+def test_a_missing_secret_has_an_event_and_a_gauge_and_so_does_its_arrival(namespace, sidecar, stack):
+    gated = Gated(namespace, sidecar, stack)
+    running = gated.start(secret="webhok")
+
+    until(lambda: any("nearly match: webhook" in each["message"] for each in gated.events()))
+    assert gated.event("SecretMissing")["type"] == "Warning"
+    running.shows("reloader_ready", 0, name="webhok")
+
+    namespace.put_secret("webhok", gated.leaf.files)
+    gated.event("SecretFound")
+    running.shows("reloader_ready", 1)
+    running.shows("reloader_build_info", 1, version=version("webhook-cert-reloader"))
+
+
+def test_the_rule_that_a_403_advises_grants_that_one_secret(namespace, sidecar, ca):
+    namespace.put_secret("mine", (leaf := ca.issue()).files)
+    refused = sidecar(secret="mine", startup_timeout=0, KUBECONFIG=namespace.kubeconfig(rules=[]))
+    assert refused.exit_status() == 1
+
+    advised = yaml.safe_load(re.search(r"\{apiGroups.*\}", refused.records()[-1]["message"])[0])
+
+    assert advised == rule("", "secrets", "list watch", names="mine")
+    sidecar(secret="mine", KUBECONFIG=namespace.kubeconfig([advised])).publishes(leaf)

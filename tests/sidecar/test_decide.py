@@ -1,5 +1,6 @@
 """Which pair belongs in the directory, by table, on a fixed clock."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -8,7 +9,7 @@ from reloader.errors import Fault, Reason
 from reloader.pki.pair import read_pair
 from reloader.sidecar.candidates import Candidate
 from reloader.sidecar.decide import decide, refusals
-from reloader.sidecar.facts import Facts
+from reloader.sidecar.facts import Auto, Facts
 from reloader.trust.bundle import LONG_AGO, Bundle
 from tests.harness.certs import HOUR, make, new_ca
 
@@ -133,6 +134,121 @@ def test_decision(contents, current, more, chosen, reason):
 
     assert (decision.chosen and decision.chosen.content, decision.reason) == (chosen, reason)
     assert decision.held == bool(contents and contents[-1] != chosen and not decision.rejected)
+
+
+def found(*bundles, url=(), **more):
+    """The facts of a gate on auto. `url` are further callers, which call a `url`."""
+    callers = [*bundles, *(replace(each, calls_url=True) for each in url)]
+    return {"bundles": [replace(each, name=str(n)) for n, each in enumerate(callers)], **more}
+
+
+WILD, NEW_WILD = pair(OLD_CA, "*.ns.svc"), pair(NEW_CA, "*.ns.svc")
+PLAIN, PLAIN_RENEWED = (read_pair(OLD_CA.issue("webhook").files) for _ in range(2))
+UNSEARCHED = {"is_searched": False}
+GARDENER, CERT_MANAGER = {"wait": timedelta.max}, {"wait": 5 * SECOND}
+LATER = {"age": 6 * SECOND}
+OURS, STALE = bundle(OLD_CA, NEW_CA), bundle(THIRD_CA)
+
+AUTO_TABLE = {
+    # The search.
+    "a renewal does not wait": ([RENEWED], CURRENT, UNSEARCHED, RENEWED, "up_to_date"),
+    "the issuer's name will do": ([PLAIN_RENEWED], PLAIN, UNSEARCHED, PLAIN_RENEWED, "up_to_date"),
+    "unless a key tells": ([FORGED], CURRENT, UNSEARCHED, CURRENT, "waiting"),
+    "a lost name waits": ([RENEWED], WIDE, UNSEARCHED, WIDE, "waiting"),
+    "another CA waits": ([NEW], CURRENT, found(OURS, **UNSEARCHED), CURRENT, "waiting"),
+    "but not while ours is refused": ([NEW], CURRENT, found(bundle(NEW_CA), **UNSEARCHED), NEW, "up_to_date"),
+    "a leftover's refusal is no haste": (
+        [NEW],
+        CURRENT,
+        found(OURS, STALE, **UNSEARCHED),
+        CURRENT,
+        "waiting",
+    ),
+    "nor while ours is ending": ([NEW], ENDING, UNSEARCHED, NEW, "up_to_date"),
+    "a first pair does not wait": ([OLDER, RENEWED], None, UNSEARCHED, RENEWED, "up_to_date"),
+    "unless there are several CAs": ([OLDER, NEW], None, UNSEARCHED, None, "waiting"),
+    "and then not for long": ([OLDER, NEW], None, UNSEARCHED | LATER, NEW, "up_to_date"),
+    # Leftovers, and other servers.
+    "a leftover has no say": ([NEW], CURRENT, found(OURS, STALE), NEW, "up_to_date"),
+    "nor does it end a hold": ([NEW], CURRENT, found(OURS, bundle(OLD_CA), STALE), CURRENT, "untrusted"),
+    "alone, it has": ([NEW], CURRENT, found(STALE), CURRENT, "untrusted"),
+    "a split goes to the newest": (
+        [NEW],
+        CURRENT,
+        found(*[bundle(OLD_CA)] * 2, bundle(NEW_CA)),
+        NEW,
+        "up_to_date",
+    ),
+    "which still settles first": (
+        [OLDER, NEW, pair(THIRD_CA)],
+        NEW,
+        found(bundle(NEW_CA, settling=[THIRD_CA]), bundle(OLD_CA)),
+        NEW,
+        "settling",
+    ),
+    "a url that never trusted us": ([NEW], CURRENT, found(url=[STALE]), NEW, "up_to_date"),
+    "a url that trusts us": ([NEW], CURRENT, found(url=[bundle(OLD_CA)]), CURRENT, "untrusted"),
+    "another's url frees no leaf": (
+        [NEW],
+        CURRENT,
+        found(bundle(OLD_CA), url=[bundle(NEW_CA)]),
+        CURRENT,
+        "untrusted",
+    ),
+    "a url chooses a first pair": ([OLDER, NEW], None, found(url=[bundle(OLD_CA)]), OLDER, "untrusted"),
+    "a wildcard that never trusted us": (
+        [NEW_WILD],
+        WILD,
+        found(bundle(THIRD_CA, host="a.ns.svc")),
+        NEW_WILD,
+        "up_to_date",
+    ),
+    "a wildcard that trusts us": (
+        [NEW_WILD],
+        WILD,
+        found(bundle(OLD_CA, host="a.ns.svc")),
+        WILD,
+        "untrusted",
+    ),
+    "another host's caller frees no leaf": (
+        [MISNAMED],
+        CURRENT,
+        found(bundle(OLD_CA), bundle(OLD_CA, host="other")),
+        CURRENT,
+        "wrong_names",
+    ),
+    # No caller is known.
+    "Gardener's waits": ([NEW], CURRENT, GARDENER | LATER, CURRENT, "settling"),
+    "for the settle time": ([NEW], CURRENT, GARDENER | {"age": 30 * SECOND}, NEW, "up_to_date"),
+    "but not its renewal": ([RENEWED], CURRENT, GARDENER, RENEWED, "up_to_date"),
+    "nor once a caller trusts it": ([NEW], CURRENT, found(OURS, **GARDENER), NEW, "up_to_date"),
+    "cert-manager's waits": ([NEW], CURRENT, found(bundle(), **CERT_MANAGER), CURRENT, "settling"),
+    "for 5 s": ([NEW], CURRENT, CERT_MANAGER | LATER, NEW, "up_to_date"),
+    "any other goes at once": ([NEW], CURRENT, {}, NEW, "up_to_date"),
+}
+
+
+def auto_facts(contents, current, is_searched=True, age=timedelta(0), wait=timedelta(0), **more):
+    given = facts(contents, current, **more)
+    secrets = [replace(each, seen_at=NOW - age, longest_blind_wait=wait) for each in given.secrets]
+    return replace(given, secrets=secrets, auto=Auto(30 * SECOND, () if is_searched else secrets))
+
+
+@pytest.mark.parametrize(
+    ("contents", "current", "more", "chosen", "reason"), AUTO_TABLE.values(), ids=AUTO_TABLE
+)
+def test_decision_on_auto(contents, current, more, chosen, reason):
+    decision = decide(auto_facts(contents, current, **more), NOW)
+
+    assert (decision.chosen and decision.chosen.content, decision.reason) == (chosen, reason)
+
+
+def test_a_url_that_has_trusted_us_still_counts_when_it_stops():
+    proven = decide(auto_facts([CURRENT], CURRENT, **found(url=[bundle(OLD_CA)])), NOW).proven
+    later = auto_facts([CURRENT], CURRENT, **found(url=[STALE]))
+
+    assert decide(later, NOW).reason == "up_to_date"
+    assert decide(replace(later, auto=Auto(HOUR, proven=proven)), NOW).reason == "untrusted"
 
 
 def after(*steps):

@@ -20,7 +20,7 @@ from tests.harness.webhook import Load, Webhook
 def relayed(namespace, sidecar, relay, ca):
     """A sidecar that is watching, through the relay, at the default sync period."""
     namespace.rotate(ca.issue().files)
-    running = sidecar(KUBECONFIG=namespace.kubeconfig(server=relay.url)).wait_ready()
+    running = sidecar(trust="none", KUBECONFIG=namespace.kubeconfig(server=relay.url)).wait_ready()
     until(relay.streaming)
     return running
 
@@ -35,7 +35,7 @@ def test_a_silent_watch_is_healed_and_an_idle_one_is_left_alone(
 ):
     quiet = stack.enter_context(Relay(cluster))
     namespace.rotate(ca.issue().files, name="idle")
-    idle = sidecar(server_secret_name="idle", KUBECONFIG=namespace.kubeconfig(server=quiet.url))
+    idle = sidecar(server_secret_name="idle", trust="none", KUBECONFIG=namespace.kubeconfig(server=quiet.url))
 
     relay.stall()
     follows(relayed, namespace, ca, timeout=90)
@@ -126,7 +126,7 @@ def test_a_secret_that_goes_while_disconnected_is_forgotten_and_the_pair_stays(
 
 def test_a_1_mib_secret_in_small_pieces_is_applied_and_so_is_the_next(namespace, sidecar, relay, ca):
     relay.piece = 1500
-    running = sidecar(KUBECONFIG=namespace.kubeconfig(server=relay.url))
+    running = sidecar(trust="none", KUBECONFIG=namespace.kubeconfig(server=relay.url))
     until(relay.streaming)
 
     leaf = ca.issue()

@@ -38,7 +38,7 @@ def test_a_ca_that_cryptography_cannot_parse_still_judges(namespace, sidecar, st
 
 
 def test_with_no_gate_a_leaf_with_no_san_does_not_replace_one_that_has(gated):
-    running = gated.serve(trust=None)
+    running = gated.serve(trust="none")
 
     gated.write(make("127.0.0.1", issuer=gated.ca))
 

@@ -183,7 +183,7 @@ def test_listing_alone_does_not_prolong_a_hold(gated):
 
 @pytest.mark.parametrize("gate", [True, False], ids=["gate on", "gate off"])
 def test_a_renewal_waits_for_the_api_servers_clock(gated, gate):
-    running = gated.serve(program=with_clock_ahead(2), **{} if gate else {"trust": None})
+    running = gated.serve(program=with_clock_ahead(2), **{} if gate else {"trust": "none"})
 
     with Load(gated.registration.admit) as admissions:
         for _ in range(2):

@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.harness.certs import b64, new_ca
-from tests.harness.cluster import API_SERVICES, CRDS, MUTATING, VALIDATING
+from tests.harness.callers import caller
+from tests.harness.certs import new_ca
 from tests.harness.gated import holds, may_read
 from tests.harness.waiting import containing, free_port, until
 from tests.harness.webhook import Load, Registration, Webhook
@@ -18,7 +18,7 @@ def test_gardeners_order_over_10_ca_changes(namespace, sidecar, stack, gate):
     old_ca, port = new_ca(), free_port()
     old_secret = namespace.rotate(old_ca.issue().files, **GARDENER)
     registration = Registration(namespace, port, ca_bundle=old_ca.pem)
-    trust = registration.reference if gate else None
+    trust = registration.reference if gate else "none"
     running = sidecar(trust=trust, settle="500ms", KUBECONFIG=may_read(namespace, registration.path))
     stack.enter_context(Webhook(running.directory, port))
 
@@ -39,59 +39,22 @@ def test_gardeners_order_over_10_ca_changes(namespace, sidecar, stack, gate):
     else:
         assert len(admissions.failures) >= 10
         assert "unknown authority" in admissions.failures[0]
-        running.logged("Gardener writes a new leaf")
-    assert running.output().count("Gardener writes a new leaf") == (0 if gate else 1)
-
-
-def webhook_configuration(collection):
-    def create(namespace, config):
-        webhook = {"name": "a.example.com", "clientConfig": config, "sideEffects": "None"}
-        item = {
-            "metadata": {"name": namespace.name},
-            "webhooks": [webhook | {"admissionReviewVersions": ["v1"]}],
-        }
-        return namespace.own(collection, item), "/webhooks/0/clientConfig/caBundle"
-
-    return create
-
-
-def crd(namespace, config):
-    group, schema = f"{namespace.name}.example.com", {"openAPIV3Schema": {"type": "object"}}
-    spec = {
-        "group": group,
-        "scope": "Namespaced",
-        "names": {"plural": "things", "kind": "Thing"},
-        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
-        "conversion": {
-            "strategy": "Webhook",
-            "webhook": {"clientConfig": config, "conversionReviewVersions": ["v1"]},
-        },
-    }
-    path = namespace.own(CRDS, {"metadata": {"name": f"things.{group}"}, "spec": spec})
-    return path, "/spec/conversion/webhook/clientConfig/caBundle"
-
-
-def api_service(namespace, config):
-    group = f"{namespace.name}.example.com"
-    spec = config | {"group": group, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
-    return namespace.own(API_SERVICES, {"metadata": {"name": f"v1.{group}"}, "spec": spec}), "/spec/caBundle"
 
 
 @pytest.mark.parametrize(
-    ("kind", "create"),
+    ("spelling", "kind"),
     [
-        ("ValidatingWebhookConfiguration", webhook_configuration(VALIDATING)),
-        ("mutatingwebhookconfigurations.admissionregistration.k8s.io", webhook_configuration(MUTATING)),
-        ("crd", crd),
-        ("apiservice", api_service),
+        ("ValidatingWebhookConfiguration", "validating"),
+        ("mutatingwebhookconfigurations.admissionregistration.k8s.io", "mutating"),
+        ("crd", "crd"),
+        ("apiservice", "apiservice"),
     ],
 )
-def test_each_kind_of_object_holds_and_releases(namespace, cluster, sidecar, ca, kind, create):
-    host, next_ca = f"webhook.{namespace.name}.svc", new_ca()
-    service = {"name": "webhook", "namespace": namespace.name}
-    path, pointer = create(namespace, {"service": service, "caBundle": b64(ca.pem)})
+def test_each_kind_of_object_holds_and_releases(namespace, sidecar, ca, spelling, kind):
+    host, next_ca, listed = f"webhook.{namespace.name}.svc", new_ca(), caller(namespace, kind, ca)
     namespace.rotate((first := ca.issue(host)).files)
-    running = sidecar(trust=f"{kind}/{path.split('/')[-1]}", settle=0, KUBECONFIG=may_read(namespace, path))
+    trust = f"{spelling}/{listed.path.split('/')[-1]}"
+    running = sidecar(trust=trust, settle=0, KUBECONFIG=may_read(namespace, listed.path))
     running.publishes(first)
 
     namespace.rotate(ca.issue("other.example.com").files)
@@ -101,7 +64,7 @@ def test_each_kind_of_object_holds_and_releases(namespace, cluster, sidecar, ca,
     running.publishes(first).shows("reloader_publishes_total", 1)
     assert running.logged(f"holding Secret {namespace.name}/{secret}")["reason"] == "untrusted"
 
-    cluster.patch(path, [{"op": "replace", "path": pointer, "value": b64(ca.pem + next_ca.pem)}])
+    listed.trust(ca, next_ca)
 
     running.publishes(second)
     running.shows("reloader_held", 0, name="webhook")

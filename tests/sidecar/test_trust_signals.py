@@ -113,7 +113,7 @@ def test_with_no_gate_the_chain_ends_by_ca_crt_or_by_its_own_issuers(gated):
     now = datetime.now(UTC)
     root = new_ca("root", end=now + HOUR)
     middle = new_ca("middle", issuer=root, end=now + 2 * HOUR)
-    leaf, running = middle.issue(), gated.start(trust=None)
+    leaf, running = middle.issue(), gated.start(trust="none")
 
     gated.namespace.put_secret("webhook", leaf.files | {"tls.crt": leaf.pem + middle.pem})
     running.shows(CHAIN_END, end_of(middle))
@@ -205,7 +205,7 @@ def test_a_rejection_and_a_hold_each_have_an_event_and_so_do_their_ends(gated):
     assert {each["reason"]: each["type"] for each in gated.events()} == {
         "SecretRejected": "Warning",
         "SecretAccepted": "Normal",
-        "LeafHeld": "Warning",
+        "LeafHeld": "Normal",
         "HoldEnded": "Normal",
     }
 

@@ -58,6 +58,7 @@ spec:
             - {name: cert-metrics, containerPort: 9444}
           readinessProbe: {httpGet: {path: /readyz, port: 9444}, periodSeconds: 2, timeoutSeconds: 5}
           livenessProbe: {httpGet: {path: /healthz, port: 9444}, timeoutSeconds: 5, failureThreshold: 6}
+          terminationMessagePolicy: FallbackToLogsOnError
           resources: {requests: {cpu: 5m, memory: 64Mi}}
           securityContext:
             allowPrivilegeEscalation: false

@@ -9,7 +9,7 @@ serverSecretName: ""
 identity: ""
 labelSelector: ""
 trust: [validatingwebhookconfiguration/{{ include "cert-reloader.globalName" $it }}]
-probeAddress: 127.0.0.1:9443
+probeAddress: ""
 secretKeys: []
 fileNames: []
 volumeMounts: []

@@ -3,21 +3,16 @@
 import json
 
 import pytest
-import urllib3
-import yaml
 
 from tests.harness import certs, tools
-from tests.harness.controlplane import Daemon
-from tests.harness.helm import documented_files, render
-from tests.harness.pods import PATIENCE, names
-from tests.harness.waiting import free_port
+from tests.harness.helm import render
+from tests.harness.pods import names
+from tests.harness.prometheus import Prometheus
 
 pytestmark = pytest.mark.timeout(600)
 
 ON = {"enabled": True}
 MONITORING = "--set=monitoring.prometheusRule.enabled=true,monitoring.dashboard.enabled=true"
-#: Panels of roles that this test does not install. tests/chart checks their metrics.
-IDLE = {"Signer", "Proxy", "Audit: states", "Audit: findings", "Audit: time left"}
 
 
 @pytest.fixture(scope="module")
@@ -26,40 +21,22 @@ def program():
     return tools.tool("prometheus")
 
 
-class Prometheus(Daemon):
-    def __init__(self, program, folder, kubeconfig, rules):
-        config = yaml.safe_load(documented_files()["prometheus.yml"])
-        config["scrape_configs"][0]["kubernetes_sd_configs"][0]["kubeconfig_file"] = str(kubeconfig)
-        config["global"] = {"scrape_interval": "2s", "evaluation_interval": "2s"}
-        (folder / "prometheus.yml").write_text(yaml.safe_dump(config | {"rule_files": ["rules.yml"]}))
-        (folder / "rules.yml").write_text(yaml.safe_dump(rules))
-        self._address = f"127.0.0.1:{free_port()}"
-        flags = (
-            "--config.file=prometheus.yml",
-            "--storage.tsdb.path=data",
-            f"--web.listen-address={self._address}",
-        )
-        super().__init__([program, *flags], folder / "prometheus.log", cwd=folder)
-        self.until(lambda: "ready to receive web requests" in self.output(), "it started", timeout=PATIENCE)
-
-    def get(self, path, **fields):
-        reply = urllib3.request("GET", f"http://{self._address}/api/v1/{path}", fields=fields, timeout=60)
-        assert reply.status == 200, reply.data
-        return reply.json()["data"]
-
-    def query(self, expression):
-        return self.get("query", query=expression)["result"]
-
-    def finds(self, expression):
-        return self.until(lambda: self.query(expression), f"it had {expression}", timeout=PATIENCE)
-
-
-def panels(monitoring, namespace):
-    """Each panel, with its queries as Grafana would send them."""
+def panels(monitoring, namespace, *opened):
+    """Each panel in sight once these rows are opened, with its queries as Grafana would send them."""
     (dashboard,) = monitoring.one("ConfigMap", "monitoring")["data"].values()
-    for panel in json.loads(dashboard)["panels"]:
+    top = json.loads(dashboard)["panels"]
+    inside = [
+        panel for row in top if row["type"] == "row" and row["title"] in opened for panel in row["panels"]
+    ]
+    for panel in [each for each in top if each["type"] != "row"] + inside:
         queries = (target["expr"].replace("$namespace", namespace.name) for target in panel["targets"])
         yield panel, [query.replace("$__rate_interval", "1m") for query in queries]
+
+
+def fills(prometheus, panels):
+    for panel, queries in panels:
+        for query in queries if panel["type"] == "table" else queries[:1]:
+            prometheus.finds(query)
 
 
 def test_it_scrapes_the_sidecars_fills_the_dashboard_and_notices_a_bad_secret(
@@ -74,12 +51,10 @@ def test_it_scrapes_the_sidecars_fills_the_dashboard_and_notices_a_bad_secret(
 
     prometheus.finds(f"sum(up{{{here}}}) == 3 and count(up{{{here}}}) == 3")
     prometheus.finds(f"sum(reloader_served_matches{{{here}}}) == 2")
-    for panel, queries in panels(monitoring, namespace):
+    for _, queries in panels(monitoring, namespace, "Issuer", "Audit", "Signer", "Proxy"):
         for query in queries:
             prometheus.query(query)
-        if panel["title"] not in IDLE:
-            for query in queries if panel["type"] == "table" else queries[:1]:
-                prometheus.finds(query)
+    fills(prometheus, panels(monitoring, namespace, "Issuer"))
     assert not prometheus.query("ALERTS{alertstate='firing'}")
     prometheus.finds("absent(ALERTS)")
 
@@ -89,8 +64,9 @@ def test_it_scrapes_the_sidecars_fills_the_dashboard_and_notices_a_bad_secret(
 
     prometheus.finds("count(ALERTS{alertname='ReloaderSecretRejected'}) == 2 and count(ALERTS) == 3")
     prometheus.finds(f"ALERTS{{alertname='ReloaderIssuerAbsent', {here}}}")
-    (group,) = prometheus.get("rules")["groups"]
-    assert {rule["health"] for rule in group["rules"]} == {"ok"}
+    assert {rule["health"] for group in prometheus.get("rules")["groups"] for rule in group["rules"]} == {
+        "ok"
+    }
     assert pods.admit(owner="test") is None
 
 
@@ -106,6 +82,7 @@ def test_an_overwritten_cabundle_pages_and_the_pod_names_the_cause(
     prometheus = stack.enter_context(Prometheus(program, tmp_path, node.kubeconfig, rules))
     prometheus.finds(f"sum(reloader_trusted{{{here}}}) == 2")
     prometheus.finds(f"{not_trusted} == 0 and {blind} == 0 and absent(ALERTS)")
+    fills(prometheus, panels(monitoring, pods.namespace))
 
     plain.trust(certs.new_ca("someone else's CA"))
 
@@ -129,9 +106,6 @@ def test_an_overwritten_cabundle_pages_and_the_pod_names_the_cause(
 
     plain.unregister()
 
-    prometheus.finds(f"count(ALERTS{{alertname='ReloaderGateBlind', object='{plain.REFERENCE}'}}) == 2")
-    assert prometheus.query(f"{blind} == 1")
-    for pod in replicas:
-        assert plain.REFERENCE in pods.event(pod, "Warning", "GateBlind")
+    prometheus.finds(f"absent(reloader_trusted{{{here}}}) and on () {blind} == 0 and on () absent(ALERTS)")
     assert plain.in_service() == replicas
     assert pods.restarts() == 0

@@ -17,7 +17,8 @@ at_start.load_cert_chain(f"{sys.argv[1]}/tls.crt", f"{sys.argv[1]}/tls.key")
 
 
 def test_a_rollout_onto_an_untrusted_secret_stalls_while_the_old_pods_admit(namespace, pods, plain, ca):
-    good, other = plain.install(ca), certs.new_ca("another CA")
+    plain.install(ca)
+    other = certs.new_ca("another CA")
     old = names(pods.of("webhook"))
     pods.until(lambda: plain.in_service() == old, "both replicas in the Service")
     deployment = f"/apis/apps/v1/namespaces/{namespace.name}/deployments/webhook"
@@ -34,7 +35,6 @@ def test_a_rollout_onto_an_untrusted_secret_stalls_while_the_old_pods_admit(name
 
     with plain.admissions() as admissions:
         plain.rotate((leaf := plain.leaf(other)).files)
-        namespace.delete_secret(good)
         pods.kubectl("rollout", "restart", "deploy/webhook")
         (new,) = pods.until(started, "the new pod's server to start")
         pods.cluster.patch(deployment, {"spec": {"progressDeadlineSeconds": 15}})
