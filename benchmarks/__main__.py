@@ -16,6 +16,7 @@ BENCHMARKS = {
     "latency": sidecar.latency,
     "start": sidecar.start,
     "names": sidecar.names,
+    "crds": sidecar.crds,
     "handshakes": handshakes.measure,
     "embedded": embedded.measure,
     "signer": signer.measure,

@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.figures import Figure, cpu_seconds, resident_mib
 from tests.embedded.rig import documented_rbac
 from tests.harness.certs import new_ca
-from tests.harness.cluster import Cluster, Namespace, unique
+from tests.harness.cluster import Cluster, Namespace, documented_rules, unique
 from tests.harness.command import clean_environment
 from tests.harness.controlplane import Daemon
 from tests.harness.waiting import free_port
@@ -34,7 +34,7 @@ context = CertWatcher(".").start().context""",
     "ManagedCertificate": """from reloader.embedded import ManagedCertificate
 context = ManagedCertificate("policy-tls", hostnames="127.0.0.1", inject=WEBHOOK).start().context""",
     "SecretWatcher": """from reloader.embedded import SecretWatcher
-context = SecretWatcher("policy-tls", trust=WEBHOOK).start().context""",
+context = SecretWatcher("policy-tls").start().context""",
 }
 
 
@@ -46,7 +46,8 @@ def measure(cluster: Cluster, folder: Path) -> Iterator[Figure]:
     for _ in range(STARTS):
         namespace, port = Namespace(cluster, folder), free_port()
         webhook = Registration(namespace, port).reference
-        kubeconfig = namespace.kubeconfig(*documented_rbac("webhook.yaml", namespace.name))
+        rules, cluster_rules = documented_rbac("webhook.yaml", namespace.name)
+        kubeconfig = namespace.kubeconfig(rules, [*cluster_rules, *documented_rules("ClusterRole")])
         environment = clean_environment() | {"KUBECONFIG": str(kubeconfig)}
         for name, context in CONTEXTS.items():
             program = f"PORT, WEBHOOK = {port}, {webhook!r}{SERVER.format(context)}"

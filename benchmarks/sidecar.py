@@ -12,14 +12,15 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from benchmarks.figures import Figure, cpu_seconds, resident_mib
+from benchmarks.figures import Figure, cpu_seconds, peak_mib, resident_mib
 from reloader.issuer.config.parse import DEFAULT_DOMAIN, SIGNER_LIFETIME, TARGET_LIFETIME, service_hosts
 from reloader.pki import issue
 from reloader.pki.keys import KeyType, generate_key
+from tests.harness.callers import caller, crd
 from tests.harness.certs import b64, new_ca
-from tests.harness.cluster import Cluster, Namespace, unique
+from tests.harness.cluster import Cluster, Namespace, documented_rules, unique
 from tests.harness.command import Sidecar
-from tests.harness.controlplane import Daemon
+from tests.harness.controlplane import Daemon, control_plane
 from tests.harness.gated import may_read
 from tests.harness.relay import Relay
 from tests.harness.waiting import until
@@ -29,6 +30,7 @@ from tests.harness.webhook import Registration
 FLOOR = "import aiohttp.web, aiofiles, cryptography.x509, prometheus_client"
 WRITES, STARTS, ROTATIONS, UNRELATED, IDLE_SECONDS = 1_000, 15, 5_000, 10_000, 310
 NAMES, WEBHOOKS, GATED_WRITES, RENEWAL_KEYS = 50, 100, 300, 40
+CRDS, CRD_FIELDS = 1_000, 800
 LABELS = {"name": "webhook", "managed-by": "secrets-manager", "manager-identity": "test"}
 
 
@@ -51,6 +53,11 @@ def renewals(kind: KeyType) -> Iterator[dict[str, bytes]]:
         yield issue.serving_pair(ca, key, list(hosts), TARGET_LIFETIME, now).parts() | {"ca.crt": ca.cert_pem}
 
 
+def on_auto(namespace: Namespace, **cluster: str) -> Path:
+    """A kubeconfig with the documented RBAC, under which the gate finds its callers."""
+    return namespace.kubeconfig(cluster_rules=documented_rules("ClusterRole"), **cluster)
+
+
 def latency(cluster: Cluster, folder: Path) -> Iterator[Figure]:
     """The two are written in turn, so that they meet the same noise and do not compete for a core."""
     for label, kind in (("P-256", KeyType.ECDSA_P256), ("RSA-3072", KeyType.RSA_3072)):
@@ -60,7 +67,7 @@ def latency(cluster: Cluster, folder: Path) -> Iterator[Figure]:
         path = f"{namespace.path}/secrets?watch=true&labelSelector=floor&resourceVersion={version}"
         ours, floor = [], []
         with (
-            Sidecar(folder, KUBECONFIG=namespace.kubeconfig()) as sidecar,
+            Sidecar(folder, KUBECONFIG=on_auto(namespace)) as sidecar,
             observer("flips", sidecar.wait_ready().directory) as flipped,
             observer("watch", cluster.port, cluster.folder / "ca.crt", path, token=cluster.token) as seen,
         ):
@@ -82,7 +89,7 @@ def latency(cluster: Cluster, folder: Path) -> Iterator[Figure]:
 def start(cluster: Cluster, folder: Path) -> Iterator[Figure]:
     namespace = Namespace(cluster, folder)
     namespace.rotate(new_ca().issue().files)
-    kubeconfig, ours, once, floor = namespace.kubeconfig(), [], [], []
+    kubeconfig, ours, once, floor = on_auto(namespace), [], [], []
     for _ in range(STARTS):
         started = time.monotonic()
         subprocess.run([sys.executable, "-c", FLOOR], check=True)
@@ -156,7 +163,7 @@ def memory(cluster: Cluster, folder: Path) -> Iterator[Figure]:
         floor = settled(bare)
     namespace, ca = Namespace(cluster, folder), new_ca()
     namespace.put_secret("ours", ca.issue().files, **LABELS)
-    kubeconfig = namespace.kubeconfig()
+    kubeconfig = on_auto(namespace)
     with Sidecar(folder, KUBECONFIG=kubeconfig) as sidecar:
         idle = settled(sidecar.wait_ready())
         yield Figure("Idle resident memory", idle, "MiB", floor, at_most=1.25)
@@ -174,6 +181,42 @@ def memory(cluster: Cluster, folder: Path) -> Iterator[Figure]:
     yield Figure(f"Memory beside {UNRELATED:,} unrelated Secrets", crowded, "MiB", idle, at_most=1.05)
 
 
+def crds(_shared: Cluster, folder: Path) -> Iterator[Figure]:
+    """In a cluster of its own, with no controller to delete them again. Each CRD is about 200 KB of JSON."""
+    field = {"type": "object", "description": "A field of a resource, " * 7 + "described—at length."}
+    nested = field | {"properties": {f"inner{n}": field for n in range(9)}}
+    properties = {f"outer{n}": nested for n in range(CRD_FIELDS // 8)}
+    with control_plane(on_disk=True) as cluster:
+        namespace, ca = Namespace(cluster, folder), new_ca()
+        host, kubeconfig = f"webhook.{namespace.name}.svc", on_auto(namespace)
+        called = caller(namespace, "crd", ca)
+
+        def through_a_change_of_ca() -> tuple[float, float, float, float]:
+            """Return the idle and the peak memory, and the times to the first pair and to the change."""
+            called.trust(ca, new := new_ca("new"))
+            namespace.put_secret("ours", ca.issue(host).files)
+            (directory := folder / unique("certs")).mkdir()
+            with observer("flips", directory) as flipped:
+                started = time.monotonic()
+                with Sidecar(
+                    folder, secret="ours", settle=0, cert_dir=directory, KUBECONFIG=kubeconfig
+                ) as sidecar:
+                    first_pair = flipped() - started
+                    sidecar.shows("reloader_trusted", 1, timeout=600)
+                    idle, started = resident_mib(sidecar.process.pid), time.monotonic()
+                    namespace.put_secret("ours", new.issue(host).files)
+                    change = flipped() - started
+                    return idle, peak_mib(sidecar.process.pid), first_pair * 1000, change
+
+        idle, _, first_alone, change_alone = through_a_change_of_ca()
+        for number in range(CRDS):
+            crd(namespace, f"large-{number}", properties=properties)
+        _, peak, first, change = through_a_change_of_ca()
+    yield Figure(f"Peak memory beside {CRDS:,} large CRDs", peak, "MiB", idle, at_most=1.3)
+    yield Figure("Start to first pair beside those", first, "ms", first_alone)
+    yield Figure("The search before a change of CA", change, "s", change_alone)
+
+
 @contextmanager
 def idling(cluster: Cluster, folder: Path) -> Iterator[Callable[[], Iterator[Figure]]]:
     """An idle sidecar, left running beside the other benchmarks. Call the result for its cost so far."""
@@ -181,7 +224,7 @@ def idling(cluster: Cluster, folder: Path) -> Iterator[Callable[[], Iterator[Fig
     namespace.rotate(new_ca().issue().files)
     with (
         Relay(cluster) as relay,
-        Sidecar(folder, KUBECONFIG=namespace.kubeconfig(server=relay.url)) as sidecar,
+        Sidecar(folder, KUBECONFIG=on_auto(namespace, server=relay.url)) as sidecar,
     ):
         sidecar.wait_ready()
         until(relay.streaming)

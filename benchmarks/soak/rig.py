@@ -16,10 +16,9 @@ from cryptography import x509
 
 from benchmarks.soak.lag import Lag
 from tests.harness.certs import new_ca, served
-from tests.harness.cluster import Cluster, Namespace, Refused
+from tests.harness.cluster import Cluster, Namespace, Refused, documented_rules
 from tests.harness.command import Reloader, Sidecar, clean_environment, with_clock_ahead
 from tests.harness.controlplane import Daemon
-from tests.harness.gated import read_rule
 from tests.harness.lagging import second_api_server
 from tests.harness.relay import Relay
 from tests.harness.waiting import free_port, until
@@ -59,7 +58,7 @@ class Replica:
         self.ports, self.relay, self.is_embedded = ports, relay, is_embedded
         self.sidecar: Sidecar | None = None
         self._rig = rig
-        self.account = rig.namespace.account(cluster_rules=[read_rule(rig.registration.path)])
+        self.account = rig.namespace.account(cluster_rules=documented_rules("ClusterRole"))
         self._token_file = rig.folder / f"{self.account}.token"
         self._set_token(rig.namespace.token(self.account, expirationSeconds=TOKEN_SECONDS))
         self._kubeconfig = rig.namespace.kubeconfig(
@@ -75,12 +74,11 @@ class Replica:
 
     def start(self, skew: int) -> None:
         """From nothing, as a new pod does."""
-        rig, source = self._rig, [SECRET, self._rig.registration.reference, SETTLE]
+        rig, source = self._rig, [SECRET, SETTLE]
         if not self.is_embedded:
             self.sidecar = Sidecar(
                 rig.folder,
                 secret=SECRET,
-                trust=rig.registration.reference,
                 settle=SETTLE,
                 KUBECONFIG=self._kubeconfig,
                 program=with_clock_ahead(skew),

@@ -1,4 +1,4 @@
-"""A replica's webhook server: `python server.py KEPT_PORT FRESH_PORT (DIRECTORY | SECRET OBJECT SETTLE)`."""
+"""A replica's webhook server: `python server.py KEPT_PORT FRESH_PORT (DIRECTORY | SECRET SETTLE)`."""
 
 import asyncio
 import logging
@@ -9,7 +9,7 @@ from aiohttp import web
 from reloader import CertWatcher
 
 
-async def main(kept: str, fresh: str, source: str, trust: str = "", settle: str = "0") -> None:
+async def main(kept: str, fresh: str, source: str, settle: str = "") -> None:
     async def validate(request: web.BaseRequest) -> web.Response:
         asked = (await request.json())["request"]
         answer = {"uid": asked["uid"], "allowed": asked["name"] != "denied"}
@@ -20,11 +20,11 @@ async def main(kept: str, fresh: str, source: str, trust: str = "", settle: str 
             reply.force_close()
         return reply
 
-    if trust:
+    if settle:
         from reloader.embedded import SecretWatcher
 
         logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
-        watcher = SecretWatcher(source, trust=[trust], settle=float(settle))
+        watcher = SecretWatcher(source, settle=settle)
     else:
         watcher = CertWatcher(source)
     async with watcher:
