@@ -101,8 +101,8 @@ def entries_query(resource: Resource, name: str | None = None) -> Query:
             return item if any(KINDS[resource].places(item)) else None
         return item  # Its reader reports that it is odd.
 
-    query = Query.named(resource, name) if name else Query(resource, keep=if_it_calls)
-    return replace(query, managed_fields=True, omit=_BULK, page_size=KINDS[resource].page_size)
+    every = Query(resource, keep=if_it_calls, page_size=KINDS[resource].page_size, page_bytes=2 * 2**20)
+    return replace(Query.named(resource, name) if name else every, managed_fields=True, omit=_BULK)
 
 
 def resource_named(word: str) -> Resource | None:

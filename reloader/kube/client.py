@@ -22,7 +22,6 @@ from reloader.pki.pem import write_certificates
 from reloader.tasks import Background, keeping_cancellation
 from reloader.tls.contexts import as_file
 
-MAX_PAGE_BYTES = 2 * 1024 * 1024
 MAX_EVENT_BYTES = 16 * 1024 * 1024  # etcd stores 1.5 MiB an object, and JSON escapes can multiply that.
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -100,7 +99,7 @@ class Client:
         if query.from_cache:
             parameters["resourceVersion"] = "0"
         while True:
-            body, most = bytearray(), MAX_PAGE_BYTES if limit > 1 else math.inf
+            body, most = bytearray(), query.page_bytes if limit > 1 else math.inf
             async with self._open("GET", action, parameters | {"limit": str(limit)}, accept=accept) as reply:
                 async for chunk in reply.content.iter_any():
                     body += chunk
@@ -117,7 +116,7 @@ class Client:
             if not page["metadata"].get("continue"):
                 return
             parameters["continue"] = page["metadata"]["continue"]
-            if len(body) < MAX_PAGE_BYTES // 4:
+            if len(body) < query.page_bytes // 4:
                 limit = min(limit * 2, query.page_size)
 
     async def create(self, resource: Resource, item: Object) -> Object:

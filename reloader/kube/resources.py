@@ -74,8 +74,9 @@ class Query:
     from_cache: bool = False
     #: Keys to drop, at any depth, while the JSON is parsed. Parsed, it takes ten times the memory.
     omit: tuple[str, ...] = ()
-    #: The most objects to ask for at a time.
+    #: The most objects to ask for at a time, and the most JSON to take in a page that has several.
     page_size: int = 100
+    page_bytes: int = 4 * 2**20
     #: The one object that `fields` selects, if it selects by name.
     name: str | None = None
 

@@ -33,13 +33,12 @@ def put(namespace, name, size=0):
 
 
 async def test_pages_shrink_for_large_objects_and_grow_again(client, namespace, monkeypatch):
-    monkeypatch.setattr(client_module, "MAX_PAGE_BYTES", 40_000)
     names, pages, parse = [f"map-{number:02}" for number in range(40)], [], client_module._json
     for number, name in enumerate(names):
         put(namespace, name, 50_000 if number < 4 else 0)
     monkeypatch.setattr(client_module, "_json", lambda body, _: pages.append(len(body)) or parse(body))
 
-    listing = await client.list(Query(CONFIG_MAPS, namespace.name))
+    listing = await client.list(Query(CONFIG_MAPS, namespace.name, page_bytes=40_000))
 
     assert [item["metadata"]["name"] for item in listing.items] == names
     assert max(pages) < 60_000

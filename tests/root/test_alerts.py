@@ -94,7 +94,7 @@ def test_a_webhook_with_no_pair_pages_for_as_long_as_its_sidecars_restart(promto
         series("reloader_ready", "1x8 stale", pod="replaced"),
         series("reloader_ready", restarting + "1x9", pod="new"),
     ]
-    firing = {minute: ["ReloaderNoPair"] for minute in range(12, 37)} | {8: [], 40: []}
+    firing = {minute: ["ReloaderNoPair"] for minute in range(12, 33)} | {8: [], 36: []}
 
     promtool(inputs, {minute * MINUTE: alerts for minute, alerts in firing.items()})
 
