@@ -52,6 +52,9 @@ class Reason(StrEnum):
     # Only the API server can reach the server.
     CONTROL_PLANE = auto()
 
+    # The issuer cannot write an object.
+    IMMUTABLE = auto()
+
     # Only the audit finds these.
     HEADLESS = auto()
     UNAVAILABLE = auto()

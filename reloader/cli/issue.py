@@ -21,10 +21,9 @@ def _count(text: str) -> int:
 @option("--identity", "The targets' `manager-identity` label.", label_value, "NAME", default="reloader")
 @option(
     "--settle",
-    "How long every bundle holds a new CA before it signs.",
+    "How long every trust store holds a new CA before it signs. By default 100s, or less for a short signer.",
     parse_duration,
     "DURATION",
-    default="30s",
 )
 @option(
     "--watched-targets",

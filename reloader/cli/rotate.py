@@ -16,17 +16,17 @@ from reloader.durations import parse_duration
 )
 @option(
     "--wait",
-    "Exit 1 unless the new CA signs by then, and a distrust is complete. 0 does not wait.",
+    "Exit 1 unless the new CA signs by then, and a distrust is complete. 0 does not wait. "
+    "By default only a distrust waits, for 30s.",
     parse_duration,
     "DURATION",
-    default="0",
 )
 @kubectl_options
 @log_options
 def command(
     secret: str,
     distrust: bool,
-    wait: timedelta,
+    wait: timedelta | None,
     namespace: str | None,
     context: str | None,
     kubeconfig: str | None,
@@ -44,5 +44,7 @@ def command(
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     request = RotationRequest.DISTRUST if distrust else RotationRequest.ORDERLY
+    if wait is None:
+        wait = timedelta(seconds=30 if distrust else 0)
     load = default_loader(kubeconfig, context)
     launch(partial(rotate, load, secret, namespace, request, wait, click.echo), log_level, log_format)

@@ -3,8 +3,8 @@
 Only what a change can affect is planned again, so the work for one target does not grow with their number:
 
 - a change to the signer affects every object;
-- a change to a bundle affects the signer, and the bundles and targets that are not at rest;
-- a change to a target affects the signer, and the bundles that are not at rest.
+- a change to a bundle or a caller affects the signer, and the objects that are not at rest;
+- a change to a target affects the signer, the bundles that are not at rest, and the peers that wait for it.
 """
 
 import heapq
@@ -17,9 +17,10 @@ from reloader.errors import Fault, Reason, ReloaderError
 from reloader.issuer import rounds
 from reloader.issuer.config.definitions import Address
 from reloader.issuer.memory import Memory
-from reloader.issuer.plan import Plan, plan
-from reloader.issuer.rules.step import IssuerReason, Step
-from reloader.kube.cabundles import Entry
+from reloader.issuer.plan import plan
+from reloader.issuer.rules.snapshot import Origin, Search
+from reloader.issuer.rules.step import Blocked, Rest, Step, Wait, Write, earliest
+from reloader.kube.cabundles import Entry, Reference
 from reloader.kube.resources import Object, same_version
 from reloader.webhooks.served import Served
 
@@ -28,7 +29,7 @@ ATTEMPTS = 3
 #: How many targets one review plans, so that its caller can breathe between them.
 BATCH = 50
 
-_UNREAD = Step(Reason.WAITING, "it has not been read yet")
+_UNREAD = Wait(Reason.WAITING, "it has not been read yet")
 
 
 @dataclass(frozen=True)
@@ -38,30 +39,40 @@ class _Failure:
 
 
 class Agenda:
-    """Its caller reports reads and writes, and calls `review` after each, and at `look_again`."""
+    """Its caller sets the time, reports reads and writes, and calls `review` then and at `look_again`."""
 
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
         addresses = memory.definition.addresses
         self.signer = addresses[0]
         #: The latest step of each object.
-        self.steps = dict.fromkeys(addresses, _UNREAD)
+        self.steps: dict[Address, Step] = dict.fromkeys(addresses, _UNREAD)
         self._bundles = addresses[1 : 1 + len(memory.definition.places)]
         self._unread = set(addresses)
         self._to_plan = dict.fromkeys(addresses)  # A set that keeps its order.
         self._restless = set(addresses)
+        #: Those whose steps a round of handshakes or a search may change, and those that ask for one.
+        self._looking: set[Address] = set()
+        self._asking: dict[Address, Step] = {}
+        self._waiting_for: dict[Address, set[Address]] = {}
         self._writing: set[Address] = set()
         self._failures: dict[Address, _Failure] = {}
         self._timers = _Timers()
 
-    def saw(self, address: Address, item: Object | None, now: datetime) -> None:
+    def set_time(
+        self, now: datetime, lead: timedelta = timedelta(0), drift: timedelta = timedelta(0)
+    ) -> None:
+        """They are as in `Snapshot`."""
+        self.memory.now, self.memory.lead, self.memory.drift = now, lead, drift
+
+    def saw(self, address: Address, item: Object | None) -> None:
         known = self.memory.snapshot[address]
         if address not in self._unread and not known.unreadable and same_version(item, known.item):
             return
         if known.unreadable:
             self._failures.pop(address, None)
         try:
-            self.memory.saw(address, item, now)
+            self.memory.saw(address, item)
         except ReloaderError as error:
             self.could_not_read(address, error.fault, is_lasting=True)
         self._unread.discard(address)
@@ -73,37 +84,75 @@ class Agenda:
         self._unread.discard(address)
         self._changed(address)
 
+    def saw_caller(self, reference: Reference, item: Object | Fault | None) -> None:
+        try:
+            self.memory.saw_caller(reference, item)
+        except ReloaderError as error:
+            self.memory.saw_caller(reference, error.fault)
+        self._plan_again([self.signer, *self._restless, *self._looking])
+
+    def forget_caller(self, reference: Reference) -> None:
+        self.memory.forget_caller(reference)
+        self._plan_again([self.signer, *self._restless, *self._looking])
+
+    def searched(self, search: Search) -> None:
+        if search != self.memory.search:
+            self.memory.search = search
+            self._plan_again([self.signer, *self._restless, *self._looking])
+
+    @property
+    def wants_search(self) -> bool:
+        """A running issuer makes one at the start, so as to know whose replicas to look at."""
+        snapshot = self.memory.snapshot
+        is_watching = snapshot.definition.observe and snapshot.origin is not Origin.ONCE
+        is_first = is_watching and snapshot.definition.servers and not snapshot.search.began_at
+        is_asked_for = any(
+            step.wants_search and address not in self._to_plan for address, step in self._asking.items()
+        )
+        return not self._unread and bool(is_first or is_asked_for)
+
     def observed(self, began: datetime, served: Mapping[Entry, Served]) -> None:
         self.memory.observed(began, served)
-        self._plan_again([self.signer])
+        self._plan_again([self.signer, *self._looking])
 
-    def next_round(self, period: timedelta, now: datetime) -> datetime | None:
-        return None if self._unread else rounds.next_round(self.memory, self.steps[self.signer], period, now)
+    @property
+    def round_at(self) -> datetime | None:
+        """When a step wants a round of handshakes."""
+        return earliest(*(step.round_at for step in self._asking.values()))
 
-    def review(self, now: datetime) -> Plan:
+    def next_round(self, period: timedelta) -> datetime | None:
+        return (
+            None
+            if self._unread
+            else rounds.next_round(self.memory, self.steps[self.signer], self.round_at, period)
+        )
+
+    def review(self) -> dict[Address, Step]:
         """Plan what has changed or is due. Each write in the result is the caller's until `end_write`."""
         if self._unread:  # An object that has not been read must not be taken for one that is absent.
-            return Plan({})
-        self._plan_again(self._timers.pop_due(now))
+            return {}
+        self._plan_again(self._timers.pop_due(self.memory.now))
         first = [address for address in (self.signer, *self._bundles) if address in self._to_plan]
         batch = dict.fromkeys([*first, *itertools.islice(self._to_plan, BATCH)])
         for address in batch:
             del self._to_plan[address]
-        result = self._plan([address for address in batch if address not in self._writing], now)
-        self._writing.update(result.writes)
-        return result
+        steps = self._plan([address for address in batch if address not in self._writing])
+        self._writing.update(writes_in(steps))
+        return steps
 
     def review_all(self) -> None:
         """Have every object planned again, as after a change of the clock."""
         self._plan_again(self.steps)
 
-    def confirm(self, address: Address, now: datetime) -> Step:
+    def confirm(self, address: Address) -> Step:
         """Plan a write again, after the caller has read afresh what it rests on."""
-        return self._plan([address], now).steps[address]
+        return self._plan([address])[address]
 
-    def wrote(self, address: Address, step: Step, reply: Object, now: datetime) -> None:
+    def wrote(
+        self, address: Address, step: Write, before: Object | None, sent: Object, reply: Object
+    ) -> None:
         """The reply is not taken for the latest version, since another write may have followed ours."""
-        self.memory.took(address, step, now, reply)
+        self.memory.took(address, step, (before, sent, reply))
         self._failures.pop(address, None)
 
     def write_failed(self, address: Address, fault: Fault) -> None:
@@ -117,16 +166,16 @@ class Agenda:
         else:
             self._to_plan[address] = None
 
-    def look_again(self, now: datetime) -> datetime | None:
+    def look_again(self) -> datetime | None:
         if self._unread:
             return None
-        return now if self._to_plan else self._timers.next()
+        return self.memory.now if self._to_plan else self._timers.next()
 
     def fault(self, address: Address) -> Fault | None:
         if failure := self._failures.get(address):
             return failure.fault
-        fault = self.steps[address].fault
-        return fault.about(str(address)) if fault else None
+        step = self.steps[address]
+        return step.fault.about(str(address)) if isinstance(step, Blocked) else None
 
     @property
     def is_at_rest(self) -> bool:
@@ -135,7 +184,9 @@ class Agenda:
     @property
     def is_finished(self) -> bool:
         """Whether all that is left is far off, or stuck."""
-        if self._unread or self._to_plan or self._writing or self.steps[self.signer].round_at:
+        if self._unread or self._to_plan or self._writing or self.round_at:
+            return False
+        if self.wants_search and not self.memory.search.failure:
             return False
         is_retrying = any(failure.in_a_row < ATTEMPTS for failure in self._failures.values())
         return not is_retrying and not any(map(self._moves_soon, self._restless))
@@ -143,35 +194,42 @@ class Agenda:
     def _moves_soon(self, address: Address) -> bool:
         """A write that has met a conflict is not among the failures, and is still to be made."""
         step = self.steps[address]
-        is_to_write = step.write and not step.write.is_only_a_note and address not in self._failures
-        return bool(is_to_write) or step.is_timed
+        if isinstance(step, Write):
+            return not step.is_only_a_note and address not in self._failures
+        return isinstance(step, Wait) and step.is_timed
 
-    def _plan(self, addresses: list[Address], now: datetime) -> Plan:
-        if self.signer in addresses and self._is_signer_held_up():
-            self.memory.rotation_was_held_up(now)
-        result = plan(self.memory.snapshot, now, addresses)
-        for address, step in result.steps.items():
-            self.steps[address] = step
-            self._timers.set(address, step.look_again)
-            if step.is_at_rest:
-                self._restless.discard(address)
-            else:
-                self._restless.add(address)
-            if not step.write and not self.memory.snapshot[address].unreadable:
-                self.memory.took(address, step, now)
+    def _plan(self, addresses: list[Address]) -> dict[Address, Step]:
+        steps = plan(self.memory.snapshot, addresses)
+        for address, step in steps.items():
+            self._note(address, step)
+            if not isinstance(step, Write) and not self.memory.snapshot[address].unreadable:
+                self.memory.took(address, step)
                 self._failures.pop(address, None)
             self._share_fault(address)
-        return result
+        return steps
 
-    def _is_signer_held_up(self) -> bool:
-        return self.signer in self._failures or self.steps[self.signer].reason is IssuerReason.BLOCKED
+    def _note(self, address: Address, step: Step) -> None:
+        self.steps[address] = step
+        self._timers.set(address, step.look_again)
+        self._restless.discard(address)
+        self._looking.discard(address)
+        self._asking.pop(address, None)
+        if not isinstance(step, Rest):
+            self._restless.add(address)
+        if step.round_at or step.wants_search:
+            self._asking[address] = step
+        if step.round_at or isinstance(step, Blocked) or (isinstance(step, Rest) and step.message):
+            self._looking.add(address)
+        if step.peer:
+            self._waiting_for.setdefault(step.peer, set()).add(address)
 
     def _share_fault(self, address: Address) -> None:
         """The others wait for an object that lags, but not in silence for one that is stuck."""
-        known, failure = self.memory.snapshot[address], self._failures.get(address)
+        known, failure, step = self.memory.snapshot[address], self._failures.get(address), self.steps[address]
         if address == self.signer or known.unreadable:
             return
-        stuck = failure.fault if failure and failure.in_a_row >= ATTEMPTS else self.steps[address].fault
+        stuck = step.fault if isinstance(step, Blocked) and not step.peer else None
+        stuck = failure.fault if failure and failure.in_a_row >= ATTEMPTS else stuck
         if stuck != known.unwritable:
             self.memory.mark(address, unreadable=None, unwritable=stuck)
             self._plan_again(other for other in self._affected_by(address) if other != address)
@@ -188,11 +246,19 @@ class Agenda:
         if address == self.signer:
             return self.steps
         if address in self.memory.snapshot.bundles:
-            return [self.signer, *self._restless]
-        return [self.signer, *self._restless.intersection(self._bundles)]
+            return [self.signer, *self._restless, *self._looking]
+        # In a hand-back the targets' goals decide what the bundles hold.
+        bundles = (
+            each for each in self._bundles if self.memory.definition.hand_back or each in self._restless
+        )
+        return [self.signer, *bundles, *self._waiting_for.pop(address, ())]
 
     def _plan_again(self, addresses: Iterable[Address]) -> None:
         self._to_plan.update(dict.fromkeys(addresses))
+
+
+def writes_in(steps: Mapping[Address, Step]) -> list[Address]:
+    return [address for address, step in steps.items() if isinstance(step, Write)]
 
 
 class _Timers:

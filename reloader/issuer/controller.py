@@ -6,7 +6,7 @@ Each write, and each round of handshakes, is a task of its own, so a slow or fai
 import asyncio
 import logging
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -14,12 +14,13 @@ from functools import partial
 
 from reloader.backoff import Backoff
 from reloader.errors import Reason, ReloaderError, interpreting
-from reloader.issuer.agenda import Agenda
+from reloader.issuer.agenda import Agenda, writes_in
+from reloader.issuer.callers import CallerWatch
 from reloader.issuer.config.definitions import Address
 from reloader.issuer.memory import Memory
 from reloader.issuer.metrics import Metrics
 from reloader.issuer.report import Report
-from reloader.issuer.rules.step import Step, earliest
+from reloader.issuer.rules.step import Write, earliest
 from reloader.issuer.stored.bundles import injection
 from reloader.issuer.writers import other_writer
 from reloader.kube.cabundles import Reference
@@ -31,6 +32,7 @@ from reloader.kube.view import Observer, Turns
 from reloader.pki.keys import generate_key
 from reloader.runtime.loop import SyncLoop
 from reloader.tasks import Background, keeping_cancellation
+from reloader.webhooks.callers import Callers
 from reloader.webhooks.observe import observe
 
 log = logging.getLogger(__name__)
@@ -53,6 +55,7 @@ class Context:
     metrics: Metrics
     observer: Observer
     events: Recorder
+    callers: Callers
     #: Whether pods can be dialled by their addresses. From outside, the way is a port-forward.
     is_inside: bool
     lists: Turns = field(default_factory=partial(Turns, LISTS_AT_ONCE))
@@ -70,9 +73,13 @@ class Controller:
         self.agenda, self.watched = Agenda(memory), watched
         self.report = Report(self.agenda, context.metrics, context.events)
         self._context = context
-        self._objects = {address: self._follower(address) for address in self.agenda.steps}
+        self._objects = {
+            address: self._follower(address, partial(self._changed, address), address in watched)
+            for address in self.agenda.steps
+        }
         self._loop = SyncLoop(self.reconcile, context.period, context.now)
         self._jobs = Background(*(followed.view.run for followed in self._objects.values()))
+        self.callers = CallerWatch(self.agenda, context.callers, self._follower, self._jobs, self._loop.wake)
         self._target_writes = asyncio.Semaphore(TARGETS_OF_ONE_DEFINITION_AT_ONCE)
         self._backoffs: dict[Address, Backoff] = {}
         self._reviewed_all_at = time.monotonic()
@@ -93,27 +100,34 @@ class Controller:
             self._reconciled.clear()
             await self._reconciled.wait()
 
-    async def reconcile(self, now: datetime) -> datetime | None:
+    async def reconcile(self, _now: datetime) -> datetime | None:
         """Returns when to look again."""
         if self._context.client.clock.is_in_doubt:
-            now = await self._ask_the_time()
+            await self._ask_the_time()
+        self._set_time()
         if time.monotonic() - self._reviewed_all_at >= self._context.period.total_seconds():
             self._reviewed_all_at = time.monotonic()
             self.agenda.review_all()
-        plan = self.agenda.review(now)
-        for address, step in plan.steps.items():
+        self.callers.update()
+        steps = self.agenda.review()
+        for address, step in steps.items():
             self.report.planned(address, step)
-        for address in plan.writes:
+        for address in writes_in(steps):
             self._jobs.run_once(partial(self._attempt, address))
-        next_round = self._start_round_if_due(now)
+        self.callers.ask_if_wanted()
+        next_round = self._start_round_if_due()
         self.report.update_state()
         self._reconciled.set()
-        return earliest(self.agenda.look_again(now), next_round)
+        return earliest(self.agenda.look_again(), next_round)
 
-    def _start_round_if_due(self, now: datetime) -> datetime | None:
+    def _set_time(self) -> None:
+        clock = self._context.client.clock
+        self.agenda.set_time(clock.estimate(), clock.lead, clock.drift)
+
+    def _start_round_if_due(self) -> datetime | None:
         """Returns when one is due, if that is later."""
-        due = None if self._is_observing else self.agenda.next_round(self._context.period, now)
-        if due is None or due > now:
+        due = None if self._is_observing else self.agenda.next_round(self._context.period)
+        if due is None or due > self.agenda.memory.now:
             return due
         self._is_observing = True
         self._jobs.run_once(self._observe)
@@ -130,22 +144,25 @@ class Controller:
         self.report.observed()
         self._loop.wake()
 
-    async def _ask_the_time(self) -> datetime:
+    async def _ask_the_time(self) -> None:
         """Any reply has the API server's time, so the first controller's request serves them all."""
         async with self._context.lists.take():
             if self._context.client.clock.is_in_doubt:
                 await self._objects[self.agenda.signer].fetch()
-        return self._context.now()
 
-    def _follower(self, address: Address) -> NamedObject:
+    def _follower(self, address: Address, on_change: Callable[[], object], watch: bool) -> NamedObject:
+        def changed() -> None:
+            self._set_time()
+            on_change()
+
         return NamedObject(
             self._context.client,
             address.resource,
             address.namespace,
             address.name,
-            on_change=partial(self._changed, address),
+            on_change=changed,
             period=self._context.period,
-            watch=address in self.watched,
+            watch=watch,
             observer=self._context.observer,
             turns=self._context.lists,
         )
@@ -156,7 +173,7 @@ class Controller:
             self.agenda.could_not_read(address, followed.error.fault)
             self.report.failed(address, followed.error)
         else:
-            self.agenda.saw(address, followed.item, self._context.now())
+            self.agenda.saw(address, followed.item)
         self._loop.wake()
 
     async def _attempt(self, address: Address) -> None:
@@ -180,8 +197,8 @@ class Controller:
         """Returns the seconds until the next try."""
         backoff = self._backoffs.setdefault(address, Backoff(self._context.period))
         delay = backoff.next(error.retry_after, in_outage=error.is_outage)
-        write = self.agenda.steps[address].write
-        if write and write.is_only_a_note:
+        step = self.agenda.steps[address]
+        if isinstance(step, Write) and step.is_only_a_note:
             log.warning("%s; trying again in %.1f s", error, delay, extra={"reason": error.reason})
         elif error.reason is not Reason.CONFLICT or backoff.failures > RACES_IN_A_ROW:
             log.error("%s; trying again in %.1f s", error, delay, extra={"reason": error.reason})
@@ -192,12 +209,13 @@ class Controller:
     async def _confirm_and_write(self, address: Address) -> None:
         async with self._context.writes:
             await self._read_afresh(address)
-            step = self.agenda.confirm(address, self._context.now())
-            if step.write and step.write.undone_by:
+            self._set_time()
+            step = self.agenda.confirm(address)
+            if isinstance(step, Write) and step.undone_by:
                 self.agenda.memory.name_writer(address, await self._other_writer(address))
-                step = self.agenda.confirm(address, self._context.now())
+                step = self.agenda.confirm(address)
             self.report.planned(address, step)
-            if step.write:
+            if isinstance(step, Write):
                 await self._write(address, step)
 
     async def _read_afresh(self, address: Address) -> None:
@@ -219,19 +237,19 @@ class Controller:
             if error.reason is not Reason.FORBIDDEN:
                 raise
 
-    async def _write(self, address: Address, step: Step) -> None:
-        assert step.write is not None
-        before, kind = self.agenda.memory.snapshot[address].item, step.write.new_key
+    async def _write(self, address: Address, step: Write) -> None:
+        before, kind = self.agenda.memory.snapshot[address].item, step.new_key
         key = await asyncio.to_thread(generate_key, kind) if kind else None
         with interpreting(address):
-            after = step.write.build(key, self._context.now())
+            after = step.build(key, self._context.now())
         try:
             stored = await self._store(address, before, after)
         except ReloaderError as error:
             if error.reason is not Reason.CONFLICT:
                 self.report.write_refused(address, error, existed=before is not None)
             raise _with_remedy(error) from None
-        self.agenda.wrote(address, step, stored, self._context.now())
+        self._set_time()
+        self.agenda.wrote(address, step, before, after, stored)
         self.report.wrote(address, step, existed=before is not None)
 
     async def _store(self, address: Address, before: Object | None, after: Object) -> Object:

@@ -1,130 +1,157 @@
 """`--dry-run`: read the cluster once, and follow the agenda on a copy, with a clock that skips each wait."""
 
 import itertools
-from collections.abc import Awaitable, Callable, Collection, Mapping
-from datetime import datetime
-from functools import cache, partial
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache
 
-from reloader.errors import Fault, Reason, ReloaderError, interpreting
-from reloader.issuer.agenda import Agenda
+from reloader.errors import ReloaderError, interpreting
+from reloader.issuer.agenda import Agenda, writes_in
 from reloader.issuer.config.definitions import Address, Definition
 from reloader.issuer.config.file import ConfigFile
-from reloader.issuer.memory import Memory
-from reloader.issuer.rules.snapshot import Origin
-from reloader.issuer.rules.step import IssuerReason, Step, earliest
+from reloader.issuer.reading import Reading
+from reloader.issuer.rules.step import Blocked, IssuerReason, Step, Wait, Write, earliest
 from reloader.issuer.settings import Settings
-from reloader.kube.cabundles import Entry
-from reloader.kube.client import Client, connect
+from reloader.issuer.stored.bundles import injected
+from reloader.kube.cabundles import Entry, Reference
+from reloader.kube.client import connect
 from reloader.kube.credentials import load_pod_credentials
 from reloader.kube.kubeconfig import default_loader
+from reloader.pki.info import rfc3339
 from reloader.pki.keys import generate_key
-from reloader.webhooks.observe import observe
 from reloader.webhooks.served import Served
 
 #: A line of the plan: the action, and what it is about.
 _Line = tuple[str, str]
 #: Nothing is stored, so one key of each kind will do for all.
 _throwaway_key = cache(generate_key)
-_UNFORESEEABLE = Served(unseen=Fault(Reason.WAITING, "a dry run cannot see what they will serve by then"))
-
-_Observe = Callable[[Collection[Entry]], Awaitable[Mapping[Entry, Served]]]
 
 
 async def print_plan(settings: Settings, say: Callable[[str], object]) -> int:
     """Returns 1 if there is a definition that cannot be completed."""
     actions, load = set(), default_loader(settings.kubeconfig, settings.context)
     async with connect(load) as client:
+        reading = Reading(client, settings.identity, is_inside=load is load_pod_credentials)
         for definition in await ConfigFile(settings, client.namespace).load():
             say(f"signer {definition.signer}")
-            lines = await plan_lines(
-                client, definition, settings.identity, is_inside=load is load_pod_credentials
-            )
-            for action, text in lines:
+            for action, text in await plan_lines(reading, definition):
                 say(f"  {action:<7} {text}")
                 actions.add(action)
     return int("error" in actions)
 
 
-async def plan_lines(
-    client: Client, definition: Definition, identity: str, *, is_inside: bool = False
-) -> list[_Line]:
-    agenda = Agenda(Memory(definition, identity, Origin.ONCE))
+async def plan_lines(reading: Reading, definition: Definition) -> list[_Line]:
     try:
-        for address in definition.addresses:
-            item = await client.get(address.resource, address.name, address.namespace)
-            agenda.saw(address, item, client.clock.estimate())
-        return await _Rehearsal(
-            agenda, client.clock.estimate(), partial(observe, client, is_inside=is_inside)
-        ).run()
+        return await _Rehearsal(reading, await reading.agenda(definition)).run()
     except ReloaderError as error:
         return [("error", str(error))]
 
 
 class _Rehearsal:
-    def __init__(self, agenda: Agenda, now: datetime, observe: _Observe) -> None:
-        self._agenda, self._start, self._now, self._observe = agenda, now, now, observe
+    """It takes it that the replicas follow their Secrets, and with no `inject` that the callers do too."""
+
+    def __init__(self, reading: Reading, agenda: Agenda) -> None:
+        self._reading, self._agenda, self._memory = reading, agenda, agenda.memory
+        self._start = agenda.memory.now
         self._versions = itertools.count()
         self._written: set[Address] = set()
         self._lines: list[_Line] = []
 
     async def run(self) -> list[_Line]:
+        agenda = self._agenda
         await self._do_what_is_due()
-        while waits := {address: step for address, step in self._agenda.steps.items() if step.is_timed}:
-            self._now = earliest(*(step.look_again for step in waits.values())) or self._now
-            for address, step in waits.items():
-                if step.look_again == self._now:
-                    self._say("wait", address, step.message)
+        while waits := {address: step for address, step in agenda.steps.items() if _passes(step)}:
+            ends = {address: earliest(step.look_again, step.round_at) for address, step in waits.items()}
+            agenda.set_time(earliest(*ends.values()) or self._memory.now, self._memory.lead)
+            said = {
+                waits[address].message: address
+                for address in reversed(waits)
+                if ends[address] == self._memory.now
+            }
+            for message, address in reversed(said.items()):
+                if not waits[address].round_at:
+                    self._say("wait", address, message)
             await self._do_what_is_due()
-        for address, step in self._agenda.steps.items():
+        for address, step in agenda.steps.items():
             self._conclude(address, step)
         return self._lines
 
     async def _do_what_is_due(self) -> None:
         """Until only the clock can bring more."""
         agenda = self._agenda
-        self._write_all()
-        while (round_at := agenda.steps[agenda.signer].round_at) and round_at <= self._now:
-            agenda.observed(self._now, await self._served())
+        while True:
             self._write_all()
+            if agenda.wants_search:
+                await self._search()
+            elif agenda.round_at and agenda.round_at <= self._memory.now:
+                agenda.observed(self._memory.now, await self._served())
+            else:
+                return
+
+    async def _search(self) -> None:
+        if self._memory.search.began_at:
+            self._agenda.searched(replace(self._memory.search, began_at=self._memory.now))
+        else:
+            await self._reading.search(self._agenda)
+            self._let_callers_follow()
 
     async def _served(self) -> Mapping[Entry, Served]:
-        entries = self._agenda.memory.snapshot.entries_to_dial
-        is_the_present = self._now == self._start
-        return await self._observe(entries) if is_the_present else dict.fromkeys(entries, _UNFORESEEABLE)
+        served = await self._reading.served(self._agenda)
+        if self._memory.now == self._start:
+            return served
+        return {entry: Served(unseen=found.gap) for entry, found in served.items()}
 
     def _write_all(self) -> None:
-        agenda = self._agenda
-        while (look_again := agenda.look_again(self._now)) and look_again <= self._now:
-            for address in agenda.review(self._now).writes:
-                step = agenda.confirm(address, self._now)
-                if step.reason is IssuerReason.DUE and self._now > self._start and address in self._written:
+        agenda, now = self._agenda, self._memory.now
+        while (look_again := agenda.look_again()) and look_again <= now:
+            for address in writes_in(agenda.review()):
+                step = agenda.confirm(address)
+                if step.reason is IssuerReason.DUE and now > self._start and address in self._written:
                     continue  # The next rotation is another plan's.
-                if step.write:
+                if isinstance(step, Write):
                     self._write(address, step)
                 agenda.end_write(address)
 
-    def _write(self, address: Address, step: Step) -> None:
-        assert step.write is not None
-        existed = self._agenda.memory.snapshot[address].item is not None
+    def _write(self, address: Address, step: Write) -> None:
+        before = self._memory.snapshot[address].item
         with interpreting(address):
-            item = step.write.build(
-                _throwaway_key(step.write.new_key) if step.write.new_key else None, self._now
-            )
+            item = step.build(_throwaway_key(step.new_key) if step.new_key else None, self._memory.now)
         item = item | {"metadata": item["metadata"] | {"resourceVersion": f"planned-{next(self._versions)}"}}
-        self._agenda.saw(address, item, self._now)
-        self._agenda.wrote(address, step, item, self._now)
+        self._agenda.saw(address, item)
+        self._agenda.wrote(address, step, before, item, item)
         self._written.add(address)
-        self._say("update" if existed else "create", address, step.message)
+        self._say("update" if before else "create", address, step.message + self._new_end(address, step))
+        self._let_callers_follow()
+
+    def _let_callers_follow(self) -> None:
+        snapshot = self._memory.snapshot
+        if any(isinstance(place, Reference) for place in snapshot.definition.places):
+            return
+        for caller, slot in snapshot.calls:
+            for target in snapshot.definition.targets_for(slot.host)[:1]:
+                value = snapshot.targets[Address.of(target.secret)].contents.ca_file
+                item = snapshot.callers[caller.address].item
+                if item and value and value != slot.value and isinstance(caller.place, Reference):
+                    self._agenda.saw_caller(caller.place, injected(item, {slot.pointer: value}))
+
+    def _new_end(self, address: Address, step: Write) -> str:
+        snapshot = self._memory.snapshot
+        newest = snapshot.state.newest.certificate if snapshot.state else None
+        made = snapshot.targets[address].leaf if address in snapshot.targets else newest
+        return f"; it lasts until {rfc3339(made.not_after)}" if made and step.new_key else ""
 
     def _conclude(self, address: Address, step: Step) -> None:
-        if not (step.warning or step.fault or address in self._written):
-            self._say(
-                "keep", address, "it is up to date" if step.reason is Reason.UP_TO_DATE else step.message
-            )
+        if not (step.warning or isinstance(step, Blocked) or address in self._written):
+            self._say("keep", address, step.message or "it is up to date")
         if step.warning:
             self._say("warning", address, step.warning)
-        if step.fault:
+        if isinstance(step, Blocked):
             self._say("error", address, str(step.fault))
 
     def _say(self, action: str, address: Address, text: str) -> None:
         self._lines.append((action, f"{address.resource.kind.lower()}/{address.path}: {text}"))
+
+
+def _passes(step: Step) -> bool:
+    """Whether time alone will soon end its wait."""
+    return isinstance(step, Wait) and (step.is_timed or step.round_at is not None)

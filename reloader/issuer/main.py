@@ -24,6 +24,7 @@ from reloader.runtime.endpoints import MAX_CONNECTIONS, serve_endpoints
 from reloader.runtime.metrics import SyncMetrics, new_registry
 from reloader.runtime.process import allow_open_files
 from reloader.tasks import Background, forever
+from reloader.webhooks.callers import Callers
 from reloader.webhooks.observe import ROUND_SOCKETS
 
 log = logging.getLogger(__name__)
@@ -61,8 +62,9 @@ class Issuer:
         """`allow_files` is told how many open files are wanted, and returns how many there may be."""
         events = Recorder(client, "reloader-issuer")
         self._settings, self._allow_files = settings, allow_files
+        callers = Callers(client, settings.sync_period, self._callers_listed)
         self._context = Context(
-            client, settings.sync_period, Metrics(registry), SyncMetrics(registry), events, is_inside
+            client, settings.sync_period, Metrics(registry), SyncMetrics(registry), events, callers, is_inside
         )
         self._controllers: dict[Name, Controller] = {}
         self._tasks: dict[Name, asyncio.Task[None]] = {}
@@ -88,7 +90,7 @@ class Issuer:
 
     async def run(self, definitions: tuple[Definition, ...], config: ConfigFile | None = None) -> None:
         """Without a `config` to follow, the definitions never change."""
-        async with Background(self._context.events.run) as jobs:
+        async with Background(self._context.events.run, self._context.callers.run) as jobs:
             await self._follow(definitions, jobs, Origin.START)
             if config is None:
                 return await forever()
@@ -110,11 +112,11 @@ class Issuer:
     async def run_once(self, definitions: tuple[Definition, ...]) -> None:
         """Take each definition as far as it goes, through the settle time if need be."""
         watched = self._choose_watches(definitions, targets=0)
-        controllers = [
-            self._controller(definition, watched[definition.signer], Origin.ONCE)
-            for definition in definitions
-        ]
-        async with Background(self._context.events.run):
+        for definition in definitions:
+            name = definition.signer
+            self._controllers[name] = self._controller(definition, watched[name], Origin.ONCE)
+        controllers = list(self._controllers.values())
+        async with Background(self._context.events.run, self._context.callers.run):
             async with Background(*(controller.run for controller in controllers)):
                 for controller in controllers:
                     await controller.finish()
@@ -138,6 +140,10 @@ class Issuer:
                 self._tasks[name] = jobs.start(self._controllers[name].run)
         if (extra := sum(len(each.targets) for each in definitions) - self._settings.watched_targets) > 0:
             log.info("%d targets are past RELOADER_WATCHED_TARGETS, and are read each sync period", extra)
+
+    def _callers_listed(self) -> None:
+        for controller in self._controllers.values():
+            controller.callers.listed()
 
     def _controller(self, definition: Definition, watched: set[Address], origin: Origin) -> Controller:
         distrusted = self._distrusted.get(definition.signer, frozenset())

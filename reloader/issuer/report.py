@@ -7,9 +7,9 @@ from reloader.issuer.agenda import Agenda
 from reloader.issuer.config.definitions import Address
 from reloader.issuer.metrics import NAMED_REPLICAS, Metrics
 from reloader.issuer.overview import State, state_of
-from reloader.issuer.rules import schedule
+from reloader.issuer.rules import signer, target
 from reloader.issuer.rules.replicas import StaleReplica, stale_replicas
-from reloader.issuer.rules.step import IssuerReason, Step
+from reloader.issuer.rules.step import IssuerReason, Step, Wait, Write
 from reloader.issuer.stored.ca_state import CaState
 from reloader.kube.events import Recorder
 from reloader.pki.info import rfc3339
@@ -27,6 +27,7 @@ class Report:
         self._said: dict[Address, tuple[str, str]] = {}
         self._stale: list[StaleReplica] = []
         self._unseen: Fault | None = None
+        self._unlisted: Fault | None = None
         self._state: State | None = None
         metrics.add(agenda.memory.definition)
         self.update_state()
@@ -48,9 +49,15 @@ class Report:
                 for one in self._stale[:NAMED_REPLICAS]
             ],
             "unseen": str(self._unseen) if self._unseen else None,
+            "unlisted": str(self._unlisted) if self._unlisted else None,
         }
 
     def update_state(self) -> None:
+        forbidden = self._agenda.memory.search.forbidden
+        if forbidden and not self._unlisted:
+            message = "%s: going by `inject` alone, since other callers cannot be found: %s"
+            log.info(message, self._agenda.signer, forbidden, extra={"reason": forbidden.reason})
+        self._unlisted = forbidden
         state = state_of(self._agenda, is_failing=bool(self.faults), has_stale_replicas=bool(self._stale))
         if state is not self._state:
             self._state = state
@@ -61,23 +68,25 @@ class Report:
 
     def observed(self) -> None:
         """A round of handshakes has ended."""
-        snapshot, signer = self._agenda.memory.snapshot, self._agenda.signer
+        snapshot, address = self._agenda.memory.snapshot, self._agenda.signer
         seen, known = snapshot.round, {replica.name for replica in self._stale}
         if seen is None:
             return
         if seen.gap and not (self._unseen and self._unseen.reason is seen.gap.reason):
-            log.info("%s: not every replica is seen: %s", signer, seen.gap, extra={"reason": seen.gap.reason})
+            log.info(
+                "%s: not every replica is seen: %s", address, seen.gap, extra={"reason": seen.gap.reason}
+            )
         self._unseen = seen.gap
-        self._stale = stale_replicas(seen, snapshot.bundles, snapshot.definition.follow_within)
+        self._stale = stale_replicas(seen, snapshot.calls, snapshot.definition.follow_within)
         self._metrics.set_stale(self._signer, {one.name: one.fails_at or seen.began for one in self._stale})
         for replica in self._stale[:NAMED_REPLICAS]:
             if replica.name not in known:
-                log.warning("%s: %s", signer, replica, extra={"reason": State.STALE_REPLICAS})
-                self._post(signer, "StaleReplica", str(replica), warning=True)
+                log.warning("%s: %s", address, replica, extra={"reason": State.STALE_REPLICAS})
+                self._post(address, "StaleReplica", str(replica), warning=True)
 
     def planned(self, address: Address, step: Step) -> None:
         self._set_dates(address, step)
-        if step.write:  # It is told once it has succeeded or failed.
+        if isinstance(step, Write):  # It is told once it has succeeded or failed.
             return
         self._note_fault(address)
         said_before, self._said[address] = self._said.get(address, ("", "")), (step.message, step.warning)
@@ -90,16 +99,16 @@ class Report:
             log.warning("%s: %s", address, step.message, extra={"reason": Reason.CONFLICT})
             self._metrics.conflicts.labels(self._signer).inc()
             self._post(address, "RotationError", f"{address}: {step.message}", warning=True)
-        elif step.reason is Reason.SETTLING:
+        elif step.reason is Reason.SETTLING or (isinstance(step, Wait) and step.is_timed):
             log.info("%s: %s", address, step.message, extra={"reason": step.reason})
 
-    def wrote(self, address: Address, step: Step, *, existed: bool) -> None:
-        assert step.write is not None
-        snapshot, undone_by = self._agenda.memory.snapshot, step.write.undone_by
-        if step.write.rotates:
-            kind = "target" if address in snapshot.targets else "signer"
+    def wrote(self, address: Address, step: Write, *, existed: bool) -> None:
+        undone_by = step.undone_by
+        if step.rotates:
+            kind = "signer" if address == self._agenda.signer else "target"
             self._metrics.rotations.labels(kind, address.path).inc()
-        self._note_fault(address)
+        if address in self.faults and self.faults[address].reason is not Reason.CONFLICT:
+            self._note_fault(address)  # A fight lasts through its repairs.
         message = (
             f"{address}: {undone_by} changed it: {step.message}"
             if undone_by
@@ -144,21 +153,19 @@ class Report:
 
     def _set_dates(self, address: Address, step: Step) -> None:
         snapshot, metrics = self._agenda.memory.snapshot, self._metrics
-        definition, state = snapshot.definition, snapshot.signer.content
+        state = snapshot.signer.content
         if step.reason is IssuerReason.HANDED_BACK:
             metrics.remove_dates("target" if address in snapshot.targets else "signer", address.path)
         elif address in snapshot.targets:
             if isinstance(pair := snapshot.targets[address].pair, Pair):
                 metrics.expiration.labels("target", address.path).set(pair.info.not_after.timestamp())
-            if step.look_again:
-                metrics.renewal.labels("target", address.path).set(step.look_again.timestamp())
+            if due := target.renewal_time(snapshot, snapshot.targets[address]) or step.look_again:
+                metrics.renewal.labels("target", address.path).set(due.timestamp())
         elif address == self._agenda.signer and isinstance(state, CaState):
-            ca = state.stored_ca
-            if state.is_external:
-                due = schedule.external_renewal(ca.certificate)
-            else:
-                due = schedule.ca_renewal(ca.certificate, definition.profile, definition.settle)
-            metrics.expiration.labels("signer", address.path).set(ca.pair.info.not_after.timestamp())
+            due = signer.renewal_time(snapshot, state)
+            metrics.expiration.labels("signer", address.path).set(
+                state.current.certificate.not_after.timestamp()
+            )
             metrics.renewal.labels("signer", address.path).set(due.timestamp())
             metrics.staged.labels(self._signer).set(state.staged is not None)
 

@@ -9,7 +9,7 @@ from reloader.errors import Reason, ReloaderError
 from reloader.issuer.config.definitions import Name
 from reloader.issuer.stored.annotations import annotation
 from reloader.issuer.stored.ca_state import CaState, RotationRequest
-from reloader.issuer.stored.signer_secret import DISTRUSTING, REQUEST, read_signer
+from reloader.issuer.stored.signer_secret import DISTRUSTING, DONE, HAND_BACK, REQUEST, read_signer
 from reloader.kube.client import Client, connect
 from reloader.kube.credentials import Loader
 from reloader.kube.resources import SECRETS
@@ -20,8 +20,8 @@ ATTEMPTS = 5
 _PROMISES = {
     RotationRequest.ORDERLY: "The issuer stages it, adds it to every bundle, "
     "and signs with it once it has settled.",
-    RotationRequest.DISTRUST: "The issuer removes every earlier CA from every bundle, "
-    "within seconds and for good. Admissions may fail briefly, until the servers have their new leaves.",
+    RotationRequest.DISTRUST: "A running issuer removes every earlier CA from every store, "
+    "for good. Admissions may fail briefly, until the servers have their new leaves.",
 }
 
 
@@ -43,15 +43,15 @@ async def rotate(
         try:
             async with asyncio.timeout(wait.total_seconds()):
                 after = await _successor(client, name, before)
-                say(f"The CA {after.stored_ca.pair.info} signs now.")
+                say(f"The CA {after.current.pair.info} signs now.")
                 if request is RotationRequest.DISTRUST:
                     await _end_of_distrust(client, name)
         except TimeoutError:
-            state = "a bundle or target may still have a distrusted CA" if after else "no new CA signs"
+            state = "a store may still have a distrusted CA" if after else "no new CA signs"
             raise ReloaderError(
                 Reason.WAITING,
                 f"{state} after {format_duration(wait)}, and the request stands",
-                f"check that `reloader issue` runs, and the Events of Secret {name}",
+                "check that `reloader issue` runs, and see `reloader status`",
             ) from None
 
 
@@ -66,6 +66,13 @@ async def _ask(client: Client, name: Name, request: RotationRequest) -> tuple[Ca
                 f"Secret {name} {'is not a signer of `reloader issue`' if secret else 'does not exist'}",
                 "give the `signer.secret` of a definition that the issuer has run; "
                 "an external CA is not rotated, so replace that yourself",
+            )
+        hand_back = annotation(secret, HAND_BACK)
+        if hand_back == DONE or (hand_back and request is RotationRequest.ORDERLY):
+            raise ReloaderError(
+                Reason.BAD_CONFIG,
+                f"Secret {name} is {'handed' if hand_back == DONE else 'being handed'} back",
+                "nothing was asked; rotate with the earlier manager, or first remove `handBack`",
             )
         if signer.request is RotationRequest.DISTRUST:  # An orderly request must not cancel it.
             return signer, signer.request
@@ -86,11 +93,7 @@ async def _ask(client: Client, name: Name, request: RotationRequest) -> tuple[Ca
 async def _successor(client: Client, name: Name, before: CaState) -> CaState:
     while True:
         signer = read_signer(await client.get(SECRETS, name.name, name.namespace))
-        if (
-            isinstance(signer, CaState)
-            and not signer.request
-            and signer.current not in (None, before.current)
-        ):
+        if isinstance(signer, CaState) and not signer.request and signer.current != before.current:
             return signer
         await asyncio.sleep(POLL_SECONDS)
 

@@ -9,23 +9,23 @@ from reloader.issuer.rules.snapshot import Origin
 from reloader.issuer.rules.step import IssuerReason, Step, earliest
 
 
-def next_round(memory: Memory, signer: Step, period: timedelta, now: datetime) -> datetime | None:
-    """When the signer waits for one; after a new leaf, until all have followed; and each sync period."""
+def next_round(memory: Memory, signer: Step, wanted: datetime | None, period: timedelta) -> datetime | None:
+    """When a step wants one; after a new leaf, until all have followed; and each sync period."""
     snapshot = memory.snapshot
-    if not snapshot.entries_to_dial or signer.reason is IssuerReason.HANDED_BACK:
+    if wanted is None and (snapshot.origin is Origin.ONCE or signer.reason is IssuerReason.HANDED_BACK):
         return None
-    if snapshot.origin is Origin.ONCE and signer.round_at is None:
+    last, now, entries = snapshot.round, snapshot.now, snapshot.entries_to_dial
+    if not entries:
         return None
-    last = snapshot.round
     if last is None or now < last.began - period:  # The second is a clock that was set back.
         return now
-    due = earliest(signer.round_at, last.began + period, *_polls(memory, last))
+    due = earliest(wanted, last.began + period, *_polls(memory, last)) if last.has_dialled(entries) else now
     assert due is not None
     return max(due, last.began + SHORTEST_PAUSE)
 
 
 def _polls(memory: Memory, last: Round) -> list[datetime]:
-    changed_at, follow_within = memory.servers_changed_at or last.began, memory.definition.follow_within
+    changed_at, follow_within = memory.leaf_changed_at or last.began, memory.definition.follow_within
     if changed_at > last.began:
         return [changed_at]
     behind = [replica.behind_since for replica in last.replicas if replica.behind_since]

@@ -13,5 +13,6 @@ class Settings(RoleSettings):
 
     config: Path
     identity: str
-    settle: timedelta
+    #: None for the default, which shrinks to fit a short signer.
+    settle: timedelta | None
     watched_targets: int

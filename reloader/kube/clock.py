@@ -17,7 +17,7 @@ class ServerClock:
         self._read_at = 0.0
         self._wall_offset = wall_offset()
         #: What the server's clock is thought to add to our timers.
-        self._server_offset = self._wall_offset
+        self._server_offset = self._first_offset = self._wall_offset
 
     def set(self, header: str | None, *, asked_at: float) -> None:
         """Learn from a reply to a request that began at `asked_at`, by `time.monotonic`."""
@@ -48,8 +48,21 @@ class ServerClock:
 
         A correction is kept, so the time does not swing between two clocks, and a wait is not cut short.
         """
-        offset = self._server_offset if self._date else wall_offset()
-        return datetime.fromtimestamp(time.monotonic() + offset, UTC)
+        return datetime.fromtimestamp(time.monotonic() + self._offset, UTC)
+
+    @property
+    def lead(self) -> timedelta:
+        """How far the estimate is ahead of our own wall clock, if it is."""
+        return timedelta(seconds=max(self._offset - wall_offset(), 0))
+
+    @property
+    def drift(self) -> timedelta:
+        """The sum of the estimate's jumps. Less this, it is a timer."""
+        return timedelta(seconds=self._offset - self._first_offset)
+
+    @property
+    def _offset(self) -> float:
+        return self._server_offset if self._date else wall_offset()
 
 
 def wall_offset() -> float:

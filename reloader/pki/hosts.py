@@ -54,3 +54,8 @@ def is_loopback(host: str) -> bool:
         return host.lower().removesuffix(".") == "localhost"
     address = getattr(address, "ipv4_mapped", None) or address
     return address.is_loopback or address.is_unspecified
+
+
+def names_for(host: str) -> tuple[str, str]:
+    """The two names that would cover it: its own, and a wildcard."""
+    return host.lower(), f"*.{host.lower().partition('.')[2]}"

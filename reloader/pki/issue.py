@@ -39,9 +39,12 @@ def alternative_name(host: str) -> x509.GeneralName:
         return x509.DNSName(host)
 
 
-def new_ca(subject: x509.Name, key: PrivateKey, lifetime: timedelta, now: datetime) -> Pair:
+def new_ca(
+    subject: x509.Name, key: PrivateKey, lifetime: timedelta, now: datetime, lead: timedelta = timedelta(0)
+) -> Pair:
+    """`lead` is how far `now` is ahead of another clock. The certificate begins that much sooner."""
     builder = (
-        _builder(subject, key.public_key(), now - backdate(lifetime), now + lifetime)
+        _builder(subject, key.public_key(), now - lead - backdate(lifetime), now + lifetime)
         .issuer_name(subject)
         .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
         .add_extension(_key_usage(sign_certificates=True), critical=True)
@@ -58,14 +61,15 @@ def sign_leaf(
     names: Sequence[x509.GeneralName] = (),
     lifetime: timedelta,
     now: datetime,
+    lead: timedelta = timedelta(0),
 ) -> x509.Certificate:
-    """A certificate that is never a CA, and never outlives its own."""
+    """A certificate that is never a CA, and never outlives its own. `lead` is as for `new_ca`."""
     ca_expiry = ca.leaf.not_valid_after_utc
-    if now >= ca_expiry:
+    if now - lead >= ca_expiry:
         raise CertificateError(Reason.EXPIRED, f"the CA expired at {rfc3339(ca_expiry)}", "renew it")
     ca_id = ca.parsed[0].extensions.key_id
     builder = (
-        _builder(subject, public_key, now - backdate(lifetime), min(now + lifetime, ca_expiry))
+        _builder(subject, public_key, now - lead - backdate(lifetime), min(now + lifetime, ca_expiry))
         .issuer_name(ca.leaf.subject)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(_key_usage(encipher=isinstance(public_key, rsa.RSAPublicKey)), critical=True)

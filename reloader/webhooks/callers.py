@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -14,6 +14,7 @@ from reloader.errors import Fault, Reason, ReloaderError, interpreting
 from reloader.kube.cabundles import CRDS, KINDS, Entry, Reference, entries_query
 from reloader.kube.client import Client
 from reloader.kube.resources import Resource, unchanged_since
+from reloader.pki.hosts import names_for
 from reloader.tasks import Background, forever
 from reloader.trust.chain import Chain
 
@@ -51,6 +52,7 @@ class Callers:
         self._client, self._period = client, period
         self._on_change, self._believes_403 = on_change, believes_403
         self._found: dict[Resource, dict[Reference, Caller]] = {kind: {} for kind in KINDS}
+        self._by_name: dict[Resource, dict[str, set[Reference]]] = {}
         self._asked = 0
         self._answered = dict.fromkeys(KINDS, 0)
         self._is_wanted = {kind: asyncio.Event() for kind in KINDS}
@@ -68,6 +70,10 @@ class Callers:
             for reference, caller in found.items()
             if any(chain.covers(entry.host) for entry in caller.entries for chain in chains)
         }
+
+    def calling(self, names: Collection[str]) -> set[Reference]:
+        """Return the objects with an entry whose host a certificate with these names would cover."""
+        return {each for index in self._by_name.values() for name in names for each in index.get(name, ())}
 
     @property
     def forbidden(self) -> Fault | None:
@@ -137,6 +143,7 @@ class Callers:
         search, failure = self._asked, None
         try:
             self._found[kind] = await self._list(kind)
+            self._by_name[kind] = _by_name(self._found[kind])
             self.skipped.pop(kind, None)
         except ReloaderError as error:
             is_forbidden = error.reason is Reason.FORBIDDEN and self._believes_403()
@@ -167,3 +174,11 @@ class Callers:
                         )
                         found[reference] = Caller(entries, unchanged_since(item))
         return found
+
+
+def _by_name(found: dict[Reference, Caller]) -> dict[str, set[Reference]]:
+    index: dict[str, set[Reference]] = {}
+    for reference, caller in found.items():
+        for name in (name for entry in caller.entries for name in names_for(entry.host)):
+            index.setdefault(name, set()).add(reference)
+    return index

@@ -34,7 +34,7 @@ def test_the_manuals_example():
     assert server.hostnames == tuple(
         f"policy-webhook{rest}" for rest in ("", ".policy", ".policy.svc", ".policy.svc.cluster.local")
     )
-    assert local.profile == Profile(7 * DAY, 3.5 * DAY, KeyType.RSA_2048)
+    assert local.profile == Profile(90 * DAY, 45 * DAY, KeyType.RSA_2048, is_default=True)
     assert (uploader.user, uploader.groups, uploader.hostnames) == ("uploader", ("importers",), ())
 
 
@@ -51,10 +51,19 @@ def test_defaults_spellings_and_yaml_that_stays_text():
         """
     )
     first, second, third = definition.targets
-    assert (definition.signer, definition.profile) == (Name("home", "ca"), Profile(30 * DAY, 20 * DAY))
+    assert (definition.signer, definition.profile.lifetime) == (Name("home", "ca"), 365 * DAY)
     assert (first.user, first.groups, first.profile) == ("no", ("007",), Profile(DAY, 22 * HOUR))
     assert (second.secret, second.user) == (Name("there", "b"), "no")
     assert {"hook.example", "::1", "*.example", "s.far.svc.k8s.example"} < set(third.hostnames)
+
+
+@pytest.mark.parametrize(
+    ("fields", "lifetime", "settle"),
+    [("", 365 * DAY, 100), ("refresh: 1d", 30 * DAY, 100), ("lifetime: 2m", HOUR / 30, 30)],
+)
+def test_the_default_lifetime_and_settle_time_fit_what_is_given(fields, lifetime, settle):
+    (definition,) = parse_config(signer(fields).encode(), "home")
+    assert (definition.profile.lifetime, definition.settle.total_seconds()) == (lifetime, settle)
 
 
 def test_a_definitions_own_keys_and_their_defaults():

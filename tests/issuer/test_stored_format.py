@@ -9,11 +9,10 @@ from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 from reloader.errors import Reason, ReloaderError
 from reloader.issuer.config.definitions import Profile
 from reloader.issuer.rules.step import IssuerReason
-from reloader.issuer.stored.ca_state import fingerprint
 from reloader.issuer.stored.signer_secret import read_signer, write_signer
 from tests.harness import certs
 from tests.issuer.site import certificates, is_signed
-from tests.issuer.world import DAY, HOOK, HOUR, MAP, SETTLE, SIGNER, World, files, secret
+from tests.issuer.world import DAY, HOOK, HOUR, MAP, SETTLE, SIGNER, World, files, fingerprint, secret
 
 MONTH = '{"lifetime":"720h0m0s","refresh":"480h0m0s"}'
 
@@ -26,7 +25,7 @@ def dates(certificate, issuer):
     }
 
 
-def test_a_version_1_signer_in_mid_rotation_is_read_written_back_unchanged_and_carried_on():
+def test_a_version_1_signer_in_mid_rotation_is_read_written_back_and_carried_on():
     world = World()
     current, staged, retired, theirs = (certs.new_ca(end=world.now + 29 * DAY) for _ in range(4))
     hook = "validatingwebhookconfiguration/policy"
@@ -59,6 +58,7 @@ def test_a_version_1_signer_in_mid_rotation_is_read_written_back_unchanged_and_c
     stored = secret(SIGNER, data, labels=labels, annotations=annotations)
 
     world.signer_secret = copy.deepcopy(stored)
+    stored["data"]["state.json"] = certs.b64(json.dumps(state | {"sightings": {}}).encode())
     assert write_signer(world.signer, SIGNER, None) == stored | {"type": "kubernetes.io/tls"}
     world.converge()
     world.after(SETTLE)
@@ -103,7 +103,7 @@ CDI = {"operator.cdi.kubevirt.io/certConfig": '{"lifetime":"48h0m0s","refresh":"
 def test_a_signer_and_bundle_are_adopted_with_no_rotation(annotations):
     world, previous, signer = from_library_go(annotations)
     assert world.converge().reason is Reason.UP_TO_DATE
-    assert world.signer.current.certificate == signer
+    assert world.current == signer
     assert world.trusted(MAP) == world.trusted(HOOK) == {previous, signer}
     assert is_signed(world.leaf, [signer])
     assert world.signer_secret["metadata"]["annotations"].items() >= CDI.items()
@@ -121,7 +121,7 @@ def test_an_adopted_signer_with_another_cert_config_is_rotated():
 def test_an_adopted_ca_that_a_cabundle_lacks_settles_before_it_signs():
     world, _, signer = from_library_go({})
     world.put(HOOK, certs.new_ca().pem)
-    assert world.converge().reason is Reason.SETTLING
+    world.converge()
     assert world.target_secret is None
     assert certificates(files(world.signer_secret)["tls.crt"]) == [signer]
     world.after(SETTLE)

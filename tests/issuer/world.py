@@ -7,14 +7,15 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from reloader.errors import Fault, Reason
-from reloader.issuer.agenda import ATTEMPTS, Agenda
+from reloader.issuer.agenda import ATTEMPTS, Agenda, writes_in
 from reloader.issuer.config.definitions import Address, BundleKey, Definition, Name, Profile, Target
 from reloader.issuer.memory import Memory
 from reloader.issuer.plan import plan
-from reloader.issuer.rules.snapshot import Origin
-from reloader.issuer.rules.step import earliest
-from reloader.issuer.stored import bundles
+from reloader.issuer.rules.snapshot import Origin, Search
+from reloader.issuer.rules.step import Blocked, Write, earliest
+from reloader.issuer.stored import bundles, ca_state
 from reloader.kube.cabundles import Reference
+from reloader.pki.go.certificate import parse
 from reloader.pki.keys import generate_key
 from reloader.trust.chain import Chain
 from reloader.webhooks.routes import Endpoint, Route
@@ -26,6 +27,8 @@ SECOND, MINUTE, HOUR, DAY = timedelta(seconds=1), timedelta(minutes=1), timedelt
 SETTLE = 30 * SECOND
 SIGNER = Name("certs", "ca")
 MAP, HOOK = BundleKey(Name("certs", "bundle")), Reference.parse("validatingwebhookconfiguration/policy")
+#: It is not in `inject`.
+CALLER = Reference.parse("mutatingwebhookconfiguration/policy")
 SERVER = Target(Name("policy", "server"), Profile(DAY, 12 * HOUR), ("127.0.0.1", "hook"))
 FORBIDDEN = Fault(Reason.FORBIDDEN, "it is forbidden")
 
@@ -41,6 +44,19 @@ def files(item):
     return {key: base64.b64decode(value) for key, value in item["data"].items()}
 
 
+def fingerprint(certificate):
+    return ca_state.fingerprint(parse(certificate))
+
+
+def fault(step):
+    return step.fault if isinstance(step, Blocked) else None
+
+
+def issues(step):
+    """Whether the step brings a new key and certificate."""
+    return isinstance(step, Write) and step.new_key is not None
+
+
 class World:
     """Objects are named as the config names them: by a Secret's `Name`, or by a place."""
 
@@ -48,11 +64,20 @@ class World:
     period = DAY
 
     def __init__(self, lifetime=30 * DAY, refresh=20 * DAY, target=SERVER, places=(MAP, HOOK)):
-        self.now = datetime.now(UTC).replace(microsecond=0)
+        self._now = datetime.now(UTC).replace(microsecond=0)
+        #: How far the API server's `Date` is ahead of the issuer's own clock.
+        self._lead = 0 * SECOND
+        #: Why callers may not be listed, and why their lists fail.
+        self.unlisted = self.search_failure = None
+        #: Changes each object that the issuer writes, as a mutating policy does.
+        self.policy = lambda item: item
+        self.written = 0
         self._definition = Definition(SIGNER, Profile(lifetime, refresh), places, (target,), settle=SETTLE)
         self._items, self._versions, self._unwritable = {}, itertools.count(1), set()
-        #: By pod, a function that gives the chain it serves. With none, the issuer has no right to look.
+        #: By pod, a function that gives the chain it serves.
         self.replicas = {}
+        #: Why a round of handshakes fails, if it does.
+        self.unseen = None
         self.restart()
         self.put(HOOK, b"")
 
@@ -65,8 +90,22 @@ class World:
 
     def _start(self, memory):
         self.agenda = Agenda(memory)
+        self.now = self._now
         for address in self._definition.addresses:
-            self.agenda.saw(address, copy.deepcopy(self._items.get(address)), self.now)
+            self.agenda.saw(address, copy.deepcopy(self._items.get(address)))
+
+    @property
+    def now(self):
+        return self._now
+
+    @now.setter
+    def now(self, time):
+        self._now = time
+        self.agenda.set_time(time + self._lead, self._lead, self._lead)
+
+    def set_date_ahead(self, lead):
+        self._lead, self.now = lead, self._now
+        self.agenda.review_all()
 
     @property
     def definition(self):
@@ -98,10 +137,12 @@ class World:
             item["metadata"]["resourceVersion"] = str(next(self._versions))
         self._items[address] = item
         if address in self.agenda.steps:
-            self.agenda.saw(address, copy.deepcopy(item), self.now)
+            self.agenda.saw(address, copy.deepcopy(item))
+        elif address == Address.of(CALLER) and self.agenda.memory.search.began_at and not self.unlisted:
+            self.agenda.saw_caller(CALLER, copy.deepcopy(item))
 
     def put(self, place, pem, host="127.0.0.1"):
-        if place == HOOK:
+        if place in (HOOK, CALLER):
             config = {"url": f"https://{host}", "caBundle": b64(pem)}
             self[place] = {"metadata": {}, "webhooks": [{"clientConfig": config}]}
         else:
@@ -147,11 +188,23 @@ class World:
         return self.agenda.memory.snapshot.signer.content
 
     @property
+    def current(self):
+        return self.signer.current.pair.leaf
+
+    @property
+    def staged(self):
+        return self.signer.staged.pair.leaf
+
+    @property
+    def ca_key(self):
+        return certificates(files(self.target_secret).get("ca.crt"))
+
+    @property
     def leaf(self):
         return certificates(files(self.target_secret)["tls.crt"])[0]
 
     def value(self, place):
-        if place == HOOK:
+        if place in (HOOK, CALLER):
             return base64.b64decode(self[place]["webhooks"][0]["clientConfig"]["caBundle"])
         return (self[place] or {}).get("data", {}).get(place.key, "").encode()
 
@@ -171,8 +224,8 @@ class World:
         return dict.fromkeys(self.agenda.memory.snapshot.entries_to_dial, self._answers())
 
     def _answers(self):
-        if not self.replicas:
-            return Served(unseen=FORBIDDEN)
+        if self.unseen:
+            return Served(unseen=self.unseen)
         answers = {
             Endpoint("10.0.0.1", 443, pod=f"policy/{pod}"): Answer(Chain(chain()), is_finished=True)
             for pod, chain in self.replicas.items()
@@ -182,11 +235,12 @@ class World:
     # The issuer at work.
 
     def look_again(self):
-        return earliest(self.agenda.look_again(self.now), self.agenda.next_round(self.period, self.now))
+        time = earliest(self.agenda.look_again(), self.agenda.next_round(self.period))
+        return time and time - self._lead
 
     def step(self, named):
         """What the plan says of one object. Nothing is written."""
-        return plan(self.agenda.memory.snapshot, self.now).steps[Address.of(named)]
+        return plan(self.agenda.memory.snapshot)[Address.of(named)]
 
     def write(self, named):
         """Take one object's step, out of turn."""
@@ -195,16 +249,18 @@ class World:
     def attempt(self, address):
         """What the controller does with a write that a review has brought up."""
         agenda, retry_at = self.agenda, None
-        step = agenda.confirm(address, self.now)
-        if step.write and address in self._unwritable:
+        step = agenda.confirm(address)
+        if isinstance(step, Write) and address in self._unwritable:
             for _ in range(ATTEMPTS):
                 agenda.write_failed(address, FORBIDDEN)
-            retry_at = self.now + DAY
-        elif step.write:
-            key = generate_key(step.write.new_key) if step.write.new_key else None
-            item = copy.deepcopy(step.write.build(key, self.now))
+            retry_at = self.now + self._lead + DAY
+        elif isinstance(step, Write):
+            key, before = generate_key(step.new_key) if step.new_key else None, self._items.get(address)
+            sent = step.build(key, agenda.memory.now)
+            item = self.policy(copy.deepcopy(sent))
+            self.written += 1
             self._store(address, item)
-            agenda.wrote(address, step, item, self.now)
+            agenda.wrote(address, step, before, sent, item)
         agenda.end_write(address, retry_at)
         return step
 
@@ -212,16 +268,25 @@ class World:
         """Each batch of writes that the agenda brings up while the clock stands still."""
         for _ in range(100):
             agenda = self.agenda
-            if self._is_due(agenda.look_again(self.now)):
-                yield agenda.review(self.now).writes
-            elif self._is_due(agenda.next_round(self.period, self.now)):
-                agenda.observed(self.now, self.served())
+            if self._is_due(agenda.look_again()):
+                yield writes_in(agenda.review())
+            elif agenda.wants_search and not (self.search_failure and agenda.memory.search.failure):
+                self._search()
+            elif self._is_due(agenda.next_round(self.period)):
+                agenda.observed(agenda.memory.now, self.served())
             else:
                 return
         raise AssertionError("the writes never end")
 
+    def _search(self):
+        if self.search_failure:
+            return self.agenda.searched(replace(self.agenda.memory.search, failure=self.search_failure))
+        if self[CALLER] and not self.unlisted:
+            self.agenda.saw_caller(CALLER, copy.deepcopy(self[CALLER]))
+        return self.agenda.searched(Search(self.now, self.unlisted))
+
     def _is_due(self, time):
-        return time is not None and time <= self.now
+        return time is not None and time <= self.now + self._lead
 
     def converge(self):
         """Returns the signer's last step."""

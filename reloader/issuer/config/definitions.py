@@ -9,11 +9,14 @@ from typing import Self
 from reloader.errors import InvalidValue
 from reloader.kube.cabundles import Reference
 from reloader.kube.resources import CONFIG_MAPS, SECRETS, Resource, is_namespace, is_object_name
+from reloader.pki.hosts import names_for
 from reloader.pki.keys import KeyType
 from reloader.pki.pair import STANDARD, PartNames
 
 BUNDLE_KEY = "ca-bundle.crt"
 FOLLOW_WITHIN = timedelta(minutes=5)
+#: The kubelet may have to deliver the CA, which takes it up to 90 s.
+SETTLE = timedelta(seconds=100)
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class Profile:
     lifetime: timedelta
     refresh: timedelta
     key: KeyType = KeyType.ECDSA_P256
+    #: Whether the config gives no duration.
+    is_default: bool = False
 
 
 class Usage(StrEnum):
@@ -60,8 +65,8 @@ class Target:
     keys: PartNames = STANDARD
     #: Empty for the usual one: a server if it has hostnames, else a client.
     usages: tuple[Usage, ...] = ()
-    #: True keeps the replaced CA first in the `ca` key, and False the signing CA even during a hand-back.
-    keep_previous_ca: bool | None = None
+    #: Whether the earlier CA stays first in the `ca` key while its own key lies beside it.
+    keep_previous_ca: bool = False
 
     @property
     def purposes(self) -> tuple[Usage, ...]:
@@ -74,7 +79,7 @@ class Target:
 
     def serves(self, host: str) -> bool:
         """Whether its leaf will do for a server that is called by this name."""
-        return Usage.SERVER in self.purposes and any(name in self.hostnames for name in _names_for(host))
+        return Usage.SERVER in self.purposes and any(name in self.hostnames for name in names_for(host))
 
 
 @dataclass(frozen=True)
@@ -126,17 +131,17 @@ class Definition:
     targets: tuple[Target, ...] = ()
     #: Whether the signer holds the user's CA, which is never written. Then `profile` is not used.
     is_external: bool = False
-    #: How long every bundle holds a new CA before that CA signs.
-    settle: timedelta = timedelta(seconds=30)
-    #: Whether to shake hands with the replicas behind the injected objects.
+    #: How long every store holds a new CA before a leaf comes from that CA.
+    settle: timedelta = SETTLE
+    #: Whether to shake hands with the replicas behind the callers.
     observe: bool = True
     #: How long a replica may take to serve a new leaf.
     follow_within: timedelta = FOLLOW_WITHIN
     hand_back: bool = False
-
-    # The rest is for the library, and has no key in the config file.
     #: False for a signer whose name the user did not choose. What it holds may then be anyone's.
     may_adopt: bool = True
+
+    # The rest is for the library, and has no key in the config file.
     #: The injected objects that are left alone while they look like another program's.
     doubted: frozenset[Place] = frozenset()
     #: The injected objects that this process will make itself, so that their absence is no warning.
@@ -159,9 +164,4 @@ class Definition:
 
     def targets_for(self, host: str) -> list[Target]:
         """Those whose leaf will do for a server that is called by this name."""
-        return [target for name in _names_for(host) for target in self.servers.get(name, ())]
-
-
-def _names_for(host: str) -> tuple[str, str]:
-    """The two names that would cover it: its own, and a wildcard."""
-    return host.lower(), f"*.{host.lower().partition('.')[2]}"
+        return [target for name in names_for(host) for target in self.servers.get(name, ())]

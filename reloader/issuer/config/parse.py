@@ -9,6 +9,7 @@ from reloader.errors import ConfigError, InvalidValue
 from reloader.issuer.config.definitions import (
     BUNDLE_KEY,
     FOLLOW_WITHIN,
+    SETTLE,
     BundleKey,
     Definition,
     Name,
@@ -34,15 +35,16 @@ MAX_INJECTED = 500
 MAX_OVERLAP = 100
 SHORTEST_LIFETIME = timedelta(seconds=5)
 SHORTEST_REFRESH = timedelta(seconds=1)
-SIGNER_LIFETIME = timedelta(days=30)
-TARGET_LIFETIME = timedelta(days=7)
+SIGNER_LIFETIME, TARGET_LIFETIME = timedelta(days=365), timedelta(days=90)
+#: The lifetimes beside a `refresh` or `renewBefore`.
+SHORT_SIGNER_LIFETIME, SHORT_TARGET_LIFETIME = timedelta(days=30), timedelta(days=7)
 DEFAULT_DOMAIN = "cluster.local"
 
 _PROFILE_KEYS = ("lifetime", "refresh", "renewBefore", "key")
 
 
-def parse_config(text: bytes, namespace: str, settle: timedelta) -> tuple[Definition, ...]:
-    """`namespace` is for the names that have none. Raises ConfigError."""
+def parse_config(text: bytes, namespace: str, settle: timedelta | None = None) -> tuple[Definition, ...]:
+    """`namespace` is for the names that have none, and `settle` for the definitions. Raises ConfigError."""
     if len(text) > MAX_BYTES:
         raise ConfigError("the file is larger than 1 MiB", "split it between several issuers")
     top = load(text).mapping("certificates", "clusterDomain")
@@ -59,7 +61,7 @@ def read_definition(node: Node, namespace: str, settle: timedelta, settle_name: 
 
 class _Reader:
     def __init__(
-        self, namespace: str, settle: timedelta, domain: str, settle_name: str = "RELOADER_SETTLE"
+        self, namespace: str, settle: timedelta | None, domain: str, settle_name: str = "RELOADER_SETTLE"
     ) -> None:
         self._settle_name = settle_name
         self._namespace, self._settle, self._domain = namespace, settle, domain
@@ -69,18 +71,20 @@ class _Reader:
         fields = node.mapping(
             "signer", "bundle", "inject", "targets", "settle", "observe", "followWithin", "handBack"
         )
-        signer = fields["signer"].mapping("secret", *_PROFILE_KEYS, "external")
+        signer = fields["signer"].mapping("secret", *_PROFILE_KEYS, "external", "adopt")
         name = self._name(signer["secret"], "Secret")
         is_external = bool(signer["external"].optional(_boolean))
-        if signer["external"].value is None and "external" in cast(dict[str, object], fields["signer"].value):
-            # Taken for false, it would have the user's CA rotated away.
-            raise signer["external"].error("is empty", "write true or false")
+        for key in ("external", "adopt"):  # Left to its default, either would have a user's CA rotated away.
+            if signer[key].value is None and key in cast(dict[str, object], fields["signer"].value):
+                raise signer[key].error("is empty", "write true or false")
         for key in _PROFILE_KEYS if is_external else ():
             if signer[key].value is not None:
                 raise signer[key].error("does not apply to an external CA", "remove it, or `external`")
-        profile = _profile(signer, SIGNER_LIFETIME, share=2 / 3)
+        profile = _profile(signer, SIGNER_LIFETIME, SHORT_SIGNER_LIFETIME, share=2 / 3)
         own_settle = fields["settle"].optional(parse_duration)
         settle = self._settle if own_settle is None else own_settle
+        if settle is None:
+            settle = min(SETTLE, profile.lifetime / 4, profile.refresh / 2)
         _check_rotation(profile, signer, settle, self._settle_name if own_settle is None else "`settle`")
         hand_back = bool(fields["handBack"].optional(_boolean))
         if hand_back and is_external:
@@ -104,6 +108,7 @@ class _Reader:
             observe=fields["observe"].optional(_boolean) is not False,
             follow_within=FOLLOW_WITHIN if follow_within is None else follow_within,
             hand_back=hand_back,
+            may_adopt=signer["adopt"].optional(_boolean) is not False,
         )
 
     def _bundle(self, node: Node) -> BundleKey:
@@ -139,7 +144,7 @@ class _Reader:
         usages = _usages(fields, node, has_hosts=bool(hostnames), has_user=bool(user))
         if groups and not user:
             raise fields["groups"].error("is for a client", "remove it from a serving certificate")
-        profile = _profile(fields, TARGET_LIFETIME, share=1 / 2)
+        profile = _profile(fields, TARGET_LIFETIME, SHORT_TARGET_LIFETIME, share=1 / 2)
         keys = _part_names(fields["keys"])
         return Target(
             secret,
@@ -149,7 +154,7 @@ class _Reader:
             tuple(sorted(groups)),
             keys,
             usages,
-            fields["keepPreviousCa"].optional(_boolean),
+            bool(fields["keepPreviousCa"].optional(_boolean)),
         )
 
     def _name(self, node: Node, kind: str) -> Name:
@@ -217,10 +222,12 @@ def _part_names(node: Node) -> PartNames:
         raise node.error(error.cause, error.remedy) from None
 
 
-def _profile(fields: dict[str, Node], default: timedelta, share: float) -> Profile:
+def _profile(fields: dict[str, Node], default: timedelta, short: timedelta, share: float) -> Profile:
     """`share` is the part of the lifetime that the refresh defaults to."""
     lifetime = fields["lifetime"].optional(parse_duration)
-    lifetime = default if lifetime is None else lifetime
+    is_default = all(fields[key].value is None for key in ("lifetime", "refresh", "renewBefore"))
+    if lifetime is None:
+        lifetime = default if is_default else short
     if lifetime < SHORTEST_LIFETIME:
         raise fields["lifetime"].error("is too short", f"the least is {format_duration(SHORTEST_LIFETIME)}")
     source, refresh = fields["refresh"], fields["refresh"].optional(parse_duration)
@@ -235,7 +242,7 @@ def _profile(fields: dict[str, Node], default: timedelta, share: float) -> Profi
             f"must give a refresh between 1s and the lifetime, {format_duration(lifetime)}",
             "change it, or the lifetime",
         )
-    return Profile(lifetime, refresh, fields["key"].optional(_key_type) or KeyType.ECDSA_P256)
+    return Profile(lifetime, refresh, fields["key"].optional(_key_type) or KeyType.ECDSA_P256, is_default)
 
 
 def _boolean(text: str) -> bool:

@@ -1,165 +1,142 @@
-"""What a bundle, or an object's caBundles, should hold. `CHECKS` has the rules in their order."""
+"""What a bundle, or an object's caBundles, should hold."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from datetime import datetime
-from functools import cached_property
 
 from reloader.errors import Reason
 from reloader.issuer.config.definitions import BundleKey
-from reloader.issuer.rules import distrust, keeping
-from reloader.issuer.rules.inherit import to_inherit
+from reloader.issuer.rules import backups, distrust, foreign_cas, leaving
+from reloader.issuer.rules.goals import Goals
 from reloader.issuer.rules.objects import BundleObject, Slot
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.step import (
+    Blocked,
     IssuerReason,
+    Rest,
     Step,
-    Write,
+    Wait,
     blocked,
-    earliest,
-    first_step,
     immutable,
-    waiting_briefly,
+    waiting,
+    writing,
 )
 from reloader.issuer.stored import bundles, copies, custody
-from reloader.issuer.stored.ca_state import CaState, ForeignCas, as_bundle, fingerprint
+from reloader.issuer.stored.ca_state import as_bundle
+from reloader.issuer.stored.signer_secret import DONE
 from reloader.kube.cabundles import API_SERVICES, CRDS, Reference
-from reloader.kube.resources import Object
-from reloader.pki.go.certificate import parse
+from reloader.pki.go.certificate import Parsed
 from reloader.pki.go.pool import certificates_in
 
 
-@dataclass(frozen=True)
-class BundleCase:
-    snapshot: Snapshot
-    bundle: BundleObject
-    state: CaState
-    now: datetime
-
-    @cached_property
-    def unrecorded(self) -> ForeignCas:
-        name, targets = self.snapshot.definition.signer, self.snapshot.targets.values()
-        return to_inherit(self.bundle, name, self.state, targets, self.now)
-
-    @property
-    def has_distrusted_cas(self) -> bool:
-        return distrust.is_in_bundle(self.bundle, self.snapshot.distrusted)
-
-    @property
-    def distrust_ends(self) -> datetime:
-        return distrust.began(self.snapshot, self.state, self.now) + distrust.BUNDLES_WAIT
-
-    @cached_property
-    def lingering(self) -> dict[str, ForeignCas]:
-        """By each slot's pointer, the distrusted CAs that stay for a moment."""
-        if not self.has_distrusted_cas or self.now >= self.distrust_ends:
-            return {}
-        needed = {
-            slot.pointer: distrust.still_needed(self.snapshot, slot, self.now) for slot in self.bundle.slots
-        }
-        return {pointer: cas for pointer, cas in needed.items() if cas}
-
-    @cached_property
-    def wanted(self) -> dict[str, bytes]:
-        """By each slot's pointer."""
-        return {slot.pointer: self._wanted_in(slot) for slot in self.bundle.slots}
-
-    @cached_property
-    def copies(self) -> keeping.Copying:
-        if self.has_distrusted_cas:
-            return copies.removal(self.bundle.data)
-        return keeping.for_bundle(self.bundle, self.state, self.wanted)
-
-    def kept_in(self, slot: Slot) -> ForeignCas:
-        """The CAs of an entry whose server may be anyone's. They stay until they expire."""
-        own = set(map(parse, self.state.own))
-        live = (ca for ca in slot.cas if slot.is_uncovered and ca not in own and self.now < ca.not_after)
-        return tuple(ca for ca in live if fingerprint(ca) not in self.snapshot.distrusted)
-
-    def write(self, reason: Reason | IssuerReason, message: str, *, is_urgent: bool = False) -> Step:
-        copied = self.copies
-        if isinstance(copied, Step):
-            return copied
-        write = Write(lambda _key, _now: self._written(copied), is_urgent=is_urgent)
-        return Step(reason, message + keeping.describe(copied), write)
-
-    def _wanted_in(self, slot: Slot) -> bytes:
-        lingering = self.lingering.get(slot.pointer, ())
-        if its_own := self.kept_in(slot):
-            return as_bundle((*self.state.own, *its_own, *lingering))
-        return self.state.bundle_for(str(self.bundle), self.unrecorded + lingering)
-
-    def _written(self, copied: Mapping[str, bytes]) -> Object:
-        place, item = self.bundle.place, self.bundle.item
-        if isinstance(place, BundleKey):
-            return bundles.holding(place, item, {**copied, **self.wanted})
-        assert item is not None
-        return bundles.injected(item, self.wanted)
-
-
-def plan_bundle(snapshot: Snapshot, bundle: BundleObject, now: datetime) -> Step:
+def out_of_reach(snapshot: Snapshot, bundle: BundleObject) -> Step | None:
+    """The step of one that is not written, whatever the signer holds."""
     if bundle.anothers:
-        return Step(bundle.anothers.reason, str(bundle.anothers), fault=bundle.anothers)
+        return Blocked.by(bundle.anothers)
     if not bundle.slots:
-        message = _why_no_slot(bundle)
-        return Step(
-            Reason.NOT_FOUND, message, warning="" if bundle.place in snapshot.definition.awaited else message
+        message, is_awaited = _why_no_slot(bundle), bundle.place in snapshot.definition.awaited
+        absent = Wait(Reason.NOT_FOUND, message, warning="" if is_awaited else message)
+        return leaving.LEFT if snapshot.definition.hand_back else absent
+    if isinstance(bundle.place, BundleKey) and custody.holds_a_key(bundle.slots[0].value):
+        return blocked(
+            f"its {bundle.place.key} holds a private key, and is left as it is", "name another `key`"
         )
-    if refusal := holds_a_key(bundle):
-        return refusal
-    if (state := snapshot.state) is None:
-        return Step(Reason.WAITING, "it stays as it is until there is a signer")
-    case = BundleCase(snapshot, bundle, state, now)
-    step = first_step(CHECKS, case) or Step(Reason.UP_TO_DATE)
-    kept = (ca for slot in bundle.slots for ca in case.kept_in(slot))
-    look_again = earliest(step.look_again, *(ca.not_after for ca in (*case.unrecorded, *kept)))
-    return replace(step, goal=state.own_bundle, look_again=look_again, warning=_uncovered_hosts(bundle))
-
-
-def holds_a_key(bundle: BundleObject) -> Step | None:
-    if isinstance(bundle.place, BundleKey) and custody.holds_a_key(bundle.values[0]):
-        cause = f"its {bundle.place.key} holds a private key, and is left as it is"
-        return blocked(cause, "name another `key`")
     return None
 
 
-def has_unrecorded_cas(case: BundleCase) -> Step | None:
-    """An external signer records nothing, so there the bundle itself remembers them until they expire."""
-    if case.unrecorded and not case.state.is_external:
-        return Step(Reason.WAITING, "it stays as it is until the signer has recorded its CAs")
-    return None
+def plan_bundle(goals: Goals, bundle: BundleObject) -> Step:
+    snapshot, state = goals.snapshot, goals.state
+    if snapshot.definition.hand_back:
+        return _in_a_hand_back(goals, bundle)
+    # An external signer records nothing, so there the bundle itself remembers them until they expire.
+    unrecorded = foreign_cas.unrecorded(snapshot, state, bundle)
+    if unrecorded and not state.is_external:
+        return Wait(Reason.WAITING, "it stays as it is until the signer has recorded its CAs")
+
+    def theirs_in(slot: Slot) -> Iterable[Parsed]:
+        if slot.is_uncovered:  # Its server may be anyone's.
+            return filter(snapshot.is_live, slot.cas)
+        return (*state.inherited.get(str(bundle), ()), *unrecorded)
+
+    wanted = {
+        slot.pointer: as_bundle((*state.own, *theirs_in(slot), *distrust.lingering(snapshot, state, slot)))
+        for slot in bundle.slots
+    }
+    step = _write(goals, bundle, wanted) or _distrust_ends(goals, bundle) or Rest(Reason.UP_TO_DATE)
+    if isinstance(step, Rest) and isinstance(bundle.place, BundleKey) and not bundles.is_marked(bundle.item):
+        step = _storing(goals, bundle, wanted, IssuerReason.OUT_OF_DATE, "it lacks its label; adding it")
+    return replace(step, warning=_uncovered_hosts(bundle)).looking_again(*_expiries(snapshot, bundle))
 
 
-def has_other_cas(case: BundleCase) -> Step | None:
-    bundle = case.bundle
-    if all(slot.value == case.wanted[slot.pointer] for slot in bundle.slots):
+def _in_a_hand_back(goals: Goals, bundle: BundleObject) -> Step:
+    """Others' CAs stay as they are. Those that are needed join them, and ours go once they may."""
+    snapshot, state, place, is_marked = (
+        goals.snapshot,
+        goals.state,
+        bundle.place,
+        bundles.is_marked(bundle.item),
+    )
+    is_as_found = isinstance(place, BundleKey) and bundle.slots[0].value and not is_marked
+    is_left = not goals.pending and (snapshot.signer.hand_back == DONE or is_as_found)
+    dropped = frozenset() if goals.why_ours_stay else goals.leaving
+
+    def wanted_in(slot: Slot) -> bytes:
+        cas = {ca for ca in slot.cas if not snapshot.is_distrusted(ca)}
+        cas.update(distrust.lingering(snapshot, state, slot))
+        cas.update(
+            ca for ca in (() if is_left else goals.joining) if ca in state.own or not slot.is_uncovered
+        )
+        return slot.value if cas - dropped == set(slot.cas) else as_bundle(cas - dropped)
+
+    wanted = {slot.pointer: wanted_in(slot) for slot in bundle.slots}
+    is_unfinished = is_marked or not goals.leaving.isdisjoint(bundle.cas)
+    if isinstance(place, BundleKey) and is_unfinished and not goals.why_ours_stay:
+        if bundle.is_immutable and not is_marked:
+            return immutable()
+        after = leaving.bundle_as_left(goals, bundle, place, wanted[place.key])
+        return writing(IssuerReason.HANDING_BACK, "taking our CAs, copies and marks out", after)
+    wait = _distrust_ends(goals, bundle) or (goals.why_ours_stay if is_unfinished else None)
+    return _write(goals, bundle, wanted) or wait or leaving.LEFT
+
+
+def _write(goals: Goals, bundle: BundleObject, wanted: dict[str, bytes]) -> Step | None:
+    """`wanted` is by each slot's pointer. None if they all hold that already."""
+    if all(slot.value == wanted[slot.pointer] for slot in bundle.slots):
         return None
     if bundle.is_immutable:
         return immutable()
-    if not any(bundle.values):
+    if not any(slot.value for slot in bundle.slots):
         note = ", in place of the API server's system roots" if isinstance(bundle.place, Reference) else ""
         reason = Reason.EMPTY if bundle.item else Reason.MISSING
-        return case.write(reason, f"it holds no CA; writing the signer's{note}", is_urgent=True)
-    lacks_one = any(
-        set(certificates_in(case.wanted[slot.pointer])).difference(slot.cas) for slot in bundle.slots
-    )
-    is_urgent = lacks_one or case.has_distrusted_cas
-    return case.write(IssuerReason.OUT_OF_DATE, "its CAs differ; writing the signer's", is_urgent=is_urgent)
+        return _storing(goals, bundle, wanted, reason, f"it holds no CA; writing the signer's{note}")
+    return _storing(goals, bundle, wanted, IssuerReason.OUT_OF_DATE, "its CAs differ; writing the signer's")
 
 
-def lacks_its_label(case: BundleCase) -> Step | None:
-    if isinstance(case.bundle.place, BundleKey) and not bundles.is_marked(case.bundle.item):
-        return case.write(IssuerReason.OUT_OF_DATE, "it lacks its label; adding it")
-    return None
+def _storing(
+    goals: Goals, bundle: BundleObject, wanted: dict[str, bytes], reason: Reason | IssuerReason, message: str
+) -> Step:
+    has_distrusted = any(map(goals.snapshot.is_distrusted, bundle.cas))
+    copied = copies.removal(bundle.data) if has_distrusted else backups.for_bundle(goals, bundle, wanted)
+    if isinstance(copied, Blocked):
+        return copied
+    if isinstance(bundle.place, BundleKey):
+        after = bundles.holding(bundle.place, bundle.item, {**copied, **wanted})
+    else:
+        assert bundle.item is not None
+        after = bundles.injected(bundle.item, wanted)
+    lacks_one = any(set(certificates_in(wanted[slot.pointer])).difference(slot.cas) for slot in bundle.slots)
+    return writing(reason, message + backups.describe(copied), after, is_urgent=lacks_one or has_distrusted)
 
 
-def keeps_a_distrusted_ca(case: BundleCase) -> Step | None:
-    if not case.lingering:
+def _distrust_ends(goals: Goals, bundle: BundleObject) -> Wait | None:
+    if not any(map(goals.snapshot.is_distrusted, bundle.cas)):
         return None
-    return waiting_briefly("it keeps a distrusted CA until the targets have new leaves", case.distrust_ends)
+    until = distrust.began(goals.snapshot, goals.state) + distrust.DROP_WAIT
+    return waiting("it keeps a distrusted CA until the targets have new leaves", until)
 
 
-CHECKS = (has_unrecorded_cas, has_other_cas, lacks_its_label, keeps_a_distrusted_ca)
+def _expiries(snapshot: Snapshot, bundle: BundleObject) -> list[datetime]:
+    return [ca.not_after + snapshot.lead for ca in bundle.cas if not snapshot.has_expired(ca)]
 
 
 def _uncovered_hosts(bundle: BundleObject) -> str:

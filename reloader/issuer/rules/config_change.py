@@ -1,12 +1,15 @@
-"""Whether an object that was made under another config is ours to rewrite now."""
+"""Keep two replicas with different configs, as in a rollout, from rewriting an object in turns."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from reloader.issuer.config.definitions import Address
-from reloader.issuer.rules.contention import FIRST_CONFIG_BACKOFF, LONGEST_CONFIG_BACKOFF
 from reloader.issuer.rules.snapshot import Origin, Snapshot
+from reloader.issuer.rules.step import IssuerReason, Wait
 from reloader.issuer.stored.predecessor import Predecessor
+from reloader.pki.info import rfc3339
+
+FIRST_CONFIG_BACKOFF, LONGEST_CONFIG_BACKOFF = timedelta(minutes=5), timedelta(hours=6)
 
 
 @dataclass(frozen=True)
@@ -17,17 +20,21 @@ class ConfigChange:
     before: str
     after: str
 
-    def yields_until(self, now: datetime) -> datetime | None:
-        """Ours is the old config if this process saw it replaced, or if the object says so."""
-        if self.snapshot.origin is Origin.ONCE:
+    def contested(self, why: str) -> Wait | None:
+        """Ours is the old config if the object says so, unless our file was edited after that."""
+        snapshot, record = self.snapshot, self._record_of_ours
+        if record is None or snapshot.origin is Origin.ONCE:
             return None
-        if (backoff := self.snapshot.contest(self.address).backoff).was_in_force:
-            return backoff.ends(now)
-        record = self._record_of_ours
-        if record is None or self.snapshot.origin is Origin.EDIT:
+        if snapshot.origin is Origin.EDIT and record == snapshot.first_records.get(self.address):
             return None
-        latest = now + LONGEST_CONFIG_BACKOFF + self.snapshot.definition.settle  # Later is a wrong clock's.
-        return record.until if now < record.until <= latest else None
+        latest = (
+            snapshot.now + LONGEST_CONFIG_BACKOFF + snapshot.definition.settle
+        )  # Later is a wrong clock's.
+        if not snapshot.now < record.until <= latest:
+            return None
+        cause = f"{why}, since a replica with another config rewrote it"
+        message = f"{cause}; leaving it until {rfc3339(record.until)}"
+        return Wait(IssuerReason.CONTESTED, message, look_again=record.until)
 
     def record(self, start: datetime) -> Predecessor:
         """Two configs that take turns wait twice as long each time."""

@@ -1,119 +1,113 @@
-"""The end of all trust in a CA, as after a leak.
+"""The end of all trust in a CA, as after a leak. It only shortens the two rules' waits.
 
-The webhook itself may stand before the writes to the targets. So a distrust keeps a short order: the new CA
-joins the bundles, the targets get their leaves, and only then the distrusted CAs go. Each wait has a limit.
+The webhook itself may stand before the writes to the targets. So the order stays: the new CA joins the
+bundles, the targets get their leaves, and only then the distrusted CAs go.
 """
 
 from dataclasses import replace
 from datetime import datetime, timedelta
+from itertools import islice
 
-from reloader.issuer.rules.objects import BundleObject, Slot, TargetObject
+from reloader.issuer.rules.objects import Slot
 from reloader.issuer.rules.snapshot import Snapshot
-from reloader.issuer.rules.step import IssuerReason, Step
-from reloader.issuer.rules.transitions import NewCa, SignerCase, promoted, pruned
+from reloader.issuer.rules.step import IssuerReason, Step, Write
+from reloader.issuer.rules.transitions import store
 from reloader.issuer.stored import annotations, copies, custody
-from reloader.issuer.stored.ca_state import CaState, ForeignCas, RotationRequest, fingerprint
+from reloader.issuer.stored.ca_state import CaState, ManagedCa, RotationRequest, fingerprint
 from reloader.issuer.stored.signer_secret import DISTRUSTING
-from reloader.pki.go.certificate import AnyCertificate
+from reloader.pki.go.certificate import Parsed
 
 #: From the making of the new CA: how long a target waits for the bundles, and a bundle for the targets.
-TARGETS_WAIT = timedelta(seconds=5)
-BUNDLES_WAIT = timedelta(seconds=10)
+SWITCH_WAIT, DROP_WAIT = timedelta(seconds=5), timedelta(seconds=10)
+#: How many CAs are taken from one target, and from all. The list must fit in an annotation.
+FROM_A_TARGET, FROM_ALL_TARGETS = 32, 1000
 
 _UNDER_WAY = {DISTRUSTING: "true"}
 
 
-def of_every_ca_is_asked_for(case: SignerCase) -> Step | None:
-    state = case.state
+def of_every_ca(snapshot: Snapshot, state: CaState) -> Step | None:
+    """An entry that no target covers may be another team's, and keeps the CAs that only it holds."""
     if state.request is not RotationRequest.DISTRUST:
         return None
-    # Or else they would be inherited right after.
-    unrecorded = {fingerprint(ca) for cas in case.snapshot.unrecorded(state, case.now).values() for ca in cas}
-    return case.store(
+    slots = (slot for bundle in snapshot.bundles.values() for slot in bundle.slots if not slot.is_uncovered)
+    in_targets = dict.fromkeys(
+        ca
+        for present in snapshot.targets.values()
+        for ca in (
+            *present.cas[:FROM_A_TARGET],
+            *(present.cas_with_keys if present.target.keep_previous_ca else ()),
+        )
+    )
+    cas = [*state.own, *state.on_record, *(ca for slot in slots for ca in slot.cas)]
+    distrusted = state.distrusted | set(map(fingerprint, (*cas, *islice(in_targets, FROM_ALL_TARGETS))))
+    return store(
+        snapshot,
         IssuerReason.DISTRUSTED,
         "replacing every CA at once; admissions may fail until the new leaves are served",
-        CaState(distrusted=state.distrusted | state.fingerprints | unrecorded),
-        NewCa.SIGNS_AT_ONCE,
+        lambda ca: CaState(current=ca, distrusted=distrusted),
         notes=_UNDER_WAY,
-        files=copies.removal(case.snapshot.signer.data),
+        files=copies.removal(snapshot.signer.data),
     )
 
 
-def names_a_ca_in_use(case: SignerCase) -> Step | None:
+def of_named_cas(snapshot: Snapshot, state: CaState) -> Step | None:
     """By the annotation, or because the signer was restored from before a distrust. The other CAs stay."""
-    named = case.state.fingerprints & case.state.distrusted
-    if not named:
+    if not (named := state.fingerprints & snapshot.distrusted):
         return None
-    state, new = pruned(_without_distrusted(case.state), case.now), None
-    message = f"dropping {len(named)} distrusted CA{'s' if len(named) > 1 else ''}"
-    if state.current != case.state.current or not (state.current or state.staged):
-        message += "; a successor signs at once"
-        if state.staged:
-            state = promoted(state, case.profile, case.now)
-        else:
-            new = NewCa.SIGNS_AT_ONCE
-    return case.store(IssuerReason.DISTRUSTED, message, state, new, notes=_UNDER_WAY)
-
-
-def has_finished(case: SignerCase) -> Step | None:
-    """`reloader rotate --wait` can read only the signer, so the end is noted there."""
-    snapshot, distrusted = case.snapshot, case.state.distrusted
-    if not annotations.annotation(snapshot.signer.item, DISTRUSTING):
-        return None
-    if any(bundle.unreadable or is_in_bundle(bundle, distrusted) for bundle in snapshot.bundles.values()):
-        return None
-    for present in snapshot.last_targets_first:
-        if present.unreadable or not present.fingerprints.isdisjoint(distrusted):
-            return None
-    message = "no bundle or target has a distrusted CA any more"
-    step = case.store(IssuerReason.OUT_OF_DATE, message, case.state, notes={DISTRUSTING: None})
-    return replace(step, write=replace(step.write, is_only_a_note=True)) if step.write else step
-
-
-def is_in_bundle(bundle: BundleObject, distrusted: frozenset[str]) -> bool:
-    return any(fingerprint(ca) in distrusted for ca in bundle.cas)
-
-
-def is_in_target(snapshot: Snapshot, present: TargetObject, now: datetime) -> bool:
-    """Whether it holds a distrusted CA, or a leaf of one."""
-    return not present.fingerprints.isdisjoint(snapshot.distrusted) or has_issued(snapshot, present, now)
-
-
-def has_issued(snapshot: Snapshot, present: TargetObject, now: datetime) -> bool:
-    """Whether the target's leaf is from a distrusted CA."""
-    if not snapshot.distrusted:
-        return False
-    known = [*present.chain, *present.cas, *snapshot.bundled_cas]
-    return any(fingerprint(ca) in snapshot.distrusted and present.needs(ca, now) for ca in known)
-
-
-def still_needed(snapshot: Snapshot, slot: Slot, now: datetime) -> ForeignCas:
-    """The distrusted CAs in the slot by which a target's leaf is trusted. None is ever added to it."""
-    distrusted = (ca for ca in slot.cas if fingerprint(ca) in snapshot.distrusted)
-    return tuple(
-        ca for ca in distrusted if any(target.needs(ca, now) for target in snapshot.last_targets_first)
-    )
-
-
-def began(snapshot: Snapshot, state: CaState, now: datetime) -> datetime:
-    """When the new CA was made. For a CA of the user's, when this process first saw it."""
-    made = custody.made_at(state.stored_ca.certificate) or snapshot.signing_since or now
-    # A date far ahead is a wrong clock's, and must not keep a leaked CA in trust.
-    return made if made <= now + TARGETS_WAIT else now - BUNDLES_WAIT
-
-
-def _without_distrusted(state: CaState) -> CaState:
-    def is_trusted(ca: AnyCertificate) -> bool:
-        return fingerprint(ca) not in state.distrusted
-
-    staged = state.staged if state.staged and is_trusted(state.staged.certificate) else None
     adopted = state.adopted.cas
-    return replace(
+    rest = replace(
         state,
-        current=state.current if state.current and is_trusted(state.current.certificate) else None,
-        staged=staged,
-        sightings=state.sightings if staged else {},
-        retired=tuple(filter(is_trusted, state.retired)),
-        inherited={place: tuple(filter(is_trusted, cas)) for place, cas in state.inherited.items()},
-        adopted=custody.Adopted() if adopted and not any(map(is_trusted, adopted)) else state.adopted,
+        retired=tuple(filter(snapshot.is_live, state.retired)),
+        inherited={place: tuple(filter(snapshot.is_live, cas)) for place, cas in state.inherited.items()},
+        adopted=custody.Adopted() if adopted and all(map(snapshot.is_distrusted, adopted)) else state.adopted,
     )
+
+    def with_signers(current: ManagedCa, staged: ManagedCa | None = None) -> CaState:
+        return replace(rest, current=current, staged=staged)
+
+    left = [ca for ca in (state.current, state.staged) if ca and not snapshot.is_distrusted(ca.certificate)]
+    message = f"dropping {len(named)} distrusted CA{'s' if len(named) > 1 else ''}"
+    if state.current not in left:
+        message += "; a successor signs at once"
+    after = with_signers(*left) if left else with_signers
+    return store(snapshot, IssuerReason.DISTRUSTED, message, after, notes=_UNDER_WAY)
+
+
+def has_finished(snapshot: Snapshot, state: CaState) -> Step | None:
+    """`reloader rotate` can read only the signer, so the end is noted there."""
+    if not is_under_way(snapshot) or holder(snapshot):
+        return None
+    message = "no store has a distrusted CA any more"
+    step = store(snapshot, IssuerReason.OUT_OF_DATE, message, state, notes={DISTRUSTING: None})
+    return replace(step, is_only_a_note=True) if isinstance(step, Write) else step
+
+
+def is_under_way(snapshot: Snapshot) -> bool:
+    return bool(annotations.annotation(snapshot.signer.item, DISTRUSTING))
+
+
+def holder(snapshot: Snapshot) -> str | None:
+    """An object that still has a distrusted CA, or may."""
+    for bundle in (*snapshot.bundles.values(), *snapshot.callers.values()):
+        if bundle.unreadable or any(map(snapshot.is_distrusted, bundle.cas)):
+            return str(bundle)
+    for present in snapshot.last_targets_first:
+        if present.unreadable or any(map(snapshot.is_distrusted, (*present.contents.chain, *present.cas))):
+            return str(present.address)
+    return None
+
+
+def lingering(snapshot: Snapshot, state: CaState, slot: Slot) -> list[Parsed]:
+    """The distrusted CAs that stay in the slot for a moment, since a target's leaf needs them."""
+    held = [ca for ca in slot.cas if snapshot.is_distrusted(ca)]
+    if not held or snapshot.now >= began(snapshot, state) + DROP_WAIT:
+        return []
+    return list(filter(snapshot.target_that_needs, held))
+
+
+def began(snapshot: Snapshot, state: CaState) -> datetime:
+    """When the new CA was made. For a CA of the user's, when this process first saw it."""
+    seen = snapshot.ca_changed_at + snapshot.drift if snapshot.ca_changed_at else snapshot.now
+    made = custody.made_at(state.current.certificate) or seen
+    # A date far ahead is a wrong clock's, and must not keep a leaked CA in trust.
+    return made if made <= snapshot.now + SWITCH_WAIT else snapshot.now - DROP_WAIT

@@ -1,29 +1,34 @@
-"""The signer, bundles and targets as they were last read. Each version is parsed once, for all rules."""
+"""The signer, bundles and targets as they were last read. Each version is parsed once, for all rules.
+
+A field that ends in `_at` is on this process's own timer, so that no jump of a clock cuts a wait short.
+"""
 
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Self
 
 from reloader.errors import CertificateError, Fault, Reason, ReloaderError
-from reloader.issuer.config.definitions import Definition, Place, Target
-from reloader.issuer.stored import annotations, copies, custody
-from reloader.issuer.stored.ca_state import CaState, ForeignCas, UnmanagedSecret, fingerprint
-from reloader.issuer.stored.hand_back import Progress
-from reloader.issuer.stored.signer_secret import read_signer
+from reloader.issuer.config.definitions import Address, Definition, Place, Target
+from reloader.issuer.rules import schedule
+from reloader.issuer.stored import annotations, copies, custody, targets
+from reloader.issuer.stored.ca_state import Cas, CaState, UnmanagedSecret
+from reloader.issuer.stored.signer_secret import HAND_BACK, read_signer
+from reloader.issuer.stored.switches import Switched, Switching, tag
 from reloader.kube.cabundles import Entry, Reference
 from reloader.kube.resources import SECRETS, Object, secret_data
-from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
+from reloader.pki.go.certificate import Parsed
 from reloader.pki.go.pool import certificates_in
-from reloader.pki.pair import Pair, is_key_of, read_pair
+from reloader.pki.pair import MAX_CHAIN, Pair, is_key_of, read_pair
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterObject:
     #: None if it does not exist.
     item: Object | None = None
+    was_read: bool = False
     #: Why it cannot be read, if it cannot.
     unreadable: Fault | None = None
     #: Why writes to it keep failing, or being refused or undone, if they do.
@@ -60,82 +65,73 @@ class SignerObject(ClusterObject):
         except ReloaderError as error:
             return cls(item=item, content=error.fault)
 
-    @cached_property
-    def hand_back(self) -> Progress | None:
-        return Progress.read(self.item)
+    @property
+    def hand_back(self) -> str | None:
+        return annotations.annotation(self.item, HAND_BACK)
 
 
 @dataclass(frozen=True)
 class Slot:
     """One caBundle in an object, or the key of a ConfigMap or Secret."""
 
-    #: The name that the API server verifies with it. Empty for a key.
-    host: str
     #: The entry's JSON Pointer, or the key.
     pointer: str
     value: bytes
-    cas: ForeignCas
+    cas: Cas
+    entry: Entry | None = None
     #: Whether it is an entry whose host no target covers, so that its server may be anyone's.
     is_uncovered: bool = False
+
+    @property
+    def host(self) -> str:
+        """The name that the API server verifies with it. Empty for a key."""
+        return self.entry.host if self.entry else ""
 
 
 @dataclass(frozen=True)
 class BundleObject(ClusterObject):
-    """A ConfigMap or Secret with a bundle, or an object with caBundles."""
+    """A ConfigMap or Secret with a bundle, or an object with caBundles, whether or not we inject it."""
 
     place: Place
     definition: Definition = field(repr=False, compare=False)
-    #: When this process first read it.
-    watched_since: datetime | None = None
-    #: Since when this process has seen each CA in all its slots, without a break.
-    held_since: Mapping[Parsed, datetime] = field(default_factory=dict)
+    #: When a slot last gained each CA, if this process saw that.
+    gained_at: Mapping[Parsed, datetime] = field(default_factory=dict)
     #: The CAs that this process has ever seen in it, each with its slot's host.
     once_held: frozenset[tuple[str, Parsed]] = frozenset()
     #: Why it is taken for another program's, if it is. Then it is neither written nor awaited.
     anothers: Fault | None = None
 
-    def seeing(self, item: Object | None, now: datetime) -> "BundleObject":
+    def seeing(self, item: Object | None, now: datetime, drift: timedelta) -> "BundleObject":
         """What is known after a read of the next version."""
         read = BundleObject(self.place, self.definition, item=item)
-        is_same = read._uid == self._uid
-        since, earlier = (self.held_since, self.once_held) if is_same else ({}, frozenset())
+        gained_at = {ca: at for ca, at in self.gained_at.items() if ca in read.cas}
+        if self.was_read:
+            gained_at |= {ca: now - drift for _, ca in read._held - self._held}
+        earlier = self.once_held if read._uid == self._uid else frozenset()
+        once_held = {(host, ca) for host, ca in earlier if now < ca.not_after}
+        once_held |= {(slot.host, ca) for slot in read.slots for ca in slot.cas}
         return replace(
             read,
+            was_read=True,
             unwritable=self.unwritable,
-            watched_since=min(self.watched_since or now, now),
-            held_since={ca: min(since.get(ca, now), now) for ca in read.cas if read.holds(ca)},
-            once_held=frozenset((host, ca) for host, ca in earlier if now < ca.not_after)
-            | {(slot.host, ca) for slot in read.slots for ca in slot.cas},
+            gained_at=gained_at,
+            once_held=frozenset(once_held),
         )
 
     @cached_property
+    def address(self) -> Address:
+        return Address.of(self.place)
+
+    @cached_property
     def entries(self) -> list[Entry]:
-        if self.unreadable or self.anothers or not (self.item and isinstance(self.place, Reference)):
+        if self.anothers or not (self.item and isinstance(self.place, Reference)):
             return []
         return self.place.entries(self.item)
 
     @cached_property
-    def covered(self) -> list[Entry]:
-        """The entries that call a target's server."""
-        return [entry for entry in self.entries if self.definition.targets_for(entry.host)]
-
-    @cached_property
     def slots(self) -> list[Slot]:
         """Empty for an object that cannot be read or calls no server. An absent bundle counts as blank."""
-        if not isinstance(self.place, Reference):
-            value = self.data.get(self.place.key, b"")
-            return [] if self.unreadable else [Slot("", self.place.key, value, certificates_in(value))]
-        parsed = {value: certificates_in(value) for value in {entry.ca_bundle for entry in self.entries}}
-        slots = []
-        for entry in self.entries:
-            is_uncovered = not self.definition.targets_for(entry.host)
-            # Another's server at a URL may rest on the system's roots, which any CA would shut out.
-            if is_uncovered and self.definition.servers and not (entry.service or entry.ca_bundle):
-                continue
-            slots.append(
-                Slot(entry.host, entry.pointer, entry.ca_bundle, parsed[entry.ca_bundle], is_uncovered)
-            )
-        return slots
+        return [] if self.unreadable else self._slots
 
     @cached_property
     def data(self) -> dict[str, bytes]:
@@ -143,35 +139,37 @@ class BundleObject(ClusterObject):
             return secret_data(self.item or {})
         return {key: text.encode() for key, text in ((self.item or {}).get("data") or {}).items()}
 
-    @property
-    def values(self) -> list[bytes]:
-        return [slot.value for slot in self.slots]
-
     @cached_property
-    def cas(self) -> ForeignCas:
+    def cas(self) -> Cas:
         return tuple(dict.fromkeys(ca for slot in self.slots for ca in slot.cas))
 
     @property
     def version(self) -> str:
         """Changes with its CAs, and not with the rest of the object."""
-        return f"{self._uid}/{hashlib.sha256(b''.join(sorted(set(self.values)))).hexdigest()[:16]}"
+        values = b"\0".join(slot.value for slot in self.slots)
+        return f"{self._uid}/{hashlib.sha256(values).hexdigest()[:16]}"
 
-    def is_at(self, version: str) -> bool:
-        """Older replicas record the whole object's version. Refusing that would start a fight."""
-        metadata = self.item["metadata"] if self.item else {}
-        whole = f"{self._uid}/{metadata.get('generation') or metadata.get('resourceVersion')}"
-        return version in (self.version, whole)
+    def holds(self, ca: Parsed) -> bool:
+        return not self.unreadable and all(ca in slot.cas for slot in self.slots)
 
-    def holds(self, ca: AnyCertificate) -> bool:
-        return not self.unreadable and all(parse(ca) in slot.cas for slot in self.slots)
+    @cached_property
+    def _slots(self) -> list[Slot]:
+        if not isinstance(self.place, Reference):
+            value = self.data.get(self.place.key, b"")
+            return [Slot(self.place.key, value, certificates_in(value))]
+        parsed = {value: certificates_in(value) for value in {entry.ca_bundle for entry in self.entries}}
+        slots = []
+        for entry in self.entries:
+            is_uncovered = not self.definition.targets_for(entry.host)
+            # Another's server at a URL may rest on the system's roots, which any CA would shut out.
+            if is_uncovered and self.definition.servers and not (entry.service or entry.ca_bundle):
+                continue
+            slots.append(Slot(entry.pointer, entry.ca_bundle, parsed[entry.ca_bundle], entry, is_uncovered))
+        return slots
 
-    def regained(self, ca: AnyCertificate) -> datetime | None:
-        """When the CA arrived, if this process saw the bundle without it."""
-        since = self.held_since.get(parse(ca))
-        return since if since != self.watched_since else None
-
-    def unexpired(self, now: datetime) -> ForeignCas:
-        return tuple(ca for ca in self.cas if now < ca.not_after)
+    @property
+    def _held(self) -> set[tuple[object, Parsed]]:
+        return {((self._uid, slot.pointer), ca) for slot in self._slots for ca in slot.cas}
 
     @property
     def _uid(self) -> object:
@@ -182,89 +180,185 @@ class BundleObject(ClusterObject):
 
 
 @dataclass(frozen=True)
-class TargetObject(ClusterObject):
-    """A target Secret. Its leaf may be in service although its key is damaged: only `pair` needs both."""
+class Contents:
+    """A target's values, or one set of its copies. A leaf may be in service although its key is damaged."""
 
     target: Target
-    #: Since when this process has seen its present certificates.
-    leaf_since: datetime | None = None
-    #: With `keepPreviousCa`, since when it has seen each CA in its `ca` key, without a break.
-    held_since: Mapping[Parsed, datetime] = field(default_factory=dict)
-
-    def seeing(self, item: Object | None, now: datetime) -> "TargetObject":
-        """What is known after a read of the next version."""
-        read = TargetObject(self.target, item=item, unwritable=self.unwritable)
-        awaited = read.cas if self.target.keep_previous_ca else ()
-        is_same = read.data.get(self.target.keys.cert) == self.data.get(self.target.keys.cert)
-        return replace(
-            read,
-            leaf_since=min(self.leaf_since or now, now) if is_same else now,
-            held_since={ca: min(self.held_since.get(ca, now), now) for ca in awaited},
-        )
+    values: Mapping[str, bytes]
+    _leads_to: dict[Parsed, bool] = field(default_factory=dict, compare=False)
 
     @cached_property
     def pair(self) -> Pair | Fault:
-        if self.item is None:
-            return Fault(Reason.MISSING, "it does not exist")
         try:
-            return read_pair(self.data, replace(self.target.keys, ca=None))
+            return read_pair(self.values, replace(self.target.keys, ca=None))
         except CertificateError as error:
             return error.fault
 
+    @property
+    def pair_files(self) -> dict[str, bytes]:
+        return {name: self.values.get(name, b"") for name in (self.target.keys.cert, self.target.keys.key)}
+
+    @property
+    def ca_file(self) -> bytes:
+        return self.values.get(self.target.keys.ca or "", b"")
+
     @cached_property
     def chain(self) -> list[Parsed]:
-        return self._certificates(self.target.keys.cert)
+        return custody.readable_certificates(self.values.get(self.target.keys.cert, b""))
 
     @cached_property
     def cas(self) -> list[Parsed]:
         """Those in its `ca` key."""
-        return self._certificates(self.target.keys.ca)
-
-    @cached_property
-    def certificates(self) -> list[Parsed]:
-        """Those under any key but a copy's."""
-        return [found for key in copies.without_copies(self.data) for found in self._certificates(key)]
-
-    @cached_property
-    def cas_with_keys(self) -> list[Parsed]:
-        """The CAs that are or were in its `ca` key, and whose own key lies beside the pair."""
-        beside = copies.without_copies(self.data).keys() - self.target.key_names
-        keys = [key for name in beside for key in custody.keys_in(self.data[name])]
-        earlier = (values.get(self.target.keys.ca or "", b"") for values in copies.latest_first(self.data))
-        cas = [*self.cas, *(ca for value in earlier for ca in custody.readable_certificates(value))]
-        return [ca for ca in cas if ca.extensions.is_ca and any(is_key_of(ca, key) for key in keys)]
-
-    @cached_property
-    def fingerprints(self) -> frozenset[str]:
-        """Of the certificates that a write would replace."""
-        return frozenset(map(fingerprint, self.chain + self.cas))
-
-    @property
-    def has_our_pair(self) -> bool:
-        """Whether our annotations describe its leaf, and the key is that leaf's."""
-        return isinstance(self.pair, Pair) and annotations.describe(self.item, self.pair.leaf)
+        return custody.readable_certificates(self.ca_file)
 
     @cached_property
     def leaf(self) -> Parsed | None:
-        return next((each for each in self.chain if not is_only_a_ca(each)), None)
+        # OpenSSL marks a server's self-signed certificate CA:TRUE too, but that one has names.
+        return next((one for one in self.chain if one.extensions.names or not one.extensions.is_ca), None)
 
     @cached_property
     def anchor(self) -> Parsed | None:
-        """What a caBundle needs to trust the leaf: its CA if the Secret has that, or else the leaf itself."""
+        """What a caBundle needs to trust the leaf: its CA if that is here, or else the leaf itself."""
         if (leaf := self.leaf) is None:
             return None
         return next(filter(leaf.is_issued_by, self.chain + self.cas), leaf)
 
-    def needs(self, ca: Parsed, now: datetime) -> bool:
-        """Whether it has a leaf that has not expired, and leads up to this CA."""
-        if self.leaf is None or now >= self.leaf.not_after:
-            return False
-        return any(each == ca or each.is_issued_by(ca) for each in self.chain)
+    @property
+    def issuer(self) -> str:
+        """It tells the leaves of two CAs apart, even if those have one name."""
+        return tag(self.leaf.issuer + (self.leaf.extensions.authority_key_id or b"")) if self.leaf else ""
 
-    def _certificates(self, key: str | None) -> list[Parsed]:
-        return custody.readable_certificates(self.data.get(key or "", b""))
+    def leads_to(self, ca: Parsed) -> bool:
+        """Whether a store with this CA would trust the leaf, dates and names aside."""
+        if ca not in self._leads_to:
+            self._leads_to[ca] = any(each == ca or each.is_issued_by(ca) for each in self._path)
+        return self._leads_to[ca]
+
+    def is_signed_by(self, ca: Parsed) -> bool:
+        return bool(self.leaf and self.leaf != ca and self.leaf.issuer == ca.subject and self.leads_to(ca))
+
+    @cached_property
+    def _path(self) -> list[Parsed]:
+        """The leaf, and those of the chain that are above it."""
+        path = [self.leaf] if self.leaf else []
+        for child in path:
+            path += [each for each in self.chain[:MAX_CHAIN] if each not in path and child.is_issued_by(each)]
+        return path
 
 
-def is_only_a_ca(certificate: Parsed) -> bool:
-    """OpenSSL marks a server's self-signed certificate CA:TRUE too, but that one has names."""
-    return certificate.extensions.is_ca and not certificate.extensions.names
+@dataclass(frozen=True)
+class TargetObject(ClusterObject):
+    target: Target
+    #: Since when this process has seen its present certificates.
+    leaf_since: datetime | None = None
+    #: When its leaf's issuer last changed, and when the stores in `switching` all came to hold the CA.
+    switched_at: datetime | None = None
+    held_at: datetime | None = None
+
+    def seeing(self, item: Object | None, now: datetime, drift: timedelta) -> "TargetObject":
+        """What is known after a read of the next version. A first read goes by what is stored."""
+        read = TargetObject(self.target, item=item)
+        switched_at = held_at = now - drift
+        if not self.was_read:
+            switched_at = min(read._stored_switch or now, now) - drift
+            held_at = min(read.switching.held if read.switching else now, now) - drift
+        elif read.contents.issuer == self.contents.issuer:
+            switched_at = self.switched_at or switched_at
+        if self.switching and read.switching and self.switching.held == read.switching.held:
+            held_at = self.held_at or held_at
+        is_same = read.contents.chain == self.contents.chain
+        after = replace(
+            read,
+            was_read=True,
+            unwritable=self.unwritable,
+            leaf_since=min(self.leaf_since or now, now) if is_same else now,
+            switched_at=switched_at,
+            held_at=held_at,
+        )
+        after.__dict__.update(contents=read.contents)  # It is not parsed twice.
+        return after
+
+    @cached_property
+    def address(self) -> Address:
+        return Address.of(self.target.secret)
+
+    @cached_property
+    def contents(self) -> Contents:
+        return Contents(self.target, copies.without_copies(self.data))
+
+    @cached_property
+    def backups(self) -> list[Contents]:
+        """The latest first."""
+        return [Contents(self.target, values) for values in copies.latest_first(self.data)]
+
+    @property
+    def pair(self) -> Pair | Fault:
+        return self.contents.pair if self.item else Fault(Reason.MISSING, "it does not exist")
+
+    @property
+    def leaf(self) -> Parsed | None:
+        return self.contents.leaf
+
+    @property
+    def cas(self) -> list[Parsed]:
+        return self.contents.cas
+
+    @cached_property
+    def switching(self) -> Switching | None:
+        return Switching.read(self.item)
+
+    @cached_property
+    def switched(self) -> Switched | None:
+        return Switched.read(self.item)
+
+    @property
+    def is_marked(self) -> bool:
+        return targets.is_marked(self.item)
+
+    @cached_property
+    def has_our_pair(self) -> bool:
+        """Whether our annotations describe its leaf, and the key is that leaf's."""
+        return isinstance(self.pair, Pair) and annotations.describe(self.item, self.pair.leaf)
+
+    @property
+    def has_a_last_leaf(self) -> bool:
+        return bool(annotations.annotation(self.item, targets.LAST_LEAF)) and self.has_our_pair
+
+    @cached_property
+    def cas_with_keys(self) -> list[Parsed]:
+        """The CAs that are or were in its `ca` key, and whose own key lies beside the pair."""
+        beside = self.contents.values.keys() - self.target.key_names
+        keys = [key for name in beside for key in custody.keys_in(self.data[name])]
+        cas = [ca for each in (self.contents, *self.backups) for ca in each.cas]
+        return [ca for ca in cas if ca.extensions.is_ca and any(is_key_of(ca, key) for key in keys)]
+
+    @property
+    def _stored_switch(self) -> datetime | None:
+        if self.leaf and self.has_our_pair:
+            return schedule.issued_at(self.leaf, schedule.validity(self.leaf))
+        switched = self.switched
+        return switched.at if switched and switched.issuer == self.contents.issuer else None
+
+
+class CaKeys:
+    """Which targets' `ca` keys hold each CA. It spares each target a look at all its peers."""
+
+    def __init__(self) -> None:
+        self._holders: dict[Parsed, set[Address]] = {}
+        #: When the latest of those that trusted other CAs before gained each one.
+        self.gained_at: dict[Parsed, datetime] = {}
+
+    def update(self, before: TargetObject, after: TargetObject, timer: datetime) -> None:
+        for ca in set(before.cas) - set(after.cas):
+            self._holders[ca].discard(after.address)
+            if not self._holders[ca]:
+                del self._holders[ca]
+                self.gained_at.pop(ca, None)
+        for ca in set(after.cas) - set(before.cas):
+            self._holders.setdefault(ca, set()).add(after.address)
+            is_on_its_clock = after.switching is not None and after.switching.ca == tag(ca.der)
+            if at := timer if before.cas else after.held_at if is_on_its_clock else None:
+                self.gained_at[ca] = max(at, self.gained_at.get(ca, at))
+
+    def holding(self, ca: Parsed) -> set[Address]:
+        return self._holders.get(ca, set())

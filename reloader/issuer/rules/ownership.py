@@ -12,8 +12,7 @@ from reloader.issuer.stored import custody
 from reloader.issuer.stored.ca_state import CaState, UnmanagedSecret
 from reloader.issuer.stored.signer_secret import STATE
 from reloader.kube.cabundles import Entry
-from reloader.kube.resources import secret_data
-from reloader.pki.go.certificate import Parsed, parse
+from reloader.pki.go.certificate import Parsed
 from reloader.pki.go.pool import certificates_in
 
 
@@ -39,13 +38,13 @@ def why_anothers(definition: Definition, signer: SignerObject, entries: Sequence
 
 def why_signer_is_anothers(definition: Definition, signer: SignerObject) -> Fault | None:
     """A signer that the user did not name must be absent, all empty, or ours."""
-    data = secret_data(signer.item or {})
+    data = signer.data
     if definition.may_adopt or STATE in data or not any(data.values()):
         return None
     return Fault(
         Reason.BAD_CONFIG,
         "it has the name that the CA's Secret would get, but holds another's data, and is left as it is",
-        "name another Secret with ca_secret=, or this one to adopt its CA",
+        "name another Secret (`signer.secret`, or ca_secret=), or this one to adopt its CA",
     )
 
 
@@ -54,9 +53,9 @@ def _is_the_signers(ca: Parsed, definition: Definition, signer: SignerObject) ->
     if custody.is_generated_for(definition.signer, ca):
         return True
     if isinstance(signer.content, CaState):
-        return ca in map(parse, signer.content.own)
+        return ca in signer.content.own
     if isinstance(signer.content, UnmanagedSecret) and signer.content.pair:
-        return ca == parse(signer.content.pair.leaf)
+        return ca == signer.content.pair.parsed[0]
     return False
 
 

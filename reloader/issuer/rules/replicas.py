@@ -1,13 +1,14 @@
-"""What a round of handshakes showed of the replicas behind the injected objects."""
+"""What a round of handshakes showed of the replicas behind the callers."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 
 from reloader.errors import Fault
-from reloader.issuer.config.definitions import Address, Place
-from reloader.issuer.rules.objects import BundleObject, TargetObject
+from reloader.issuer.config.definitions import Address, Definition
+from reloader.issuer.rules.objects import BundleObject, Slot, TargetObject
+from reloader.kube.cabundles import Entry
 from reloader.pki.go.certificate import Parsed
 from reloader.pki.info import rfc3339
 from reloader.trust.chain import Chain
@@ -18,6 +19,8 @@ CURE = "restart it, and have it follow its Secret: with our sidecar, or a restar
 #: While a replica lags, rounds start this often, and then ever less often, down to one in each sync period.
 SHORTEST_PAUSE = timedelta(seconds=1)
 
+Calls = Sequence[tuple[BundleObject, Slot]]
+
 
 @dataclass(frozen=True)
 class Replica:
@@ -25,7 +28,6 @@ class Replica:
 
     name: str
     host: str
-    place: Place
     chain: Chain
     #: Since when it has been seen on another leaf than its target's.
     behind_since: datetime | None = None
@@ -37,43 +39,49 @@ class Replica:
         paths = self.chain.paths_to(tuple(ca.der for ca in cas)).valid_at(now)
         return max((path.not_after for path in paths), default=None)
 
-    def needs_one_of(self, cas: Iterable[Parsed], besides: Iterable[Parsed], now: datetime) -> bool:
-        return not self.trusted_until(besides, now) and bool(self.trusted_until(cas, now))
+    def accepted_until(self, calls: Calls, now: datetime) -> datetime | None:
+        """None if an entry that calls it refuses it now."""
+        ends = [self.trusted_until(slot.cas, now) for _, slot in calls if slot.host == self.host]
+        return min(filter(None, ends), default=None) if all(ends) else None
 
 
 @dataclass(frozen=True)
 class Round:
     began: datetime
-    replicas: tuple[Replica, ...] = ()
+    #: The `server` of each entry that was dialled.
+    servers: frozenset[tuple[object, ...]]
+    replicas: tuple[Replica, ...]
     #: Why these are not all the ready replicas, if they are not.
-    gap: Fault | None = None
+    gap: Fault | None
 
     @classmethod
     def of(
         cls,
         began: datetime,
-        served: Mapping[tuple[object, ...], Served],
-        bundles: Iterable[BundleObject],
+        served: Mapping[Entry, Served],
+        definition: Definition,
         targets: Mapping[Address, TargetObject],
         earlier: "Round | None",
-    ) -> "Round | None":
-        """`served` is by each entry's `server`. None if an entry has come to call another since `began`."""
-        replicas, gaps = [], []
-        for bundle in bundles:
-            gaps.append(bundle.unreadable)
-            for entry in bundle.covered:
-                if (found := served.get(entry.server)) is None:
-                    return None
-                gaps.append(found.gap)
-                own = [targets[Address.of(one.secret)] for one in bundle.definition.targets_for(entry.host)]
-                for endpoint, chain in found.chains.items():
-                    name = f"pod {endpoint.pod}" if endpoint.pod else str(endpoint)
-                    replica = Replica(name, entry.host, bundle.place, chain)
-                    if any(one.leaf for one in own) and all(one.leaf != chain.certificates[0] for one in own):
-                        since = earlier._behind_since(replica, own) if earlier else None
-                        replica = replace(replica, behind_since=since or began)
-                    replicas.append(replica)
-        return cls(began, tuple(replicas), next(filter(None, gaps), None))
+    ) -> "Round":
+        by_server, replicas = {entry.server: entry for entry in served}, []
+        for entry in by_server.values():
+            own = [targets[Address.of(one.secret)] for one in definition.targets_for(entry.host)]
+            for endpoint, chain in served[entry].chains.items():
+                replica = Replica(f"pod {endpoint.pod}" if endpoint.pod else str(endpoint), entry.host, chain)
+                if any(one.leaf for one in own) and all(one.leaf != chain.certificates[0] for one in own):
+                    since = earlier._behind_since(replica, own) if earlier else None
+                    replica = replace(replica, behind_since=since or began)
+                replicas.append(replica)
+        gap = next(filter(None, (found.gap for found in served.values())), None)
+        return cls(began, frozenset(by_server), tuple(replicas), gap)
+
+    def has_dialled(self, entries: Iterable[Entry]) -> bool:
+        return all(entry.server in self.servers for entry in entries)
+
+    def replica_that_needs(self, cas: Iterable[Parsed], now: datetime) -> Replica | None:
+        """What a replica sends can only keep a CA that is there or on record. It never adds one."""
+        cas = tuple(cas)
+        return next((replica for replica in self.replicas if replica.trusted_until(cas, now)), None)
 
     @cached_property
     def _by_name_and_host(self) -> dict[tuple[str, str], Replica]:
@@ -104,15 +112,12 @@ class StaleReplica:
         return f"{self.name} still serves an earlier leaf for {self.host}, which {when}; {CURE}"
 
 
-def stale_replicas(
-    seen: Round, bundles: Mapping[Address, BundleObject], follow_within: timedelta
-) -> list[StaleReplica]:
+def stale_replicas(seen: Round, calls: Calls, follow_within: timedelta) -> list[StaleReplica]:
     """Each once, and those that fail soonest first."""
     stale = []
     for replica in seen.replicas:
         if replica.behind_since and seen.began - replica.behind_since >= follow_within:
-            cas = bundles[Address.of(replica.place)].cas
-            stale.append(StaleReplica(replica.name, replica.host, replica.trusted_until(cas, seen.began)))
+            stale.append(StaleReplica(replica.name, replica.host, replica.accepted_until(calls, seen.began)))
     stale.sort(key=lambda replica: replica.fails_at or seen.began)
     soonest: dict[str, StaleReplica] = {}
     for found in stale:

@@ -1,142 +1,163 @@
-"""The signer's next step. `CHECKS` has its rules in their order."""
+"""The signer's next step. It makes each CA, keeps others' CAs on record, and notes a hand-back."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
 from reloader.errors import Fault, Reason
-from reloader.issuer.config.definitions import Address
-from reloader.issuer.rules import distrust, inheritance, rotation, schedule, takeover
+from reloader.issuer.config.definitions import Address, Profile
+from reloader.issuer.rules import distrust, drop, first_ca, foreign_cas, hand_back, schedule
 from reloader.issuer.rules.config_change import ConfigChange
+from reloader.issuer.rules.goals import YEAR, Goals
 from reloader.issuer.rules.snapshot import Snapshot
-from reloader.issuer.rules.step import IssuerReason, Step, contested, earliest, first_step
-from reloader.issuer.rules.transitions import NewCa, SignerCase, promoted, unstaged
+from reloader.issuer.rules.step import Blocked, IssuerReason, Rest, Step, Wait, Write
+from reloader.issuer.rules.switch import unsettled
+from reloader.issuer.rules.transitions import signing, stage, store, up_to_date
 from reloader.issuer.stored import annotations, custody
-from reloader.issuer.stored.ca_state import ManagedCa, UnmanagedSecret
+from reloader.issuer.stored.ca_state import CaState, ManagedCa, UnmanagedSecret
 from reloader.issuer.stored.predecessor import digest
-from reloader.issuer.stored.signer_secret import write_signer
+from reloader.issuer.stored.signer_secret import DONE, write_signer
 from reloader.pki.info import rfc3339
 
 
-def plan_signer(snapshot: Snapshot, now: datetime) -> Step:
-    stored = snapshot.signer.content
+def plan_signer(snapshot: Snapshot, step_of: Callable[[Address], Step]) -> Step:
+    """`step_of` plans any other object, since a hand-back is done only when they all are."""
+    stored, definition = snapshot.signer.content, snapshot.definition
     if isinstance(stored, Fault):
-        return Step(stored.reason, str(stored), fault=stored)
-    if snapshot.definition.is_external:
-        return takeover.follow_external(snapshot, stored, now)
+        return Blocked.by(stored)
+    if definition.is_external:
+        return first_ca.follow_external(snapshot, stored)
+    if wait := hand_back.contested(snapshot):
+        return wait
     if isinstance(stored, UnmanagedSecret):
-        return replace(takeover.begin(snapshot, stored, now), goal="a signer")
+        return (
+            hand_back.DONE_ALREADY
+            if hand_back.needs_no_signer(snapshot)
+            else first_ca.begin(snapshot, stored)
+        )
 
-    case = SignerCase.of(snapshot, stored, now)
-    state, step = case.state, first_step(CHECKS, case) or Step(Reason.UP_TO_DATE, has_our_config=True)
-    if not step.write:
-        step = inheritance.review(case, step)
-    if step.write or not (state.current or state.staged):
+    state, goals = up_to_date(snapshot, stored), Goals(snapshot, stored)
+    if step := (
+        distrust.of_every_ca(snapshot, state)
+        or distrust.of_named_cas(snapshot, state)
+        or distrust.has_finished(snapshot, state)
+        or hand_back.begin_or_call_off(goals, state)
+    ):
         return step
-    if write_signer(state, snapshot.definition.signer, snapshot.signer.item) != snapshot.signer.item:
-        message = "a CA has lapsed, or its annotations are out of date; updating it"
-        update = case.store(IssuerReason.OUT_OF_DATE, message, state)
-        return replace(update, goal="its annotations" if state == stored else None)
-    return replace(step, look_again=earliest(step.look_again, _next_date(case)))
+    if snapshot.signer.hand_back == DONE:
+        return hand_back.finish(goals, state)
+    step = _replace_an_invalid_ca(snapshot, state) or _record(snapshot, state) or _rotate(goals, state)
+    if not isinstance(step, Write):
+        other = hand_back.proceed(goals, state, step_of) if definition.hand_back else _drop(snapshot, state)
+        step = other if isinstance(other, Write) or isinstance(step, Rest) else step
+    if not isinstance(step, Write):
+        step = _update(snapshot, state) or step
+    ends = [ca.not_after + snapshot.lead for ca in (*state.own, *state.foreign)]
+    return step.looking_again(
+        *(date for date in (renewal_time(snapshot, state), *ends) if date > snapshot.now)
+    )
 
 
-def staged_ca_is_from_the_future(case: SignerCase) -> Step | None:
-    staged = case.state.staged
-    if not (staged and _is_from_the_future(staged, case.now)):
-        return None
-    message = f"the staged CA begins only at {rfc3339(staged.pair.info.not_before)}; staging another"
-    return case.store(Reason.NOT_YET_VALID, message, unstaged(case.state, case.now), NewCa.STAGED)
+def renewal_time(snapshot: Snapshot, state: CaState) -> datetime:
+    ca, definition = state.newest, snapshot.definition
+    if state.is_external:
+        return schedule.near_its_end(ca.certificate)
+    profile = annotations.in_force(definition.profile, ca.cert_config)
+    if definition.hand_back:  # A last CA is not made to the config.
+        profile = annotations.profile_in(ca.cert_config) or profile
+    return schedule.ca_renewal(ca.certificate, profile, definition.settle, snapshot.lead)
 
 
-def current_ca_is_out_of_date(case: SignerCase) -> Step | None:
+def _replace_an_invalid_ca(snapshot: Snapshot, state: CaState) -> Step | None:
     """No leaf verifies under such a CA, so its successor need not settle."""
-    state, current = case.state, case.state.current
-    if current is None:
-        return None
-    if case.now >= current.certificate.not_valid_after_utc:
+
+    def is_from_the_future(ca: ManagedCa) -> bool:
+        is_ahead = ca.certificate.not_before > snapshot.now + schedule.CLOCK_SKEW
+        return is_ahead and custody.is_generated(ca.certificate)
+
+    current, staged = state.current, state.staged
+    if staged and is_from_the_future(staged):
+        why = f"the staged CA begins only at {rfc3339(staged.certificate.not_before)}"
+        return stage(snapshot, Reason.NOT_YET_VALID, why, state)
+    if snapshot.has_expired(current.certificate):
         reason, fault = Reason.EXPIRED, "has expired"
-    elif _is_from_the_future(current, case.now):
-        reason, fault = Reason.NOT_YET_VALID, f"begins only at {rfc3339(current.pair.info.not_before)}"
+    elif is_from_the_future(current):
+        reason, fault = Reason.NOT_YET_VALID, f"begins only at {rfc3339(current.certificate.not_before)}"
     else:
-        return takeover.await_start(current.pair, case.now)
+        return first_ca.await_start(snapshot, current.pair)
     message = f"the CA {current.pair.info} {fault}; its successor signs at once"
+    return store(snapshot, reason, message, signing(state, staged) if staged else partial(signing, state))
+
+
+def _record(snapshot: Snapshot, state: CaState) -> Step | None:
+    """A bundle is not written until the signer has recorded the CAs that must stay in it."""
+    found = {} if snapshot.definition.hand_back else foreign_cas.all_unrecorded(snapshot, snapshot.state)
+    if not found:
+        return None
+    message = f"{next(iter(found))} trusts other CAs, which a leaf in service may need; keeping them"
+    return store(snapshot, IssuerReason.INHERITED, message, foreign_cas.recording(state, found))
+
+
+def _rotate(goals: Goals, state: CaState) -> Step:
+    snapshot, ca, profile = goals.snapshot, state.current, goals.snapshot.definition.profile
+    is_due = snapshot.now >= renewal_time(snapshot, state)
     if state.staged:
-        return case.store(reason, message, promoted(state, case.profile, case.now))
-    return case.store(reason, message, state, NewCa.SIGNS_AT_ONCE)
-
-
-def no_ca_is_left(case: SignerCase) -> Step | None:
-    if case.state.current or case.state.staged:
-        return None
-    return _stage(case, Reason.EXPIRED, "the staged CA expired before it could sign")
-
-
-def rotation_is_requested(case: SignerCase) -> Step | None:
-    return _stage(case, IssuerReason.REQUESTED, "a rotation was requested") if case.state.request else None
-
-
-def ca_is_due(case: SignerCase) -> Step | None:
-    if case.now < _renewal(case):
-        return None
-    return _stage(case, IssuerReason.DUE, f"the CA {case.state.stored_ca.pair.info} is due for renewal")
-
-
-def config_has_changed(case: SignerCase) -> Step | None:
-    ca, profile = case.state.stored_ca, case.profile
-    if (ca.cert_config, ca.key_type) == (annotations.cert_config(profile), profile.key):
-        return None
+        return _promote(snapshot, state, state.staged, is_due=is_due)
+    if (
+        snapshot.definition.hand_back
+        and not goals.has_a_last_ca
+        and None in map(goals.way_back, goals.pending)
+    ):
+        why = "a last leaf needs a CA of a year"
+        return stage(snapshot, IssuerReason.HANDING_BACK, why, state, Profile(YEAR, YEAR, profile.key))
+    if is_due:
+        return stage(snapshot, IssuerReason.DUE, f"the CA {ca.pair.info} is due for renewal", state)
+    if snapshot.definition.hand_back:
+        return Rest(Reason.UP_TO_DATE)
+    if state.request:
+        return stage(snapshot, IssuerReason.REQUESTED, "a rotation was requested", state)
+    in_force = annotations.cert_config(annotations.in_force(profile, ca.cert_config))
+    if (ca.cert_config, ca.key_type) == (in_force, profile.key):
+        return Rest(Reason.UP_TO_DATE)
     why = "its lifetime, refresh or key type is not the config's"
-    change = ConfigChange(
-        case.snapshot,
-        Address.of(case.snapshot.definition.signer),
-        before=digest(ca.cert_config, ca.key_type),
-        after=digest(annotations.cert_config(profile), profile.key),
-    )
-    if until := change.yields_until(case.now):
-        return contested(why, until)
-    # The other replicas see the change only once the new CA signs.
-    notes = change.record(case.now + case.snapshot.definition.settle).notes
-    return case.store(
-        IssuerReason.CONFIG_CHANGED, f"{why}; staging a CA", case.state, NewCa.STAGED, notes=notes
-    )
+    before, after = digest(ca.cert_config, ca.key_type), digest(annotations.cert_config(profile), profile.key)
+    change = ConfigChange(snapshot, Address.of(snapshot.definition.signer), before, after)
+    # The other replicas see the change only once the new CA is the current one.
+    notes = change.record(snapshot.now + snapshot.definition.settle).notes
+    return change.contested(why) or stage(snapshot, IssuerReason.CONFIG_CHANGED, why, state, notes=notes)
 
 
-#: These keep a CA able to sign, so a hand-back has them too.
-FIRST_CHECKS = (
-    distrust.of_every_ca_is_asked_for,
-    distrust.names_a_ca_in_use,
-    staged_ca_is_from_the_future,
-    current_ca_is_out_of_date,
-    no_ca_is_left,
-    inheritance.bundle_has_unrecorded_cas,
-)
-CHECKS = (
-    *FIRST_CHECKS,
-    inheritance.target_needs_an_inherited_ca,
-    distrust.has_finished,
-    rotation.ca_is_staged,
-    rotation_is_requested,
-    ca_is_due,
-    config_has_changed,
-)
+def _promote(snapshot: Snapshot, state: CaState, staged: ManagedCa, *, is_due: bool) -> Step:
+    """The old CA's key goes once no leaf is left for it to renew."""
+    if not is_due:
+        if wait := unsettled(snapshot, snapshot.bundles.values(), staged.certificate):
+            return wait
+        if present := snapshot.target_that_needs(state.current.certificate):
+            return Wait(Reason.WAITING, f"the old CA signs until {present.address} has switched")
+    why = "it is due already" if is_due else "no leaf needs the old CA"
+    message = f"{why}; promoting the CA {staged.pair.info}"
+    return store(snapshot, IssuerReason.SETTLED, message, signing(replace(state, request=None), staged))
 
 
-def _stage(case: SignerCase, reason: Reason | IssuerReason, why: str) -> Step:
-    return case.store(reason, f"{why}; staging a CA", replace(case.state, request=None), NewCa.STAGED)
+def _drop(snapshot: Snapshot, state: CaState) -> Step:
+    if distrust.is_under_way(snapshot):
+        return Wait(
+            Reason.WAITING, f"the distrust is not complete: {distrust.holder(snapshot)} has a CA of before"
+        )
+    if state.inherited_until is None:
+        return Rest(Reason.UP_TO_DATE)
+    if kept := drop.why_theirs_are_kept(snapshot, state.foreign, state.inherited_until):
+        return kept
+    message = "dropping the inherited CAs, which nothing is seen to need"
+    return store(snapshot, IssuerReason.OUT_OF_DATE, message, foreign_cas.as_once_inherited(state))
 
 
-def _is_from_the_future(ca: ManagedCa, now: datetime) -> bool:
-    return custody.is_generated(ca.certificate) and ca.pair.info.not_before > now + schedule.CLOCK_SKEW
-
-
-def _renewal(case: SignerCase) -> datetime:
-    return schedule.ca_renewal(
-        case.state.stored_ca.certificate, case.profile, case.snapshot.definition.settle
-    )
-
-
-def _next_date(case: SignerCase) -> datetime | None:
-    """When a CA next lapses, or is due."""
-    state = case.state
-    dates = [_renewal(case), *inheritance.dates(case)]
-    dates += [ca.not_valid_after_utc for ca in state.own] + [ca.not_after for ca in state.foreign]
-    return earliest(*(date for date in dates if date > case.now))
+def _update(snapshot: Snapshot, state: CaState) -> Step | None:
+    signer = snapshot.signer
+    assert signer.item is not None
+    if annotations.is_same(write_signer(state, snapshot.definition.signer, signer.item), signer.item):
+        return None
+    message = "a CA has lapsed, or its annotations are out of date; updating it"
+    step = store(snapshot, IssuerReason.OUT_OF_DATE, message, state)
+    return replace(step, is_progress=state != signer.content) if isinstance(step, Write) else step

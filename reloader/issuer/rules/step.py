@@ -1,17 +1,15 @@
-"""What a rule says about one object: a write, a wait, a refusal, or that all is well."""
+"""What a rule says about one object: all is well, it waits, it is blocked, or it is to be written."""
 
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
 from datetime import datetime
 from enum import StrEnum, auto
-from typing import TypeVar
+from typing import Self
 
 from reloader.errors import Fault, Reason
+from reloader.issuer.config.definitions import Address
 from reloader.kube.resources import Object
-from reloader.pki.info import rfc3339
 from reloader.pki.keys import KeyType, PrivateKey
-
-_Case = TypeVar("_Case")
 
 
 class IssuerReason(StrEnum):
@@ -26,17 +24,56 @@ class IssuerReason(StrEnum):
     PUBLISHED = auto()
     SETTLED = auto()
     FORCED = auto()
-    BLOCKED = auto()
     NEW_SIGNER = auto()
     OUT_OF_DATE = auto()
     CONTESTED = auto()
-    PAUSED = auto()
     HANDING_BACK = auto()
     HANDED_BACK = auto()
 
 
 @dataclass(frozen=True)
-class Write:
+class _Step:
+    reason: Reason | IssuerReason
+    message: str = ""
+    _: KW_ONLY
+    #: Nothing has failed, but not all is as the config asks.
+    warning: str = ""
+
+    # What may change the step, although its own object has not changed.
+    look_again: datetime | None = None
+    peer: Address | None = None
+    #: When it wants a round of handshakes.
+    round_at: datetime | None = None
+    wants_search: bool = False
+
+    def looking_again(self, *dates: datetime | None) -> Self:
+        return replace(self, look_again=earliest(self.look_again, *dates))
+
+
+@dataclass(frozen=True)
+class Rest(_Step):
+    """There is nothing to do. A message tells of a CA that only waits to be dropped."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wait(_Step):
+    #: Whether the wait has an end that is near, so that `--once` sits through it.
+    is_timed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blocked(_Step):
+    """Someone has to act."""
+
+    fault: Fault
+
+    @classmethod
+    def by(cls, fault: Fault, look_again: datetime | None = None) -> Self:
+        return cls(fault.reason, str(fault), fault=fault, look_again=look_again)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Write(_Step):
     #: Gives the whole object as it is to be stored. It takes the new key, if there is one, and the time.
     build: Callable[[PrivateKey | None, datetime], Object]
     #: The kind of key that it needs. Making one can take seconds, so that is left to the writer.
@@ -45,68 +82,31 @@ class Write:
     is_urgent: bool = False
     #: Whether it puts a new CA or leaf to use.
     rotates: bool = False
-    #: Who undid our last write, if this one only restores it.
-    undone_by: str | None = None
+    #: Whether it is the next step of our own work, and so no repair, whoever wrote the object last.
+    is_progress: bool = False
     #: Whether it only notes progress for those who wait, so that its failure is no fault.
     is_only_a_note: bool = False
+    #: Who undid our last write, if this one only restores it.
+    undone_by: str | None = None
 
 
-@dataclass(frozen=True)
-class Step:
-    reason: Reason | IssuerReason
-    message: str = ""
-    write: Write | None = None
-    #: When the step may change although no object has.
-    look_again: datetime | None = None
-    #: Whether time alone will soon end the wait, so that `--once` sits through it.
-    is_timed: bool = False
-    #: When the signer wants a round of handshakes, which it then waits for.
-    round_at: datetime | None = None
-    #: Why the definition is not complete. The work may go on all the same.
-    fault: Fault | None = None
-    #: Nothing has failed, but not all is as the config asks.
-    warning: str = ""
-    #: What the object is meant to hold. To reach the same goal again is a repair. None is never one.
-    goal: Hashable = None
-    #: Whether the object is as our own config asks, once any write is done.
-    has_our_config: bool = False
-
-    @property
-    def issues(self) -> bool:
-        """Whether it brings a new key and certificate."""
-        return self.write is not None and self.write.new_key is not None
-
-    @property
-    def is_at_rest(self) -> bool:
-        """Whether only the signer, the time or a change to the object itself can alter it."""
-        return self.reason in (Reason.UP_TO_DATE, IssuerReason.HANDED_BACK) and not self.fault
+Step = Rest | Wait | Blocked | Write
 
 
-def first_step(checks: Iterable[Callable[[_Case], Step | None]], case: _Case) -> Step | None:
-    """What the first check that has an answer says."""
-    return next((step for check in checks if (step := check(case))), None)
+def blocked(cause: str, remedy: str = "", look_again: datetime | None = None) -> Blocked:
+    return Blocked.by(Fault(Reason.WAITING, cause, remedy), look_again)
 
 
-def blocked(cause: str, remedy: str = "", look_again: datetime | None = None) -> Step:
-    fault = Fault(Reason.WAITING, cause, remedy)
-    return Step(IssuerReason.BLOCKED, str(fault), look_again=look_again, fault=fault)
+def immutable(remedy: str = "name another object in the config, since this one is never deleted") -> Blocked:
+    return Blocked.by(Fault(Reason.IMMUTABLE, "it is immutable", remedy))
 
 
-def immutable() -> Step:
-    return blocked("it is immutable", "name another object in the config, since this one is never deleted")
+def waiting(message: str, until: datetime, reason: Reason = Reason.WAITING) -> Wait:
+    return Wait(reason, message, look_again=until, is_timed=True)
 
 
-def settling(message: str, until: datetime) -> Step:
-    return Step(Reason.SETTLING, message, look_again=until, is_timed=True)
-
-
-def waiting_briefly(message: str, until: datetime) -> Step:
-    return Step(Reason.WAITING, message, look_again=until, is_timed=True)
-
-
-def contested(why: str, until: datetime) -> Step:
-    message = f"{why}, since a replica with another config rewrote it; leaving it until {rfc3339(until)}"
-    return Step(IssuerReason.CONTESTED, message, look_again=until)
+def writing(reason: Reason | IssuerReason, message: str, item: Object, *, is_urgent: bool = False) -> Write:
+    return Write(reason, message, build=lambda _key, _now: item, is_urgent=is_urgent)
 
 
 def earliest(*dates: datetime | None) -> datetime | None:

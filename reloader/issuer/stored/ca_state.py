@@ -1,4 +1,4 @@
-"""The CAs of one signer, which are all the state that the issuer has."""
+"""The CAs of one signer."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
@@ -7,17 +7,13 @@ from datetime import datetime
 from enum import StrEnum, auto
 from functools import cached_property
 
-from cryptography import x509
-
 from reloader.errors import Reason
 from reloader.issuer.stored import custody
 from reloader.pki import pem
-from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
-from reloader.pki.pair import Pair, issued_by
+from reloader.pki.go.certificate import Parsed
+from reloader.pki.pair import Pair
 
-Certificates = tuple[x509.Certificate, ...]
-#: Others' CAs are kept byte for byte, whether or not cryptography could read them.
-ForeignCas = tuple[Parsed, ...]
+Cas = tuple[Parsed, ...]
 
 
 class RotationRequest(StrEnum):
@@ -34,93 +30,75 @@ class ManagedCa:
     key_type: str
 
     @property
-    def certificate(self) -> x509.Certificate:
-        return self.pair.leaf
-
-
-@dataclass(frozen=True)
-class BundleSighting:
-    """Since when one version of an object has held the staged CA."""
-
-    version: str
-    since: datetime
+    def certificate(self) -> Parsed:
+        return self.pair.parsed[0]
 
 
 @dataclass(frozen=True, kw_only=True)
-class CaState:
-    """It has a current CA, a staged one, or both. Only the current one signs."""
+class Records:
+    """What a signer Secret keeps, whatever becomes of its own CAs."""
 
-    current: ManagedCa | None = None
-    staged: ManagedCa | None = None
-    retired: Certificates = ()
-    #: The CAs that were found in each bundle, and stay in that one alone.
-    inherited: Mapping[str, ForeignCas] = field(default_factory=dict)
-    #: When the inherited CAs are dropped. None until a CA of ours signs, since their leaves are still served.
-    inherited_until: datetime | None = None
-    #: When that time began to run. It is stored only once a replica has had the time extended.
-    inherited_since: datetime | None = None
-    #: The inherited CAs that have been dropped. Only these and `inherited` may return in a hand-back.
-    once_inherited: ForeignCas = ()
-    sightings: Mapping[str, BundleSighting] = field(default_factory=dict)
     distrusted: frozenset[str] = frozenset()
     request: RotationRequest | None = None
     adopted: custody.Adopted = field(default_factory=custody.Adopted)
+    #: The inherited CAs that have been dropped. A hand-back may return to them.
+    once_inherited: Cas = ()
+    #: The tags of the others' CAs that came on record after a takeover. Their number is bounded.
+    latecomers: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaState(Records):
+    current: ManagedCa
+    #: The CA that the targets are switching to. It becomes the current one once they all have.
+    staged: ManagedCa | None = None
+    retired: Cas = ()
+    #: The CAs that were found in each bundle, and stay in that one alone.
+    inherited: Mapping[str, Cas] = field(default_factory=dict)
+    #: They are not dropped before this.
+    inherited_until: datetime | None = None
     #: Whether the Secret is the user's. Then it holds a current CA, and none of the rest is stored.
     is_external: bool = False
     #: The other certificates in the Secret, among which are an intermediate's issuers. Only read.
-    beside: ForeignCas = field(default=(), compare=False)
+    beside: Cas = field(default=(), compare=False)
 
     @property
-    def stored_ca(self) -> ManagedCa:
-        """The CA in `tls.crt`."""
-        ca = self.current or self.staged
-        assert ca is not None
-        return ca
+    def newest(self) -> ManagedCa:
+        return self.staged or self.current
 
-    @property
-    def own(self) -> Certificates:
+    @cached_property
+    def own(self) -> Cas:
         return (*(each.certificate for each in (self.current, self.staged) if each), *self.retired)
 
-    @property
-    def foreign(self) -> ForeignCas:
+    @cached_property
+    def own_with_roots(self) -> frozenset[Parsed]:
+        return frozenset(each for ca in self.own for each in self.path_up(ca))
+
+    @cached_property
+    def foreign(self) -> Cas:
         return tuple(dict.fromkeys(ca for each in self.inherited.values() for ca in each))
 
     @cached_property
-    def fingerprints(self) -> frozenset[str]:
-        return frozenset([*map(fingerprint, self.own), *map(fingerprint, self.foreign)])
+    def on_record(self) -> Cas:
+        """Only these of others' may join a bundle: a target's writer must not choose what is trusted."""
+        return tuple(dict.fromkeys((*self.foreign, *self.once_inherited, *self.adopted.cas)))
 
     @cached_property
-    def own_bundle(self) -> bytes:
-        return as_bundle(self.own)
+    def fingerprints(self) -> frozenset[str]:
+        return frozenset(map(fingerprint, (*self.own, *self.foreign)))
 
     @property
     def whole_bundle(self) -> bytes:
         """Our own CAs, and those inherited in any place."""
         return as_bundle((*self.own, *self.foreign))
 
-    @cached_property
-    def target_bundle(self) -> bytes:
-        """A target's `ca.crt`. The signing CA is first, since some programs read no further."""
-        signing = parse(self.stored_ca.certificate)
-        rest = {each for ca in self.own for each in self._path_up(ca)} - {signing}
-        return pem.write_certificates([signing]) + as_bundle(rest)
-
-    @cached_property
-    def intermediates(self) -> ForeignCas:
-        """What a server must send after its leaf, for a client that trusts only the root."""
-        return tuple(ca for ca in self._path_up(self.stored_ca.certificate) if not ca.is_self_issued)
-
-    def _path_up(self, ca: x509.Certificate) -> list[Parsed]:
-        path = [parse(ca)]
+    def path_up(self, ca: Parsed) -> list[Parsed]:
+        """The CA, and those above it."""
+        path = [ca]
         for child in path:
             if not child.is_self_issued:
-                path += [each for each in self.beside if each not in path and issued_by(child, each)]
+                path += [each for each in self.beside if each not in path and child.is_issued_by(each)]
         return path
-
-    def bundle_for(self, place: str, more: ForeignCas = ()) -> bytes:
-        """It does not depend on the time, so replicas whose clocks differ still agree."""
-        others = (*self.inherited.get(place, ()), *more)
-        return as_bundle((*self.own, *others)) if others else self.own_bundle
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,18 +107,33 @@ class UnmanagedSecret:
 
     reason: Reason
     message: str
+    records: Records = Records()
     pair: Pair | None = None
     cert_config: str | None = None
     #: The fingerprints that its `state.json` gives for the current and the staged CA.
     described: frozenset[str] = frozenset()
-    distrusted: frozenset[str] = frozenset()
-    request: RotationRequest | None = None
+
+    @property
+    def distrusted(self) -> frozenset[str]:
+        return self.records.distrusted
 
 
-def fingerprint(certificate: AnyCertificate) -> str:
-    return hashlib.sha256(parse(certificate).der).hexdigest()
+def state_with(records: Records, current: ManagedCa) -> CaState:
+    """A signer with these records, and no other CA."""
+    return CaState(
+        current=current,
+        distrusted=records.distrusted,
+        request=records.request,
+        adopted=records.adopted,
+        once_inherited=records.once_inherited,
+        latecomers=records.latecomers,
+    )
 
 
-def as_bundle(certificates: Iterable[AnyCertificate]) -> bytes:
+def fingerprint(certificate: Parsed) -> str:
+    return hashlib.sha256(certificate.der).hexdigest()
+
+
+def as_bundle(certificates: Iterable[Parsed]) -> bytes:
     """In library-go's order."""
-    return pem.write_certificates(sorted({parse(ca).der for ca in certificates}))
+    return pem.write_certificates(sorted({ca.der for ca in certificates}))

@@ -4,7 +4,7 @@ A *set* is the values that one write replaced. The first set is never overwritte
 another writer most recently put there since.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 FIRST, LAST = "replaced.", "replaced-last."
 
@@ -42,6 +42,12 @@ def storing(data: Values, prefix: str, values: Values) -> dict[str, bytes]:
 def removal(data: Values) -> dict[str, bytes]:
     """The changes that remove every copy."""
     return {name: b"" for name in data if is_copy(name)}
+
+
+def spent(data: Values, is_back: Callable[[Values], bool]) -> dict[str, bytes]:
+    """The changes that remove each set whose values are back in place."""
+    prefixes = tuple(prefix for prefix in (FIRST, LAST) if is_back(read(data, prefix)))
+    return {name: b"" for name in data if name.startswith(prefixes)}
 
 
 def fit(data: Values) -> bool:

@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Self
 
 from reloader.errors import CertificateError, Reason
 from reloader.issuer.config.definitions import Name
 from reloader.pki import pem
-from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
+from reloader.pki.go.certificate import Parsed
 from reloader.pki.issue import MAX_COMMON_NAME
 from reloader.pki.keys import PrivateKey
-from reloader.pki.pair import Pair, is_key_of
+from reloader.pki.pair import CERT, KEY, Pair, is_key_of
 
 ADOPTED_CERT, ADOPTED_KEY = "adopted.crt", "adopted.key"
 #: No key of any kind fits in less, so anything shorter is a placeholder.
@@ -28,14 +29,14 @@ def ca_name(signer: Name, unix_time: int) -> str:
     return f"{signer.namespace}_{signer.name}"[: MAX_COMMON_NAME - len(stamp)] + stamp
 
 
-def is_generated(ca: AnyCertificate) -> bool:
+def is_generated(ca: Parsed) -> bool:
     """Whether it is named as the CAs are that this issuer and library-go make, to be rotated away."""
-    return bool(_STAMP.search(parse(ca).common_name))
+    return bool(_STAMP.search(ca.common_name))
 
 
-def made_at(ca: AnyCertificate) -> datetime | None:
+def made_at(ca: Parsed) -> datetime | None:
     """By its name, if it is a generated one."""
-    stamp = _STAMP.search(parse(ca).common_name)
+    stamp = _STAMP.search(ca.common_name)
     return datetime.fromtimestamp(int(stamp[0][1:]), UTC) if stamp else None
 
 
@@ -62,19 +63,27 @@ class Adopted:
         return cls(data.get(ADOPTED_CERT, b""), data.get(ADOPTED_KEY, b""))
 
     def adding(self, cert: bytes, key: bytes) -> "Adopted":
-        return Adopted(_appended(self.certs, cert), _appended(self.keys, key))
+        return Adopted(appended(self.certs, cert), appended(self.keys, key))
 
     def keeping(self, ca: Pair) -> "Adopted":
         """For a CA whose key is about to be dropped. One that an earlier release adopted has no copy yet."""
-        if is_generated(ca.leaf) or any(is_key_of(parse(ca.leaf), key) for key in keys_in(self.keys)):
+        if is_generated(ca.parsed[0]) or any(is_key_of(ca.parsed[0], key) for key in keys_in(self.keys)):
             return self
         return self.adding(ca.cert_pem, ca.key_pem)
 
-    @property
+    @cached_property
     def cas(self) -> list[Parsed]:
         """Those whose keys are here."""
         keys = keys_in(self.keys)
         return [ca for ca in readable_certificates(self.certs) if any(is_key_of(ca, key) for key in keys)]
+
+    @property
+    def latest(self) -> dict[str, bytes]:
+        """The pair that was adopted last. If it is the only one, it is as it was found."""
+        if len(self.cas) < 2:
+            return {CERT: self.certs, KEY: self.keys} if self.cas else {}
+        key = next(key for key in keys_in(self.keys) if is_key_of(self.cas[-1], key))
+        return {CERT: pem.write_certificates(self.cas[-1:]), KEY: pem.write_key(key)}
 
 
 def keys_in(value: bytes) -> list[PrivateKey]:
@@ -112,7 +121,7 @@ def is_beyond_repair(key: bytes) -> bool:
         return error.reason in (Reason.MALFORMED, Reason.TRUNCATED)
 
 
-def _appended(kept: bytes, more: bytes) -> bytes:
+def appended(kept: bytes, more: bytes) -> bytes:
     if more in kept:
         return kept
     return kept + (b"\n" if kept and not kept.endswith(b"\n") else b"") + more

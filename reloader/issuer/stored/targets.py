@@ -16,17 +16,17 @@ from reloader.pki.pair import STANDARD
 IDENTITY_LABEL = "manager-identity"
 #: The labels and annotations that ours took the place of, as JSON.
 REPLACED_MARKS = "webhook-cert-reloader/replaced-marks"
+#: It marks the leaf of ours that a hand-back leaves in a target with no other way back.
+LAST_LEAF = "webhook-cert-reloader/last-leaf"
 
 _LABELS = ("name", "managed-by", IDENTITY_LABEL, annotations.TYPE_LABEL)
-_ABOUT_THE_LEAF = (
-    annotations.NOT_BEFORE,
-    annotations.NOT_AFTER,
-    annotations.ISSUER,
+_ANNOTATIONS = (
+    *annotations.ABOUT_A_CERTIFICATE,
     annotations.HOSTNAMES,
     annotations.USAGES,
-    annotations.CERT_CONFIG,
-    annotations.REFRESH_PERIOD,
     predecessor.ANNOTATION,
+    REPLACED_MARKS,
+    LAST_LEAF,
 )
 
 
@@ -41,7 +41,7 @@ def write_target(
     identity: str,
     leaf: x509.Certificate,
     files: Mapping[str, bytes],
-    notes: Mapping[str, str],
+    notes: Mapping[str, str | None],
 ) -> Object:
     """The Secret with these values and annotations, marked as ours and as holding `leaf`."""
     labels = {
@@ -65,22 +65,17 @@ def write_target(
     )
 
 
-def with_their_pair(item: Object, name: Name, files: Mapping[str, bytes]) -> Object:
-    """The Secret with a pair that is not ours, and so without our description of it."""
-    return annotations.amended_secret(
-        item, name, labels={}, annotations=dict.fromkeys(_ABOUT_THE_LEAF), files=files
-    )
-
-
-def unmarked(item: Object, name: Name, files: Mapping[str, bytes]) -> Object:
-    """The Secret with these values, and with the labels and annotations that it had before ours."""
+def unmarked(item: Object, name: Name) -> Object:
+    """The Secret with the labels and annotations that it had before ours."""
+    if not is_marked(item):
+        return item
     labels: dict[str, str | None] = dict.fromkeys(_LABELS)
-    noted: dict[str, str | None] = dict.fromkeys((*_ABOUT_THE_LEAF, REPLACED_MARKS))
+    noted: dict[str, str | None] = dict.fromkeys(_ANNOTATIONS)
     with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
         earlier = json.loads(annotations.annotation(item, REPLACED_MARKS) or "")
         labels |= {key: str(value) for key, value in earlier["labels"].items() if key in labels}
         noted |= {key: str(value) for key, value in earlier["annotations"].items() if key in noted}
-    return annotations.amended_secret(item, name, labels=labels, annotations=noted, files=files)
+    return annotations.amended_secret(item, name, labels=labels, annotations=noted, files={})
 
 
 def _present_marks(item: Object, **ours: Collection[str]) -> str | None:

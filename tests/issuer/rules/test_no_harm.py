@@ -8,12 +8,25 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 
 from reloader.errors import Reason
-from reloader.issuer.rules.step import IssuerReason
 from reloader.issuer.stored.signer_secret import REQUEST
 from reloader.pki.pair import PartNames
 from tests.harness import certs
 from tests.issuer.site import certificates, is_signed
-from tests.issuer.world import DAY, HOOK, HOUR, MAP, SECOND, SERVER, SETTLE, SIGNER, World, files, secret
+from tests.issuer.world import (
+    DAY,
+    HOOK,
+    HOUR,
+    MAP,
+    SECOND,
+    SERVER,
+    SETTLE,
+    SIGNER,
+    World,
+    fault,
+    files,
+    issues,
+    secret,
+)
 
 TYPO = replace(SERVER, hostnames=("127.0.0.2", "hook"))
 
@@ -71,7 +84,7 @@ def test_a_key_that_cannot_be_used_is_refused_and_left(data, is_ours_before, the
         world.converge()
     paste(world, data(theirs))
     before = world.signer_secret
-    assert "left as it is" in str(world.converge().fault)
+    assert "left as it is" in str(fault(world.converge()))
     assert world.signer_secret is before
 
 
@@ -81,7 +94,7 @@ def test_each_adopted_ca_is_kept_through_rotations_until_a_distrust(world, their
         paste(world, ca.files)
         for step in (SECOND, SETTLE, 20 * DAY, SETTLE):
             world.after(step)
-        assert world.signer.current.certificate != ca.certificate
+        assert world.current != ca.certificate
     kept = files(world.signer_secret)
     assert (kept["adopted.crt"], kept["adopted.key"]) == (
         theirs.pem + second.pem,
@@ -96,7 +109,7 @@ def test_a_ca_that_the_first_release_adopted_is_copied_when_its_key_is_dropped(t
     paste(world, theirs.files)
     world.converge()
     world.patch(SIGNER, {"adopted.crt": None, "adopted.key": None})
-    assert not world.step(SIGNER).write
+    assert world.step(SIGNER).reason is Reason.UP_TO_DATE
     world.after(20 * DAY)
     world.after(SETTLE)
     assert files(world.signer_secret)["adopted.key"] == theirs.key_pem
@@ -114,7 +127,8 @@ def test_a_target_that_holds_a_cas_key_is_refused(world, theirs, case):
         "ca.key as the CA": (beside, PartNames(ca="ca.key")),
     }[case]
     world.target, world.target_secret = replace(SERVER, keys=keys), secret(SERVER.secret, data)
-    assert "holds a CA's key" in str(world.step(SERVER.secret).fault)
+    world.converge()
+    assert "holds a CA's key" in str(fault(world.step(SERVER.secret)))
 
 
 def test_an_object_added_later_keeps_its_ca_and_its_leaf_until_ours_has_settled_there(world, theirs):
@@ -139,10 +153,9 @@ def test_an_inherited_ca_stays_while_a_target_that_cannot_be_written_needs_it(th
     world.target_secret |= {"immutable": True}
     for step in (SECOND, SETTLE, 15 * DAY, 15 * DAY - SECOND):
         world.after(step)
-    assert "immutable" in str(world.step(SERVER.secret).fault)
+    assert fault(world.step(SERVER.secret)).reason is Reason.IMMUTABLE
     world.target_secret |= {"immutable": False}
-    world.after(0 * SECOND)
-    world.after(14 * DAY)
+    world.after(DAY)
     assert theirs.certificate in world.trusted(HOOK)
 
 
@@ -150,7 +163,7 @@ def test_a_ca_that_no_leaf_needs_is_removed_and_only_that_is_not_urgent(world, t
     ours = world.value(HOOK)
     for value, is_urgent in ((ours + theirs.pem, False), (theirs.pem, True), (b"", True)):
         world.put(HOOK, value)
-        assert world.step(HOOK).write.is_urgent == is_urgent
+        assert world.step(HOOK).is_urgent == is_urgent
         world.converge()
         assert world.value(HOOK) == ours
         world.now += HOUR
@@ -174,7 +187,7 @@ def test_an_adopted_ca_that_a_restore_has_lost_stays_trusted_even_if_the_target_
     world.after(SETTLE)
     served, world.signer_secret = world.leaf, backup
     world.write(SERVER.secret)
-    world.converge()
+    world.run(SETTLE)
     assert world.leaf != served and is_signed(served, [theirs.certificate])
     assert theirs.certificate in world.trusted(HOOK)
 
@@ -197,22 +210,23 @@ def test_a_called_host_is_kept_through_every_reissue(world, typo):
     for reissue in (lambda: world.after(DAY), lambda: distrust(world)):
         reissue()
         assert leaf != (leaf := world.leaf)
-        assert f"{HOOK} calls 127.0.0.1" in str(world.step(SERVER.secret).fault)
+        assert f"{HOOK} calls 127.0.0.1" in str(fault(world.step(SERVER.secret)))
     world.target = replace(SERVER, hostnames=("127.0.0.1", "127.0.0.2"))
-    assert not world.step(SERVER.secret).fault
+    assert not fault(world.step(SERVER.secret))
 
 
 def test_no_name_is_dropped_while_an_injected_object_cannot_be_read(world):
     world.target = TYPO
     world.refuse_reads_of(HOOK)
+    world.converge()
     step = world.step(SERVER.secret)
-    assert not step.issues and "may call 127.0.0.1" in str(step.fault)
+    assert not issues(step) and "may call 127.0.0.1" in str(fault(step))
 
 
 def test_anothers_ca_from_the_future_is_waited_for():
     world = World()
     paste(world, certs.new_ca(start=world.now + HOUR).files)
-    assert "not valid until" in str(world.converge().fault)
+    assert "not valid until" in str(fault(world.converge()))
     world.after(HOUR)
     assert is_signed(world.leaf, certificates(files(world.signer_secret)["adopted.crt"]))
 
@@ -222,9 +236,9 @@ def test_a_rotation_that_never_settles_is_a_fault(world):
     for _ in range(10):
         world.put(HOOK, b"")
         world.after(SETTLE / 2)
-    assert "overdue" in str(world.step(SIGNER).fault)
-    world.restart()
-    assert not world.step(SIGNER).fault
+    assert f"{HOOK} keeps losing the new CA" in str(fault(world.step(SERVER.secret)))
+    world.after(SETTLE)
+    assert not fault(world.step(SERVER.secret)) and not world.signer.staged
 
 
 def test_an_external_ca_is_never_written_and_its_successor_settles_first(theirs):
@@ -244,7 +258,7 @@ def test_an_external_ca_is_never_written_and_its_successor_settles_first(theirs)
     assert is_signed(world.leaf, [theirs.certificate])
     world.after(DAY)
     assert world.trusted(HOOK) == {theirs.certificate}
-    assert "expired" in str(world.after(3650 * DAY).fault)
+    assert "expired" in str(fault(world.after(3650 * DAY)))
 
 
 @pytest.mark.parametrize(
@@ -256,13 +270,13 @@ def test_no_leaf_is_issued_that_its_cas_constraints_rule_out(extension):
     world = World()
     external(world, certs.new_ca(extensions=[(extension, True)]))
     world.converge()
-    assert (world.target_secret, world.step(SERVER.secret).reason) == (None, IssuerReason.BLOCKED)
+    assert (world.target_secret, world.step(SERVER.secret).reason) == (None, Reason.WAITING)
 
 
 def test_an_immutable_signer_or_bundle_is_named(world):
     world.signer_secret = world.signer_secret | {"immutable": True}
     assert world.converge().reason is Reason.UP_TO_DATE
-    assert "external: true" in str(world.after(20 * DAY).fault)
+    assert "external: true" in str(fault(world.after(20 * DAY)))
     world.put(MAP, b"")
     world[MAP] |= {"immutable": True}
-    assert "immutable" in str(world.step(MAP).fault)
+    assert "immutable" in str(fault(world.step(MAP)))

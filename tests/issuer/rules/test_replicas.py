@@ -4,8 +4,6 @@ import base64
 import copy
 from dataclasses import replace
 
-import pytest
-
 from reloader.issuer.config.definitions import Profile
 from reloader.issuer.rules.replicas import stale_replicas
 from reloader.issuer.stored.signer_secret import REQUEST
@@ -13,7 +11,19 @@ from tests.harness import certs
 from tests.harness.certs import b64
 from tests.issuer.site import certificates, is_signed
 from tests.issuer.takeovers import Theirs, trusts_every_replica
-from tests.issuer.world import DAY, HOOK, HOUR, MINUTE, SERVER, SETTLE, SIGNER, World, installed
+from tests.issuer.world import (
+    DAY,
+    FORBIDDEN,
+    HOOK,
+    HOUR,
+    MINUTE,
+    SERVER,
+    SETTLE,
+    SIGNER,
+    World,
+    fault,
+    installed,
+)
 
 #: Its leaves are renewed seldom, so that months take few rounds.
 TARGET = replace(SERVER, profile=Profile(30 * DAY, 20 * DAY))
@@ -31,32 +41,24 @@ def taken_over(**replicas):
 
 def stale(world):
     snapshot = world.agenda.memory.snapshot
-    return stale_replicas(snapshot.round, snapshot.bundles, world.definition.follow_within)
+    return stale_replicas(snapshot.round, snapshot.calls, world.definition.follow_within)
 
 
 def test_a_server_that_never_reloads_stays_trusted_for_three_signer_lifetimes():
     world, _ = taken_over(old=False, new=True)
-    assert world.run(28 * DAY, lambda: trusts_every_replica(world)).fault is None
+    assert fault(world.run(28 * DAY, lambda: trusts_every_replica(world))) is None
     for _ in range(7):
         world.restart()
         step = world.run(10 * DAY, lambda: trusts_every_replica(world))
-    assert "pod policy/old has kept an inherited CA" in str(step.fault) and "restart it" in str(step.fault)
+    assert "pod policy/old serves a leaf that needs one; restart it" in step.message
 
 
 def test_its_ca_goes_once_it_has_been_restarted():
     world, theirs = taken_over(old=False)
     world.run(50 * DAY)
     world.add_replica("old", follows=True)
-    assert world.run(2 * DAY).fault is None
+    assert fault(world.run(2 * DAY)) is None
     assert theirs.ca.certificate not in world.trusted(HOOK)
-
-
-def test_the_kept_time_is_stored_so_that_an_issuer_that_sees_nothing_keeps_the_ca_too():
-    world, theirs = taken_over(old=False)
-    world.run(40 * DAY)
-    world.configure(observe=False)
-    world.run(5 * DAY)
-    assert theirs.ca.certificate in world.trusted(HOOK)
 
 
 def test_after_an_outage_a_round_comes_before_the_drop():
@@ -67,15 +69,15 @@ def test_after_an_outage_a_round_comes_before_the_drop():
     assert theirs.ca.certificate in world.trusted(HOOK)
 
 
-@pytest.mark.parametrize(("is_seen", "days"), [(True, 30), (False, 365)])
-def test_inherited_cas_go_after_30_days_only_if_every_replica_is_seen_on_our_leaf(is_seen, days):
+def test_inherited_cas_go_after_30_days_and_only_once_every_replica_is_seen():
     world = World(365 * DAY, 240 * DAY, TARGET)
     theirs = Theirs(world)
-    if is_seen:
-        world.add_replica("new", follows=True)
-    before = world.run((days - 1) * DAY)
-    assert theirs.ca.certificate in world.trusted(HOOK)
-    assert ("a replica may still need them: it is forbidden" in before.warning) != is_seen
+    world.add_replica("new", follows=True)
+    assert "stay until" in world.run(29 * DAY).message
+    world.unseen = FORBIDDEN
+    assert "not every replica is seen (it is forbidden)" in world.run(400 * DAY).message
+    assert theirs.ca.certificate in world.trusted(HOOK) and world.agenda.is_at_rest
+    world.unseen = None
     world.run(2 * DAY)
     assert theirs.ca.certificate not in world.trusted(HOOK)
 

@@ -9,7 +9,20 @@ from reloader.issuer.stored.signer_secret import REQUEST
 from reloader.pki.keys import KeyType
 from tests.harness import certs
 from tests.issuer.site import certificates, is_signed
-from tests.issuer.world import DAY, HOOK, HOUR, MAP, SECOND, SERVER, SETTLE, SIGNER, World, files, secret
+from tests.issuer.world import (
+    DAY,
+    HOOK,
+    HOUR,
+    MAP,
+    SECOND,
+    SERVER,
+    SETTLE,
+    SIGNER,
+    World,
+    fault,
+    files,
+    secret,
+)
 
 
 @pytest.fixture
@@ -41,7 +54,7 @@ def test_a_change_of_config_stages_a_ca(world, profile):
 def test_a_staged_ca_signs_only_after_every_bundle_has_held_it_without_a_break(world):
     old = world.signer.current
     world.refuse_writes_to(HOOK)
-    assert world.after(20 * DAY).reason is IssuerReason.BLOCKED
+    assert world.after(20 * DAY).reason is Reason.WAITING
     world.refuse_writes_to()
     assert world.after(HOUR).reason is Reason.SETTLING
 
@@ -54,23 +67,19 @@ def test_a_staged_ca_signs_only_after_every_bundle_has_held_it_without_a_break(w
 
     world.after(SECOND)
     assert world.signer.retired == (old.certificate,)
-    assert is_signed(world.leaf, [world.signer.current.certificate])
+    assert is_signed(world.leaf, [world.current])
     assert files(world.signer_secret).keys() == {"tls.crt", "tls.key", "retired.crt", "state.json"}
-    world.after(old.certificate.not_valid_after_utc - world.now)
-    assert world.trusted(HOOK) == world.trusted(MAP) == {world.signer.current.certificate}
+    world.after(old.certificate.not_after - world.now)
+    assert world.trusted(HOOK) == world.trusted(MAP) == {world.current}
 
 
-def test_a_blocked_ca_is_promoted_an_hour_before_the_old_one_expires(world):
-    old = world.signer.current
+def test_the_old_ca_renews_a_blocked_leaf_until_an_hour_before_it_expires(world):
+    old = world.current
     world.refuse_writes_to(MAP)
-    step = world.after(20 * DAY)
-    assert step.look_again == old.certificate.not_valid_after_utc - HOUR
-
-    world.after(step.look_again - world.now - SECOND)
-    assert world.leaf.not_valid_after_utc == old.certificate.not_valid_after_utc
-    assert is_signed(world.leaf, [old.certificate])
+    world.run(old.not_valid_after_utc - HOUR - SECOND - world.now)
+    assert world.leaf.not_valid_after_utc == old.not_valid_after_utc and is_signed(world.leaf, [old])
     world.now += SECOND
-    assert world.write(SIGNER).reason is IssuerReason.FORCED
+    assert world.write(SERVER.secret).reason is IssuerReason.FORCED
 
 
 def test_an_issuer_that_returns_in_the_last_hour_still_keeps_the_order(world):
@@ -93,12 +102,12 @@ def test_a_request_during_a_rotation_stages_no_second_ca(world):
 
 
 def test_a_distrusted_ca_is_not_inherited_from_a_bundle_that_still_has_it(world):
-    old = world.signer.current.certificate
+    old = world.current
     world.refuse_writes_to(MAP)
     world.annotate(SIGNER, REQUEST, "distrust")
     world.converge()
     world.after(5 * SECOND)
-    assert world.trusted(HOOK) == {world.signer.current.certificate} != {old}
+    assert world.trusted(HOOK) == {world.current} != {old}
 
     world.signer_secret = world.signer_secret | {"data": {}}
     world.refuse_writes_to()
@@ -112,15 +121,15 @@ def test_a_takeover_keeps_unexpired_cas_in_their_own_object_for_one_lifetime():
     world.put(HOOK, theirs.pem + certs.new_ca(end=world.now - SECOND).pem + b"not PEM")
     world.target_secret = before = secret(world.target.secret, theirs.issue().files)
     world.converge()
-    ours = world.signer.staged.certificate
+    ours = world.current
     assert (world.trusted(HOOK), world.trusted(MAP)) == ({ours, theirs.certificate}, {ours})
-    assert world.target_secret is before
+    assert files(world.target_secret) == files(before)
 
     world.put(HOOK, b"")
     world.converge()
     world.after(SETTLE)
     assert is_signed(world.leaf, [ours])
-    world.after(30 * DAY - SECOND)
+    world.run(30 * DAY - SETTLE - SECOND)
     assert theirs.certificate in world.trusted(HOOK)
     world.after(SECOND)
     assert theirs.certificate not in world.trusted(HOOK)
@@ -130,11 +139,12 @@ def test_a_takeover_that_cannot_write_a_cabundle_never_replaces_the_served_leaf(
     world = World()
     theirs = certs.new_ca(end=world.now + 3650 * DAY)
     world.put(HOOK, theirs.pem)
-    world.target_secret = before = secret(world.target.secret, theirs.issue().files)
+    world.target_secret = before = secret(world.target.secret, theirs.issue(end=world.now + 400 * DAY).files)
     world.refuse_writes_to(HOOK)
     for _ in range(5):
-        assert world.after(20 * DAY).reason is IssuerReason.BLOCKED
-    assert world.target_secret is before
+        world.after(20 * DAY)
+        assert "is not ready: it is forbidden" in str(fault(world.step(SERVER.secret)))
+    assert files(world.target_secret) == files(before)
 
 
 def test_a_first_leaf_does_not_wait_for_a_config_map_that_its_own_webhook_refuses():
@@ -149,7 +159,7 @@ def test_a_first_leaf_does_not_wait_for_a_config_map_that_its_own_webhook_refuse
 def test_no_signer_is_made_while_a_bundle_cannot_be_read():
     world = World()
     world.refuse_reads_of(HOOK)
-    assert world.converge().reason is IssuerReason.BLOCKED
+    assert world.converge().reason is Reason.WAITING
     assert world.signer_secret is None
 
 
@@ -174,15 +184,15 @@ def test_damage_to_any_part_of_the_signer_breaks_no_trust(world, key):
 def test_with_no_bundle_a_staged_ca_settles_in_the_targets_and_a_first_ca_does_not():
     world = World(places=())
     world.converge()
-    first = world.signer.current.certificate
+    first = world.current
     assert is_signed(world.leaf, [first])
 
     world.refuse_writes_to(SERVER.secret)
-    world.after(20 * DAY)
-    assert world.after(HOUR).reason is IssuerReason.BLOCKED
+    world.annotate(SIGNER, REQUEST, "orderly")
+    assert world.after(HOUR).reason is Reason.WAITING
     world.refuse_writes_to()
     world.converge()
-    assert world.signer.staged.certificate in certificates(files(world.target_secret)["ca.crt"])
+    assert world.staged in certificates(files(world.target_secret)["ca.crt"])
     world.after(SETTLE - SECOND)
     assert is_signed(world.leaf, [first])
     world.after(SECOND)

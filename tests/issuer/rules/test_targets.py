@@ -10,7 +10,7 @@ from reloader.issuer.rules.step import IssuerReason
 from reloader.pki.keys import KeyType
 from tests.harness import certs
 from tests.issuer.site import certificates, is_signed
-from tests.issuer.world import DAY, HOOK, HOUR, SECOND, SERVER, SETTLE, files, installed, secret
+from tests.issuer.world import DAY, HOOK, HOUR, SECOND, SERVER, SETTLE, files, installed, issues, secret
 
 CLIENT = replace(SERVER, hostnames=(), user="uploader", groups=("a", "b"))
 UNCALLED = replace(SERVER, hostnames=("hook",))
@@ -32,7 +32,7 @@ def test_a_leaf_is_renewed_when_it_is_due(profile, due):
     assert world.leaf.not_valid_after_utc == world.now + min(profile.lifetime, 30 * DAY)
     assert world.step(SERVER.secret).look_again == world.now + due
     world.now += due - SECOND
-    assert not world.step(SERVER.secret).write
+    assert not issues(world.step(SERVER.secret))
     world.now += SECOND
     assert world.step(SERVER.secret).reason is IssuerReason.DUE
 
@@ -56,9 +56,9 @@ def test_a_leaf_is_renewed_when_it_is_due(profile, due):
 )
 def test_a_change_of_config_issues_a_leaf_at_once(before, after):
     world = installed(target=before)
-    world.target = after
-    step = world.write(SERVER.secret)
-    assert (step.reason, step.issues) == (IssuerReason.CONFIG_CHANGED, True)
+    leaf, world.target = world.leaf, after
+    world.converge()
+    assert world.leaf != leaf
     assert world.step(SERVER.secret).reason is Reason.UP_TO_DATE
 
 
@@ -75,7 +75,7 @@ def test_the_pem_decides_though_the_annotations_are_in_order(damage, reason):
     world = installed()
     world.patch(SERVER.secret, damage())
     step = world.write(SERVER.secret)
-    assert (step.reason, step.issues) == (reason, True)
+    assert (step.reason, issues(step)) == (reason, True)
 
 
 def test_all_but_the_pair_is_mended_without_a_new_leaf_and_what_is_not_ours_stays():
@@ -95,3 +95,21 @@ def test_ca_crt_starts_with_the_ca_that_signed_the_leaf():
         first, *rest = certificates(files(world.target_secret)["ca.crt"])
         assert is_signed(world.leaf, [first])
         assert {first, *rest} == world.trusted(HOOK)
+
+
+def test_a_default_lifetime_applies_from_the_next_renewal():
+    world = installed(target=replace(SERVER, profile=Profile(7 * DAY, 3.5 * DAY)))
+    written, year = world.written, Profile(365 * DAY, 243 * DAY, is_default=True)
+    world.configure(
+        profile=year, targets=(replace(SERVER, profile=Profile(90 * DAY, 45 * DAY, is_default=True)),)
+    )
+    world.run(3 * DAY)
+    assert world.written == written
+    world.run(18 * DAY)
+    assert world.current.not_valid_after_utc > world.now + 360 * DAY
+    assert world.leaf.not_valid_after_utc > world.now + 85 * DAY
+
+
+def test_a_lifetime_that_the_signer_cuts_short_is_a_warning():
+    world = installed(target=replace(SERVER, profile=Profile(90 * DAY, 45 * DAY)))
+    assert "no leaf outlives its CA" in world.step(SERVER.secret).warning

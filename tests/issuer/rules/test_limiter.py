@@ -1,5 +1,6 @@
 """How the issuer gives way to another writer, and to a replica with another config."""
 
+import copy
 import itertools
 from dataclasses import replace
 
@@ -7,15 +8,29 @@ import pytest
 
 from reloader.errors import Reason
 from reloader.issuer.config.definitions import Profile
-from reloader.issuer.rules.contention import FIRST_CONFIG_BACKOFF, QUIET, REPAIR_BURST, REPAIR_INTERVAL
+from reloader.issuer.rules.config_change import FIRST_CONFIG_BACKOFF
+from reloader.issuer.rules.limiter import QUIET, REPAIR_BURST, REPAIR_INTERVAL
 from reloader.issuer.rules.snapshot import Origin
 from reloader.issuer.rules.step import IssuerReason
-from reloader.issuer.stored.ca_state import fingerprint
 from reloader.issuer.stored.predecessor import ANNOTATION, Predecessor
 from reloader.issuer.stored.signer_secret import DISTRUSTED, REQUEST
 from tests.harness import certs
-from tests.issuer.site import certificates
-from tests.issuer.world import DAY, HOOK, MINUTE, SECOND, SERVER, SETTLE, SIGNER, World, installed
+from tests.issuer.site import certificates, is_signed
+from tests.issuer.takeovers import Theirs, trusts_every_replica
+from tests.issuer.world import (
+    DAY,
+    HOOK,
+    MINUTE,
+    SECOND,
+    SERVER,
+    SETTLE,
+    SIGNER,
+    World,
+    fault,
+    fingerprint,
+    installed,
+    issues,
+)
 
 
 def as_another_replica(world, **changes):
@@ -32,9 +47,9 @@ def as_another_replica(world, **changes):
         world[name] = other[name]
 
 
-def test_a_config_that_was_replaced_waits_twice_as_long_each_time():
+def test_each_turn_of_two_configs_doubles_the_wait():
     world = installed()
-    for length in (FIRST_CONFIG_BACKOFF, 2 * FIRST_CONFIG_BACKOFF):
+    for length in (FIRST_CONFIG_BACKOFF, 4 * FIRST_CONFIG_BACKOFF):
         as_another_replica(world, targets=(replace(SERVER, profile=Profile(2 * DAY, DAY)),))
         theirs = world.leaf
         world.converge()
@@ -80,7 +95,7 @@ def test_a_process_that_starts_with_the_replaced_config_holds_back_but_an_edit_a
     }
     world.now += FIRST_CONFIG_BACKOFF
     world.restart(old)
-    assert world.step(SIGNER).issues and world.step(SERVER.secret).issues
+    assert issues(world.step(SIGNER)) and issues(world.step(SERVER.secret))
 
 
 def test_two_configs_whose_processes_keep_starting_make_few_cas():
@@ -123,9 +138,9 @@ def test_an_urgent_repair_waits_a_second_at_most_and_never_pauses():
         assert turn >= REPAIR_BURST or world.value(HOOK) == ours
         world.after(SECOND)
         assert world.value(HOOK) == ours
-    assert "keeps changing it" in str(world.step(HOOK).fault)
+    assert "keeps changing it" in str(fault(world.step(HOOK)))
     world.after(REPAIR_INTERVAL)
-    assert world.step(HOOK).fault is None
+    assert fault(world.step(HOOK)) is None
 
 
 class Fight:
@@ -152,7 +167,7 @@ def test_a_write_that_was_undone_three_times_pauses_for_a_minute_doubling_to_an_
     for minutes in (1, 2, 4, 8, 16, 32, 60, 60):
         fight.undo().world.after(minutes * MINUTE - SECOND)
         assert fight.is_paused
-        assert fight.world.step(HOOK).fault.reason is Reason.CONFLICT
+        assert fault(fight.world.step(HOOK)).reason is Reason.CONFLICT
         fight.world.after(SECOND)
         assert not fight.is_paused
     fight.world.after(QUIET)
@@ -196,17 +211,47 @@ def test_once_never_pauses():
     assert not fight.undo(4).is_paused
 
 
-@pytest.mark.parametrize(("origin", "is_left"), [(Origin.START, True), (Origin.ONCE, False)])
-def test_another_writers_leaf_that_works_is_left_for_the_settle_time(origin, is_left):
+def test_another_writers_leaf_that_works_is_left_for_the_settle_time():
     world, theirs = World(), certs.new_ca()
     world.put(HOOK, theirs.pem)
-    world.restart(origin=origin)
     for wait in (0 * SECOND, SETTLE, SETTLE):
         world.after(wait)
     leaf = theirs.issue()
     world.patch(SERVER.secret, leaf.files)
     world.converge()
     world.after(SETTLE - SECOND)
-    assert (world.leaf == leaf.certificate) == is_left
+    assert world.leaf == leaf.certificate
     world.after(SECOND)
     assert world.leaf != leaf.certificate
+
+
+def test_there_is_no_pause_while_a_replica_needs_the_write():
+    world = World()
+    theirs = Theirs(world)
+    reverted = copy.deepcopy(world.target_secret)
+    world.run(MINUTE)
+    world.add_replica("never-reloads", follows=False)
+    for _ in range(8):
+        world.target_secret = copy.deepcopy(reverted)
+        world.put(HOOK, theirs.ca.pem)
+        world.run(2 * SECOND)
+        trusts_every_replica(world)
+
+
+def test_a_write_whose_reply_needs_the_same_write_is_a_fault_that_names_the_field():
+    world = World()
+
+    def policy(item):
+        if "managed-by" in item["metadata"].get("labels", ()):
+            item["metadata"]["labels"]["managed-by"] = "platform"
+        return item
+
+    world.policy = policy
+    world.run(10 * MINUTE)
+    assert "metadata.labels.managed-by" in str(fault(world.step(SERVER.secret))) and world.written < 20
+    world.annotate(SIGNER, REQUEST, "orderly")
+    world.run(2 * SETTLE)
+    assert world.signer.retired and is_signed(world.leaf, [world.current]), "a rotation goes on all the same"
+    world.policy = lambda item: item
+    world.run(MINUTE)
+    assert fault(world.step(SERVER.secret)) is None

@@ -1,4 +1,4 @@
-"""`keepPreviousCa`, for those who go by a target's `ca` key."""
+"""A target's `ca` key, for those who go by it."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from reloader.issuer.rules.step import IssuerReason
 from reloader.issuer.stored.signer_secret import REQUEST
 from tests.issuer.site import certificates, is_signed
 from tests.issuer.takeovers import TARGET, Lagging, Theirs, hand_back, taken_over
-from tests.issuer.world import HOOK, HOUR, MINUTE, SECOND, SERVER, SETTLE, SIGNER, World, files
+from tests.issuer.world import DAY, HOOK, HOUR, MINUTE, SECOND, SERVER, SETTLE, SIGNER, World, files
 
 
 def test_keep_previous_ca_keeps_theirs_first_for_as_long_as_its_key_is_there():
@@ -22,18 +22,15 @@ def test_keep_previous_ca_keeps_theirs_first_for_as_long_as_its_key_is_there():
     assert certificates(files(world.target_secret)["ca.crt"]) == ours
 
 
-@pytest.mark.parametrize("has_ca_key", [True, False], ids=["with its key", "without"])
 @pytest.mark.parametrize("places", [(HOOK,), ()], ids=["injected", "it injects for itself"])
-def test_those_who_go_by_the_ca_key_trust_every_leaf_throughout_the_takeover(places, has_ca_key):
-    world = World(target=replace(TARGET, keep_previous_ca=True), places=places)
-    theirs = Theirs(world, has_ca_key=has_ca_key)
+def test_those_who_go_by_the_ca_key_trust_every_leaf_throughout_the_takeover(places):
+    world = World(target=TARGET, places=places)
+    theirs = Theirs(world)
     world.run(HOUR, Lagging(world))
     assert world.leaf != theirs.leaf.certificate
-    assert (theirs.ca.pem in files(world.target_secret)["ca.crt"]) == has_ca_key
-    copied = {
-        name: value for name, value in files(world.target_secret).items() if name.startswith("replaced")
-    }
-    assert copied == {f"replaced.{name}": value for name, value in theirs.files.items()}
+    assert world.ca_key == [world.current, theirs.ca.certificate]
+    world.run(31 * DAY)
+    assert theirs.ca.certificate not in world.ca_key
 
 
 def test_a_takeover_can_be_handed_back_before_its_first_leaf():
@@ -44,8 +41,8 @@ def test_a_takeover_can_be_handed_back_before_its_first_leaf():
     assert files(world.target_secret) == theirs.files and world.value(HOOK) == theirs.ca.pem
 
 
-def test_keep_previous_ca_false_has_the_signing_ca_first_even_in_a_hand_back():
-    world, theirs = taken_over(100, replace(TARGET, keep_previous_ca=False))
+def test_the_leafs_ca_is_first_even_in_a_hand_back():
+    world, theirs = taken_over(100, TARGET)
     world.configure(hand_back=True)
 
     def check():

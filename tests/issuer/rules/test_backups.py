@@ -12,7 +12,7 @@ from reloader.kube.resources import SECRETS
 from reloader.pki.pair import PartNames
 from tests.harness import certs
 from tests.issuer.site import is_signed
-from tests.issuer.world import DAY, HOOK, MAP, SERVER, SETTLE, SIGNER, World, files, installed, secret
+from tests.issuer.world import DAY, HOOK, MAP, SERVER, SETTLE, SIGNER, World, fault, files, installed, secret
 
 ROOTS = BundleKey(Name("certs", "roots"), SECRETS, "tls.crt")
 
@@ -24,7 +24,7 @@ def copied(world, prefix, named=SERVER.secret):
 
 def rotators_secret():
     ca = certs.new_ca()
-    return ca.issue().files | {"ca.crt": ca.pem, "ca.key": ca.key_pem}
+    return ca.issue().files | {"ca.crt": ca.pem}
 
 
 def taken_over(values, **arguments):
@@ -39,13 +39,14 @@ def named(*hosts):
     return [(x509.SubjectAlternativeName([x509.DNSName(host) for host in hosts]), False)]
 
 
-def test_the_first_set_has_the_cas_key_beside_it_and_outlasts_every_later_write():
-    theirs = rotators_secret()
-    world = taken_over(theirs | {"other": certs.new_ca().key_pem})
+def test_the_first_set_has_only_what_was_replaced_and_outlasts_every_later_write():
+    ca = certs.new_ca()
+    theirs = ca.issue().files | {"ca.crt": ca.pem}
+    world = taken_over(theirs | {"ca.key": ca.key_pem})
     for wait in (DAY, 20 * DAY, SETTLE, 40 * DAY):
         world.after(wait)
     assert (copied(world, "replaced."), copied(world, "replaced-last.")) == (theirs, {})
-    assert files(world.target_secret)["ca.key"] == theirs["ca.key"]
+    assert files(world.target_secret)["ca.key"] == ca.key_pem
 
 
 LATER = {
@@ -99,7 +100,7 @@ def test_a_secret_whose_labels_were_removed_keeps_its_first_set():
 )
 def test_a_first_write_with_no_room_for_a_copy_is_refused(values, keys):
     world = taken_over(values, target=replace(SERVER, keys=keys))
-    assert "would not fit" in str(world.step(SERVER.secret).fault)
+    assert "would not fit" in str(fault(world.step(SERVER.secret)))
     assert files(world.target_secret) == values
 
 
@@ -123,7 +124,7 @@ def test_a_distrust_removes_the_copies_and_makes_none():
     world.annotate(SIGNER, REQUEST, "distrust")
     world.write(SIGNER)
     world.converge()
-    assert files(world.target_secret).keys() == {"tls.crt", "tls.key", "ca.crt", "ca.key"}
+    assert files(world.target_secret).keys() == {"tls.crt", "tls.key", "ca.crt"}
 
 
 @pytest.mark.parametrize(
@@ -148,7 +149,7 @@ def test_a_key_whose_ca_is_only_in_a_cabundle_is_refused():
     world.target_secret = secret(SERVER.secret, {"tls.key": ca.key_pem})
     world.converge()
     world.after(SETTLE)
-    assert "holds a CA's key" in str(world.step(SERVER.secret).fault)
+    assert "holds a CA's key" in str(fault(world.step(SERVER.secret)))
 
 
 FORMS = {
@@ -165,17 +166,17 @@ FORMS = {
 def test_any_key_is_refused_in_a_bundle_and_in_a_new_targets_ca(form):
     value = form(certs.new_ca().issue())
     world = taken_over({"ca.crt": value})
-    assert "holds a private key" in str(world.step(SERVER.secret).fault)
+    assert "holds a private key" in str(fault(world.step(SERVER.secret)))
     assert files(world.target_secret) == {"ca.crt": value}
 
     world = installed(places=(ROOTS,))
     world.patch(ROOTS.name, {"tls.crt": value})
     world.converge()
-    assert "holds a private key" in str(world.step(ROOTS).fault)
+    assert "holds a private key" in str(fault(world.step(ROOTS)))
     assert files(world[ROOTS]) == {"tls.crt": value}
 
 
-def test_a_bundle_keeps_what_it_held_with_the_key_beside_it():
+def test_a_bundle_keeps_what_it_held():
     world, first, second = World(places=(ROOTS, MAP, HOOK)), certs.new_ca(), certs.new_ca()
     world[ROOTS] = secret(ROOTS.name, first.files)
     world[MAP] = {"metadata": {}, "data": {MAP.key: "no: certificate"}}
@@ -184,8 +185,8 @@ def test_a_bundle_keeps_what_it_held_with_the_key_beside_it():
     world.patch(ROOTS.name, second.files)
     world.after(20 * DAY)
     assert (copied(world, "replaced.", ROOTS), copied(world, "replaced-last.", ROOTS)) == (
-        first.files,
-        second.files,
+        {"tls.crt": first.pem},
+        {"tls.crt": second.pem},
     )
     assert world[MAP]["data"][f"replaced.{MAP.key}"] == "no: certificate"
 
@@ -211,6 +212,6 @@ def test_a_signer_that_the_user_did_not_name_must_be_empty_or_ours(values, is_ta
     world = World()
     world.configure(may_adopt=False)
     world.signer_secret = secret(SIGNER, values)
-    assert (world.converge().fault is None) == is_taken
+    assert (fault(world.converge()) is None) == is_taken
     assert (files(world.signer_secret) != values) == is_taken
-    assert (world.after(21 * DAY).fault is None) == is_taken
+    assert (fault(world.after(21 * DAY)) is None) == is_taken

@@ -1,0 +1,87 @@
+"""Keep one agenda told of the objects that call its targets' hosts, and are not in `inject`."""
+
+import asyncio
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+
+from reloader.errors import Fault
+from reloader.issuer.agenda import Agenda
+from reloader.issuer.config.definitions import Address
+from reloader.issuer.memory import Memory
+from reloader.issuer.rules.snapshot import Search
+from reloader.kube.cabundles import Reference
+from reloader.kube.named import NamedObject
+from reloader.tasks import Background
+from reloader.webhooks.callers import Callers
+
+#: Each watch takes a connection. A definition's further callers are read once in each sync period.
+WATCHED_CALLERS = 32
+
+#: Takes an object's address, what to call when it changes, and whether to watch it.
+Follow = Callable[[Address, Callable[[], object], bool], NamedObject]
+
+
+def uninjected(callers: Callers, memory: Memory) -> set[Reference]:
+    return callers.calling(memory.hosts).difference(memory.definition.places)
+
+
+def first_failure(callers: Callers) -> Fault | None:
+    return next((fault for _, fault in callers.failing.values()), None)
+
+
+class CallerWatch:
+    """Asks the process's one search when the agenda wants it, and follows by name what that finds."""
+
+    def __init__(
+        self, agenda: Agenda, callers: Callers, follow: Follow, jobs: Background, wake: Callable[[], object]
+    ) -> None:
+        self._agenda, self._callers, self._follow, self._jobs, self._wake = (
+            agenda,
+            callers,
+            follow,
+            jobs,
+            wake,
+        )
+        self._followed: dict[Reference, tuple[NamedObject, asyncio.Task[None]]] = {}
+        #: The number of the search that is awaited, and when it was asked for.
+        self._asked: tuple[int, datetime] | None = None
+        self._has_news = False
+
+    def listed(self) -> None:
+        """The search has listed a kind, or has failed to."""
+        if self._asked or self._agenda.memory.search.began_at:
+            self._has_news = True
+            self._wake()
+
+    def update(self) -> None:
+        agenda, callers, memory = self._agenda, self._callers, self._agenda.memory
+        if self._has_news:
+            self._has_news = False
+            self._follow_only(uninjected(callers, memory))
+        began_at = memory.search.began_at
+        are_read = all(named.view.tried.is_set() for named, _ in self._followed.values())
+        if self._asked and callers.has_ended(self._asked[0]) and are_read:
+            began_at, self._asked = self._asked[1], None
+        if began_at or self._asked:
+            agenda.searched(Search(began_at, callers.forbidden, first_failure(callers)))
+
+    def ask_if_wanted(self) -> None:
+        if self._asked is None and self._agenda.wants_search:
+            memory = self._agenda.memory
+            self._asked = self._callers.ask(), memory.now - memory.drift
+
+    def _follow_only(self, found: set[Reference]) -> None:
+        for reference in self._followed.keys() - found:
+            self._jobs.stop(self._followed.pop(reference)[1])
+            self._agenda.forget_caller(reference)
+        for reference in sorted(found - self._followed.keys(), key=str):
+            is_watched = len(self._followed) < WATCHED_CALLERS
+            named = self._follow(Address.of(reference), partial(self._changed, reference), is_watched)
+            self._followed[reference] = named, self._jobs.start(named.view.run)
+
+    def _changed(self, reference: Reference) -> None:
+        if reference in self._followed:
+            named, _ = self._followed[reference]
+            self._agenda.saw_caller(reference, named.error.fault if named.error else named.item)
+            self._wake()

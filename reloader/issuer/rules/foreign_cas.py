@@ -1,0 +1,106 @@
+"""Which of others' CAs the signer has on record, so that they stay in a bundle."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+from reloader.issuer.config.definitions import Address
+from reloader.issuer.rules.objects import BundleObject, Slot
+from reloader.issuer.rules.snapshot import Snapshot
+from reloader.issuer.stored import custody
+from reloader.issuer.stored.ca_state import Cas, CaState
+from reloader.issuer.stored.switches import tag
+from reloader.pki.go.certificate import Parsed
+from reloader.pki.info import covers
+
+#: How many CAs a store keeps beyond those that it had at the takeover.
+MAX_LATECOMERS = 8
+
+
+def unrecorded(snapshot: Snapshot, state: CaState | None, bundle: BundleObject) -> Cas:
+    """Those that a leaf in service may need. Any other was put there by another writer, and is removed.
+
+    With no `state`, as at a takeover, that is all of them.
+    """
+    own = state.own if state else ()
+    known = {*own, *(state.inherited.get(str(bundle), ()) if state else ())}
+    found: list[Parsed] = []
+    for slot in (slot for slot in bundle.slots if not slot.is_uncovered):
+        held = slot.cas or _in_place_of_system_roots(snapshot, slot, own)
+        unknown = [ca for ca in held if ca not in known and snapshot.is_live(ca)]
+        # Where a CA of ours has never been, we cannot know which leaves are served.
+        is_takeover = not any((slot.host, ca) in bundle.once_held for ca in own)
+        # A CA with our signer's name that the signer does not list means that the signer was restored from
+        # a backup. The state that was lost may have known the other CAs too.
+        was_restored = any(custody.is_generated_for(snapshot.definition.signer, ca) for ca in unknown)
+        if is_takeover or was_restored or snapshot.definition.is_external:
+            found += unknown
+        elif slot.cas:
+            found += filter(snapshot.target_that_needs, unknown)
+    return tuple(dict.fromkeys(found))
+
+
+def all_unrecorded(snapshot: Snapshot, state: CaState | None) -> dict[str, Cas]:
+    found = {str(bundle): unrecorded(snapshot, state, bundle) for bundle in snapshot.bundles.values()}
+    return {place: cas for place, cas in found.items() if cas}
+
+
+def recording(state: CaState, found: Mapping[str, Cas]) -> CaState:
+    """Their time begins again."""
+    found = {place: tuple(ca for ca in cas if ca not in state.own) for place, cas in found.items()}
+    late = {tag(ca.der) for place, cas in found.items() if place in state.inherited for ca in cas}
+    more = {place: (*state.inherited.get(place, ()), *cas) for place, cas in found.items() if cas}
+    inherited = {**state.inherited, **more}
+    return replace(state, inherited=inherited, inherited_until=None, latecomers=state.latecomers | late)
+
+
+def as_once_inherited(state: CaState) -> CaState:
+    new = [ca for ca in state.foreign if ca not in state.once_inherited]
+    late = {tag(ca.der) for ca in new if state.once_inherited}
+    return replace(
+        state,
+        inherited={},
+        inherited_until=None,
+        once_inherited=(*state.once_inherited, *new),
+        latecomers=state.latecomers | late,
+    )
+
+
+def bounded(snapshot: Snapshot, state: CaState) -> CaState:
+    """The state without the latecomers that are too many."""
+    if not state.latecomers:
+        return state
+    bundles = {str(bundle): bundle for bundle in snapshot.bundles.values()}
+
+    def may_leave(place: str, ca: Parsed) -> bool:
+        bundle = bundles.get(place)  # Until it has our CA, all that it holds would be recorded again.
+        is_unwritten = bundle and ca in bundle.cas and not bundle.holds(state.current.certificate)
+        is_served = snapshot.round and snapshot.round.replica_that_needs([ca], snapshot.now)
+        return not (is_unwritten or is_served or snapshot.is_ours(ca) or snapshot.target_that_needs(ca))
+
+    def is_no_way_back(ca: Parsed) -> bool:
+        return not any(one.leads_to(ca) for present in snapshot.targets.values() for one in present.backups)
+
+    inherited = {
+        place: _at_most(cas, state.latecomers, partial(may_leave, place))
+        for place, cas in state.inherited.items()
+    }
+    once_inherited = _at_most(state.once_inherited, state.latecomers, is_no_way_back)
+    state = replace(state, inherited=inherited, once_inherited=once_inherited)
+    return replace(state, latecomers=state.latecomers & {tag(ca.der) for ca in state.on_record})
+
+
+def _at_most(cas: Cas, latecomers: frozenset[str], may_leave: Callable[[Parsed], bool]) -> Cas:
+    late = sorted((ca for ca in cas if tag(ca.der) in latecomers), key=lambda ca: ca.not_before)
+    leaving = set(islice(filter(may_leave, late), max(len(late) - MAX_LATECOMERS, 0)))
+    return tuple(ca for ca in cas if ca not in leaving)
+
+
+def _in_place_of_system_roots(snapshot: Snapshot, slot: Slot, own: Cas) -> Iterator[Parsed]:
+    """A blank caBundle means the API server's system roots, which stop counting once it holds any CA."""
+    for target in snapshot.definition.targets_for(slot.host) if slot.entry else ():
+        found = snapshot.targets[Address.of(target.secret)].contents
+        is_served = found.leaf and not snapshot.has_expired(found.leaf) and covers(found.leaf, slot.host)
+        if is_served and found.anchor and not any(map(found.leads_to, own)):
+            yield found.anchor
