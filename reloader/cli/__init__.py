@@ -11,7 +11,7 @@ from reloader.cli import lean
 from reloader.runtime import signals
 from reloader.spelling import nearest
 
-COMMANDS = ("audit", "adopt", "run", "doctor", "demo", "issue", "rotate", "sign", "enroll", "proxy")
+COMMANDS = ("audit", "adopt", "run", "doctor", "demo", "issue", "status", "rotate", "sign", "enroll", "proxy")
 _KUBECTL_FLAGS = ("--context", "--kubeconfig", "--namespace", "-n")
 
 

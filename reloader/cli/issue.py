@@ -17,7 +17,13 @@ def _count(text: str) -> int:
 
 
 @click.command("issue")
-@option("--config", "The YAML file of signers, bundles and targets.", path, "FILE", required=True)
+@option(
+    "--config",
+    "The YAML file of signers, bundles and targets, or the chart's values.",
+    path,
+    "FILE",
+    required=True,
+)
 @option("--identity", "The targets' `manager-identity` label.", label_value, "NAME", default="reloader")
 @option(
     "--settle",

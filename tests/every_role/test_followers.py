@@ -106,7 +106,9 @@ async def test_the_issuers_config_from_a_pipe_loads_and_never_looks_edited(monke
     output, source = os.pipe()
     os.write(source, b"certificates: [{signer: {secret: ca}}]")
     os.close(source)
-    settings = SimpleNamespace(config=Path(f"/dev/fd/{output}"), settle=timedelta(seconds=1), namespace=None)
+    settings = SimpleNamespace(
+        config=Path(f"/dev/fd/{output}"), settle=timedelta(seconds=1), namespace=None, identity="test"
+    )
     config = config_file.ConfigFile(settings, "home")
 
     with open(output):  # noqa: PTH123

@@ -1,11 +1,12 @@
-"""Load the config file, and notice when it is edited."""
+"""Load the config file, which may be the chart's values, and notice when it is edited."""
 
 import asyncio
 
 from reloader.errors import ConfigError, ReloaderError
 from reloader.files import Contents, Followed, read_file_or_pipe
 from reloader.issuer.config.definitions import Definition
-from reloader.issuer.config.parse import MAX_BYTES, parse_config
+from reloader.issuer.config.parse import MAX_BYTES, load_document, read_config
+from reloader.issuer.config.values import issuer_part, read_values
 from reloader.issuer.settings import Settings
 
 CONFIG_POLL_SECONDS = 1.0
@@ -13,7 +14,7 @@ CONFIG_POLL_SECONDS = 1.0
 
 class ConfigFile:
     def __init__(self, settings: Settings, default_namespace: str) -> None:
-        self._path, self._settle = settings.config, settings.settle
+        self._path, self._settle, self._identity = settings.config, settings.settle, settings.identity
         self._namespace = settings.namespace or default_namespace
         self._file = Followed([str(self._path)], self._read, self._parse)
         self._loaded: tuple[Definition, ...] | ReloaderError | None = None
@@ -42,6 +43,9 @@ class ConfigFile:
 
     def _parse(self, contents: Contents) -> tuple[Definition, ...]:
         try:
-            return parse_config(contents[self._path.name], self._namespace, self._settle)
+            document = load_document(contents[self._path.name])
+            if issuer := issuer_part(document):
+                return read_values(issuer, self._namespace, self._settle, self._identity)
+            return read_config(document, self._namespace, self._settle)
         except ConfigError as error:
             raise ConfigError.of(error.fault.about(str(self._path))) from None

@@ -45,13 +45,27 @@ _PROFILE_KEYS = ("lifetime", "refresh", "renewBefore", "key")
 
 def parse_config(text: bytes, namespace: str, settle: timedelta | None = None) -> tuple[Definition, ...]:
     """`namespace` is for the names that have none, and `settle` for the definitions. Raises ConfigError."""
+    return read_config(load_document(text), namespace, settle)
+
+
+def load_document(text: bytes) -> Node:
     if len(text) > MAX_BYTES:
         raise ConfigError("the file is larger than 1 MiB", "split it between several issuers")
-    top = load(text).mapping("certificates", "clusterDomain")
-    reader = _Reader(namespace, settle, top["clusterDomain"].optional(_domain) or DEFAULT_DOMAIN)
+    return load(text)
+
+
+def read_config(document: Node, namespace: str, settle: timedelta | None) -> tuple[Definition, ...]:
+    top = document.mapping("certificates", "clusterDomain")
     if top["certificates"].value is None:
         raise top["certificates"].error("is missing", "list the signers there, or write [] for none")
-    return tuple(reader.definition(each) for each in top["certificates"].items(MAX_ITEMS))
+    return read_definitions(top["certificates"].items(MAX_ITEMS), top["clusterDomain"], namespace, settle)
+
+
+def read_definitions(
+    nodes: list[Node], domain: Node, namespace: str, settle: timedelta | None
+) -> tuple[Definition, ...]:
+    reader = _Reader(namespace, settle, domain.optional(_domain) or DEFAULT_DOMAIN)
+    return tuple(map(reader.definition, nodes))
 
 
 def read_definition(node: Node, namespace: str, settle: timedelta, settle_name: str) -> Definition:
