@@ -105,7 +105,7 @@ def test_a_wait_is_shown_with_its_end_and_its_progress_is_said_once(site, follow
     server = only(output)["objects"]["server"]
     left = datetime.fromisoformat(server["until"]) - datetime.now(UTC)
     assert server["step"] == "wait" and timedelta(minutes=58) < left < timedelta(minutes=61)
-    assert output.count(f"Z {site.signer}: ") == 1
+    assert output.count(f"Z {site.signer}: ") == 1 and "--distrust" not in output
 
 
 def test_a_replica_that_is_behind_is_named_and_keeps_the_earlier_ca(site, theirs, status, stack, tmp_path):

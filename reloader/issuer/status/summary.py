@@ -45,7 +45,7 @@ class Summary:
     at_rest: bool = False
     objects: list[Row] = field(default_factory=list)
     behind: list[str] = field(default_factory=list)
-    #: How to drop the CAs that only wait for that.
+    #: How to drop the CAs that only wait for that. Before all is at rest, that would fail admissions.
     to_drop: str | None = None
     #: Why not every replica is seen, and why not every caller can be listed.
     unseen: str | None = None
@@ -74,13 +74,14 @@ async def summarise(reading: Reading, definition: Definition) -> Summary:
     is_failing = any(isinstance(step, Blocked) for step in steps.values())
     if is_failing or behind or not was_at_rest:
         state = state_of(agenda, is_failing=is_failing, has_stale_replicas=bool(behind))
+    at_rest = (was_at_rest or agenda.is_at_rest) and not (behind or is_failing)
     return Summary(
         state,
-        at_rest=(was_at_rest or agenda.is_at_rest) and not (behind or is_failing),
+        at_rest=at_rest,
         objects=[_row(snapshot, address, step) for address, step in steps.items()],
         # One look cannot tell for how long a replica has been behind.
         behind=[str(replica).replace(CURE, f"if that lasts, {CURE}") for replica in behind],
-        to_drop=_to_drop(agenda),
+        to_drop=_to_drop(agenda) if at_rest else None,
         unseen=str(seen.gap) if seen and seen.gap else None,
         unlisted=str(forbidden) if forbidden else None,
     )
