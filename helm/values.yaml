@@ -61,8 +61,9 @@ sidecar:
 issuer:
   enabled: false
   # For the CA and the leaf of `sidecar.service` and of the example, such as
-  # {lifetime: 24h, refresh: 12h, key: rsa-2048}. Empty: ECDSA P-256, for 30 days and for 7.
+  # {lifetime: 24h, refresh: 12h, key: rsa-2048}. Empty: ECDSA P-256, for a year and for 90 days.
   # With `ca: {external: true}`, you put your own CA in the Secret `<sidecar.secret>-ca`, and renew it.
+  # Otherwise that Secret must be absent, empty or the issuer's own, unless `ca: {adopt: true}`.
   ca: {}
   leaf: {}
   # Further definitions, as in docs/issuer.md, each under a name of your choice. The issuer's RBAC is derived
@@ -70,8 +71,9 @@ issuer:
   definitions: {}
   # The same as a list. Of several -f files, Helm keeps only the last one's.
   certificates: []
-  # Let it read the targets' Services and their EndpointSlices, so that it can see what each replica serves.
-  observe: false
+  # Let it list and watch the four kinds that hold a caBundle, and read the targets' Services and EndpointSlices.
+  # With that it finds callers that are not in `inject`, and sees what each replica serves.
+  observe: true
   clusterDomain: cluster.local
   # Replicas need no leader. One is enough, since certificates are renewed long before they expire.
   replicas: 1

@@ -17,6 +17,10 @@ rules:
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     resourceNames: [policy.example.com]
     verbs: [get, list, watch, patch]
+  # To find the callers that are not in `inject`, so that a change of CA waits for them too.
+  - apiGroups: [admissionregistration.k8s.io, apiextensions.k8s.io, apiregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations, customresourcedefinitions, apiservices]
+    verbs: [list, watch]
   # The rest is kopf's own.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]

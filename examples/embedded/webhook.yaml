@@ -10,7 +10,9 @@
 ---
 {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: policy}, rules: [
   {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], resourceNames: [policy],
-    verbs: [get, list, watch, patch]}]}
+    verbs: [get, list, watch, patch]},
+  {apiGroups: [admissionregistration.k8s.io, apiextensions.k8s.io, apiregistration.k8s.io], verbs: [list, watch],
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations, customresourcedefinitions, apiservices]}]}
 ---
 {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: policy},
   roleRef: {kind: ClusterRole, name: policy}, subjects: [{kind: ServiceAccount, name: policy, namespace: policy}]}

@@ -16,7 +16,7 @@ sidecar:
   events: true
 issuer:
   definitions: {}
-  observe: false
+  observe: true
 audit:
   enabled: false
   readSecrets: false

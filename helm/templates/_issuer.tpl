@@ -15,6 +15,8 @@
 {{- range $sidecars }}
 {{- $secret := printf "%s/%s" $.Release.Namespace .secret }}
 {{- $signer := merge (dict "secret" (print $secret "-ca")) $.Values.issuer.ca }}
+{{- /* The user did not choose this name, so a CA that is there may be anyone's. */}}
+{{- if not (or $signer.external $signer.adopt) }}{{ $_ := set $signer "adopt" false }}{{ end }}
 {{- $target := merge (dict "secret" $secret "service" .service) $.Values.issuer.leaf }}
 {{- with .secretKeys }}
 {{- $keys := dict "cert" (index . 0) "key" (index . 1) }}
@@ -46,7 +48,7 @@ observed `services` of each namespace, and `inject` lists the objects with a caB
 {{- with (.bundle).configMap }}{{ $named = append $named (list "configmaps" .) }}{{ end }}
 {{- with (.bundle).secret }}{{ $named = append $named (list "secrets" .) }}{{ end }}
 {{- $inject = concat $inject (.inject | default list) }}
-{{- if and $.Values.issuer.observe .inject (dig "observe" true .) }}
+{{- if and $.Values.issuer.observe (dig "observe" true .) }}
 {{- range .targets }}
 {{- range include "cert-reloader.targetServices" . | fromYamlArray }}{{ $named = append $named (list "services" .) }}{{ end }}
 {{- end }}

@@ -10,8 +10,14 @@
 {{- $rules := include "cert-reloader.issuerRules" $resources | fromYamlArray }}
 {{- include "cert-reloader.grant" (merge (dict "namespace" $namespace "rules" $rules) $grant) }}
 {{- end }}
+{{- $rules := list }}
 {{- with $objects.inject }}
-{{- $rules := include "cert-reloader.caBundleRules" (dict "references" . "verbs" (list "get" "list" "watch" "patch")) | fromYamlArray }}
+{{- $rules = include "cert-reloader.caBundleRules" (dict "references" . "verbs" (list "get" "list" "watch" "patch")) | fromYamlArray }}
+{{- end }}
+{{- if .Values.issuer.observe }}
+{{- $rules = concat $rules (include "cert-reloader.callerRules" . | fromYamlArray) }}
+{{- end }}
+{{- if $rules }}
 {{- include "cert-reloader.grant" (merge (dict "rules" $rules) $grant) }}
 {{- end }}
 ---

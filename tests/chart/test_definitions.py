@@ -1,8 +1,10 @@
 """The issuer's definitions in the chart: how they add up, and the rights and notes that follow from them."""
 
+import pytest
 import yaml
 
-from tests.harness.helm import CHART, helm, render
+from reloader.kube.cabundles import KINDS
+from tests.harness.helm import CHART, Manifests, helm, render
 
 HOOK = "validatingwebhookconfiguration/policy"
 
@@ -29,6 +31,15 @@ def observed(manifests):
     }
 
 
+def finds_callers(manifests):
+    rules = [rule for role in manifests.of("ClusterRole") for rule in role["rules"]]
+    unnamed = [rule for rule in rules if "resourceNames" not in rule and rule["verbs"] == ["list", "watch"]]
+    return all(
+        any(kind.group in rule["apiGroups"] and kind.plural in rule["resources"] for rule in unnamed)
+        for kind in KINDS
+    )
+
+
 def test_the_list_and_the_map_add_up_with_no_key_added_and_null_removes_one(tmp_path):
     a, b, c, d = map(definition, "abcd")
     (tmp_path / "first.yaml").write_text(yaml.safe_dump(issuer(definitions={"b": b, "d": d})))
@@ -52,18 +63,48 @@ def test_observe_grants_the_services_of_the_definitions_that_dial():
         "says no": definition("e", inject=[f"{HOOK}-2"], observe=False),
     }
 
-    manifests = render(issuer(definitions=definitions, observe=True))
+    manifests = render(issuer(definitions=definitions))
 
-    assert observed(manifests) == {"policy": ["web"], "there": ["near"], "far": ["away", "named"]}
+    assert observed(manifests) == {"policy": ["web", "d"], "there": ["near"], "far": ["away", "named"]}
     (far,) = (role for role in manifests.of("Role") if role["metadata"]["namespace"] == "far")
     assert [rule["resources"] for rule in far["rules"]] == [["services"], ["endpointslices"]]
-    assert observed(render(issuer(definitions=definitions))) == {}
+    assert finds_callers(manifests)
+    without = render(issuer(definitions=definitions, observe=False))
+    assert observed(without) == {} and not finds_callers(without)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "issuer",
+        "kubebuilder/component/issuer",
+        "embedded/webhook",
+        "embedded/conversion",
+        "embedded/kopf_rbac",
+    ],
+)
+def test_each_example_that_issues_may_find_callers(name):
+    assert finds_callers(Manifests.parse((CHART.parent / f"examples/{name}.yaml").read_text()))
+
+
+@pytest.mark.parametrize(
+    ("ca", "adopt"),
+    [({}, False), ({"lifetime": "90d"}, False), ({"adopt": True}, True), ({"external": True}, None)],
+)
+def test_a_signer_that_the_chart_names_is_adopted_only_on_request(ca, adopt):
+    values = issuer(ca=ca, definitions={"a": definition("a")}) | {"example": {"enabled": True}}
+    text = render(values).one("ConfigMap", "issuer")["data"]["config.yaml"]
+
+    assert [each["signer"].get("adopt") for each in yaml.safe_load(text)["certificates"]] == [None, adopt]
 
 
 def test_the_notes_say_how_long_an_uninstall_leaves_the_leaves():
-    long_lived = definition("b", targets=[{"secret": "b", "service": "b", "lifetime": "90d"}])
-    values = issuer(definitions={"a": definition("a"), "b": long_lived})
+    targets = [
+        {"secret": "b", "service": "b", "lifetime": "24h"},
+        {"secret": "c", "service": "c", "refresh": "1d"},
+    ]
+    values = issuer(definitions={"a": definition("a"), "b": definition("b", targets=targets)})
 
     notes = helm("install", "demo", CHART, "--dry-run=client", values=values)
 
-    assert "Its leaves last 7d or 90d" in notes and "handBack: true" in notes
+    assert "Its leaves last 90d or 24h or 7d" in notes and "handBack: true" in notes

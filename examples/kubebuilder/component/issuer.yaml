@@ -15,6 +15,9 @@ rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: [webhook-ca], verbs: [patch]}
   # Kubernetes cannot limit `create` by name.
   - {apiGroups: [""], resources: [secrets, events], verbs: [create]}
+  # To see what each replica serves.
+  - {apiGroups: [""], resources: [services], verbs: [get]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -31,6 +34,10 @@ rules:
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations, customresourcedefinitions]
     resourceNames: [PROJECT-validating-webhook-configuration, PROJECT-mutating-webhook-configuration]
     verbs: [get, list, watch, patch]
+  # To find the callers that are not in `inject`, so that a change of CA waits for them too.
+  - apiGroups: [admissionregistration.k8s.io, apiextensions.k8s.io, apiregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations, customresourcedefinitions, apiservices]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
