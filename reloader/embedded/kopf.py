@@ -36,8 +36,8 @@ class _Options(TypedDict, total=False):
     service: Names
     hostnames: Names
     inject: Names
-    lifetime: Duration
-    ca_lifetime: Duration
+    lifetime: Duration | None
+    ca_lifetime: Duration | None
     namespace: str | None
     settle: Duration
     client_ca: str | os.PathLike[str] | None

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from reloader.embedded import settings
 from reloader.embedded.issuance import Issuance
 from reloader.embedded.watcher import SecretWatcher
-from reloader.issuer.config.parse import SIGNER_LIFETIME, TARGET_LIFETIME
 from reloader.pki.info import CertInfo
 from reloader.pki.pair import CERT, KEY
 from reloader.tls import keywords
@@ -25,8 +24,8 @@ class ManagedCertificate(SecretWatcher):
         service: The Service that the API server calls, as `NAME` or `NAMESPACE/NAME`; or several.
         hostnames: DNS names and IP addresses, instead of `service` or beside it.
         inject: The objects whose caBundles to set, each `KIND/NAME`. They need not exist yet.
-        lifetime: Each leaf's. It is renewed at half of that.
-        ca_lifetime: Each CA's. It is replaced at two thirds of that.
+        lifetime: Each leaf's. It is renewed at half of that. None is 90 days, from the next renewal.
+        ca_lifetime: Each CA's. It is replaced at two thirds of that. None is a year, from the next CA.
         ca_secret: The CA's Secret, in place of `<secret>-ca`. Another program's CA in it is adopted, and in
             time replaced. The default Secret is refused if another program made it.
     """
@@ -40,8 +39,8 @@ class ManagedCertificate(SecretWatcher):
         service: Names = (),
         hostnames: Names = (),
         inject: Names = (),
-        lifetime: Duration = TARGET_LIFETIME,
-        ca_lifetime: Duration = SIGNER_LIFETIME,
+        lifetime: Duration | None = None,
+        ca_lifetime: Duration | None = None,
         namespace: str | None = None,
         settle: Duration = settings.SETTLE,
         client_ca: str | os.PathLike[str] | None = None,
@@ -62,8 +61,8 @@ class ManagedCertificate(SecretWatcher):
             services=keywords.each_of("service", service, str),
             hostnames=keywords.each_of("hostnames", hostnames, str),
             inject=keywords.each_of("inject", inject, str),
-            lifetime=keywords.duration("lifetime", lifetime),
-            ca_lifetime=keywords.duration("ca_lifetime", ca_lifetime),
+            lifetime=None if lifetime is None else keywords.duration("lifetime", lifetime),
+            ca_lifetime=None if ca_lifetime is None else keywords.duration("ca_lifetime", ca_lifetime),
             keys={"cert": names.cert, "key": names.key},
             settle=keywords.duration("settle", settle),
         )

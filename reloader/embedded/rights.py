@@ -23,7 +23,8 @@ def for_issuing(namespace: str, secrets: Sequence[str], inject: Trust) -> str:
         _rule("", ["secrets", "events"], (), ["create"]),
         _rule("", ["secrets"], secrets, ["get", *_READ, "update"]),
     ]
-    return _advice(namespace, role, _for_the_gate(inject, ["get", *_READ, "patch"]))
+    injecting = [] if inject.is_auto else _for_the_gate(inject, ["get", *_READ, "patch"])
+    return _advice(namespace, role, injecting + _for_finding_callers())
 
 
 def _advice(namespace: str, role: list[_Rule], cluster_role: list[_Rule]) -> str:
@@ -36,11 +37,15 @@ def _advice(namespace: str, role: list[_Rule], cluster_role: list[_Rule]) -> str
 def _for_the_gate(trust: Trust, verbs: list[str]) -> list[_Rule]:
     """`verbs` are for the objects that are listed."""
     if trust.is_auto:
-        return [_rule(kind.group, [kind.plural], (), _READ) for kind in KINDS]
+        return _for_finding_callers()
     names: dict[Resource, list[str]] = defaultdict(list)
     for reference in trust.objects:
         names[reference.resource].append(reference.name)
     return [_rule(kind.group, [kind.plural], named, verbs) for kind, named in names.items()]
+
+
+def _for_finding_callers() -> list[_Rule]:
+    return [_rule(kind.group, [kind.plural], (), _READ) for kind in KINDS]
 
 
 def _rule(group: str, resources: list[str], names: Sequence[str], verbs: list[str]) -> _Rule:

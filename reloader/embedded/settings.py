@@ -20,8 +20,9 @@ from reloader.sidecar.wording import Wording
 from reloader.strict_yaml import Node
 from reloader.tls import keywords
 
-# The commands' defaults, so that `reloader issue` takes over with nothing to change.
+#: Shorter than the issuer's, since no kubelet stands between the Secret and this process.
 SETTLE = timedelta(seconds=30)
+# The commands' defaults, so that `reloader issue` takes over with nothing to change.
 SYNC_PERIOD = timedelta(minutes=5)
 IDENTITY = "reloader"
 
@@ -75,8 +76,9 @@ class Wanted:
     services: tuple[str, ...]
     hostnames: tuple[str, ...]
     inject: tuple[str, ...]
-    lifetime: timedelta
-    ca_lifetime: timedelta
+    #: None for the issuer's default.
+    lifetime: timedelta | None
+    ca_lifetime: timedelta | None
     keys: Mapping[str, str]
     settle: timedelta
     #: Those of `inject` that the host itself writes once we have started, as kopf does.
@@ -98,14 +100,14 @@ class Wanted:
     def _as_config(self) -> Node:
         signer = {
             "secret": Node(self.ca_secret or f"{self.secret}-ca", "ca_secret"),
-            "lifetime": Node(format_duration(self.ca_lifetime), "ca_lifetime"),
+            "lifetime": _duration(self.ca_lifetime, "ca_lifetime"),
             "refresh": Node(None, "ca_lifetime"),
         }
         target = {
             "secret": Node(self.secret, "secret"),
             "service": Node(list(self.services), "service"),
             "hostnames": Node(list(self.hostnames), "hostnames"),
-            "lifetime": Node(format_duration(self.lifetime), "lifetime"),
+            "lifetime": _duration(self.lifetime, "lifetime"),
             "refresh": Node(None, "lifetime"),
             "keys": Node(dict(self.keys), "cert_name, key_name"),
         }
@@ -121,6 +123,10 @@ class _Named(Node):
 
     def items(self, limit: int) -> list[Node]:
         return [_given(node) for node in super().items(limit)]
+
+
+def _duration(value: timedelta | None, keyword: str) -> Node:
+    return Node(None if value is None else format_duration(value), keyword)
 
 
 def _given(node: Node) -> Node:

@@ -50,8 +50,8 @@ def test_the_defaults_are_the_commands():
     issuing, running = ({each.name: each.default for each in role.command.params} for role in (issue, run))
 
     assert issuing["identity"] == settings.IDENTITY
+    assert parse_duration(running["settle"]) == settings.SETTLE
     for defaults in (issuing, running):
-        assert parse_duration(defaults["settle"]) == settings.SETTLE
         assert parse_duration(defaults["sync_period"]) == settings.SYNC_PERIOD
 
 

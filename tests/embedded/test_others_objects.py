@@ -1,5 +1,7 @@
 """ManagedCertificate among objects that are not its own, and what `ready` says of them."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from reloader import CertificateError
@@ -7,7 +9,7 @@ from reloader.embedded import ManagedCertificate
 from reloader.embedded.kopf import ManagedWebhookServer
 from tests.embedded.rig import LOCAL, ca_bundle, serves
 from tests.harness.certs import b64
-from tests.harness.cluster import rule
+from tests.harness.cluster import rule, unique
 from tests.harness.waiting import eventually, free_port, until
 from tests.harness.webhook import Registration, TlsServer
 from tests.issuer.site import certificates, inject_rules, is_signed
@@ -80,8 +82,38 @@ async def test_kopfs_own_configuration_is_ours_whatever_it_calls(admin, namespac
     options = {"configuration": namespace.name, "addr": "127.0.0.1", "port": free_port(), "settle": 0}
 
     async with ManagedWebhookServer("policy-tls", service="policy", **options) as server:
-        wanted = certificates(server.certificate.ca_bundle)
-        await eventually(lambda: ca_bundle(namespace.cluster, stale.path) == wanted)
+        # Its CA stays until kopf has pointed the entry at us.
+        wanted = {ca.certificate, *certificates(server.certificate.ca_bundle)}
+        assert len(wanted) == 2
+        await eventually(lambda: set(ca_bundle(namespace.cluster, stale.path)) == wanted)
+
+
+def test_a_change_of_ca_waits_for_a_caller_that_is_not_in_inject(kubeconfig, namespace, secrets):
+    with ManagedCertificate("policy-tls", **LOCAL, settle=1) as certificate:
+        first, leaf = secrets.issued(), secrets.certificate("policy-tls")
+        caller = Registration(namespace, free_port(), ca_bundle=certificate.ca_bundle, name=unique("caller"))
+        secrets.request_rotation()
+        until(lambda: caller.reference in str(certificate.status), lambda: f"a wait in {certificate.status}")
+        assert secrets.certificate("policy-tls") == leaf
+
+        both = {
+            "op": "replace",
+            "path": "/webhooks/0/clientConfig/caBundle",
+            "value": b64(certificate.ca_bundle),
+        }
+        namespace.cluster.patch(caller.path, [both])
+        secrets.issued(after=first)
+
+
+def test_the_default_lifetimes_replace_nothing_that_the_earlier_defaults_made(admin, namespace):
+    ManagedCertificate("policy-tls", **LOCAL, lifetime="7d", ca_lifetime="30d").start().close()
+    before = stored(namespace)
+
+    with ManagedCertificate("policy-tls", **LOCAL) as upgraded:
+        until(lambda: reasons(upgraded) == {"up_to_date"})
+        assert stored(namespace) == before
+    with ManagedCertificate("new-tls", **LOCAL) as new:
+        assert (new.current.not_after - datetime.now(UTC)).days == 89
 
 
 def test_with_no_right_to_patch_it_is_not_ready_until_it_gets_one(namespace, use, caplog):

@@ -65,6 +65,8 @@ def test_with_no_rights_one_line_gives_the_rules_and_they_are_enough(namespace, 
         starting = pool.submit(certificate.start)
         (said,) = until(lambda: warnings(caplog))
         role, cluster_role = map(json.loads, re.findall(r"with rules: (\[.*?\}\])", said))
+        unnamed = [each for each in cluster_role if "resourceNames" not in each]
+        assert [each["verbs"] for each in unnamed] == [["list", "watch"]] * 4  # To find other callers.
         namespace.grant(account, cluster_role)
         namespace.grant(account, role, namespace.name)
 

@@ -19,6 +19,15 @@ ANNOUNCED = {("options", "sign --workers"): "`RELOADER_WORKERS`"} | {
     for command in ("run", "doctor")
     for flag in ("--trust", "--probe-address")
 }
+ANNOUNCED |= {
+    ("exports", f"reloader.embedded.ManagedCertificate.__init__({keyword})"): "`ca_lifetime`"
+    for keyword in ("lifetime", "ca_lifetime")
+}
+ANNOUNCED |= {
+    ("options", "issue --settle"): "`RELOADER_SETTLE`",
+    ("options", "rotate --wait"): "`rotate --distrust`",
+    ("chart values", "issuer.observe"): "`issuer.observe`",
+}
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +68,7 @@ def test_an_earlier_release_differs_only_as_the_changelog_says(checkout, now):
     printed = subprocess.check_output(command, cwd=checkout, env={"PYTHONPATH": str(checkout)})
     before, changelog = json.loads(printed), (ROOT / "CHANGELOG.md").read_text()
 
-    assert "reloader.testing.offline" not in before["exports"], "it ran today's code"
+    assert "status" not in before["options"], "it ran today's code"
     assert {name: change for name, change in changed(before, now).items() if name not in ANNOUNCED} == {}
     assert [words for words in ANNOUNCED.values() if words not in changelog] == []
     assert newly_required(before, now) == []
