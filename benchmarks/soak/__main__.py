@@ -1,4 +1,4 @@
-"""`python -m benchmarks.soak`: admissions through CA changes and seeded faults. Exits 1 if one fails."""
+"""`python -m benchmarks.soak`: admissions through CA changes, hand-backs and faults. Exits 1 if one fails."""
 
 import argparse
 import itertools
@@ -13,13 +13,17 @@ from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
 
-from benchmarks.soak.faults import FAULTS
+from benchmarks.soak.faults import FAULTS, FAULTS_IN_A_HAND_BACK
 from benchmarks.soak.rig import SETTLE, Rig
 from tests.harness.cluster import Cluster
 from tests.harness.controlplane import control_plane
 from tests.harness.webhook import Load
 
 REPORT_SECONDS = 30
+#: The first hand-back comes after a third of the run at the latest.
+SECONDS_BETWEEN_HAND_BACKS = 120
+#: How long a hand-back or a takeover may take, with its faults.
+PATIENCE_SECONDS = 180
 
 
 class Soak:
@@ -31,6 +35,10 @@ class Soak:
         self.signers: set[str] = set()
         self.loads: list[Load] = []
         self.worst_lag = 0.0
+        #: Each is followed by a takeover.
+        self.hand_backs = 0
+        #: What the issuers did not finish in time.
+        self.unfinished: str | None = None
 
     @property
     def failures(self) -> list[str]:
@@ -49,21 +57,43 @@ class Soak:
             self.loads.append(stack.enter_context(Load(self._look, pause=0.4)))
             self.loads.append(stack.enter_context(Load(self._steer_lag, pause=0.15)))
             started = reported = time.monotonic()
-            while (now := time.monotonic()) < started + seconds:
-                time.sleep(rig.chance.uniform(1, 5))
-                fault = rig.chance.choice(FAULTS)
-                self._record(fault.__name__)
-                fault(rig)
-                self.faults[fault.__name__.replace("_", " ")] += 1
-                for each in [
-                    *rig.issuers,
-                    *(process for replica in rig.called for process in replica.processes),
-                ]:
-                    status = each.process.poll()
-                    assert status is None, f"a process ended with status {status}; see {each.log}"
+            hand_back_at = started + min(seconds / 3, SECONDS_BETWEEN_HAND_BACKS)
+            while (now := time.monotonic()) < started + seconds and not self.unfinished:
+                self._suffer(FAULTS)
+                if time.monotonic() >= hand_back_at:
+                    self._hand_back_and_take_over()
+                    hand_back_at = time.monotonic() + SECONDS_BETWEEN_HAND_BACKS
                 if now - reported >= REPORT_SECONDS:
                     reported = now
                     print(f"{now - started:5.0f} s  {self}", flush=True)
+
+    def _suffer(self, faults: list[Callable[[Rig], None]]) -> None:
+        rig = self.rig
+        time.sleep(rig.chance.uniform(1, 5))
+        fault = rig.chance.choice(faults)
+        self._record(fault.__name__)
+        fault(rig)
+        self.faults[fault.__name__.replace("_", " ")] += 1
+        for each in [*rig.issuers, *(process for replica in rig.called for process in replica.processes)]:
+            status = each.process.poll()
+            assert status is None, f"a process ended with status {status}; see {each.log}"
+
+    def _hand_back_and_take_over(self) -> None:
+        rig = self.rig
+        for what, hand_back, is_done in (
+            ("the repair of the Secret", False, rig.is_taken_over),
+            ("the hand-back", True, rig.is_handed_back),
+            ("the takeover", False, rig.is_taken_over),
+        ):
+            rig.configure(hand_back=hand_back)
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            while not is_done():
+                if time.monotonic() > deadline:
+                    self.unfinished = self._record(f"FAILED: {what} took over {PATIENCE_SECONDS} s")
+                    return
+                self._suffer(FAULTS_IN_A_HAND_BACK)
+            self._record(f"{what} is done")
+        self.hand_backs += 1
 
     def _caller(self, label: str, server: Cluster, name: str, connection: int) -> Callable[[], str | None]:
         kind = f"{('kept', 'fresh')[connection]} connections, {label} API server"
@@ -97,7 +127,8 @@ class Soak:
     def __str__(self) -> str:
         return (
             f"{self.admissions.total():,} admissions, {len(self.failures)} failed, "
-            f"{max(len(self.signers) - 1, 0)} CA changes, {self.faults.total()} faults"
+            f"{max(len(self.signers) - 1, 0)} CA changes, {self.faults.total()} faults, "
+            f"{self.hand_backs} hand-backs and takeovers"
         )
 
 
@@ -120,7 +151,9 @@ def main() -> int:
     print(*soak.failures[:5], soak, sep="\n")
     if not (is_named := soak.rig.names_the_stuck_replica()):
         print("No issuer has named the replica that never reloads.")
-    if soak.failures or len(soak.signers) < 2 or not is_named:
+    if soak.unfinished:
+        print(soak.unfinished)
+    if soak.failures or soak.unfinished or len(soak.signers) < 2 or not is_named:
         print(f"The soak has failed. Start with {folder}/timeline.txt.")
         return 1
     shutil.rmtree(folder)

@@ -77,3 +77,6 @@ def write_a_bad_secret(rig: Rig) -> None:
 FAULTS = [stall_a_watch, take_all_rights, refuse_the_token]
 FAULTS += [kill_an_issuer, kill_a_sidecar, replace_a_pod, freeze_a_process, cut_the_watches] * 3
 FAULTS += [write_a_bad_secret] * 6
+
+#: For a hand-back, which leaves a stranger's leaf as it is, and in which no new pod gets a leaf of ours.
+FAULTS_IN_A_HAND_BACK = [kill_an_issuer, kill_a_sidecar, freeze_a_process, cut_the_watches]

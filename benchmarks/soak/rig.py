@@ -23,7 +23,7 @@ from tests.harness.lagging import second_api_server
 from tests.harness.relay import Relay
 from tests.harness.waiting import free_port, until
 from tests.harness.webhook import Registration
-from tests.issuer.site import Site
+from tests.issuer.site import Site, inject_rules
 
 SETTLE = 3
 SKEWS = (-2, 0, 2)
@@ -157,7 +157,9 @@ class Rig:
             self.namespace, lambda *arguments, **settings: Reloader(folder, *arguments, **settings)
         )
         self.site.create(SECRET, theirs)
-        self.site.define(inject=[self.registration.reference], keys={"followWithin": "10s"}, **SIGNER)
+        self.theirs, self.their_ca = theirs, their_ca.certificate
+        self.namespace.grant(self.site.account, inject_rules([self.registration.reference]))
+        self.configure(hand_back=False)
         self.stuck = StuckReplica(self, (ports[6], ports[7]), theirs)
 
         prompt, late = (stack.enter_context(Relay(each)) for each in (cluster, self.lagging))
@@ -180,6 +182,30 @@ class Rig:
                 )
         # Catching up takes a while, so it starts at half of the settle time.
         self.lag = Lag(cluster, self.lagging, etcd, self.registration.path, limit=SETTLE / 2)
+
+    def configure(self, *, hand_back: bool) -> None:
+        """In one step, as the kubelet updates a mounted ConfigMap."""
+        keys, staged = {"followWithin": "10s", "handBack": hand_back}, self.folder / "issuer.new"
+        self.site.define(inject=[self.registration.reference], keys=keys, grant=False, path=staged, **SIGNER)
+        staged.replace(self.site.config)
+
+    def is_taken_over(self) -> bool:
+        """Whether the Secret has a leaf of the issuers', and each replica that reloads serves one."""
+        files, ours = self.site.files(SECRET), self.namespace.name
+        try:
+            is_ours = ours in x509.load_pem_x509_certificate(files["tls.crt"]).issuer.rfc4514_string()
+        except (KeyError, ValueError):
+            return False
+        return is_ours and all(ours in (replica.signer() or "") for replica in self.replicas)
+
+    def is_handed_back(self) -> bool:
+        """Whether the issuers say so, and the earlier manager's pair and CA alone are in place."""
+        notes = self.site.secret("ca")["metadata"]["annotations"]
+        return (
+            notes.get("webhook-cert-reloader/hand-back") == "done"
+            and self.site.files(SECRET).items() >= self.theirs.items()
+            and self.site.ca_bundle(self.registration) == [self.their_ca]
+        )
 
     def names_the_stuck_replica(self) -> bool:
         """Whether an issuer has logged that it is stale."""
