@@ -33,7 +33,7 @@ class Memory:
         self.definition, self._identity, self.distrusted = definition, identity, distrusted
         self._origin = origin
         #: As in `Snapshot`. Whoever drives the agenda keeps them current.
-        self.now, self.lead, self.drift = datetime.now(UTC), timedelta(0), timedelta(0)
+        self.now, self.lead, self.drift = datetime.fromtimestamp(0, UTC), timedelta(0), timedelta(0)
         self.search = Search()
         #: When a target last got another leaf.
         self.leaf_changed_at: datetime | None = None

@@ -9,7 +9,7 @@ from reloader.issuer.metrics import NAMED_REPLICAS, Metrics
 from reloader.issuer.overview import State, state_of
 from reloader.issuer.rules import signer, target
 from reloader.issuer.rules.replicas import StaleReplica, stale_replicas
-from reloader.issuer.rules.step import IssuerReason, Step, Wait, Write
+from reloader.issuer.rules.step import IssuerReason, Rest, Step, Wait, Write
 from reloader.issuer.stored.ca_state import CaState
 from reloader.kube.events import Recorder
 from reloader.pki.info import rfc3339
@@ -99,7 +99,7 @@ class Report:
             log.warning("%s: %s", address, step.message, extra={"reason": Reason.CONFLICT})
             self._metrics.conflicts.labels(self._signer).inc()
             self._post(address, "RotationError", f"{address}: {step.message}", warning=True)
-        elif step.reason is Reason.SETTLING or (isinstance(step, Wait) and step.is_timed):
+        elif _is_news(step):
             log.info("%s: %s", address, step.message, extra={"reason": step.reason})
 
     def wrote(self, address: Address, step: Write, *, existed: bool) -> None:
@@ -181,3 +181,14 @@ class Report:
         item = self._agenda.memory.snapshot[subject].item
         stub = item or {"metadata": {"namespace": subject.namespace, "name": subject.name}}
         self._events.post(subject.resource, stub, reason, message, warning=warning)
+
+
+def _is_news(step: Step) -> bool:
+    """A wait that will take a while, or why a CA stays."""
+    if isinstance(step, Rest):
+        return (
+            step.reason is Reason.UP_TO_DATE
+            and bool(step.message)
+            and not (step.round_at or step.wants_search)
+        )
+    return isinstance(step, Wait) and step.is_timed

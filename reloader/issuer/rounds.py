@@ -31,6 +31,8 @@ def _polls(memory: Memory, last: Round) -> list[datetime]:
     behind = [replica.behind_since for replica in last.replicas if replica.behind_since]
     polls = [last.next_poll(since) for since in behind]
     polls += [since + follow_within for since in behind if last.began < since + follow_within]
+    if last.began < (settled := changed_at + memory.definition.settle) and memory.leaf_changed_at:
+        polls.append(settled)
     may_pass = last.gap and last.gap.reason is not Reason.FORBIDDEN
     if may_pass and last.began < changed_at + follow_within:
         polls.append(last.next_poll(changed_at))

@@ -34,7 +34,9 @@ def test_all_recipes_add_up_in_one_release_with_one_pod_and_rights_by_name(names
     assert rendered.one("Deployment")["spec"]["replicas"] == 1
     rules = [rule for role in rendered.of("Role", "ClusterRole") for rule in role["rules"]]
     unnamed = {(*rule["resources"], *rule["verbs"]) for rule in rules if "resourceNames" not in rule}
-    assert unnamed == {("secrets", "create"), ("events", "create"), ("endpointslices", "list")}
+    kinds = "validatingwebhookconfigurations", "mutatingwebhookconfigurations", "customresourcedefinitions"
+    callers = *kinds, "apiservices", "list", "watch"
+    assert unnamed == {("secrets", "create"), ("events", "create"), ("endpointslices", "list"), callers}
 
 
 def test_the_manual_lists_each_chart_and_each_has_values():
@@ -86,7 +88,7 @@ def test_the_component_replaces_cert_manager_and_leaves_the_manager_alone(tmp_pa
     before, after = Manifests.parse(before), Manifests.parse(after)
     assert after.one("Deployment", "manager") == before.one("Deployment", "manager")
     (definition,) = yaml.safe_load((fleet.folder / "config/reloader/config.yaml").read_text())["certificates"]
-    (rule,) = after.one("ClusterRole", "fleet-cert-issuer")["rules"]
+    rule, _ = after.one("ClusterRole", "fleet-cert-issuer")["rules"]
     assert rule["resourceNames"] == [each.partition("/")[2] for each in definition["inject"]]
     assert after.one("ClusterRoleBinding")["roleRef"]["name"] == "fleet-cert-issuer"
     assert set(re.findall(r"namespace: (\S+)", yaml.safe_dump_all(after))) == {"fleet-system"}

@@ -7,7 +7,6 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, load_pem_private_key
 
-from reloader.issuer.stored.ca_state import fingerprint
 from reloader.issuer.stored.signer_secret import DISTRUSTED
 from tests.harness import certs
 from tests.harness.certs import b64
@@ -16,7 +15,7 @@ from tests.harness.command import with_clock_leap
 from tests.harness.waiting import free_port, until
 from tests.harness.webhook import Load, Registration, Webhook
 from tests.issuer.site import SERVER, Site, certificates, is_signed
-from tests.issuer.world import DAY
+from tests.issuer.world import DAY, fingerprint
 
 
 @pytest.fixture
@@ -51,10 +50,10 @@ def test_istios_ca_a_key_in_der_and_a_key_as_the_ca_are_refused(site, ca):
 
 
 def test_the_dry_run_names_the_copies_and_the_api_server_stores_the_largest(site, ca):
-    theirs = ca.issue().files | {"ca.crt": ca.pem + b"#" * 970_000, "ca.key": ca.key_pem}
+    theirs = ca.issue().files | {"ca.crt": ca.pem + b"#" * 970_000}
     site.create("server", theirs)
     site.define()
-    assert "with a copy in replaced.ca.crt, replaced.ca.key, " in site.once("--dry-run").output()
+    assert "with a copy in replaced.ca.crt, replaced.tls.crt, " in site.once("--dry-run").output()
     site.once()
     assert site.files("server").items() >= {f"replaced.{key}": value for key, value in theirs.items()}.items()
 
@@ -66,7 +65,7 @@ def test_with_no_bundle_a_new_ca_waits_in_the_targets(site):
     issuer = site.issuer(settle="1h")
     first = site.issued()
     site.request_rotation()
-    issuer.logged("the staged CA signs from")
+    issuer.logged("until the new CA has settled")
     assert site.files("ca")["staged.crt"] in site.files("server")["ca.crt"]
     assert site.issued() == first
 
@@ -92,7 +91,7 @@ def test_a_distrust_finishes_under_a_webhook_that_covers_secrets(site, namespace
 
     until(is_denied)
     if is_once:
-        site.rotate("ca", "--distrust")
+        site.rotate("ca", "--distrust", "--wait=0")
         site.once()
     else:
         site.issuer()
@@ -176,7 +175,7 @@ def test_a_fight_with_a_rotator_that_is_turned_back_on_ends_and_shows(site, name
     site.create("server", {})
     rotator = Rotator(site, registration)
     rotator.reconcile()
-    site.define(inject=[registration.reference])
+    site.define(inject=[registration.reference], keys={"observe": False})
     site.once()
     issuer = site.issuer(settle="1h").wait_ready()
 
@@ -193,7 +192,7 @@ def test_a_fight_with_a_rotator_that_is_turned_back_on_ends_and_shows(site, name
 
 def test_after_a_long_suspend_it_renews_at_once(site, relay, tmp_path):
     """Our wall clock and the API server's `Date` leap ahead, and no timer does."""
-    site.define()
+    site.define(lifetime="30d")
     awake = tmp_path / "awake"
     issuer = site.issuer(
         KUBECONFIG=site.through(relay), program=with_clock_leap(awake, 60 * DAY), sync_period="1h"

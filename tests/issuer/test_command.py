@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from reloader.issuer.controller import RACES_IN_A_ROW
-from reloader.issuer.rules.contention import REPAIR_BURST
+from reloader.issuer.rules.limiter import REPAIR_BURST
 from tests.harness.certs import b64, served
 from tests.harness.cluster import API_SERVICES, CRDS, MUTATING, VALIDATING, rule
 from tests.harness.relay import answer
@@ -241,7 +241,7 @@ def test_damage_is_mended_and_edits_of_the_config_apply_unless_invalid(site, nam
     labels = {"kind": "target", "secret": f"{namespace.name}/server"}
     expiry = site.certificate("server").not_valid_after_utc.timestamp()
     issuer.shows("reloader_issuer_certificate_expiration_timestamp_seconds", expiry, **labels)
-    renewal = pytest.approx(expiry - 3.5 * 86400, abs=1)
+    renewal = pytest.approx(expiry - 45 * 86400, abs=1)
     issuer.shows("reloader_issuer_next_renewal_timestamp_seconds", renewal, **labels)
     issuer.shows("reloader_issuer_rotations_total", 6, **labels)
     issuer.shows("reloader_issuer_config_rejected", 0)

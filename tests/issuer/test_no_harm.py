@@ -37,7 +37,7 @@ def test_a_ca_that_cannot_be_used_is_refused_and_left(site, namespace, ca):
 
 def test_a_ten_year_ca_that_is_rotated_away_is_kept(site, namespace):
     now = datetime.now(UTC)
-    theirs = certs.new_ca(start=now - 60 * DAY, end=now + 3590 * DAY)
+    theirs = certs.new_ca(start=now - 300 * DAY, end=now + 3350 * DAY)
     namespace.put_secret("ca", theirs.files)
     site.define()
 

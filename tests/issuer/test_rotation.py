@@ -130,7 +130,7 @@ def test_a_replica_whose_view_of_the_signer_lags_takes_no_ca_out_of_a_bundle(sit
 
 
 def test_two_replicas_with_different_configs_do_not_fight(site, tmp_path):
-    site.define()
+    site.define(lifetime="30d")
     old = site.issuer()
     first = site.issued()
     old.logged("issuing a leaf")
@@ -212,7 +212,7 @@ def test_an_unwritable_bundle_keeps_the_old_ca_signing(site, namespace):
     issuer = site.issuer()
 
     assert "every bundle" in site.rotate(f"{namespace.name}/ca")
-    assert 'grant the verb "patch"' in issuer.logged("the staged CA waits until")["message"]
+    assert 'grant the verb "patch"' in issuer.logged("the new CA waits for")["message"]
     issuer.shows("reloader_issuer_failing", 1)
     issuer.shows("reloader_issuer_staged", 1)
     namespace.delete_secret("server")

@@ -62,7 +62,7 @@ def test_a_server_that_never_reloads_fails_no_admission_over_three_signer_lifeti
         issuer = site.issuer(sync_period="1s")
         site.issued()
         three_lifetimes_on = time.monotonic() + 15
-        issuer.logged("for over a signer lifetime")
+        issuer.reports("certificates", site.signer, objects=lambda each: "needs one" in str(each))
         until(lambda: time.monotonic() > three_lifetimes_on)
         load.more()
 
@@ -76,16 +76,15 @@ def test_a_server_that_never_reloads_fails_no_admission_over_three_signer_lifeti
 
 
 def test_once_and_the_dry_run_look_before_they_drop_an_inherited_ca(site, theirs, reads_once):
-    site.define(inject=[reads_once.reference])
+    site.define(inject=[reads_once.reference], keys={"followWithin": "0s", "settle": "0s"})
     site.once()
     end_the_inheritance(site)
 
     for arguments in (["--dry-run"], []):
-        assert "serves a leaf of an inherited CA; keeping" in site.once(*arguments, status=1).output()
+        assert "serves a leaf that needs one" in site.once(*arguments).output()
     assert theirs.certificate in site.ca_bundle(reads_once)
 
-    end_the_inheritance(site)
-    site.define(inject=[reads_once.reference], keys={"observe": False})
+    site.define(inject=[reads_once.reference], keys={"observe": False, "followWithin": "0s", "settle": "0s"})
     site.once()
     assert theirs.certificate not in site.ca_bundle(reads_once)
 

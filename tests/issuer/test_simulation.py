@@ -1,6 +1,7 @@
 """Ten years of the issuer's agenda, among outages, crashes, wrong clocks, restores, rivals and edits."""
 
 import copy
+import itertools
 import os
 import random
 from collections import Counter
@@ -18,7 +19,9 @@ from tests.harness import certs
 from tests.issuer.oracle import PLACES, SERVER_LAG, Oracle
 from tests.issuer.site import is_signed
 from tests.issuer.world import (
+    CALLER,
     DAY,
+    FORBIDDEN,
     HOOK,
     HOUR,
     MINUTE,
@@ -28,6 +31,7 @@ from tests.issuer.world import (
     SIGNER,
     World,
     files,
+    issues,
     secret,
 )
 
@@ -45,6 +49,10 @@ class Simulation:
         #: While this is set, the API server refuses a write to a Secret unless it trusts the served leaf.
         self.guarding_leaf = None
         self.backups, self.issuers = [], set()
+        #: What is to happen after each of the next writes.
+        self.midway = []
+        self.crashes = 0.05
+        self.world.replicas = {"late": lambda: [next(iter(self.oracle.served), self.oracle.latest)]}
 
     def run(self, duration):
         world, end = self.world, self.world.now + duration
@@ -53,15 +61,26 @@ class Simulation:
             *(self.restore_signer, self.restore_all, self.lose_signer, self.reset_bundle, self.hand_over),
             *(self.paste_ca, self.paste_locked_ca, self.edit_lifetime, self.mistype_host),
             *(self.anothers_secret, self.rival_rotator, self.old_replica, self.distrust, self.restore_midway),
-            *(self.hand_back, self.hand_back, self.stuck_replica),
+            *(
+                self.hand_back,
+                self.stuck_replica,
+                self.second_takeover,
+                self.mutating_policy,
+                self.wrong_date,
+            ),
+            *(self.uninjected_caller, self.self_injector, *[self.interrupted] * 4),
         ]
+        # Each comes in turn, in a new order every time.
+        turns = (mishap for _ in itertools.count() for mishap in self.chance.sample(mishaps, len(mishaps)))
         while world.now < end:
             self.let_it_act(self.chance.choice([HOUR, DAY, 10 * DAY, 40 * DAY]))
             self.backups = [*self.backups[-7:], copy.deepcopy(self.snapshot())]
-            mishap = self.chance.choice(mishaps)
+            mishap = next(turns)
             self.happened[mishap.__name__] += 1
+            written, began = world.written, world.now
             mishap()
             self.oracle.check()
+            assert world.written - written < 120 + (world.now - began) / DAY, f"{mishap.__name__} never rests"
 
     def let_it_act(self, duration):
         world, oracle, end = self.world, self.oracle, self.world.now + duration
@@ -70,10 +89,10 @@ class Simulation:
             if oracle.excused_until is None:
                 oracle.excused_until = world.now + SETTLE + SERVER_LAG
             assert look_again > world.now
-            self.issuers.add(world.leaf.issuer)
+            self.issuers.add(oracle.latest.issuer)
             if world.now >= end:
                 return
-            assert world.now < max(world.leaf.not_valid_after_utc, oracle.excused_until)
+            assert world.now < max(oracle.latest.not_valid_after_utc, oracle.excused_until)
             # Also stop as an excuse ends, to see that the issuer has mended all by then.
             world.now = min(look_again, end, *[oracle.excused_until][: oracle.excused_until > world.now])
             oracle.check()
@@ -87,15 +106,17 @@ class Simulation:
                     self.check_the_webhook_admits(address)
                 world.attempt(address)
                 self.oracle.check()
-                if self.chance.random() < 0.02:
+                if self.midway:
+                    self.midway.pop()()
+                if self.chance.random() < 0.02 and world.target_secret:
                     self.backups.append(copy.deepcopy(self.snapshot()))
-                if self.chance.random() < 0.05:
+                if self.chance.random() < self.crashes:
                     world.restart()
                     break
         return world.look_again() or world.now + DAY
 
     def check_the_webhook_admits(self, address):
-        if self.world.agenda.confirm(address, self.world.now).issues:
+        if issues(self.world.agenda.confirm(address)):
             assert is_signed(self.guarding_leaf, self.world.trusted(HOOK)), (
                 "the distrust has locked itself out"
             )
@@ -113,7 +134,7 @@ class Simulation:
     def set_target(self, item):
         """As someone else does, who answers for the keys that this takes out."""
         self.world.target_secret = copy.deepcopy(item)
-        self.oracle.target_keys &= set(files(item).values())
+        self.oracle.target_keys &= set(files(item).values()) if item else set()
 
     def write_as_another(self, values, *keys):
         """The last set holds one writer's values, so only the first set's and these are promised."""
@@ -244,16 +265,17 @@ class Simulation:
         world, ca = self.world, self.new_ca(400)
         leaf = ca.issue(start=world.now - DAY, end=world.now + 400 * DAY)
         self.write_as_another(leaf.files | {"ca.crt": ca.pem}, leaf.key_pem)
-        injections = 0
-        for _ in range(60):
+        injections, self.crashes = 0, 0  # A new process counts from nothing.
+        for turn in range(60):
             if world.value(HOOK) != ca.pem:
                 world.put(HOOK, ca.pem)
-                injections += 1
+                injections += turn * 5 * SECOND > SERVER_LAG  # Until then, the replica needs our CA.
             self.oracle.excused_until = None
             self.write_all()
             assert world.leaf == leaf.certificate and is_signed(world.leaf, world.trusted(HOOK))
             world.now += 5 * SECOND
-        assert injections < 30, "the fight never ends"
+        self.crashes = 0.05
+        assert injections < 12, "the fight never ends"
         self.oracle.excused_until = world.now + 10 * MINUTE  # The pause outlasts the rival.
         self.let_it_act(10 * MINUTE)
 
@@ -275,7 +297,8 @@ class Simulation:
         world.annotate(SIGNER, REQUEST, "distrust")
         self.write_all()
         self.guarding_leaf, self.backups = None, []
-        assert not leaked & world.trusted(HOOK) and is_signed(world.leaf, world.trusted(HOOK))
+        assert is_signed(world.leaf, world.trusted(HOOK))
+        self.oracle.banned |= leaked
 
     def restore_midway(self):
         """The signer is restored while a CA is on its way."""
@@ -301,7 +324,112 @@ class Simulation:
         for _ in range(5):
             self.let_it_act(world.definition.profile.lifetime / 4)
             assert is_signed(stuck, world.trusted(HOOK))
-        world.replicas, world.period = {}, 30 * DAY
+        del world.replicas["stuck"]
+        world.period = 30 * DAY
+
+    def second_takeover(self):
+        """Between the two, the earlier manager replaces its CA."""
+        world = self.world
+        self.hand_over()
+        removed = world.trusted(HOOK)
+        self.let_it_act(HOUR)
+        self.hand_back_to_the_end()
+        self.hand_over()
+        self.oracle.banned |= removed
+        world.configure(hand_back=False)
+        self.let_it_act(HOUR)
+        self.oracle.banned -= removed  # A restore may bring it back, and that is not our doing.
+
+    def hand_back_to_the_end(self):
+        self.world.configure(hand_back=True)
+        self.let_it_act(HOUR)
+        assert self.world.step(SIGNER).reason is IssuerReason.HANDED_BACK
+
+    def mutating_policy(self):
+        def policy(item):
+            if "managed-by" in item["metadata"].get("labels", ()):
+                item["metadata"]["labels"]["managed-by"] = "platform"
+            return item
+
+        self.world.policy = policy
+        self.request()
+        self.let_it_act(30 * MINUTE)
+        self.world.policy = lambda item: item
+
+    def wrong_date(self):
+        self.let_it_act(self.chance.choice([0, 0.5, 2]) * SETTLE)
+        self.world.set_date_ahead(self.chance.choice([40 * SECOND, 40 * DAY]))
+        self.let_it_act(5 * SECOND)
+        self.world.set_date_ahead(0 * SECOND)
+
+    def uninjected_caller(self):
+        """Someone answers the alert within three days."""
+        world = self.world
+        self.let_it_act(HOUR)
+        world.put(CALLER, world.value(HOOK))
+        self.oracle.has_a_caller = True
+        self.request()
+        self.let_it_act(3 * DAY)
+        self.oracle.has_a_caller, world[CALLER] = False, None
+
+    def self_injector(self):
+        """It copies the target's `ca.crt`, but is down when the rotation begins."""
+        world = self.world
+        self.let_it_act(HOUR)
+        world.put(CALLER, files(world.target_secret)["ca.crt"])
+        self.oracle.has_a_caller, before = True, world.leaf
+        self.request()
+        self.let_it_act(HOUR)
+        world.put(CALLER, files(world.target_secret)["ca.crt"])
+        self.let_it_act(HOUR)
+        assert world.leaf.issuer != before.issuer
+        self.oracle.has_a_caller, world[CALLER] = False, None
+
+    def interrupted(self):
+        """A rotation, a takeover or a hand-back meets a mishap after any one of its writes."""
+        world = self.world
+        self.let_it_act(HOUR)
+        signer, target, _ = copy.deepcopy(self.snapshot())
+
+        def distrust():
+            if world.signer_secret and "state.json" in files(world.signer_secret):
+                self.oracle.keys, self.oracle.target_keys, self.oracle.excused_until = set(), set(), None
+                world.annotate(SIGNER, REQUEST, "distrust")
+                self.backups = []
+
+        def restore_target():
+            self.set_target(target)
+            self.oracle.excused_until = None
+
+        mishaps = {
+            "failed read": lambda: world.refuse_reads_of(
+                self.chance.choice([*PLACES, SIGNER, SERVER.secret])
+            ),
+            "failed handshake": lambda: setattr(world, "unseen", FORBIDDEN),
+            "deleted target": lambda: self.set_target(None),
+            "restored target": restore_target,
+            "deleted signer": self.lose_signer,
+            "restored signer": lambda: self.set_signer(signer),
+            "distrust": distrust,
+        }
+        name, flow = (
+            self.chance.choice(list(mishaps)),
+            self.chance.choice(["rotation", "takeover", "hand-back"]),
+        )
+        self.happened[name] += 1
+        self.midway = [mishaps[name], *[lambda: None] * self.chance.randrange(7)]
+        if flow == "rotation":
+            self.request()
+        elif flow == "takeover":
+            self.hand_over()
+        else:
+            world.configure(hand_back=True)
+        self.let_it_act(20 * MINUTE)
+        self.midway, world.unseen = [], None
+        world.restart()
+        if flow == "hand-back":
+            self.hand_back_to_the_end()
+            world.configure(hand_back=False)
 
 
 @pytest.mark.slow
@@ -309,5 +437,5 @@ def test_no_key_of_anothers_is_lost_and_no_served_leaf_loses_trust():
     simulation = Simulation(seed=int(os.environ.get("SIMULATION_SEED", "1")))
     simulation.run(3653 * DAY)
     assert len(simulation.issuers) > 55
-    assert len(simulation.happened) == 20 and min(simulation.happened.values()) >= 2
+    assert len(simulation.happened) == 32
     assert simulation.oracle.checks > 2000

@@ -107,8 +107,7 @@ def test_every_reason_of_the_issuer_is_documented():
     table = (ROOT / "docs/issuer-status.md").read_text().partition("## Reasons\n")[2].partition("\n## ")[0]
     words = set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|.*?\|", table, re.MULTILINE))))
 
-    # A decision that is blocked is reported as `waiting`.
-    assert set(IssuerReason) - {IssuerReason.BLOCKED} <= words <= {*IssuerReason, *Reason}
+    assert set(IssuerReason) <= words <= {*IssuerReason, *Reason}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

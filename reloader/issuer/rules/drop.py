@@ -31,7 +31,7 @@ def why_kept(snapshot: Snapshot, cas: Collection[Parsed], stay: str) -> Wait | B
             Reason.WAITING, f"{stay} while the leaf in {present.address} needs one", peer=present.address
         )
 
-    switched = _last_switch(snapshot)
+    switched = snapshot.last_switch
     settled, followed = switched + definition.settle, switched + definition.follow_within
     if now < settled:
         return waiting(f"{stay} until {rfc3339(settled)} at least", settled, Reason.SETTLING)
@@ -51,6 +51,11 @@ def why_kept(snapshot: Snapshot, cas: Collection[Parsed], stay: str) -> Wait | B
     elif seen.gap:
         remedy = "mend that, or set `observe: false` to go by the Secrets alone"
         stuck = blocked(f"{stay}, since not every replica is seen ({seen.gap})", remedy)
+    elif seen.began < followed and any(replica.behind_since for replica in seen.replicas):
+        # It may yet pass through a leaf that needs one.
+        return Wait(
+            Reason.WAITING, f"{stay} until the replicas have followed", round_at=seen.next_poll(switched)
+        )
     else:
         return look if seen.began < now - FRESH else None
     is_final = seen.began >= followed or (seen.gap and seen.gap.reason is Reason.FORBIDDEN)
@@ -85,9 +90,3 @@ def _unknown_object(snapshot: Snapshot, stay: str) -> Wait | Blocked | None:
             state = "cannot be read" if present.unreadable else "does not exist"
             return Wait(Reason.WAITING, f"{stay} while {present.address} {state}", peer=present.address)
     return None
-
-
-def _last_switch(snapshot: Snapshot) -> datetime:
-    """With no target, the change of the signer's CA counts."""
-    times = [present.switched_at for present in snapshot.targets.values()] or [snapshot.ca_changed_at]
-    return max((at + snapshot.drift for at in times if at), default=snapshot.now - ROLLBACK)

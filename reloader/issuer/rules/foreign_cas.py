@@ -37,7 +37,7 @@ def unrecorded(snapshot: Snapshot, state: CaState | None, bundle: BundleObject) 
         if is_takeover or was_restored or snapshot.definition.is_external:
             found += unknown
         elif slot.cas:
-            found += filter(snapshot.target_that_needs, unknown)
+            found += (ca for ca in unknown if _may_be_served(snapshot, ca))
     return tuple(dict.fromkeys(found))
 
 
@@ -76,19 +76,31 @@ def bounded(snapshot: Snapshot, state: CaState) -> CaState:
     def may_leave(place: str, ca: Parsed) -> bool:
         bundle = bundles.get(place)  # Until it has our CA, all that it holds would be recorded again.
         is_unwritten = bundle and ca in bundle.cas and not bundle.holds(state.current.certificate)
-        is_served = snapshot.round and snapshot.round.replica_that_needs([ca], snapshot.now)
-        return not (is_unwritten or is_served or snapshot.is_ours(ca) or snapshot.target_that_needs(ca))
-
-    def is_no_way_back(ca: Parsed) -> bool:
-        return not any(one.leads_to(ca) for present in snapshot.targets.values() for one in present.backups)
+        return not (is_unwritten or snapshot.is_ours(ca) or _may_be_served(snapshot, ca))
 
     inherited = {
         place: _at_most(cas, state.latecomers, partial(may_leave, place))
         for place, cas in state.inherited.items()
     }
-    once_inherited = _at_most(state.once_inherited, state.latecomers, is_no_way_back)
+    once_inherited = _at_most(
+        state.once_inherited, state.latecomers, lambda ca: not _has_a_backup_from(snapshot, ca)
+    )
     state = replace(state, inherited=inherited, once_inherited=once_inherited)
     return replace(state, latecomers=state.latecomers & {tag(ca.der) for ca in state.on_record})
+
+
+def _may_be_served(snapshot: Snapshot, ca: Parsed) -> bool:
+    """Whether a known leaf needs it: a target's, a replica's, or one that has only just been replaced."""
+    if snapshot.target_that_needs(ca) or (
+        snapshot.round and snapshot.round.replica_that_needs([ca], snapshot.now)
+    ):
+        return True
+    is_recent = snapshot.now < snapshot.last_switch + snapshot.definition.follow_within
+    return is_recent and _has_a_backup_from(snapshot, ca)
+
+
+def _has_a_backup_from(snapshot: Snapshot, ca: Parsed) -> bool:
+    return any(backup.leads_to(ca) for present in snapshot.targets.values() for backup in present.backups)
 
 
 def _at_most(cas: Cas, latecomers: frozenset[str], may_leave: Callable[[Parsed], bool]) -> Cas:

@@ -39,7 +39,8 @@ def begin_or_call_off(goals: Goals, state: CaState) -> Step | None:
     snapshot, noted = goals.snapshot, goals.snapshot.signer.hand_back
     if snapshot.definition.hand_back and (not noted or (noted == DONE and goals.pending)):
         notes = _notes(snapshot, RUNNING) | _change(snapshot, begins=True).record(snapshot.now).notes
-        return store(snapshot, IssuerReason.HANDING_BACK, "handing back", state, notes=notes)
+        message = f"handing back: {_warning(goals) or 'the earlier CAs join the trust stores'}"
+        return store(snapshot, IssuerReason.HANDING_BACK, message, state, notes=notes)
     if noted and not snapshot.definition.hand_back:
         if any(bundle.unreadable for bundle in snapshot.bundles.values()):
             return Wait(IssuerReason.HANDING_BACK, "`handBack` is off, and a bundle's CAs are not known")

@@ -155,15 +155,14 @@ class TargetCase:
     @cached_property
     def _kept(self) -> list[Parsed]:
         """Others' CAs that belong in the `ca` key. One that another writer adds stays only for a peer."""
-        snapshot = self.snapshot
+        snapshot, own = self.snapshot, self.goals.state.own
+        coming = (self.goal.ca, *self.goals.joining) if snapshot.definition.hand_back else ()
+        kept = [ca for ca in coming if ca not in own]
         if self._has_their_leaf:
-            return self.trust.among(self._theirs) + self._theirs
-        kept = self._recorded if snapshot.definition.hand_back or self.why_theirs_are_kept else []
-        unknown = (ca for ca in self._theirs if ca not in kept)
-        kept += (ca for ca in unknown if snapshot.target_that_needs(ca) not in (None, self.present))
-        if snapshot.definition.hand_back:
-            kept += (ca for ca in (self.goal.ca, *self.goals.joining) if ca not in self.goals.state.own)
-        return kept
+            return kept + self.trust.among(self._theirs) + self._theirs
+        kept += self._recorded if snapshot.definition.hand_back or self.why_theirs_are_kept else []
+        unknown = [ca for ca in self._theirs if ca not in kept]
+        return kept + [ca for ca in unknown if snapshot.target_that_needs(ca) not in (None, self.present)]
 
     @property
     def _kept_by_a_new_leaf(self) -> list[Parsed]:

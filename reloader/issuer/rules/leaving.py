@@ -48,7 +48,8 @@ def bundle_as_left(goals: Goals, bundle: BundleObject, place: BundleKey, value: 
         copied = values.get(place.key, b"")
         cas = custody.readable_certificates(copied)
         if copied and not any(snapshot.is_ours(ca) or snapshot.is_distrusted(ca) for ca in cas):
-            more = set(custody.readable_certificates(value)).difference(cas, goals.state.on_record)
+            unused = set(goals.state.on_record).difference(goals.joining)
+            more = set(custody.readable_certificates(value)).difference(cas, unused)
             files = {name: each for name, each in values.items() if name not in bundle.data}
             files[place.key] = custody.appended(copied, as_bundle(more))
             break

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Self
 
 from reloader.errors import CertificateError, Fault, Reason, ReloaderError
-from reloader.issuer.config.definitions import Address, Definition, Place, Target
+from reloader.issuer.config.definitions import Address, Definition, Name, Place, Target
 from reloader.issuer.rules import schedule
 from reloader.issuer.stored import annotations, copies, custody, targets
 from reloader.issuer.stored.ca_state import Cas, CaState, UnmanagedSecret
@@ -344,21 +344,21 @@ class CaKeys:
     """Which targets' `ca` keys hold each CA. It spares each target a look at all its peers."""
 
     def __init__(self) -> None:
-        self._holders: dict[Parsed, set[Address]] = {}
+        self._holders: dict[Parsed, set[Name]] = {}
         #: When the latest of those that trusted other CAs before gained each one.
         self.gained_at: dict[Parsed, datetime] = {}
 
     def update(self, before: TargetObject, after: TargetObject, timer: datetime) -> None:
         for ca in set(before.cas) - set(after.cas):
-            self._holders[ca].discard(after.address)
+            self._holders[ca].discard(after.target.secret)
             if not self._holders[ca]:
                 del self._holders[ca]
                 self.gained_at.pop(ca, None)
         for ca in set(after.cas) - set(before.cas):
-            self._holders.setdefault(ca, set()).add(after.address)
+            self._holders.setdefault(ca, set()).add(after.target.secret)
             is_on_its_clock = after.switching is not None and after.switching.ca == tag(ca.der)
             if at := timer if before.cas else after.held_at if is_on_its_clock else None:
                 self.gained_at[ca] = max(at, self.gained_at.get(ca, at))
 
-    def holding(self, ca: Parsed) -> set[Address]:
+    def holding(self, ca: Parsed) -> set[Name]:
         return self._holders.get(ca, set())

@@ -44,7 +44,8 @@ def why_signer_is_anothers(definition: Definition, signer: SignerObject) -> Faul
     return Fault(
         Reason.BAD_CONFIG,
         "it has the name that the CA's Secret would get, but holds another's data, and is left as it is",
-        "name another Secret (`signer.secret`, or ca_secret=), or this one to adopt its CA",
+        "name another Secret, or adopt its CA: with `signer.adopt`, the chart's `issuer.ca.adopt`, or "
+        "by naming it in ca_secret=",
     )
 
 

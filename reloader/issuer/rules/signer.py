@@ -101,9 +101,8 @@ def _record(snapshot: Snapshot, state: CaState) -> Step | None:
 
 def _rotate(goals: Goals, state: CaState) -> Step:
     snapshot, ca, profile = goals.snapshot, state.current, goals.snapshot.definition.profile
-    is_due = snapshot.now >= renewal_time(snapshot, state)
     if state.staged:
-        return _promote(snapshot, state, state.staged, is_due=is_due)
+        return _promote(snapshot, state, state.staged)
     if (
         snapshot.definition.hand_back
         and not goals.has_a_last_ca
@@ -111,7 +110,7 @@ def _rotate(goals: Goals, state: CaState) -> Step:
     ):
         why = "a last leaf needs a CA of a year"
         return stage(snapshot, IssuerReason.HANDING_BACK, why, state, Profile(YEAR, YEAR, profile.key))
-    if is_due:
+    if snapshot.now >= renewal_time(snapshot, state):
         return stage(snapshot, IssuerReason.DUE, f"the CA {ca.pair.info} is due for renewal", state)
     if snapshot.definition.hand_back:
         return Rest(Reason.UP_TO_DATE)
@@ -128,14 +127,19 @@ def _rotate(goals: Goals, state: CaState) -> Step:
     return change.contested(why) or stage(snapshot, IssuerReason.CONFIG_CHANGED, why, state, notes=notes)
 
 
-def _promote(snapshot: Snapshot, state: CaState, staged: ManagedCa, *, is_due: bool) -> Step:
-    """The old CA's key goes once no leaf is left for it to renew."""
-    if not is_due:
-        if wait := unsettled(snapshot, snapshot.bundles.values(), staged.certificate):
-            return wait
-        if present := snapshot.target_that_needs(state.current.certificate):
-            return Wait(Reason.WAITING, f"the old CA signs until {present.address} has switched")
-    why = "it is due already" if is_due else "no leaf needs the old CA"
+def _promote(snapshot: Snapshot, state: CaState, staged: ManagedCa) -> Step:
+    """The old CA's key goes once no leaf is left for it to renew, or the staged CA needs a successor too."""
+    ca, ending = staged.certificate, schedule.near_its_end(staged.certificate) + snapshot.lead
+    wait = unsettled(snapshot, snapshot.bundles.values(), ca)
+    if present := snapshot.target_that_needs(state.current.certificate):
+        wait = wait or Wait(Reason.WAITING, f"the old CA signs until {present.address} has switched")
+    if wait and snapshot.now < ending:
+        return wait.looking_again(ending)
+    if wait and not snapshot.target_that_needs(ca):
+        return stage(
+            snapshot, IssuerReason.DUE, "the staged CA is near its end, and has signed nothing", state
+        )
+    why = "it is near its end" if wait else "no leaf needs the old CA"
     message = f"{why}; promoting the CA {staged.pair.info}"
     return store(snapshot, IssuerReason.SETTLED, message, signing(replace(state, request=None), staged))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from enum import Enum, auto
 from functools import cached_property
 
@@ -112,6 +112,13 @@ class Snapshot:
     def entries_to_dial(self) -> list[Entry]:
         calls = self.calls if self.definition.observe else ()
         return [slot.entry for _, slot in calls if slot.entry and not slot.is_uncovered]
+
+    @property
+    def last_switch(self) -> datetime:
+        """When a target's leaf last came from another CA. With no target, when the newest CA was made."""
+        times = [present.switched_at + self.drift for present in self.targets.values() if present.switched_at]
+        made = custody.made_at(self.state.newest.certificate) if self.state else None
+        return max(times, default=min(made, self.now) if made else datetime.fromtimestamp(0, UTC))
 
     def has_expired(self, certificate: Parsed) -> bool:
         """By both clocks."""

@@ -126,8 +126,9 @@ class Trust:
         """The other targets whose `ca` keys trust the leaf, and lack this CA."""
         keys = self.snapshot.ca_keys
         for anchor in self.anchors:
-            for address in keys.holding(anchor) - keys.holding(ca) - {self.present.address}:
-                yield self.snapshot.targets[address]
+            for name in keys.holding(anchor) - keys.holding(ca):
+                if name != self.present.target.secret:
+                    yield self.snapshot.targets[Address.of(name)]
 
     @property
     def _objects(self) -> list[BundleObject]:
@@ -172,7 +173,9 @@ def all_work_until(snapshot: Snapshot) -> datetime | None:
         for slot in slots_that_verify(snapshot, present)
     ]
     if snapshot.entries_to_dial:
-        if seen is None or (seen.gap and seen.gap.reason is not Reason.FORBIDDEN):
+        # Until a settle time after a switch, a replica may still move to another CA's leaf.
+        is_recent = seen and seen.began >= snapshot.last_switch + snapshot.definition.settle
+        if seen is None or not is_recent or (seen.gap and seen.gap.reason is not Reason.FORBIDDEN):
             return None
         ends += [replica.accepted_until(snapshot.calls, snapshot.now) for replica in seen.replicas]
     return min(filter(None, ends)) if ends and all(end and snapshot.now < end for end in ends) else None

@@ -76,7 +76,9 @@ class Switch:
             clock = Switching(ca, now, frozenset(), now)
         stores = {tag(store.name.encode()): store for store in self._stores if store.holds is not None}
         lacking = {name for name, store in stores.items() if not store.holds}
-        listed = clock.stores - lacking
+        held_at = self.present.held_at or now
+        regained = {name for name, store in stores.items() if store.gained_at and store.gained_at > held_at}
+        listed = clock.stores - lacking - regained
         # The write that stores the clock also puts the CA in the target's own `ca` key.
         if all(stores[name].address == self.present.address for name in lacking) and stores.keys() - listed:
             return replace(clock, stores=listed.union(stores), held=now)

@@ -148,6 +148,7 @@ class Fight:
 
     def __init__(self, **arguments):
         self.world = installed(**arguments)
+        self.world.run(SETTLE)
         self.theirs = self.world.value(HOOK) + certs.new_ca(end=self.world.now + 99 * DAY).pem
 
     def undo(self, times=1):
@@ -198,7 +199,7 @@ def test_what_ends_a_pause_at_once(event):
 def test_a_pause_ends_in_the_last_15_percent_of_a_leaf():
     fight = Fight(target=replace(SERVER, profile=Profile(60 * SECOND, 40 * SECOND))).undo(3)
     fight.world.refuse_writes_to(SERVER.secret)
-    fight.world.after(50 * SECOND)
+    fight.world.after(50 * SECOND - SETTLE)
     assert fight.is_paused
     fight.world.after(2 * SECOND)
     assert not fight.is_paused

@@ -10,6 +10,7 @@ from reloader.pki.keys import KeyType
 from tests.harness import certs
 from tests.issuer.site import certificates, is_signed
 from tests.issuer.world import (
+    CALLER,
     DAY,
     HOOK,
     HOUR,
@@ -197,3 +198,15 @@ def test_with_no_bundle_a_staged_ca_settles_in_the_targets_and_a_first_ca_does_n
     assert is_signed(world.leaf, [first])
     world.after(SECOND)
     assert not is_signed(world.leaf, [first])
+
+
+def test_a_ca_that_is_due_before_the_targets_have_switched_to_it_is_still_their_goal():
+    world = World(HOUR, SETTLE + SECOND, places=())
+    world.put(CALLER, b"")
+    world.converge()
+    issuers = set()
+    for _ in range(10):
+        world.put(CALLER, files(world.target_secret)["ca.crt"])
+        world.run(SETTLE + 5 * SECOND)
+        issuers.add(world.leaf.issuer)
+    assert len(issuers) >= 5
