@@ -118,3 +118,17 @@ def test_a_name_in_a_tenants_forged_leaf_is_not_signed(site, namespace, when):
     leaf = site.certificate("client")
     assert is_signed(leaf, [site.issued()]) and hosts_of(leaf) == [tenant]
     assert forger.certificate not in hook.cas
+
+
+def test_leaves_keep_up_with_a_signer_whose_refresh_is_barely_over_the_settle_time(site):
+    site.configure(lifetime="200s", refresh="2100ms")
+    site.once()
+    hook = site.hook(site.server())
+    site.configure(hook, lifetime="200s", refresh="2100ms")
+    signers = {site.certificate("server").issuer}
+
+    with site.admissions(hook) as load:
+        issuer = site.issuer(settle="2s")
+        issuer.until(lambda: signers.add(site.certificate("server").issuer) or len(signers) > 3, "3 switches")
+
+    assert load.failures == []
