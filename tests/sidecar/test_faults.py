@@ -126,6 +126,7 @@ def test_a_secret_that_goes_while_disconnected_is_forgotten_and_the_pair_stays(
 
 def test_a_1_mib_secret_in_small_pieces_is_applied_and_so_is_the_next(namespace, sidecar, relay, ca):
     relay.piece = 1500
+    namespace.rotate(ca.issue().files)  # With none, the start would also list the Secrets that nearly match.
     running = sidecar(trust="none", KUBECONFIG=namespace.kubeconfig(server=relay.url))
     until(relay.streaming)
 

@@ -96,7 +96,8 @@ def _may_be_served(snapshot: Snapshot, ca: Parsed) -> bool:
     ):
         return True
     is_recent = snapshot.now < snapshot.last_switch + snapshot.definition.follow_within
-    return is_recent and _has_a_backup_from(snapshot, ca)
+    is_dropped = snapshot.state is not None and ca in snapshot.state.once_inherited
+    return is_recent and not is_dropped and _has_a_backup_from(snapshot, ca)
 
 
 def _has_a_backup_from(snapshot: Snapshot, ca: Parsed) -> bool:

@@ -152,7 +152,7 @@ class Goals:
         if not backup.chain:
             is_data = any(map(custody.may_hold_a_key, backup.pair_files.values()))
             is_first = backup.values == copies.read(present.data, copies.FIRST)
-            return backup if is_data and is_first and not self._is_served(present) else None
+            return backup if is_data and is_first and not self._may_be_served(present) else None
         called = [slot.host for slot in slots_that_verify(snapshot, present)]
         cas = list(self.state.on_record)
         if not any(bundle.slots for bundle in snapshot.bundles.values()) or not called:
@@ -172,10 +172,17 @@ class Goals:
                 return Goal(ca, wanted, signer, backup)
         return None
 
-    def _is_served(self, present: TargetObject) -> bool:
-        replicas = self.snapshot.round.replicas if self.snapshot.round else ()
-        its_own = (replica for replica in replicas if present.target.serves(replica.host))
-        return any(replica.trusted_until(self.state.own, self.snapshot.now) for replica in its_own)
+    def _may_be_served(self, present: TargetObject) -> bool:
+        """Then its backup was a placeholder, which must not replace the leaf."""
+        snapshot, seen = self.snapshot, self.snapshot.round
+        if not any(present.target.serves(slot.host) for _, slot in snapshot.calls):
+            return False
+        if seen is None:  # It waits for the first round, if there is to be one.
+            return not snapshot.entries_to_dial
+        its_own = (replica for replica in seen.replicas if present.target.serves(replica.host))
+        return bool(seen.gap) or any(
+            replica.trusted_until(self.state.own, snapshot.now) for replica in its_own
+        )
 
 
 def has_a_leaf_that_we_wrote(present: TargetObject) -> bool:

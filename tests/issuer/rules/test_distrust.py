@@ -9,7 +9,7 @@ from reloader.issuer.config.definitions import Address
 from reloader.issuer.stored.signer_secret import DISTRUSTED, DISTRUSTING, REQUEST
 from tests.harness import certs
 from tests.issuer.site import is_signed
-from tests.issuer.takeovers import TARGET, taken_over
+from tests.issuer.takeovers import TARGET, Theirs, taken_over
 from tests.issuer.world import (
     CALLER,
     DAY,
@@ -19,6 +19,7 @@ from tests.issuer.world import (
     SERVER,
     SETTLE,
     SIGNER,
+    World,
     files,
     fingerprint,
     installed,
@@ -136,3 +137,12 @@ def test_it_is_not_complete_while_a_caller_that_we_do_not_write_has_the_ca(world
     world.put(CALLER, world.value(HOOK))
     world.converge()
     assert not is_under_way(world)
+
+
+def test_it_covers_a_ca_that_was_never_in_a_bundle():
+    world = World(target=TARGET, places=())
+    Theirs(world)
+    world.run(DAY)
+    world.annotate(SIGNER, REQUEST, "distrust")
+    world.converge()
+    assert world.ca_key == [world.current]

@@ -276,3 +276,14 @@ def test_an_adopted_signer_is_restored(days):
     step = hand_back(world, HOUR)
     assert files(world.signer_secret) == ca.files and "may be deleted" not in step.message
     assert step.reason is IssuerReason.HANDED_BACK and is_signed(world.leaf, world.trusted(HOOK))
+
+
+@pytest.mark.parametrize("unseen", [None, FORBIDDEN], ids=["it is served", "it may be"])
+def test_a_placeholder_never_replaces_a_leaf_in_service(unseen):
+    world, placeholder = World(), {"tls.key": b"to be filled in by the operator at its start"}
+    world.target_secret = secret(SERVER.secret, placeholder)
+    world.run(HOUR)
+    world.add_replica("web", follows=True)
+    world.unseen = unseen
+    hand_back(world, HOUR)
+    assert files(world.target_secret)["replaced.tls.key"] == placeholder["tls.key"]

@@ -4,6 +4,8 @@ import base64
 import copy
 from dataclasses import replace
 
+import pytest
+
 from reloader.issuer.config.definitions import Profile
 from reloader.issuer.rules.replicas import stale_replicas
 from reloader.issuer.stored.signer_secret import REQUEST
@@ -16,6 +18,7 @@ from tests.issuer.world import (
     FORBIDDEN,
     HOOK,
     HOUR,
+    MAP,
     MINUTE,
     SERVER,
     SETTLE,
@@ -161,3 +164,24 @@ def test_an_entry_that_calls_another_teams_server_keeps_its_ca_and_is_named():
     assert other.certificate in kept
     assert world.trusted(HOOK).isdisjoint({other.certificate, theirs.ca.certificate})
     assert is_signed(world.leaf, world.trusted(HOOK))
+
+
+MISHAPS = {
+    "an unreadable bundle": lambda world: world.refuse_reads_of(HOOK),
+    "an absent object": lambda world: world.__setitem__(HOOK, None),
+    "an unreadable target": lambda world: world.refuse_reads_of(SERVER.secret),
+    "an absent target": lambda world: (
+        world.refuse_writes_to(SERVER.secret),
+        world.__setitem__(SERVER.secret, None),
+    ),
+}
+
+
+@pytest.mark.parametrize("mishap", MISHAPS.values(), ids=MISHAPS)
+def test_a_failed_read_or_an_absent_object_never_drops_a_ca(mishap):
+    world = World(365 * DAY, 240 * DAY, TARGET)
+    theirs = Theirs(world)
+    world.run(29 * DAY)
+    mishap(world)
+    world.run(3 * DAY)
+    assert theirs.ca.certificate in world.trusted(MAP)

@@ -221,3 +221,15 @@ def test_a_chart_that_makes_a_ca_at_each_sync_leaves_a_bounded_record():
     assert {first.ca.certificate, ca.certificate} < world.trusted(HOOK) and len(world.trusted(HOOK)) == 10
     world.run(31 * DAY)
     assert len(world.signer.once_inherited) == 9 and not world.signer.inherited
+
+
+def test_a_store_that_has_lost_the_ca_for_a_moment_starts_the_stored_time_again():
+    world = installed()
+    before = rotating(world)
+    world.now += SETTLE - SECOND
+    world.put(HOOK, b"")
+    world.write(HOOK)
+    world.converge()
+    world.restart()
+    world.run(SETTLE - SECOND)
+    assert world.leaf == before
