@@ -77,7 +77,7 @@ def _in_a_hand_back(goals: Goals, bundle: BundleObject) -> Step:
         bundles.is_marked(bundle.item),
     )
     is_as_found = isinstance(place, BundleKey) and bundle.slots[0].value and not is_marked
-    is_left = not goals.pending and (snapshot.signer.hand_back == DONE or is_as_found)
+    is_left = not goals.last_pending and (snapshot.signer.hand_back == DONE or is_as_found)
     dropped = frozenset() if goals.why_ours_stay else goals.leaving
 
     def wanted_in(slot: Slot) -> bytes:

@@ -1,10 +1,10 @@
 """Each target's goal: a leaf from the signer's newest CA or, in a hand-back, from the earlier manager's."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from reloader.errors import CertificateError, Fault, Reason
 from reloader.issuer.config.definitions import Address, Profile, Target
@@ -26,6 +26,9 @@ from reloader.trust.expiry import NEAR, warning_time
 
 #: How long a last leaf lasts, and what must be left of a CA of ours that is to sign one.
 YEAR, LAST_CA_LEFT = timedelta(days=365), timedelta(days=330)
+
+#: Each plan asks again for each backup's paths, and signatures are slow to check.
+_paths = lru_cache(maxsize=4096)(find_paths)
 
 
 @dataclass(frozen=True)
@@ -104,8 +107,11 @@ class Goals:
         return has_a_leaf_that_we_wrote(present)
 
     @cached_property
-    def pending(self) -> list[TargetObject]:
-        return list(filter(self.is_pending, self.snapshot.targets.values()))
+    def last_pending(self) -> TargetObject | None:
+        return next(self._pending(), None)
+
+    def without_a_way_back(self) -> TargetObject | None:
+        return next((present for present in self._pending() if self.way_back(present) is None), None)
 
     @property
     def has_a_last_ca(self) -> bool:
@@ -114,15 +120,17 @@ class Goals:
     @cached_property
     def joining(self) -> Cas:
         """The CAs on record that are a goal, or that a target or a replica needs."""
-        snapshot, seen = self.snapshot, self.snapshot.round
-        aims = {goal.ca for goal in map(self.of, self.pending) if isinstance(goal, Goal)}
-        return tuple(
-            ca
-            for ca in filter(snapshot.is_live, (*self.state.own, *self.state.on_record))
-            if ca in aims
-            or snapshot.target_that_needs(ca)
-            or (seen and seen.replica_that_needs([ca], snapshot.now))
-        )
+        snapshot, seen, targets = self.snapshot, self.snapshot.round, self.snapshot.targets.values()
+        ours = (self.state.current.certificate, self.state.newest.certificate) if self.last_pending else ()
+
+        def is_joining(ca: Parsed) -> bool:
+            is_served = seen and seen.replica_that_needs([ca], snapshot.now)
+            backed_up = (one for one in targets if any(backup.leads_to(ca) for backup in one.backups))
+            pending = filter(self.is_pending, backed_up if ca in self.state.on_record else ())
+            ways = (way.ca for way in map(self.way_back, pending) if isinstance(way, Goal))
+            return bool(ca in ours or snapshot.target_that_needs(ca) or is_served or ca in ways)
+
+        return tuple(filter(is_joining, filter(snapshot.is_live, (*self.state.own, *self.state.on_record))))
 
     @cached_property
     def leaving(self) -> frozenset[Parsed]:
@@ -135,7 +143,7 @@ class Goals:
 
     @cached_property
     def why_ours_stay(self) -> Wait | Blocked | None:
-        for present in self.pending:
+        if present := self.last_pending:
             message = f"our CAs stay until {present.address} has been handed back"
             return Wait(Reason.WAITING, message, peer=present.address)
         return drop.why_kept(self.snapshot, self.leaving, "our CAs stay") if self.leaving else None
@@ -146,6 +154,9 @@ class Goals:
             ways = (self._way_from(present, backup) for backup in present.backups)
             self._ways[present.address] = next(filter(None, ways), None)
         return self._ways[present.address]
+
+    def _pending(self) -> Iterator[TargetObject]:
+        return filter(self.is_pending, self.snapshot.last_targets_first)
 
     def _way_from(self, present: TargetObject, backup: Contents) -> Goal | Contents | None:
         snapshot, now = self.snapshot, self.snapshot.now
@@ -203,17 +214,17 @@ def _signer_of_a_last_leaf(
     if key and ca.extensions.is_ca and now + NEAR < ca.not_after:
         with suppress(CertificateError):
             signer = Pair((load(ca, "the copy"),), key)
-            if _lasting_anchor([parse(sign(signer, wanted, key.public_key(), now))], wanted, [ca], now):
+            if _lasting_anchor((parse(sign(signer, wanted, key.public_key(), now)),), wanted, [ca], now):
                 return signer
     return None
 
 
 def _lasting_anchor(
-    chain: Sequence[Parsed], wanted: Target, cas: list[Parsed], now: datetime
+    chain: tuple[Parsed, ...], wanted: Target, cas: list[Parsed], now: datetime
 ) -> Parsed | None:
     """The CA that trusts the chain, unless that trust is near its end."""
     usage = EXTENDED_USAGES[wanted.purposes[-1]].dotted_string  # A server's, if it is one.
-    for path in find_paths(chain, cas, usage).valid_at(now):
+    for path in _paths(chain, tuple(cas), usage).valid_at(now):
         if path.not_after - now > warning_time(path.not_after - path.not_before):
             return parse(path.ca)
     return None

@@ -37,7 +37,7 @@ def contested(snapshot: Snapshot) -> Wait | None:
 
 def begin_or_call_off(goals: Goals, state: CaState) -> Step | None:
     snapshot, noted = goals.snapshot, goals.snapshot.signer.hand_back
-    if snapshot.definition.hand_back and (not noted or (noted == DONE and goals.pending)):
+    if snapshot.definition.hand_back and (not noted or (noted == DONE and goals.last_pending)):
         notes = _notes(snapshot, RUNNING) | _change(snapshot, begins=True).record(snapshot.now).notes
         message = f"handing back: {_warning(goals) or 'the earlier CAs join the trust stores'}"
         return store(snapshot, IssuerReason.HANDING_BACK, message, state, notes=notes)
@@ -53,12 +53,10 @@ def begin_or_call_off(goals: Goals, state: CaState) -> Step | None:
 
 
 def proceed(goals: Goals, state: CaState, step_of: Callable[[Address], Step]) -> Step:
-    pending = [present.address for present in goals.pending]
-    for address in pending or goals.snapshot.definition.addresses[1:]:
+    pending = goals.last_pending
+    for address in [pending.address] if pending else goals.snapshot.definition.addresses[1:]:
         if pending or not isinstance(step_of(address), Rest):
-            return Wait(
-                IssuerReason.HANDING_BACK, f"the hand-back waits for {address}", warning=_warning(goals)
-            )
+            return Wait(IssuerReason.HANDING_BACK, f"the hand-back waits for {address}")
     needed = tuple(filter(goals.snapshot.target_that_needs, state.retired))
     state = foreign_cas.as_once_inherited(replace(state, retired=needed, request=None))
     message = "all is handed back; turn the earlier manager on now"
@@ -77,16 +75,12 @@ def finish(goals: Goals, state: CaState) -> Step:
 
 
 def _warning(goals: Goals) -> str:
-    names = [
-        present.target.secret
-        for present in goals.snapshot.targets.values()
-        if present.has_a_last_leaf or (goals.is_pending(present) and goals.way_back(present) is None)
-    ]
-    if not names:
+    left = (present for present in goals.snapshot.targets.values() if present.has_a_last_leaf)
+    if (present := next(left, None) or goals.without_a_way_back()) is None:
         return ""
-    more = f" and {len(names) - 1} more" if len(names) > 1 else ""
-    cause = f"Secret {names[0]}{more} has no copy to go back to"
-    return f"{cause}, and keeps a CA and leaf of ours for a year; {_ROTATOR}"
+    return (
+        f"{present.address} has no copy to go back to, and keeps a CA and leaf of ours for a year; {_ROTATOR}"
+    )
 
 
 def _notes(snapshot: Snapshot, value: str) -> dict[str, str]:

@@ -103,11 +103,7 @@ def _rotate(goals: Goals, state: CaState) -> Step:
     snapshot, ca, profile = goals.snapshot, state.current, goals.snapshot.definition.profile
     if state.staged:
         return _promote(snapshot, state, state.staged)
-    if (
-        snapshot.definition.hand_back
-        and not goals.has_a_last_ca
-        and None in map(goals.way_back, goals.pending)
-    ):
+    if snapshot.definition.hand_back and not goals.has_a_last_ca and goals.without_a_way_back():
         why = "a last leaf needs a CA of a year"
         return stage(snapshot, IssuerReason.HANDING_BACK, why, state, Profile(YEAR, YEAR, profile.key))
     if snapshot.now >= renewal_time(snapshot, state):
