@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from reloader.audit.backend import Backend
-from reloader.audit.facts import Issuer
-from reloader.audit.pods import Pod
-from reloader.audit.webhooks import Webhook
 from reloader.errors import Fault
 from reloader.issuer.config.definitions import Name
 from reloader.kube.cabundles import Reference, ServicePort
+from reloader.survey.backend import Backend
+from reloader.survey.facts import Issuer
+from reloader.survey.pods import Pod
+from reloader.survey.webhooks import Webhook
 from reloader.webhooks.served import Served
 
 

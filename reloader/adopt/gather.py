@@ -6,13 +6,13 @@ from functools import partial
 
 from reloader.adopt.facts import Facts
 from reloader.adopt.groups import Server, groups
-from reloader.audit.backend import Backend
-from reloader.audit.discovery import Discovery
-from reloader.audit.issuers import find_issuer
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.issuer.config.definitions import Name
 from reloader.kube.cabundles import Entry, Reference
 from reloader.kube.resources import NAMESPACES, SECRETS, is_namespace
+from reloader.survey.backend import Backend
+from reloader.survey.discovery import Discovery
+from reloader.survey.issuers import find_issuer
 from reloader.webhooks.dialler import Dialler
 from reloader.webhooks.served import Served
 

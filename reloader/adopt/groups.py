@@ -11,16 +11,16 @@ from datetime import datetime
 
 from reloader.adopt.facts import Facts
 from reloader.adopt.recipes import Recipe, recipe_for
-from reloader.audit.managers import Manager, manager_of, manager_writing
-from reloader.audit.pods import Mount
-from reloader.audit.secrets import Secret
-from reloader.audit.webhooks import Webhook
 from reloader.kube.cabundles import Reference
 from reloader.pki.go.certificate import AnyCertificate, parse
 from reloader.pki.go.pool import certificates_in
 from reloader.pki.info import is_ca
 from reloader.pki.pair import CERT
 from reloader.pki.paths import cas_in
+from reloader.survey.managers import Manager, manager_of, manager_writing
+from reloader.survey.pods import Mount
+from reloader.survey.secrets import Secret
+from reloader.survey.webhooks import Webhook
 from reloader.trust.chain import Chain
 
 #: These serve any program, and are turned on by choice. A recipe starts from the chart's defaults.

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from reloader.adopt.groups import Group, Server
 from reloader.adopt.notes import Command, Note, listed
 from reloader.adopt.recipes import Recipe
-from reloader.audit.managers import (
+from reloader.kube.resources import is_object_name
+from reloader.survey.managers import (
     CERTIFICATE_NAME,
     HELM_RELEASE,
     INJECTORS,
@@ -13,9 +14,8 @@ from reloader.audit.managers import (
     helm_release,
     manager_writing,
 )
-from reloader.audit.shell import Raw
-from reloader.audit.webhooks import Webhook
-from reloader.kube.resources import is_object_name
+from reloader.survey.shell import Raw
+from reloader.survey.webhooks import Webhook
 
 _SELF_INJECTING = "docs/charts.md#programs-that-inject-for-themselves"
 _OPENSHIFT_PREFIXES = "service.beta.openshift.io", "service.alpha.openshift.io"

@@ -7,10 +7,10 @@ from reloader.adopt.decide import decide
 from reloader.adopt.gather import gather
 from reloader.adopt.render import render
 from reloader.adopt.settings import Settings
-from reloader.audit.discovery import Discovery
 from reloader.kube.client import connect
 from reloader.kube.credentials import load_pod_credentials
 from reloader.kube.kubeconfig import default_loader
+from reloader.survey.discovery import Discovery
 from reloader.webhooks.dialler import Dialler
 
 log = logging.getLogger(__name__)

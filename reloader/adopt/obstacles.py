@@ -7,13 +7,13 @@ from datetime import datetime, timedelta
 from reloader.adopt.facts import Facts
 from reloader.adopt.groups import Group, Server
 from reloader.adopt.target import part_names
-from reloader.audit.managers import Manager, manager_writing
-from reloader.audit.renewal import our_issuer_is_overdue
-from reloader.audit.webhooks import Webhook
 from reloader.errors import Fault, Reason
 from reloader.issuer.stored.annotations import TLS_TYPE
 from reloader.pki.info import is_ca
 from reloader.pki.pair import CERT, KEY
+from reloader.survey.managers import Manager, manager_writing
+from reloader.survey.renewal import our_issuer_is_overdue
+from reloader.survey.webhooks import Webhook
 
 _BY_HAND = "write the config by hand, as in docs/migration.md#takeover"
 #: The issuer writes a caBundle first, and the leaf once that has settled.

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from reloader.audit.webhooks import Webhook
+from reloader.survey.webhooks import Webhook
 
 _INJECTS = "it writes its own caBundle, so its definition has no `inject`"
 _NO_SECRET = "it gets a Secret only with the recipe's values"

@@ -9,8 +9,8 @@ import yaml
 from reloader.adopt.decide import Decision
 from reloader.adopt.notes import Note
 from reloader.adopt.settings import Settings
-from reloader.audit.shell import Raw, Shell
 from reloader.kube.resources import Object
+from reloader.survey.shell import Raw, Shell
 from reloader.text import one_line
 
 #: Of the issuer's release, unless -n names another.

@@ -7,14 +7,14 @@ from reloader.adopt.facts import Facts
 from reloader.adopt.groups import Group, Server
 from reloader.adopt.notes import Note, listed
 from reloader.adopt.target import SPARE_CA_KEY, claims, has_other_ca, keeps_previous_ca, losses, part_names
-from reloader.audit.pods import Pod
-from reloader.audit.scope import guards, selects
 from reloader.issuer.config.definitions import Name
 from reloader.kube.resources import SECRETS, Object
 from reloader.pki.go.certificate import parse
 from reloader.pki.go.pool import certificates_in
 from reloader.pki.info import rfc3339
 from reloader.pki.issue import CLIENT_AUTH
+from reloader.survey.pods import Pod
+from reloader.survey.scope import guards, selects
 from reloader.trust.bundle import LONG_AGO, Bundle
 
 #: Longer than a kubelet takes, by default, to refresh a mounted Secret.

@@ -8,7 +8,6 @@ from cryptography import x509
 
 from reloader.adopt.groups import Server, leads_to
 from reloader.adopt.recipes import recipe_for
-from reloader.audit.secrets import Secret
 from reloader.errors import InvalidValue
 from reloader.issuer.config.parse import DEFAULT_DOMAIN, service_hosts, subject_part
 from reloader.issuer.stored.annotations import common_name
@@ -20,6 +19,7 @@ from reloader.pki.info import allows
 from reloader.pki.issue import CLIENT_AUTH
 from reloader.pki.keys import KeyType
 from reloader.pki.pair import CA, STANDARD, PartNames
+from reloader.survey.secrets import Secret
 from reloader.trust.chain import Chain
 
 #: Longer than the issuer's defaults, so that an issuer which has stopped leaves weeks to act.

@@ -10,15 +10,15 @@ from prometheus_client import CollectorRegistry
 
 from reloader.audit.changes import Changes
 from reloader.audit.controller import Controller
-from reloader.audit.discovery import EVERY
-from reloader.audit.findings import Decision, State
-from reloader.audit.meter import Meter
 from reloader.audit.metrics import Metrics
 from reloader.audit.report import Report
 from reloader.errors import Reason, ReloaderError
 from reloader.kube.cabundles import KINDS, Reference
 from reloader.runtime.loop import SyncLoop
 from reloader.runtime.metrics import SyncMetrics
+from reloader.survey.discovery import EVERY
+from reloader.survey.findings import Decision, State
+from reloader.survey.meter import Meter
 from reloader.tasks import Background
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager, suppress
 
 from reloader.audit.controller import Controller
 from reloader.audit.exporter import Exporter
-from reloader.audit.meter import Meter
 from reloader.audit.settings import Settings
 from reloader.kube.client import apart_from, connect
 from reloader.kube.credentials import load_pod_credentials
@@ -16,6 +15,7 @@ from reloader.kube.kubeconfig import default_loader
 from reloader.runtime.endpoints import serve_endpoints
 from reloader.runtime.metrics import new_registry
 from reloader.runtime.process import allow_open_files
+from reloader.survey.meter import Meter
 
 _OPEN_FILES = 10_240  # The most that macOS gives.
 _LOOKUP_THREADS = 256

@@ -2,9 +2,9 @@
 
 from prometheus_client import CollectorRegistry
 
-from reloader.audit.findings import State
 from reloader.audit.report import Report
 from reloader.runtime.metrics import Factory
+from reloader.survey.findings import State
 
 
 class Metrics:

@@ -5,13 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from reloader.audit.evidence import Calls
-from reloader.audit.findings import Decision, Finding, Replica, State
 from reloader.errors import Fault, Reason
 from reloader.pki.info import describe, rfc3339
-
-#: The reads that give the API server's own verdict, as `Report.missed` names them.
-COUNTERS, POD_PROXY = EVIDENCE = "get /metrics", "get pods/proxy"
+from reloader.survey.evidence import Calls
+from reloader.survey.findings import Decision, Finding, Replica, State
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 from reloader.kube.cabundles import Entry, Reference
 from reloader.runtime.settings import RoleSettings
+from reloader.survey import settings as survey
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +17,15 @@ class Settings(RoleSettings):
     exclude: tuple[str, ...] = ()
     handshake_only: bool = False
     warn_within: timedelta | None = None
+
+    @property
+    def survey(self) -> survey.Settings:
+        return survey.Settings(
+            context=self.context,
+            kubeconfig=self.kubeconfig,
+            handshake_only=self.handshake_only,
+            warn_within=self.warn_within,
+        )
 
     def includes(self, entry: Entry) -> bool:
         return not self.namespace or (entry.service is not None and entry.service.namespace == self.namespace)

@@ -15,11 +15,11 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Column, Table
 from rich.text import Text
 
-from reloader.audit import controller
-from reloader.audit.findings import Decision, Impact, Script, State
-from reloader.audit.report import EVIDENCE, Report
+from reloader.audit.report import Report
 from reloader.errors import Reason
 from reloader.kube.cabundles import CRDS, Reference
+from reloader.survey import surveyor
+from reloader.survey.findings import Decision, Impact, Script, State
 from reloader.text import printable
 
 _STYLES = {
@@ -40,7 +40,7 @@ _INDENT = " " * (_LABEL + 1)
 
 
 @contextmanager
-def progress() -> Iterator[controller.Progress]:
+def progress() -> Iterator[surveyor.Progress]:
     """On standard error, if that is a terminal. It leaves nothing behind."""
     console = Console(stderr=True)
     columns = SpinnerColumn("line"), TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
@@ -239,7 +239,7 @@ def _unseen(report: Report) -> Iterator[tuple[str, Text]]:
     for remedy in sorted({finding.fault.remedy for each in blind for finding in each.findings}):
         yield "Rights", _text(remedy, "cyan")
     denied = [read for read, fault in report.missed.items() if fault.reason is Reason.FORBIDDEN]
-    if evidence := [read for read in EVIDENCE if read in denied]:
+    if evidence := [read for read in surveyor.EVIDENCE if read in denied]:
         yield "Rights", _text(f"for the API server's own verdict, grant: {', '.join(evidence)}")
     if others := sorted(set(denied) - set(evidence)):
         yield "Rights", _text(f"for more causes and warnings, grant: {', '.join(others)}")

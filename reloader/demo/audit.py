@@ -7,7 +7,6 @@ from datetime import UTC, datetime, timedelta
 
 from reloader.audit import terminal
 from reloader.audit.controller import Controller
-from reloader.audit.findings import State
 from reloader.audit.settings import Settings
 from reloader.demo.apiserver import SimulatedApiServer
 from reloader.demo.stage import HOST, review, serving
@@ -18,6 +17,7 @@ from reloader.kube.resources import ENDPOINT_SLICES, PODS, SECRETS, SERVICES, Ob
 from reloader.pki.issue import new_ca, serving_pair, subject_name
 from reloader.pki.keys import generate_key
 from reloader.pki.pair import STANDARD, Pair, PartNames
+from reloader.survey.findings import State
 from reloader.tls.contexts import server_context
 
 _YEAR = timedelta(days=365)

@@ -2,18 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
-from reloader.audit import findings as audit
-from reloader.audit import renewal
-from reloader.audit.controller import Controller, decide_or_give_up
-from reloader.audit.discovery import Discovery
-from reloader.audit.facts import Facts
-from reloader.audit.meter import Meter
-from reloader.audit.scope import why_idle
-from reloader.audit.settings import Settings as AuditSettings
-from reloader.audit.verify import Verifier
-from reloader.audit.webhooks import Webhook
 from reloader.doctor.findings import Finding, Link, State
 from reloader.errors import Reason
 from reloader.kube.client import Client, apart_from
@@ -21,6 +11,16 @@ from reloader.kube.credentials import load_pod_credentials
 from reloader.kube.kubeconfig import default_loader
 from reloader.runtime.settings import Address
 from reloader.sidecar.settings import Settings
+from reloader.survey import findings as audit
+from reloader.survey import renewal
+from reloader.survey.discovery import Discovery
+from reloader.survey.facts import Facts
+from reloader.survey.meter import Meter
+from reloader.survey.scope import why_idle
+from reloader.survey.settings import Settings as SurveySettings
+from reloader.survey.surveyor import Surveyor, decide_or_give_up
+from reloader.survey.verify import Verifier
+from reloader.survey.webhooks import Webhook
 from reloader.trust.chain import Chain
 from reloader.trust.expiry import near_end
 
@@ -37,19 +37,13 @@ _ABOUT_TRUST = (
 
 async def gather(client: Client, webhooks: Sequence[Webhook], given: Settings) -> list[Facts]:
     """As far as these credentials allow. What a pod may not read, the audit leaves unknown."""
-    settings = AuditSettings(
-        namespace=None,
-        sync_period=timedelta(),
-        metrics_address=None,
-        context=given.context,
-        kubeconfig=given.kubeconfig,
-    )
+    settings = SurveySettings(context=given.context, kubeconfig=given.kubeconfig)
     is_inside = (
         not given.trust_kubeconfig and default_loader(given.kubeconfig, given.context) is load_pod_credentials
     )
     async with apart_from(client) as second:
-        controller = Controller(settings, client, is_inside, meter=Meter(second))
-        return await controller.gather(webhooks, Discovery(client))
+        surveyor = Surveyor(settings, client, is_inside, meter=Meter(second))
+        return await surveyor.gather(webhooks, Discovery(client))
 
 
 def trust(chains: Mapping[str, Chain], entries: Sequence[Facts], now: datetime) -> Finding:

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from reloader.audit.discovery import Discovery
-from reloader.audit.webhooks import Webhook, webhooks_in
 from reloader.doctor.findings import Finding, Link, State
 from reloader.errors import ReloaderError, interpreting
 from reloader.kube.cabundles import Reference
@@ -17,6 +15,8 @@ from reloader.sidecar.gate import no_caller_known
 from reloader.sidecar.memory import Memory
 from reloader.sidecar.objects import not_found
 from reloader.sidecar.settings import Settings
+from reloader.survey.discovery import Discovery
+from reloader.survey.webhooks import Webhook, webhooks_in
 from reloader.trust.bundle import Bundle, covered_by
 from reloader.webhooks.callers import Callers
 

@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 
 import aiohttp
 
-from reloader.audit.facts import Facts as AuditFacts
 from reloader.doctor import caller
 from reloader.doctor.entries import Entries
 from reloader.doctor.findings import Finding, Link, State
@@ -25,6 +24,7 @@ from reloader.sidecar.facts import Facts
 from reloader.sidecar.near_misses import near_misses, no_match
 from reloader.sidecar.probe import look
 from reloader.sidecar.settings import Settings
+from reloader.survey.facts import Facts as AuditFacts
 from reloader.trust.chain import Chain
 
 

@@ -8,12 +8,12 @@ from reloader.adopt.decide import decide
 from reloader.adopt.facts import Facts
 from reloader.adopt.render import render
 from reloader.adopt.settings import Settings
-from reloader.audit.backend import Backend
-from reloader.audit.pods import Mount, Pod
-from reloader.audit.secrets import Secret, read_secret
-from reloader.audit.webhooks import Webhook
 from reloader.issuer.config.definitions import Name
 from reloader.kube.cabundles import VALIDATING, Entry, Reference, ServicePort
+from reloader.survey.backend import Backend
+from reloader.survey.pods import Mount, Pod
+from reloader.survey.secrets import Secret, read_secret
+from reloader.survey.webhooks import Webhook
 from reloader.trust.chain import Chain
 from reloader.webhooks.routes import Endpoint, Route
 from reloader.webhooks.served import Answer, Served

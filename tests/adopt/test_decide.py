@@ -8,9 +8,9 @@ import pytest
 import yaml
 from cryptography import x509
 
-from reloader.audit.pods import Pod
-from reloader.audit.webhooks import Writer
 from reloader.issuer.config.parse import parse_config
+from reloader.survey.pods import Pod
+from reloader.survey.webhooks import Writer
 from tests.adopt.cases import (
     BOTH,
     CA,

@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from reloader.audit.facts import Issuer
-from reloader.audit.webhooks import Writer
 from reloader.pki.info import rfc3339
+from reloader.survey.facts import Issuer
+from reloader.survey.webhooks import Writer
 from tests.adopt.cases import (
     BOTH,
     CA,

@@ -10,13 +10,13 @@ import yaml
 from reloader.adopt.decide import decide
 from reloader.adopt.facts import Facts
 from reloader.adopt.recipes import RECIPES
-from reloader.audit.backend import Backend
-from reloader.audit.pods import Mount, Pod
-from reloader.audit.secrets import read_secret
-from reloader.audit.webhooks import Webhook
 from reloader.issuer.config.definitions import Name, Usage
 from reloader.issuer.config.parse import parse_config
 from reloader.kube.cabundles import Entry, Reference, ServicePort
+from reloader.survey.backend import Backend
+from reloader.survey.pods import Mount, Pod
+from reloader.survey.secrets import read_secret
+from reloader.survey.webhooks import Webhook
 from reloader.webhooks.routes import Route
 from tests.adopt.cases import BOTH, CA, FAR, commands, printed
 from tests.audit.site import pod_spec

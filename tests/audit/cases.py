@@ -2,13 +2,13 @@
 
 from datetime import UTC, datetime
 
-from reloader.audit.backend import Backend
-from reloader.audit.decide import decide
-from reloader.audit.facts import Facts
-from reloader.audit.pods import Mount, Pod
-from reloader.audit.secrets import Secret, read_secret
-from reloader.audit.webhooks import Webhook, Writer
 from reloader.kube.cabundles import Entry, Reference, ServicePort
+from reloader.survey.backend import Backend
+from reloader.survey.decide import decide
+from reloader.survey.facts import Facts
+from reloader.survey.pods import Mount, Pod
+from reloader.survey.secrets import Secret, read_secret
+from reloader.survey.webhooks import Webhook, Writer
 from reloader.trust.chain import Chain
 from reloader.webhooks.routes import Endpoint, Route
 from reloader.webhooks.served import Answer

@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import pytest
 
-from reloader.audit.pods import Mount
-from reloader.audit.secrets import Secret
 from reloader.errors import Fault, Reason
+from reloader.survey.pods import Mount
+from reloader.survey.secrets import Secret
 from reloader.trust.bundle import Bundle
 from reloader.webhooks.routes import Route
 from reloader.webhooks.served import Answer

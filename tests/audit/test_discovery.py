@@ -3,15 +3,15 @@
 import pytest
 from cryptography import x509
 
-from reloader.audit.discovery import MOST_SECRETS, Discovery
-from reloader.audit.managers import manager_of
-from reloader.audit.pods import Mount, Pod
-from reloader.audit.secrets import read_secret, serving_secret
-from reloader.audit.webhooks import Webhook, Writer
 from reloader.kube.cabundles import Entry, Reference
 from reloader.kube.client import connect
 from reloader.kube.kubeconfig import default_loader
 from reloader.pki.pair import PartNames
+from reloader.survey.discovery import MOST_SECRETS, Discovery
+from reloader.survey.managers import manager_of
+from reloader.survey.pods import Mount, Pod
+from reloader.survey.secrets import read_secret, serving_secret
+from reloader.survey.webhooks import Webhook, Writer
 from tests.audit.site import Site, pod_spec
 from tests.harness import certs
 

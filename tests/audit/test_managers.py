@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from reloader.audit.facts import Certificate, Issuer
-from reloader.audit.shell import Shell
 from reloader.issuer.stored.annotations import CERT_CONFIG, certificate_annotations
+from reloader.survey.facts import Certificate, Issuer
+from reloader.survey.shell import Shell
 from tests.audit.cases import CA, DAY, EXPIRED, GOOD, NOW, OTHER, commands, judged, leaf, outcome, secret
 from tests.harness import certs
 from tests.harness.certs import HOUR

@@ -3,13 +3,13 @@
 import pytest
 from aiohttp import web
 
-from reloader.audit import meter as metering
-from reloader.audit import pod_proxy
-from reloader.audit.evidence import Outlook, Reach, Tally
-from reloader.audit.meter import Meter
-from reloader.audit.pod_proxy import PodProxy
 from reloader.kube.client import apart_from, connect
 from reloader.kube.kubeconfig import default_loader
+from reloader.survey import meter as metering
+from reloader.survey import pod_proxy
+from reloader.survey.evidence import Outlook, Reach, Tally
+from reloader.survey.meter import Meter
+from reloader.survey.pod_proxy import PodProxy
 from reloader.webhooks.routes import Endpoint, Route
 from tests.harness.relay import _Silence, status
 

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 import pytest
 
 from reloader.audit import terminal
-from reloader.audit.evidence import Reach
 from reloader.audit.report import Report
+from reloader.survey.evidence import Reach
 from tests.audit.cases import HOST, judged, secret
 from tests.harness import certs
 

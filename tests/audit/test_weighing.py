@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from reloader.audit.backend import Backend
-from reloader.audit.decide import decide
-from reloader.audit.evidence import Calls, Reach, Tally
-from reloader.audit.facts import Facts
-from reloader.audit.pods import Pod
-from reloader.audit.scope import why_idle
 from reloader.errors import Fault, Reason
+from reloader.survey.backend import Backend
+from reloader.survey.decide import decide
+from reloader.survey.evidence import Calls, Reach, Tally
+from reloader.survey.facts import Facts
+from reloader.survey.pods import Pod
+from reloader.survey.scope import why_idle
 from reloader.webhooks.routes import Endpoint, Route
 from reloader.webhooks.served import Answer
 from tests.audit.cases import CA, EXPIRED, GOOD, NOW, POD, commands, judged, outcome, secret, webhook

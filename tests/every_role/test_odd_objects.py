@@ -19,7 +19,6 @@ from reloader.adopt.render import render
 from reloader.adopt.settings import Settings as AdoptSettings
 from reloader.audit import controller as audit
 from reloader.audit import terminal
-from reloader.audit.discovery import Discovery
 from reloader.audit.settings import Settings as AuditSettings
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.issuer import dry_run
@@ -48,6 +47,7 @@ from reloader.sidecar.memory import Memory
 from reloader.signer.names import AllowedNames
 from reloader.signer.policy import Policy, PolicyName
 from reloader.signer.reasons import Breach
+from reloader.survey.discovery import Discovery
 from reloader.trust.health import check_health
 from reloader.webhooks.dialler import Dialler
 from reloader.webhooks.served import Answer
@@ -191,7 +191,7 @@ def scene(namespace, monkeypatch):
         return Answer(fault=Fault(Reason.NOT_LISTENING, "nothing was dialled"), was_forwarded=True)
 
     monkeypatch.setattr(Dialler, "_dial", no_handshake)
-    monkeypatch.setattr("reloader.audit.gather.ENDPOINTS_LAG_SECONDS", 0)
+    monkeypatch.setattr("reloader.survey.gather.ENDPOINTS_LAG_SECONDS", 0)
     return Scene(namespace)
 
 

@@ -4,11 +4,12 @@ import json
 
 import pytest
 
-from reloader.audit import controller, discovery
+from reloader.audit import controller
 from reloader.audit.settings import Settings
 from reloader.kube.cabundles import Reference
 from reloader.kube.client import connect
 from reloader.kube.kubeconfig import default_loader
+from reloader.survey import discovery, surveyor
 from tests.every_role.test_odd_objects import ROLE
 from tests.harness.gated import Gated
 from tests.harness.waiting import free_port
@@ -51,7 +52,7 @@ def test_the_issuer_goes_on(namespace, cluster, reloader):
     assert site.ca_bundle(registration) == [site.issued()]
 
 
-@pytest.mark.parametrize(("module", "reader"), [(discovery, "webhooks_in"), (controller, "decide")])
+@pytest.mark.parametrize(("module", "reader"), [(discovery, "webhooks_in"), (surveyor, "decide")])
 async def test_a_reader_that_trips_costs_the_audit_one_row(namespace, cluster, monkeypatch, module, reader):
     odd, sound = (Registration(namespace, 0, name=f"{namespace.name}-{name}") for name in ("odd", "sound"))
     read = getattr(module, reader)

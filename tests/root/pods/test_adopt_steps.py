@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 import yaml
 
-from reloader.audit.pods import Pod
+from reloader.survey.pods import Pod
 from tests.audit.shell import paste
 from tests.harness.certs import b64
 from tests.harness.cluster import ROOT

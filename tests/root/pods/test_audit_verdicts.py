@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from reloader.audit.pod_proxy import PATH
+from reloader.survey.pod_proxy import PATH
 from tests.harness.pods import address, names
 from tests.harness.webhook import Load
 from tests.root.pods.stand_in import PORT, SERVER, StandIn

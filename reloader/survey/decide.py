@@ -4,18 +4,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from reloader.audit import calls, renewal
-from reloader.audit.evidence import Outlook
-from reloader.audit.facts import Facts
-from reloader.audit.findings import Decision, Finding, Fix, Impact, Replica, State
-from reloader.audit.fixes import routes
-from reloader.audit.fixes.lift import lifted
-from reloader.audit.replicas import judge_replicas, together
-from reloader.audit.scope import guards_new_pods, selects, why_idle
-from reloader.audit.secrets import Secret
-from reloader.audit.verify import Verifier
 from reloader.errors import Fault, Reason
 from reloader.pki.info import rfc3339
+from reloader.survey import calls, renewal
+from reloader.survey.evidence import Outlook
+from reloader.survey.facts import Facts
+from reloader.survey.findings import Decision, Finding, Fix, Impact, Replica, State
+from reloader.survey.fixes import routes
+from reloader.survey.fixes.lift import lifted
+from reloader.survey.replicas import judge_replicas, together
+from reloader.survey.scope import guards_new_pods, selects, why_idle
+from reloader.survey.secrets import Secret
+from reloader.survey.verify import Verifier
 from reloader.text import shortened
 
 _LONGEST_CAUSE = 1000

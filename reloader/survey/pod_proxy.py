@@ -7,11 +7,11 @@ import asyncio
 from dataclasses import replace
 from typing import Self
 
-from reloader.audit.evidence import Reach
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.kube.client import Client
 from reloader.kube.failures import Action, refusal
 from reloader.kube.resources import PODS, Object
+from reloader.survey.evidence import Reach
 from reloader.text import shortened
 from reloader.webhooks.routes import Endpoint, Route
 

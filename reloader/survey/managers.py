@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from enum import StrEnum
 
-from reloader.audit.secrets import Secret
-from reloader.audit.webhooks import Webhook
 from reloader.kube.resources import is_namespace, is_object_name
+from reloader.survey.secrets import Secret
+from reloader.survey.webhooks import Webhook
 
 CERTIFICATE_NAME = "cert-manager.io/certificate-name"
 HELM_RELEASE, HELM_NAMESPACE = "meta.helm.sh/release-name", "meta.helm.sh/release-namespace"

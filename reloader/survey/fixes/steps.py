@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import reduce
 
-from reloader.audit.facts import Facts
-from reloader.audit.findings import Script
-from reloader.audit.pods import Pod
-from reloader.audit.shell import Raw, Shell, compact, joined
-from reloader.audit.webhooks import Webhook
 from reloader.kube.cabundles import Reference
 from reloader.kube.resources import PODS, REPLICA_SETS, SECRETS, WORKLOADS, Object
+from reloader.survey.facts import Facts
+from reloader.survey.findings import Script
+from reloader.survey.pods import Pod
+from reloader.survey.shell import Raw, Shell, compact, joined
+from reloader.survey.webhooks import Webhook
 
 PATIENCE = "--timeout=5m"
 #: A string in a patch that stands for the shell variable CA, which must not be empty.

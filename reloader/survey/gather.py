@@ -9,18 +9,18 @@ from dataclasses import replace
 from datetime import datetime
 from functools import cache
 
-from reloader.audit.backend import Backend
-from reloader.audit.discovery import Discovery
-from reloader.audit.evidence import Reach
-from reloader.audit.facts import Certificate, Facts
-from reloader.audit.fixes.lift import may_block_a_repair
-from reloader.audit.managers import CERTIFICATE_NAME, Manager
-from reloader.audit.pod_proxy import PodProxy
-from reloader.audit.settings import Settings
-from reloader.audit.shell import Shell
-from reloader.audit.webhooks import Webhook
 from reloader.errors import Fault, Reason
 from reloader.kube.resources import NAMESPACES, Resource, is_object_name
+from reloader.survey.backend import Backend
+from reloader.survey.discovery import Discovery
+from reloader.survey.evidence import Reach
+from reloader.survey.facts import Certificate, Facts
+from reloader.survey.fixes.lift import may_block_a_repair
+from reloader.survey.managers import CERTIFICATE_NAME, Manager
+from reloader.survey.pod_proxy import PodProxy
+from reloader.survey.settings import Settings
+from reloader.survey.shell import Shell
+from reloader.survey.webhooks import Webhook
 from reloader.webhooks.dialler import Dialler
 from reloader.webhooks.routes import Endpoint, Route
 

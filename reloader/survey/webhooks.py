@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from reloader.audit.evidence import CONVERSION, CountedAs
 from reloader.kube.cabundles import API_SERVICES, Entry, Reference, ServicePort
 from reloader.kube.resources import Object, is_object_name
 from reloader.pki.paths import cas_in
+from reloader.survey.evidence import CONVERSION, CountedAs
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _DEPLOYERS = ("helm", "argocd", "kustomize-controller", "kubectl", "terraform")

@@ -7,12 +7,12 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import PurePosixPath
 
-from reloader.audit.discovery import Discovery
-from reloader.audit.facts import Issuer
-from reloader.audit.pods import variables
 from reloader.errors import ConfigError
 from reloader.issuer.config.parse import parse_config
 from reloader.kube.resources import CONFIG_MAPS, DEPLOYMENTS, Object, Query
+from reloader.survey.discovery import Discovery
+from reloader.survey.facts import Issuer
+from reloader.survey.pods import variables
 
 _PASSED_ON = ("identity", "settle")
 

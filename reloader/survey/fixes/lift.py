@@ -3,12 +3,12 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from reloader.audit.facts import Facts
-from reloader.audit.findings import Finding, Script
-from reloader.audit.fixes import steps
-from reloader.audit.scope import guards, selects, why_idle
-from reloader.audit.webhooks import Webhook
 from reloader.kube.resources import PODS, SECRETS, SERVICES, WORKLOADS
+from reloader.survey.facts import Facts
+from reloader.survey.findings import Finding, Script
+from reloader.survey.fixes import steps
+from reloader.survey.scope import guards, selects, why_idle
+from reloader.survey.webhooks import Webhook
 
 _WRITES = "CREATE", "UPDATE", "DELETE"
 

@@ -11,9 +11,9 @@ from contextlib import suppress
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from reloader.audit.evidence import CONVERSION, Calls, CountedAs, Tally
 from reloader.errors import Fault, Reason, ReloaderError, interpreting
 from reloader.kube.client import Client
+from reloader.survey.evidence import CONVERSION, Calls, CountedAs, Tally
 
 #: Between the two reads of one audit.
 SPAN_SECONDS = 5.0

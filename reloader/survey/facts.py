@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from reloader.audit.backend import Backend
-from reloader.audit.evidence import Calls, Outlook, Reach
-from reloader.audit.managers import Manager, manager_of
-from reloader.audit.pods import Pod
-from reloader.audit.secrets import Secret, serving_secret
-from reloader.audit.shell import Shell
-from reloader.audit.webhooks import Webhook
 from reloader.pki.paths import Validity, cas_in, skipped_in
+from reloader.survey.backend import Backend
+from reloader.survey.evidence import Calls, Outlook, Reach
+from reloader.survey.managers import Manager, manager_of
+from reloader.survey.pods import Pod
+from reloader.survey.secrets import Secret, serving_secret
+from reloader.survey.shell import Shell
+from reloader.survey.webhooks import Webhook
 from reloader.trust.bundle import LONG_AGO, Bundle
 from reloader.trust.chain import Chain
 from reloader.webhooks.routes import Endpoint

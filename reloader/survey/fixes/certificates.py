@@ -4,12 +4,12 @@ from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 
-from reloader.audit.facts import Facts
-from reloader.audit.findings import Fix, Script
-from reloader.audit.fixes import steps
-from reloader.audit.managers import Manager, helm_release
-from reloader.audit.shell import Raw
 from reloader.pki.pair import CA
+from reloader.survey.facts import Facts
+from reloader.survey.findings import Fix, Script
+from reloader.survey.fixes import steps
+from reloader.survey.managers import Manager, helm_release
+from reloader.survey.shell import Raw
 from reloader.trust.bundle import LONG_AGO
 
 _INJECT = {

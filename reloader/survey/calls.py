@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from reloader.audit.evidence import Calls, Outlook, Tally
-from reloader.audit.facts import Facts
-from reloader.audit.findings import Finding, Fix, State
-from reloader.audit.fixes.trial import trial
 from reloader.errors import Reason
 from reloader.kube.resources import is_namespace
+from reloader.survey.evidence import Calls, Outlook, Tally
+from reloader.survey.facts import Facts
+from reloader.survey.findings import Finding, Fix, State
+from reloader.survey.fixes.trial import trial
 
 #: The API server checks these when it connects, and never again on that connection.
 _AT_CONNECTING = Reason.EXPIRED, Reason.UNTRUSTED, Reason.WRONG_NAMES, Reason.NOT_YET_VALID

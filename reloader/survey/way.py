@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from reloader.audit.evidence import Outlook, Reach
-from reloader.audit.facts import Facts
-from reloader.audit.findings import Finding, Fix, State
-from reloader.audit.fixes.trial import trial
-from reloader.audit.verify import Verifier
 from reloader.errors import Fault, Reason
+from reloader.survey.evidence import Outlook, Reach
+from reloader.survey.facts import Facts
+from reloader.survey.findings import Finding, Fix, State
+from reloader.survey.fixes.trial import trial
+from reloader.survey.verify import Verifier
 from reloader.webhooks.routes import Endpoint
 from reloader.webhooks.served import Answer
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from reloader.audit.webhooks import Webhook
 from reloader.kube.cabundles import KINDS
 from reloader.kube.resources import PODS, Object, Resource
+from reloader.survey.webhooks import Webhook
 
 #: Istio turns a webhook off by selecting a label that nothing is to have.
 _DEACTIVATED = "istio.io/deactivated", "never-match"

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from reloader.audit.facts import Facts
-from reloader.audit.findings import Fix, Script
-from reloader.audit.fixes import steps
-from reloader.audit.pods import SCALED_DOWN, WITHOUT_PODS, Pod
-from reloader.audit.shell import compact, joined
 from reloader.kube.resources import SERVICES, is_object_name
+from reloader.survey.facts import Facts
+from reloader.survey.findings import Fix, Script
+from reloader.survey.fixes import steps
+from reloader.survey.pods import SCALED_DOWN, WITHOUT_PODS, Pod
+from reloader.survey.shell import compact, joined
 
 #: These differ between two versions of one workload, or between its pods.
 _PASSING_LABELS = ("-hash", "-generation", "/pod-name", "/pod-index", "/version", "/chart")

@@ -4,14 +4,14 @@ import json
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from reloader.audit.facts import Facts
-from reloader.audit.managers import Manager
-from reloader.audit.secrets import Secret
 from reloader.durations import parse_duration
 from reloader.errors import Fault, Reason
 from reloader.issuer.stored.annotations import CERT_CONFIG
 from reloader.pki.info import rfc3339
 from reloader.pki.paths import Validity
+from reloader.survey.facts import Facts
+from reloader.survey.managers import Manager
+from reloader.survey.secrets import Secret
 from reloader.trust.chain import Chain
 from reloader.trust.expiry import near_end, warning_time
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from reloader.audit.findings import Finding, Fix, Replica, State
-from reloader.audit.fixes.routes import narrower_selector
-from reloader.audit.verify import Verifier
-from reloader.audit.way import judge_way
 from reloader.errors import Reason
+from reloader.survey.findings import Finding, Fix, Replica, State
+from reloader.survey.fixes.routes import narrower_selector
+from reloader.survey.verify import Verifier
+from reloader.survey.way import judge_way
 from reloader.trust.chain import Chain
 from reloader.webhooks.routes import Endpoint
 

@@ -1,10 +1,10 @@
 """One request that the webhook matches, as a dry run. The API server then calls it, and counts that call."""
 
-from reloader.audit.facts import Facts
-from reloader.audit.findings import Fix, Script
-from reloader.audit.scope import covers, labels_for
-from reloader.audit.shell import Raw, compact, joined
 from reloader.kube.resources import CONFIG_MAPS, PODS, SECRETS, Object, is_object_name
+from reloader.survey.facts import Facts
+from reloader.survey.findings import Fix, Script
+from reloader.survey.scope import covers, labels_for
+from reloader.survey.shell import Raw, compact, joined
 
 _DRY_RUN = "--dry-run=server", "-f", "-"
 #: It passes the strictest Pod Security level, which is checked before a validating webhook is called.

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from reloader.audit.pods import Pod
-from reloader.audit.secrets import Secret
 from reloader.errors import Fault
+from reloader.survey.pods import Pod
+from reloader.survey.secrets import Secret
 from reloader.webhooks.routes import Route
 
 

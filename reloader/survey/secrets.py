@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice, product
 
-from reloader.audit.pods import Mount
-from reloader.audit.webhooks import Writer, last_writer
 from reloader.errors import CertificateError, Fault
 from reloader.issuer.stored import annotations as marks
 from reloader.issuer.stored.copies import without_copies
@@ -16,6 +14,8 @@ from reloader.pki.go.certificate import AnyCertificate, Parsed
 from reloader.pki.info import covers, is_ca
 from reloader.pki.pair import CA, CERT, KEY, Pair, PartNames, issued_by, read_pair
 from reloader.pki.paths import cas_in
+from reloader.survey.pods import Mount
+from reloader.survey.webhooks import Writer, last_writer
 from reloader.trust.chain import Chain
 
 _MOST_PAIRINGS = 64

@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from reloader.audit.backend import Backend
-from reloader.audit.pods import Mount, Pod
-from reloader.audit.secrets import Secret, read_secret
-from reloader.audit.webhooks import Webhook, webhooks_in
 from reloader.errors import Fault, Reason, ReloaderError, interpreting
 from reloader.kube.cabundles import KINDS, Entry, Reference, ServicePort
 from reloader.kube.client import Client
 from reloader.kube.resources import PODS, SECRETS, WORKLOADS, Object, Query, Resource
+from reloader.survey.backend import Backend
+from reloader.survey.pods import Mount, Pod
+from reloader.survey.secrets import Secret, read_secret
+from reloader.survey.webhooks import Webhook, webhooks_in
 from reloader.webhooks.routes import Route
 from reloader.webhooks.services import find_route, route_of_service
 

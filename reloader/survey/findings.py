@@ -5,13 +5,13 @@ from datetime import UTC, datetime
 from enum import StrEnum, auto
 from typing import Self
 
-from reloader.audit.evidence import Calls, CountedAs, Reach
-from reloader.audit.managers import Manager
-from reloader.audit.webhooks import Writer
 from reloader.errors import Fault, Reason
 from reloader.kube.cabundles import Reference
 from reloader.kube.resources import Resource
 from reloader.pki.info import CertInfo
+from reloader.survey.evidence import Calls, CountedAs, Reach
+from reloader.survey.managers import Manager
+from reloader.survey.webhooks import Writer
 from reloader.webhooks.routes import Endpoint
 
 _NEVER = datetime.max.replace(tzinfo=UTC)

@@ -3,13 +3,13 @@
 from datetime import datetime
 from functools import cached_property
 
-from reloader.audit.facts import Facts
-from reloader.audit.findings import Finding, Fix, State
-from reloader.audit.fixes.certificates import CertificateFixes
 from reloader.errors import CertificateError, Fault, Reason
 from reloader.pki import pem
 from reloader.pki.go.certificate import parse
 from reloader.pki.info import rfc3339
+from reloader.survey.facts import Facts
+from reloader.survey.findings import Finding, Fix, State
+from reloader.survey.fixes.certificates import CertificateFixes
 from reloader.trust.chain import Chain
 from reloader.trust.refusal import Lack, missing_intermediate
 from reloader.webhooks.routes import Endpoint

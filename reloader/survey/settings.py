@@ -1,0 +1,14 @@
+"""How a survey looks at a cluster."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    context: str | None = None
+    kubeconfig: str | None = None
+    #: Leave out the request through the API server's pod proxy.
+    handshake_only: bool = False
+    #: None warns of a chain's end once its renewal is late.
+    warn_within: timedelta | None = None
