@@ -30,6 +30,10 @@ class Credentials:
     pair: Pair | None = None
     #: The value of the Authorization header.
     authorization: str | None = field(default=None, repr=False)
+    #: The headers that ask to act as another user.
+    impersonation: tuple[tuple[str, str], ...] = ()
+    #: Whether any server is accepted, as under `insecure-skip-tls-verify`.
+    is_insecure: bool = False
     #: Completes these credentials by running a program. It is run on first use, so failures are retried.
     plugin: Callable[["Credentials"], Awaitable["Credentials"]] | None = field(default=None, repr=False)
     expires: datetime | None = None
@@ -44,7 +48,7 @@ class Credentials:
 
     def connect_like(self, other: "Credentials") -> bool:
         """Whether a connection made with `other` is as good as one made with these."""
-        names = ("server", "ca", "server_name", "proxy", "pair")
+        names = ("server", "ca", "server_name", "proxy", "pair", "is_insecure")
         return all(getattr(self, name) == getattr(other, name) for name in names)
 
 

@@ -7,11 +7,12 @@ last file choose the context, and quotes whole user entries, tokens included, in
 import base64
 import binascii
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from reloader.errors import CertificateError, ConfigError
 from reloader.kube import exec_plugin
@@ -26,29 +27,32 @@ def default_loader(
     kubeconfig: str | None = None,
     context: str | None = None,
     called: tuple[str, str] = ("--kubeconfig", "--context"),
+    *,
+    read_only: bool = False,
 ) -> Loader:
     """`kubeconfig`, else `KUBECONFIG`, else the pod, else `~/.kube/config`. A pod has no contexts.
 
-    `called` is what errors call the first two arguments.
+    `called` is what errors call the first two arguments. Only a command that is `read_only` may skip
+    verifying the server, or impersonate, as kubectl does.
     """
     kubeconfig_setting, context_setting = called
     if kubeconfig:
-        return _loader([kubeconfig], kubeconfig_setting, context)
+        return _loader([kubeconfig], kubeconfig_setting, context, read_only)
     if paths := os.environ.get("KUBECONFIG", "").strip():
-        return kubeconfig_loader(paths, "KUBECONFIG", context)
+        return _loader(paths.split(os.pathsep), "KUBECONFIG", context, read_only)
     if context:
-        return _loader([DEFAULT_PATH], context_setting, context)
+        return _loader([DEFAULT_PATH], context_setting, context, read_only)
     if in_pod():
         return load_pod_credentials
-    return _loader([DEFAULT_PATH], "not in a pod, and KUBECONFIG is not set", None)
+    return _loader([DEFAULT_PATH], "not in a pod, and KUBECONFIG is not set", None, read_only)
 
 
 def kubeconfig_loader(paths: str, variable: str, context: str | None = None) -> Loader:
     """`paths` is a list like KUBECONFIG's. Errors start with `variable`, the setting that named the files."""
-    return _loader(paths.split(os.pathsep), variable, context)
+    return _loader(paths.split(os.pathsep), variable, context, read_only=False)
 
 
-def _loader(paths: list[str], variable: str, context: str | None) -> Loader:
+def _loader(paths: list[str], variable: str, context: str | None, read_only: bool) -> Loader:
     in_use: str | None = None
 
     async def load() -> Credentials:
@@ -58,7 +62,10 @@ def _loader(paths: list[str], variable: str, context: str | None) -> Loader:
             # `kubectl config use-context` in another terminal must not move work to another cluster.
             kept = in_use if in_use and files.find("context", in_use) else None
             name = context or kept or files.current_context()
-            credentials, in_use = _credentials(files, name), name
+            credentials = _credentials(files, name)
+            if not read_only:
+                _refuse_what_only_readers_may(credentials)
+            in_use = name
             return credentials
         except (ConfigError, CertificateError) as error:
             raise ConfigError.of(error.fault.about(variable)) from error
@@ -125,8 +132,6 @@ def _credentials(files: _Files, context_name: str) -> Credentials:
     # As in kubectl, credentials never travel over plain HTTP.
     secure = context.get("user") and server.startswith("https:")
     user = files.entry("user", context["user"]) if secure else _Entry({}, Path(), files.sources)
-    if any(user.fields.get(field) for field in ("as", "as-uid", "as-groups", "as-user-extra")):
-        raise ConfigError("impersonation (`as`) is not supported", "give that user's own credentials")
 
     ca = cluster.data_or_file("certificate-authority")
     authorization, pair = _authorization(user), _client_pair(user)
@@ -142,9 +147,44 @@ def _credentials(files: _Files, context_name: str) -> Credentials:
         proxy=cluster.fields.get("proxy-url") or None,
         pair=pair,
         authorization=authorization,
+        impersonation=tuple(_impersonation(user)),
+        is_insecure=_is_insecure(cluster, has_ca=bool(ca)),
         plugin=plugin,
         sources=files.sources,
     )
+
+
+def _is_insecure(cluster: _Entry, *, has_ca: bool) -> bool:
+    """kubectl refuses the same two forms."""
+    value = cluster.fields.get("insecure-skip-tls-verify") or False
+    if not isinstance(value, bool):
+        raise ConfigError("insecure-skip-tls-verify is neither true nor false", "write it without quotes")
+    if value and has_ca:
+        raise ConfigError("insecure-skip-tls-verify is refused beside a certificate-authority", "remove one")
+    return value
+
+
+def _refuse_what_only_readers_may(credentials: Credentials) -> None:
+    if credentials.is_insecure:
+        raise ConfigError("insecure-skip-tls-verify is refused", "give the cluster's certificate-authority")
+    if credentials.impersonation:
+        raise ConfigError("impersonation (`as`) is not supported", "give that user's own credentials")
+
+
+def _impersonation(user: _Entry) -> Iterator[tuple[str, str]]:
+    fields = user.fields
+    headers = {"User": [fields.get("as")], "Uid": [fields.get("as-uid")], "Group": fields.get("as-groups")}
+    for key, values in (fields.get("as-user-extra") or {}).items():
+        headers[f"Extra-{quote(str(key), safe='')}"] = values
+    for name, values in headers.items():
+        if not isinstance(values, list | None):
+            raise ConfigError("`as-groups` and each of `as-user-extra` must be a list", "write it in [ ]")
+        for value in map(str, filter(None, values or [])):
+            if not (fields.get("as") and value.isprintable()):
+                raise ConfigError(
+                    "impersonation needs a user in `as`, and one line for each name", "correct it"
+                )
+            yield f"Impersonate-{name}", value
 
 
 def _read_documents(paths: list[str], sources: Sources) -> list[tuple[Path, dict[str, Any]]]:
@@ -157,8 +197,6 @@ def _read_documents(paths: list[str], sources: Sources) -> list[tuple[Path, dict
 
 
 def _server(cluster: _Entry) -> str:
-    if cluster.fields.get("insecure-skip-tls-verify"):
-        raise ConfigError("insecure-skip-tls-verify is refused", "give the cluster's certificate-authority")
     server = str(cluster.fields.get("server") or "").strip().rstrip("/")
     server = server if "://" in server else f"https://{server}"
     url = urlsplit(server)

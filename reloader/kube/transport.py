@@ -7,6 +7,7 @@ certificate once, never reads a token again after a 401, and obeys netrc.
 import asyncio
 import logging
 import os
+import ssl
 import weakref
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -22,6 +23,7 @@ from reloader.kube.credentials import Credentials, Loader
 from reloader.kube.proxies import proxy_for
 from reloader.kube.socks import SocksConnector
 from reloader.tls.client import ClientContext
+from reloader.tls.contexts import loaded
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +119,7 @@ class _Pool:
         proxy = proxy_for(credentials.server, credentials.proxy, os.environ)
         is_socks = proxy is not None and proxy.scheme.startswith("socks")
         self._proxy = None if is_socks else proxy
-        self._tls = ClientContext(credentials.ca, credentials.pair)
+        self._tls = _context(credentials)
         self._connector = SocksConnector(proxy) if proxy and is_socks else Connector()
         self._session = aiohttp.ClientSession(connector=self._connector, cookie_jar=aiohttp.DummyCookieJar())
 
@@ -153,6 +155,7 @@ class _Pool:
         if not url.startswith("/"):
             raise ValueError("a request takes a path, so that credentials go to the API server only")
         sent = CIMultiDict(headers)
+        sent.extend(credentials.impersonation)
         if credentials.authorization:
             sent["Authorization"] = credentials.authorization
         return {
@@ -169,6 +172,14 @@ class _Pool:
             if not response.closed:
                 response.close()
         await self._connector.cut()
+
+
+def _context(credentials: Credentials) -> ssl.SSLContext:
+    if not credentials.is_insecure:
+        return ClientContext(credentials.ca, credentials.pair)
+    context = loaded(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), credentials.pair, ())
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
 
 
 async def _refuse_redirect(

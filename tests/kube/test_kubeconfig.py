@@ -109,7 +109,11 @@ async def test_no_credential_travels_over_plain_http(tmp_path):
         (document(**{"insecure-skip-tls-verify": True}), "insecure-skip-tls-verify is refused"),
         (document(**{"certificate-authority-data": "hunter2!"}), "not base64"),
         (document({"token": "hunter2\nX-Injected: 1"}), "not one line"),
+        (document(**{"insecure-skip-tls-verify": "false"}), "neither true nor false"),
         (document({"token": "hunter2", "as": "someone"}), "impersonation"),
+        (document({"token": "hunter2", "as-groups": ["a"]}), "needs a user in `as`"),
+        (document({"token": "hunter2", "as": "a\r\nb: c"}), "one line for each name"),
+        (document({"token": "hunter2", "as": "a", "as-groups": "b"}), "must be a list"),
         (document({"client-key-data": b64(b"hunter2")}), "client-key"),
     ],
 )
