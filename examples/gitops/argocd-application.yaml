@@ -16,5 +16,9 @@ spec:
     - group: apiregistration.k8s.io
       kind: APIService
       jsonPointers: [/spec/caBundle]
+    # If the chart renders the Secret too. Without this, each sync puts the chart's pair back.
+    - kind: Secret
+      name: policy-webhook-tls
+      jsonPointers: [/data]
   syncPolicy:
     syncOptions: [RespectIgnoreDifferences=true]

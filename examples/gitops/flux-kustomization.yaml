@@ -14,3 +14,9 @@ spec:
     - target: {kind: APIService, name: v1.metrics.example.com}
       patch: |
         - {op: remove, path: /spec/caBundle}
+    - target: {kind: Secret, name: policy-webhook-tls}
+      # Flux then creates the Secret if it is missing, and leaves its data to the issuer.
+      patch: |
+        apiVersion: v1
+        kind: Secret
+        metadata: {name: policy-webhook-tls, annotations: {kustomize.toolkit.fluxcd.io/ssa: IfNotPresent}}

@@ -28,6 +28,8 @@
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list]}
 {{- if .readSecrets }}
 - {apiGroups: [""], resources: [secrets], verbs: [get]}
+{{- end }}
+{{- if or .readSecrets .readCertificates }}
 - {apiGroups: [cert-manager.io], resources: [certificates], verbs: [get]}
 {{- end }}
 {{- end }}

@@ -7,13 +7,12 @@ from datetime import datetime, timedelta
 from reloader.adopt import sightings
 from reloader.adopt.facts import Facts
 from reloader.adopt.groups import Group, groups
-from reloader.adopt.handover import follow_up, handover, wait_for_leaves
+from reloader.adopt.handover import checks, follow_up, handover
 from reloader.adopt.notes import Note, merged
 from reloader.adopt.obstacles import obstacles
-from reloader.adopt.recipes import recipe_for
 from reloader.adopt.risks import SETTLE_FOR_MOUNTS, has_mounting_clients, risks, unknowns
 from reloader.adopt.target import CA_DAYS, target_for
-from reloader.errors import ConfigError, Fault
+from reloader.errors import ConfigError, Fault, Reason
 from reloader.issuer.config.definitions import Name
 from reloader.issuer.config.parse import parse_config
 from reloader.kube.resources import Object
@@ -29,6 +28,10 @@ class Decision:
     names: tuple[str, ...] = ()
     #: What the handshakes showed.
     seen: tuple[Note, ...] = ()
+    #: The objects that it takes over.
+    objects: tuple[str, ...] = ()
+    #: What to check before anything changes.
+    checks: tuple[Note, ...] = ()
     #: What to do before the issuer starts, and once it has taken over.
     before: tuple[Note, ...] = ()
     after: tuple[Note, ...] = ()
@@ -40,6 +43,9 @@ def decide(facts: Facts, now: datetime) -> Decision:
     found = groups(facts)
     if faults := [fault for group in found for fault in obstacles(facts, group, now)]:
         return Decision(obstacles=tuple(dict.fromkeys(faults)))
+    if len([group for group in found if group.upgrade]) > 1:
+        cause = "these objects belong to several releases, each with a chart of its own"
+        return Decision(obstacles=(Fault(Reason.CONFLICT, cause, "adopt one program at a time"),))
     definitions = tuple(_definition(facts, group, now) for group in found)
     try:  # The issuer's limits are its parser's to know.
         parse_config(json.dumps({"certificates": definitions}, ensure_ascii=False).encode(), "", timedelta())
@@ -47,12 +53,12 @@ def decide(facts: Facts, now: datetime) -> Decision:
         return Decision(obstacles=(error.fault.about("the issuer would refuse the config"),))
     return Decision(
         definitions=definitions,
-        names=tuple(_name(group) for group in found),
+        names=tuple(_name(facts, group) for group in found),
         seen=merged(note for group in found for note in sightings.seen(facts, group, now)),
-        before=merged(step for group in found for step in handover(group)),
-        after=merged(
-            step for steps in (wait_for_leaves, follow_up) for group in found for step in steps(group)
-        ),
+        objects=tuple(str(reference) for group in found for reference in group.objects),
+        checks=merged(step for group in found for step in checks(group, facts.shell)),
+        before=merged(step for group in found for step in handover(group, facts.shell)),
+        after=merged(step for group in found for step in follow_up(group, facts.shell)),
         risks=merged(note for group in found for note in risks(facts, group, _signer(facts, group), now)),
         unknowns=merged(
             note for group in found for note in (*unknowns(facts, group), *sightings.doubts(facts, group))
@@ -64,9 +70,11 @@ def _definition(facts: Facts, group: Group, now: datetime) -> Object:
     definition: Object = {"signer": {"secret": str(_signer(facts, group)), "lifetime": f"{CA_DAYS}d"}}
     if settle := _settle(facts, group):
         definition["settle"] = settle
-    definition["inject"] = [str(reference) for reference in group.objects]
+    if group.injected:
+        definition["inject"] = [str(reference) for reference in group.objects]
     definition["targets"] = [
-        target_for(server, now, has_peers=has_mounting_clients(facts, server)) for server in group.servers
+        target_for(server, group.recipe, now, has_peers=has_mounting_clients(facts, server))
+        for server in group.servers
     ]
     return definition
 
@@ -79,12 +87,17 @@ def _signer(facts: Facts, group: Group) -> Name:
 
 def _settle(facts: Facts, group: Group) -> str | None:
     """None if the issuer's default will do."""
-    recipe = recipe_for(group.webhooks)
-    if recipe and recipe.settle:
-        return recipe.settle
-    return SETTLE_FOR_MOUNTS if any(has_mounting_clients(facts, server) for server in group.servers) else None
+    if group.recipe:
+        return group.recipe.settle
+    has_peers = any(has_mounting_clients(facts, server) for server in group.servers)
+    return SETTLE_FOR_MOUNTS if has_peers or not group.injected else None
 
 
-def _name(group: Group) -> str:
-    """No two definitions share a target, so another run of `adopt` gives another name."""
-    return group.servers[0].secret.name.replace("/", ".")
+def _name(facts: Facts, group: Group) -> str:
+    """Return the recipe's name, unless another installation has its signer, and so perhaps its name.
+
+    No two definitions share a target, so the other name is unique. Helm's --set reads a dot as a step.
+    """
+    if group.recipe and _signer(facts, group).name == group.recipe.signer:
+        return group.recipe.name
+    return group.servers[0].secret.name.replace("/", "_").replace(".", "_")

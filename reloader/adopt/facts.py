@@ -9,6 +9,7 @@ from reloader.kube.cabundles import Reference, ServicePort
 from reloader.survey.backend import Backend
 from reloader.survey.facts import Issuer
 from reloader.survey.pods import Pod
+from reloader.survey.shell import Shell
 from reloader.survey.webhooks import Webhook
 from reloader.webhooks.served import Served
 
@@ -29,12 +30,13 @@ class Facts:
     labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     #: For each target Secret, a name that no Secret has and no pod mounts; or why none was found.
     signers: Mapping[str, Name | Fault] = field(default_factory=dict)
-    #: Whether the user chose the signers' namespace.
+    #: Whether the signers go in the issuer's namespace, and not beside their targets.
     is_signer_placed: bool = False
     #: By target Secret, the Deployment of our issuer that writes it already.
     issuers: Mapping[str, Issuer] = field(default_factory=dict)
     #: What could not be read, such as `get secrets`, and why.
     missed: Mapping[str, Fault] = field(default_factory=dict)
+    shell: Shell = field(default_factory=Shell)
 
     def backend(self, webhook: Webhook) -> Backend | None:
         return self.backends.get(webhook.entry.service) if webhook.entry.service else None

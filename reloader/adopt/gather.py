@@ -5,7 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from reloader.adopt.facts import Facts
-from reloader.adopt.groups import Server, groups
+from reloader.adopt.groups import Group, groups
+from reloader.adopt.settings import Settings
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.issuer.config.definitions import Name
 from reloader.kube.cabundles import Entry, Reference
@@ -13,30 +14,36 @@ from reloader.kube.resources import NAMESPACES, SECRETS, is_namespace
 from reloader.survey.backend import Backend
 from reloader.survey.discovery import Discovery
 from reloader.survey.issuers import find_issuer
+from reloader.survey.webhooks import Webhook
 from reloader.webhooks.dialler import Dialler
 from reloader.webhooks.served import Served
 
 _SIGNER_SUFFIXES = ("signer", *(f"signer-{number}" for number in range(2, 10)))
 
 
-async def gather(
-    discovery: Discovery, dialler: Dialler, named: tuple[Reference, ...], signer_namespace: str | None
-) -> Facts:
-    """Raises ReloaderError if the objects cannot be read."""
+async def all_webhooks(discovery: Discovery, named: tuple[Reference, ...]) -> list[Webhook]:
+    """Raises ReloaderError if the named objects do not exist, or any kind cannot be listed."""
     for fault in (await discovery.webhooks(named))[1].values():
         raise ReloaderError.of(fault)
     webhooks, unread = await discovery.webhooks()
     for fault in unread.values():
         raise ReloaderError.of(fault.about("cannot tell which other objects call the same servers"))
+    return webhooks
 
-    facts = Facts(named=named, webhooks=tuple(webhooks), is_signer_placed=signer_namespace is not None)
+
+async def gather(discovery: Discovery, dialler: Dialler, settings: Settings) -> Facts:
+    """Raises ReloaderError if the objects cannot be read."""
+    webhooks, home = await all_webhooks(discovery, settings.objects), settings.issuer_namespace
+    facts = Facts(
+        named=settings.objects, webhooks=tuple(webhooks), is_signer_placed=bool(home), shell=settings.shell
+    )
     # Only the namespaces that the takeover reaches are read, since that takes the right to their Secrets.
     while reached := _namespaces(facts) - facts.pods.keys():
         facts = await _with_namespace(discovery, dialler, facts, min(reached))
 
     servers = [server for group in groups(facts) for server in group.servers]
     labels = {}
-    for namespace in {each.namespace for each in servers} | {signer_namespace}:
+    for namespace in {each.namespace for each in servers} | {settings.namespace}:
         found = await discovery.get(NAMESPACES, namespace) if namespace else None
         if namespace and found is None:
             raise ReloaderError(
@@ -47,8 +54,9 @@ async def gather(
         if namespace and isinstance(found, dict):
             labels[namespace] = found["metadata"].get("labels") or {}
     signers = {
-        each.secret.name: await _free_name(discovery, facts, each, signer_namespace or each.namespace)
-        for each in servers
+        group.servers[0].secret.name: await _free_name(discovery, facts, group, home)
+        for group in groups(facts)
+        if group.servers
     }
     issuers = {
         server.secret.name: issuer
@@ -89,10 +97,13 @@ async def _served(dialler: Dialler, entry: Entry, backend: Backend) -> Served:
     return Served(backend.route, backend.unseen, answers)
 
 
-async def _free_name(discovery: Discovery, facts: Facts, server: Server, namespace: str) -> Name | Fault:
+async def _free_name(discovery: Discovery, facts: Facts, group: Group, home: str | None) -> Name | Fault:
     """The issuer would sign with a CA that it found there, and a pod that mounts it would get the key."""
+    secret = group.servers[0].secret
+    namespace = home or secret.namespace
+    stem = secret.mount.secret if namespace == secret.namespace else secret.name.replace("/", "-")
+    names = [*([group.recipe.signer] if group.recipe else []), *(f"{stem}-{one}" for one in _SIGNER_SUFFIXES)]
     mounted = {mount.secret for pod in facts.pods.get(namespace, ()) for mount in pod.mounts}
-    names = [f"{server.secret.mount.secret}-{suffix}" for suffix in _SIGNER_SUFFIXES]
     for name in (each for each in names if each not in mounted):
         found = await discovery.get(SECRETS, name, namespace)
         if found is None:

@@ -10,21 +10,32 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from reloader.adopt.facts import Facts
-from reloader.adopt.recipes import Recipe, recipe_for
+from reloader.adopt.helm import Release, release_of
 from reloader.kube.cabundles import Reference
 from reloader.pki.go.certificate import AnyCertificate, parse
 from reloader.pki.go.pool import certificates_in
 from reloader.pki.info import is_ca
 from reloader.pki.pair import CERT
 from reloader.pki.paths import cas_in
-from reloader.survey.managers import Manager, manager_of, manager_writing
+from reloader.survey.managers import manager_named, manager_of, program_of
+from reloader.survey.managers.row import Installation, Manager, Recipe
+from reloader.survey.managers.table import (
+    ARGO_CD,
+    CERT_MANAGER,
+    FLUX,
+    GARDENER,
+    NO_SECRET,
+    OLM,
+    OPENSHIFT,
+    RELOADER,
+)
 from reloader.survey.pods import Mount
 from reloader.survey.secrets import Secret
 from reloader.survey.webhooks import Webhook
 from reloader.trust.chain import Chain
 
 #: These serve any program, and are turned on by choice. A recipe starts from the chart's defaults.
-_GENERAL_MANAGERS = Manager.CERT_MANAGER, Manager.OPENSHIFT, Manager.OLM, Manager.GARDENER
+_GENERAL_MANAGERS = CERT_MANAGER, OPENSHIFT, OLM, GARDENER, ARGO_CD, FLUX
 
 
 @dataclass(frozen=True)
@@ -40,12 +51,14 @@ class Server:
 
     @property
     def managers(self) -> list[Manager | None]:
-        return list(dict.fromkeys(manager_of(webhook, self.secret) for webhook in self.webhooks))
+        return list(dict.fromkeys(manager_of(Installation(one, self.secret)) for one in self.webhooks))
 
     @property
     def has_met_our_issuer(self) -> bool:
         """Whether it has ever written the Secret, or was the last to write a caBundle."""
-        return self.secret.has_our_marks or Manager.RELOADER in map(manager_writing, self.webhooks)
+        return self.secret.has_our_marks or any(
+            manager_named(one.writer) is RELOADER for one in self.webhooks
+        )
 
     def is_behind(self, mount: Mount, pod_namespace: str) -> bool:
         return f"{mount.namespace or pod_namespace}/{mount.secret}" == self.secret.name
@@ -78,13 +91,26 @@ class Group:
     @property
     def recipe(self) -> Recipe | None:
         """The one for its program, if that was installed in the way that the recipe starts from."""
-        recipe = recipe_for(self.webhooks)
+        program = program_of(self.webhooks)
+        recipe = program.recipe if program else None
         managers = [manager for server in self.servers for manager in server.managers]
         if recipe is None or any(manager in _GENERAL_MANAGERS for manager in managers):
             return None
-        if recipe.starts_without_secret and self.servers:
+        if recipe.why_not_derived == NO_SECRET and self.servers:
             return None
         return recipe if all(map(recipe.fits_chart_of, self.webhooks)) else None
+
+    @property
+    def upgrade(self) -> tuple[Recipe, Release] | None:
+        """The recipe and the release, if an upgrade with the recipe's values stops the earlier manager."""
+        recipe, release = self.recipe, release_of(self.webhooks)
+        return (recipe, release) if recipe and recipe.values and release else None
+
+    @property
+    def injected(self) -> tuple[Webhook, ...]:
+        """The webhooks whose caBundles the issuer writes: none, if their program insists on doing that."""
+        managers = (manager for server in self.servers for manager in server.managers)
+        return () if any(manager and manager.injects_itself for manager in managers) else self.webhooks
 
 
 def groups(facts: Facts) -> list[Group]:
@@ -128,10 +154,10 @@ def _group(facts: Facts, start: list[Reference]) -> Group:
     return Group(tuple(objects), webhooks, tuple(servers))
 
 
-def _program(webhook: Webhook) -> tuple[Recipe, str] | None:
+def _program(webhook: Webhook) -> tuple[Manager, str] | None:
     """One installation of a program that has a recipe."""
-    recipe, service = recipe_for([webhook]), webhook.entry.service
-    return (recipe, service.namespace) if recipe and service else None
+    program, service = program_of([webhook]), webhook.entry.service
+    return (program, service.namespace) if program and service else None
 
 
 def _own_secrets(facts: Facts, webhook: Webhook) -> list[Secret]:

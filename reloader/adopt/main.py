@@ -7,6 +7,8 @@ from reloader.adopt.decide import decide
 from reloader.adopt.gather import gather
 from reloader.adopt.render import render
 from reloader.adopt.settings import Settings
+from reloader.adopt.takeovers import find_takeover
+from reloader.adopt.undo import way_out
 from reloader.kube.client import connect
 from reloader.kube.credentials import load_pod_credentials
 from reloader.kube.kubeconfig import default_loader
@@ -18,9 +20,9 @@ log = logging.getLogger(__name__)
 
 async def run(settings: Settings) -> int:
     """Returns 1 if there is no config, 3 if it lacks something that could not be found out, else 0."""
-    load = default_loader(settings.kubeconfig, settings.context)
+    load = default_loader(settings.kubeconfig, settings.context, read_only=True)
     async with connect(load) as client, Dialler(client, is_inside=load is load_pod_credentials) as dialler:
-        facts = await gather(Discovery(client), dialler, settings.objects, settings.namespace)
+        facts = await gather(Discovery(client), dialler, settings)
     decision = decide(facts, datetime.now(UTC))
     for fault in decision.obstacles:
         log.error("%s", fault, extra={"reason": fault.reason})
@@ -30,3 +32,10 @@ async def run(settings: Settings) -> int:
     for note in decision.unknowns:
         log.warning("%s", note.text)
     return 3 if decision.unknowns else 0
+
+
+async def undo(settings: Settings) -> int:
+    async with connect(default_loader(settings.kubeconfig, settings.context, read_only=True)) as client:
+        takeover = await find_takeover(Discovery(client), settings.objects, settings.shell, datetime.now(UTC))
+    print(*way_out(takeover), sep="\n", flush=True)
+    return 0

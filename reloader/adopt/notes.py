@@ -3,21 +3,19 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-#: The words of a command. They are quoted for a shell when they are printed.
-Command = tuple[str, ...]
-
 _MOST_LISTED = 5
 
 
 @dataclass(frozen=True)
 class Note:
     text: str
-    commands: tuple[Command, ...] = ()
+    #: Lines of shell.
+    commands: tuple[str, ...] = ()
 
 
 def merged(notes: Iterable[Note]) -> tuple[Note, ...]:
     """Each text once, with the commands of all that have it."""
-    commands: dict[str, dict[Command, None]] = {}
+    commands: dict[str, dict[str, None]] = {}
     for note in notes:
         commands.setdefault(note.text, {}).update(dict.fromkeys(note.commands))
     return tuple(Note(text, tuple(each)) for text, each in commands.items())

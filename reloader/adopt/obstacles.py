@@ -11,7 +11,8 @@ from reloader.errors import Fault, Reason
 from reloader.issuer.stored.annotations import TLS_TYPE
 from reloader.pki.info import is_ca
 from reloader.pki.pair import CERT, KEY
-from reloader.survey.managers import Manager, manager_writing
+from reloader.survey.managers import manager_named
+from reloader.survey.managers.table import GARDENER, RELOADER
 from reloader.survey.renewal import our_issuer_is_overdue
 from reloader.survey.webhooks import Webhook
 
@@ -90,7 +91,7 @@ def _why_taken(facts: Facts, server: Server, now: datetime) -> Fault | None:
 
 
 def _is_being_taken_over(webhook: Webhook, now: datetime) -> bool:
-    if not (webhook.writer and manager_writing(webhook) is Manager.RELOADER):
+    if not (webhook.writer and manager_named(webhook.writer) is RELOADER):
         return False
     return now - (webhook.writer.wrote_at or now) < _LONGEST_TAKEOVER
 
@@ -100,7 +101,7 @@ def _why_no_target(server: Server) -> Fault | None:
     if _holds_a_ca(server):
         cause = "its pair is a CA's, which may sign for others, and the issuer does not replace a CA's key"
         return Fault(Reason.CONFLICT, cause, "have the server mount a leaf of its own")
-    if Manager.GARDENER in server.managers:
+    if GARDENER in server.managers:
         remedy = "see docs/migration.md#gardener"
         return Fault(Reason.CONFLICT, "Gardener deletes its Secrets, so the issuer cannot keep one", remedy)
     if secret.is_immutable:

@@ -7,7 +7,6 @@ from datetime import datetime
 from cryptography import x509
 
 from reloader.adopt.groups import Server, leads_to
-from reloader.adopt.recipes import recipe_for
 from reloader.errors import InvalidValue
 from reloader.issuer.config.parse import DEFAULT_DOMAIN, service_hosts, subject_part
 from reloader.issuer.stored.annotations import common_name
@@ -19,6 +18,9 @@ from reloader.pki.info import allows
 from reloader.pki.issue import CLIENT_AUTH
 from reloader.pki.keys import KeyType
 from reloader.pki.pair import CA, STANDARD, PartNames
+from reloader.survey.managers import program_of
+from reloader.survey.managers.row import Recipe
+from reloader.survey.managers.table import CERTGEN_NAMES
 from reloader.survey.secrets import Secret
 from reloader.trust.chain import Chain
 
@@ -26,22 +28,25 @@ from reloader.trust.chain import Chain
 LEAF_DAYS, CA_DAYS = 90, 365
 #: For our CAs, in a Secret whose own CA key holds something else.
 SPARE_CA_KEY = "issuer-ca.crt"
-_CERTGEN = PartNames("cert", "key", "ca")
 
 
-def target_for(server: Server, now: datetime, *, has_peers: bool) -> Object:
-    """As the config file has it."""
+def target_for(server: Server, recipe: Recipe | None, now: datetime, *, has_peers: bool) -> Object:
+    """Return it as the config file has it. Where a recipe knows what the program needs, that counts."""
     called = sorted({(one.namespace, one.name) for each in server.webhooks if (one := each.entry.service)})
     services = [f"{namespace}/{name}" for namespace, name in called]
     target: Object = {"secret": server.secret.name, "service": services[0] if len(called) == 1 else services}
     if trusted := server.trusted_chain(now):
         target |= claims(server, trusted)
+    if recipe:
+        target = {name: value for name, value in target.items() if name not in ("usages", "user", "groups")}
+        target |= {"usages": ["server", "client"]} if recipe.is_client else {}
     target["lifetime"] = f"{LEAF_DAYS}d"
-    if server.secret.chain:
+    if server.secret.chain and not recipe:
         target["key"] = _key_type(server.secret.chain).value
     if (parts := part_names(server.secret) or STANDARD) != STANDARD:
         target["keys"] = vars(parts)
-    if (keeps := keeps_previous_ca(server, has_peers=has_peers)) is not None:
+    keeps = recipe.keep_previous_ca if recipe else keeps_previous_ca(server, has_peers=has_peers)
+    if keeps is not None:
         target["keepPreviousCa"] = keeps
     return target
 
@@ -64,9 +69,11 @@ def keeps_previous_ca(server: Server, *, has_peers: bool) -> bool | None:
     Peers verify each other by the Secret's CA. And cert-controller, if it is turned on again, keeps its CA
     only if that is the first in `ca.crt`.
     """
-    recipe, secret = recipe_for(server.webhooks), server.secret
-    if recipe and recipe.keep_previous_ca is not None:
-        return recipe.keep_previous_ca
+    program, secret = program_of(server.webhooks), server.secret
+    if program and program.recipe and program.recipe.keep_previous_ca is not None:
+        return program.recipe.keep_previous_ca
+    if any(manager and manager.injects_itself for manager in server.managers):
+        return True  # Its caBundles are a copy of that key.
     is_cert_controllers = secret.has_its_cas_key and secret.parts == STANDARD and "ca.key" in secret.keys
     has_its_ca = secret.chain and secret.chain.ca and not has_other_ca(secret)
     return True if is_cert_controllers or (has_peers and has_its_ca) else None
@@ -76,7 +83,9 @@ def part_names(secret: Secret) -> PartNames | None:
     """By content; or, with no pair to go by, by the two conventions that leave no doubt."""
     if parts := secret.parts:
         return PartNames(parts.cert, parts.key, SPARE_CA_KEY if has_other_ca(secret) else parts.ca or CA)
-    return next((each for each in (STANDARD, _CERTGEN) if {each.cert, each.key} <= set(secret.keys)), None)
+    return next(
+        (each for each in (STANDARD, CERTGEN_NAMES) if {each.cert, each.key} <= set(secret.keys)), None
+    )
 
 
 def has_other_ca(secret: Secret) -> bool:

@@ -28,6 +28,8 @@ async def run(settings: Settings, *, as_json: bool) -> int:
     async with _controller(settings) as controller:
         with terminal.progress() as progress:
             report = await controller.audit(progress)
+        if not any(decision.impact for decision in report.decisions):
+            await controller.check_namespace()
     with suppress(BrokenPipeError):  # As under `head`.
         if as_json:
             print(json.dumps(report.as_json(), indent=2), flush=True)
@@ -50,7 +52,7 @@ async def _controller(settings: Settings) -> AsyncIterator[Controller]:
     # Every endpoint is dialled at once. Each takes a file, and a name that hangs in DNS takes a thread.
     files = allow_open_files(_OPEN_FILES)
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_LOOKUP_THREADS))
-    load = default_loader(settings.kubeconfig, settings.context)
+    load = default_loader(settings.kubeconfig, settings.context, read_only=True)
     async with connect(load) as client, apart_from(client) as second:
         is_inside = load is load_pod_credentials
         yield Controller(settings, client, is_inside, sockets=files // 2, meter=Meter(second))

@@ -22,6 +22,8 @@ class Report:
     unread: tuple[Fault, ...] = ()
     #: The one that it was limited to.
     namespace: str | None = None
+    #: What is worth knowing, and is about no webhook that has an object.
+    notes: tuple[str, ...] = ()
 
     @property
     def counts(self) -> Counter[State]:
@@ -43,6 +45,7 @@ class Report:
             "time": rfc3339(self.time),
             "webhooks": [_webhook(each) for each in self.decisions],
             "missed": [{"read": read} | _fault(fault) for read, fault in sorted(self.missed.items())],
+            "notes": list(self.notes),
         }
 
 
@@ -54,7 +57,7 @@ def _webhook(decision: Decision) -> dict[str, object]:
     return {
         "object": str(decision.reference),
         "webhook": decision.webhook or None,
-        **_finding(next(iter(decision.findings), None), when_ok),
+        **_finding(next(iter(decision.findings), None), when_ok, decision),
         "expires": rfc3339(decision.expires) if decision.expires else None,
         "failure_policy": decision.failure_policy,
         "impact": decision.impact,
@@ -66,7 +69,7 @@ def _webhook(decision: Decision) -> dict[str, object]:
         "calls": _calls(decision.calls) if decision.calls else None,
         "notes": list(decision.notes),
         "endpoints": [_endpoint(each) for each in decision.replicas],
-        "findings": [_finding(each, "") for each in decision.findings],
+        "findings": [_finding(each, "", decision) for each in decision.findings],
     }
 
 
@@ -93,10 +96,15 @@ def _endpoint(replica: Replica) -> dict[str, object]:
     }
 
 
-def _finding(finding: Finding | None, when_ok: str) -> dict[str, object]:
+def _finding(finding: Finding | None, when_ok: str, decision: Decision | None = None) -> dict[str, object]:
+    """An endpoint's finding has no commands: its webhook's has them, with all that makes them safe."""
     if finding is None:
         return {"state": State.OK, "reason": None, "message": when_ok, "fix": None, "commands": []}
-    return {"state": finding.state, **_fault(finding.fault), "commands": list(finding.script.commands)}
+    return {
+        "state": finding.state,
+        **_fault(finding.fault),
+        "commands": list(decision.commands(finding) if decision else ()),
+    }
 
 
 def _fault(fault: Fault) -> dict[str, object]:

@@ -19,7 +19,7 @@ from reloader.audit.report import Report
 from reloader.errors import Reason
 from reloader.kube.cabundles import CRDS, Reference
 from reloader.survey import surveyor
-from reloader.survey.findings import Decision, Impact, Script, State
+from reloader.survey.findings import Decision, Impact, State
 from reloader.text import printable
 
 _STYLES = {
@@ -67,6 +67,7 @@ def _parts(report: Report, width: int) -> Iterator[Text | Table]:
     if not report.decisions:
         where = f" whose Service is in namespace {report.namespace}" if report.namespace else ""
         yield _text(f"Found no webhook{where}.")
+        yield from map(_text, report.notes)
         return
     yield from _table(report, width)
     yield Text()
@@ -184,15 +185,16 @@ def _titles(group: Sequence[Decision], sizes: Counter[Reference]) -> Iterator[Te
 
 
 def _details(group: Sequence[Decision]) -> Iterator[Text | Table]:
-    decision, said = group[0], set()
+    decision, said = group[0], set[str]()
     for index, finding in enumerate(decision.findings[:_NAMED]):
-        script = sum((other.findings[index].script for other in group if other.findings[index:]), Script())
         lines = [("  Also" if index else "  Cause", _text(finding.fault.cause))]
-        is_new = (finding.fault.fix, script) not in said
-        said.add((finding.fault.fix, script))
-        yield _grid([*lines, ("  Fix", _text(finding.fault.fix, "cyan"))] if is_new else lines)
+        yield _grid(
+            lines if finding.fault.fix in said else [*lines, ("  Fix", _text(finding.fault.fix, "cyan"))]
+        )
+        said.add(finding.fault.fix)
         # Each on a line of its own, with no label and no wrapping, so that they can be copied together.
-        yield from (_text(_INDENT + command, "bold") for command in script.commands if is_new)
+        for other in (one for one in group if one.findings[index:]):
+            yield from (_text(_INDENT + line, "bold") for line in other.commands(other.findings[index]))
     lines = []
     if more := len(decision.findings[_NAMED:]):
         lines.append(("  Also", _text(f"{more} more, which --json lists")))
@@ -218,9 +220,10 @@ def _is_explained(decision: Decision) -> bool:
 def _notes(report: Report) -> Iterator[tuple[str, Text]]:
     """Of the webhooks that have no details to put them in."""
     noted = [(one, note) for one in report.decisions if not _is_explained(one) for note in one.notes]
+    yield from (("Note", _text(note)) for note in report.notes[:_NAMED])
     for decision, note in noted[:_NAMED]:
         yield "Note", _text(f"{decision.webhook or decision.reference}: {note}")
-    if more := len(noted[_NAMED:]):
+    if more := len(noted[_NAMED:]) + len(report.notes[_NAMED:]):
         yield "Note", _text(f"and {more} more, which --json lists")
     if any(_requests(decision).plain == _TLS_OK for decision in report.decisions):
         yield (

@@ -12,16 +12,19 @@ from reloader.cli.options import cluster_options, launch, log_options, namespace
 @click.command("adopt")
 @click.argument("objects", metavar="KIND/NAME... | KIND NAME...", nargs=-1, required=True)
 @option("--values", "Print the chart's values instead.", is_flag=True)
+@option("--undo", "Print the commands that end a takeover, and turn the earlier manager on.", is_flag=True)
 @option(
     "--namespace",
-    "Where the signer goes, and the issuer. Unset: the signer goes beside the webhook's Secret.",
+    "Where the issuer and its signer go. Unset: certs with --values, else beside the webhook's Secret.",
     namespace_name,
     "NAME",
     aliases=("-n",),
 )
 @cluster_options
 @log_options
-def command(objects: tuple[str, ...], log_level: str, log_format: str | None, **options: Any) -> None:
+def command(
+    objects: tuple[str, ...], undo: bool, log_level: str, log_format: str | None, **options: Any
+) -> None:
     """Print an issuer config that takes over a running webhook. Writes nothing.
 
     It shakes hands with the replicas, to find the Secret whose leaf they serve. Its comments give the steps,
@@ -31,8 +34,14 @@ def command(objects: tuple[str, ...], log_level: str, log_format: str | None, **
     references = parse_objects(objects)
     if any(reference.name == "*" for reference in references):
         raise click.UsageError("name the object to take over, as KIND/NAME or KIND NAME")
+    if undo and options["values"]:
+        raise click.UsageError("--undo prints commands, and no values; drop one of the two")
 
-    from reloader.adopt.main import run
+    from reloader.adopt import main
     from reloader.adopt.settings import Settings
 
-    launch(partial(run, Settings(objects=references, **options)), log_level, log_format or "text")
+    launch(
+        partial(main.undo if undo else main.run, Settings(objects=references, **options)),
+        log_level,
+        log_format or "text",
+    )

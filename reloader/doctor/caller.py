@@ -56,7 +56,7 @@ def trust(chains: Mapping[str, Chain], entries: Sequence[Facts], now: datetime) 
                 if why_idle(facts.webhook):
                     found = replace(found, state=audit.State.WARNING)
                 finding = _as_link(
-                    Link.CABUNDLE, found.about(f"{label}, {chain.info}, in {facts.bundle.where}")
+                    Link.CABUNDLE, found.about(f"{label}, {chain.info}, in {facts.bundle.where}"), facts
                 )
                 if finding.state is State.BROKEN:
                     return finding
@@ -64,7 +64,7 @@ def trust(chains: Mapping[str, Chain], entries: Sequence[Facts], now: datetime) 
     for facts in entries:  # Another replica's leaf.
         for found in decide_or_give_up(facts, now).findings:
             if found.state is audit.State.BROKEN and found.fault.reason in _ABOUT_TRUST:
-                return _as_link(Link.CABUNDLE, found.about(facts.bundle.where))
+                return _as_link(Link.CABUNDLE, found.about(facts.bundle.where), facts)
     where = ", ".join(dict.fromkeys(facts.bundle.where for facts in entries))
     label, chain = next(iter(chains.items()))
     return doubt or Finding(Link.CABUNDLE, State.OK, f"{where} trusts {label}, {chain.info}")
@@ -89,7 +89,7 @@ def service(facts: Facts, server: Address | None, now: datetime) -> Finding | No
         if is_about_the_way and (
             found.state is audit.State.BROKEN or found.fault.reason is Reason.UNANSWERED
         ):
-            return _as_link(Link.SERVICE, found)
+            return _as_link(Link.SERVICE, found, facts)
     if called is None or facts.webhook.calls_api_server:
         return None
     if facts.backend.unseen:
@@ -107,6 +107,10 @@ def service(facts: Facts, server: Address | None, now: datetime) -> Finding | No
     return Finding(Link.SERVICE, State.OK, message)
 
 
-def _as_link(link: Link, found: audit.Finding) -> Finding:
+def _as_link(link: Link, found: audit.Finding, facts: Facts) -> Finding:
+    """A pod sees too little of the cluster for a safe fix, so its command is the audit that prints one."""
     state = State.BROKEN if found.state is audit.State.BROKEN else State.WARNING
-    return replace(Finding.of(link, found.fault, state), commands=found.script.commands)
+    commands = (
+        (facts.shell.command("reloader", "audit", str(facts.webhook.reference)),) if found.script else ()
+    )
+    return replace(Finding.of(link, found.fault, state), commands=commands)

@@ -31,7 +31,7 @@ class Finding:
     message: str
     reason: Reason | None = None
     fix: str | None = None
-    #: These carry the fix out, if it is the audit's and can be pasted.
+    #: The audit that prints the fix's commands, if it has any.
     commands: tuple[str, ...] = ()
 
     @classmethod

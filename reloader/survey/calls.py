@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from reloader.errors import Reason
 from reloader.kube.resources import is_namespace
-from reloader.survey.evidence import Calls, Outlook, Tally
+from reloader.survey.evidence import LEAST_FAILED, Calls, Outlook, Tally
 from reloader.survey.facts import Facts
-from reloader.survey.findings import Finding, Fix, State
+from reloader.survey.findings import Finding, State
+from reloader.survey.fixes.script import Fix
 from reloader.survey.fixes.trial import trial
 
 #: The API server checks these when it connects, and never again on that connection.
@@ -28,6 +29,16 @@ def by_the_counters(facts: Facts) -> Iterator[Finding]:
             f"{_likely_cause(tally, facts)}. They may be from before the server was up"
         )
         yield Finding.of(State.UNKNOWN, Reason.UNANSWERED, cause, trial(facts, "and audit again"))
+    elif calls and not facts.served and facts.outlook is Outlook.UNDECIDED and _mostly_fail(calls):
+        # Sparse calls never fail often enough between two reads, and no handshake speaks for this server.
+        cause = (
+            f"since the API server started, {_share(calls.total)} failed{_likely_cause(calls.total, facts)}"
+        )
+        yield Finding.of(State.WARNING, Reason.CALLS_FAIL, cause, _fix(calls.total, facts))
+
+
+def _mostly_fail(calls: Calls) -> bool:
+    return not calls.is_shared and calls.total.failed >= max(LEAST_FAILED, calls.total.answered)
 
 
 def _likely_cause(tally: Tally, facts: Facts) -> str:

@@ -5,16 +5,19 @@ from dataclasses import replace
 from datetime import datetime
 
 from reloader.errors import Fault, Reason
+from reloader.kube.resources import SECRETS
 from reloader.pki.info import rfc3339
+from reloader.pki.paths import cas_in
 from reloader.survey import calls, renewal
 from reloader.survey.evidence import Outlook
 from reloader.survey.facts import Facts
-from reloader.survey.findings import Decision, Finding, Fix, Impact, Replica, State
+from reloader.survey.findings import Decision, Finding, Impact, Replica, State
 from reloader.survey.fixes import routes
 from reloader.survey.fixes.lift import lifted
+from reloader.survey.fixes.script import Fix
+from reloader.survey.managers.table import RELOADER
 from reloader.survey.replicas import judge_replicas, together
-from reloader.survey.scope import guards_new_pods, selects, why_idle
-from reloader.survey.secrets import Secret
+from reloader.survey.scope import guards, guards_new_pods, selects, why_idle
 from reloader.survey.verify import Verifier
 from reloader.text import shortened
 
@@ -39,9 +42,10 @@ def decide(facts: Facts, now: datetime) -> Decision:
     findings += [
         *_ending(verifier),
         *_bad_secret(verifier),
-        *_missing_secrets(server),
+        *_missing_secrets(verifier),
         *together(ready, State.WARNING, State.SKIPPED),
         *_not_renewed(verifier),
+        *_issuer_failing(server),
         *_contested(server),
         *_covers_itself(server, _has_broken(findings)),
         *_not_verified(server),
@@ -50,9 +54,7 @@ def decide(facts: Facts, now: datetime) -> Decision:
     impact = Impact.BLOCKS if webhook.failure_policy == "Fail" else Impact.SKIPS
     if idle:
         impact, findings = Impact.NONE, [_at_most_a_warning(finding) for finding in findings]
-    else:
-        is_broken = _has_broken(findings)
-        findings = [lifted(finding, server, is_broken=is_broken) for finding in findings]
+    findings = [lifted(finding, server) for finding in findings]
     chains = list(server.served.values()) or filter(None, [server.stored])
     return Decision(
         reference=webhook.reference,
@@ -63,7 +65,7 @@ def decide(facts: Facts, now: datetime) -> Decision:
         failure_policy=webhook.failure_policy,
         impact=impact,
         idle=idle,
-        manager=server.manager,
+        manager=server.manager.name if server.manager else None,
         renews=_renews(server, now),
         secret=server.secret.name if server.secret else None,
         writer=webhook.writer,
@@ -72,7 +74,8 @@ def decide(facts: Facts, now: datetime) -> Decision:
         is_hidden=calls.is_hidden(findings, facts.calls),
         calls=facts.calls,
         counted_as=webhook.counted_as,
-        notes=(*calls.notes(findings, facts.calls), *_unseen(server, ready)),
+        notes=(*calls.notes(findings, facts.calls), *_unseen(server, ready), *_about_its_secret(server)),
+        audit=_audit_again(facts),
     )
 
 
@@ -88,7 +91,9 @@ def _no_way_there(verifier: Verifier) -> Iterator[Finding]:
     elif fault and fault.reason is Reason.NO_ENDPOINTS:
         yield _why_no_endpoints(fault, verifier)
     elif fault and fault.reason is Reason.NO_SERVICE:
-        yield Finding(State.BROKEN, fault).with_fix(routes.without_service(facts, fault.remedy))
+        yield Finding(State.BROKEN, fault).with_fix(
+            routes.without_service(facts, fault.remedy, _fitting(verifier))
+        )
     elif fault and fault.reason is Reason.WRONG_PORT:
         yield Finding(State.BROKEN, fault).with_fix(routes.other_port(facts, fault.remedy))
     elif fault:
@@ -99,12 +104,24 @@ def _no_way_there(verifier: Verifier) -> Iterator[Finding]:
         yield Finding(State.UNKNOWN, Fault(Reason.HEADLESS, cause, remedy))
 
 
+def _fitting(verifier: Verifier) -> list[str]:
+    """Return the namespaces whose Service of that name has a leaf that the caBundle accepts.
+
+    A caBundle with no CA rules none out. It accepts none either, so no request reaches a stranger.
+    """
+    facts = verifier.facts
+    has_no_ca = not cas_in(facts.webhook.entry.ca_bundle)
+    others = (Verifier(namesake, verifier.now) for namesake in facts.namesakes)
+    fitting = (other for other in others if has_no_ca or other.passing or other.stored_passes)
+    return [str(other.facts.namespace) for other in fitting] if facts.webhook.entry.is_verified else []
+
+
 def _why_no_endpoints(fault: Fault, verifier: Verifier) -> Finding:
     facts, pods = verifier.facts, verifier.facts.backend.pods
     cause, fix = fault.cause, Fix(fault.remedy)
-    if missing := _needed_and_missing(facts):
+    if missing := facts.missing:
         cause += f": Secret {missing[0].name}, which its pods need, does not exist"
-        fix = Fix("create it, or see why whatever should make it has not")
+        fix = verifier.fixes.recreate(missing[0])
     elif troubled := next((pod for pod in pods or () if pod.trouble), None):
         cause += f": {troubled.name} is {troubled.trouble}"
         fix = routes.without_pods(facts, troubled)
@@ -155,7 +172,7 @@ def _ending(verifier: Verifier) -> Iterator[Finding]:
         if any(facts.validity_of(other).not_after > end for other in others):
             fix = verifier.fixes.reload()
         else:
-            fix = verifier.fixes.renew(with_ca=end < chain.info.not_after, is_urgent=False)
+            fix = verifier.fixes.renew(is_urgent=False)
         yield Finding(State.WARNING, fault).with_fix(fix)
 
 
@@ -174,26 +191,36 @@ def _bad_secret(verifier: Verifier) -> Iterator[Finding]:
         yield replace(finding, state=State.WARNING).about(f"Secret {secret.name}, which new pods get")
 
 
-def _missing_secrets(facts: Facts) -> Iterator[Finding]:
-    for secret in () if facts.backend.route.fault else _needed_and_missing(facts)[:1]:
+def _missing_secrets(verifier: Verifier) -> Iterator[Finding]:
+    facts = verifier.facts
+    for secret in () if facts.backend.route.fault else facts.missing[:1]:
         cause = f"Secret {secret.name}, which new pods need, does not exist"
-        yield Finding(State.WARNING, Fault(Reason.MISSING, cause, "create it before a pod restarts"))
-
-
-def _needed_and_missing(facts: Facts) -> list[Secret]:
-    return [
-        secret for secret in facts.backend.secrets if secret.exists is False and not secret.mount.is_optional
-    ]
+        yield Finding.of(State.WARNING, Reason.MISSING, cause, verifier.fixes.recreate(secret))
 
 
 def _not_renewed(verifier: Verifier) -> Iterator[Finding]:
-    certificate, stored = verifier.facts.certificate, verifier.facts.stored
-    if certificate and certificate.exists is False and stored:
-        cause = (
-            f"nothing will renew the leaf before {rfc3339(stored.info.not_after)}: "
-            f"its Certificate {certificate.name} is gone, or cert-manager is"
-        )
+    facts, certificate = verifier.facts, verifier.facts.certificate
+    if certificate and certificate.exists is False:
+        why = f"its Certificate {certificate.name} is gone, or cert-manager is"
+    elif facts.is_manager_off:
+        why = "the program's own rotator is turned off"
+    else:
+        return
+    if facts.stored:
+        cause = f"nothing will renew the leaf before {rfc3339(facts.stored.info.not_after)}: {why}"
         yield Finding.of(State.WARNING, Reason.NOT_RENEWED, cause, verifier.fixes.renew(is_urgent=False))
+
+
+def _issuer_failing(facts: Facts) -> Iterator[Finding]:
+    issuer = facts.issuer
+    if issuer and issuer.definition and (issuer.complaint or not issuer.is_available):
+        trouble = (
+            f"reported a failure {issuer.complaint}" if issuer.is_available else "has no pod that is ready"
+        )
+        cause = f"our issuer, Deployment {issuer.namespace}/{issuer.deployment}, {trouble}"
+        status = facts.shell.command("reloader", "status", str(issuer.definition.signer))
+        pods = facts.shell.kubectl("describe", f"deployment/{issuer.deployment}", namespace=issuer.namespace)
+        yield Finding(State.WARNING, Fault(Reason.NOT_RENEWED, cause, f"see `{status}`, and `{pods}`"))
 
 
 def _contested(facts: Facts) -> Iterator[Finding]:
@@ -225,7 +252,9 @@ def _not_verified(facts: Facts) -> Iterator[Finding]:
 
 
 def _renews(facts: Facts, now: datetime) -> bool | None:
-    if facts.certificate and facts.certificate.exists is False:
+    if facts.is_manager_off or (facts.certificate and facts.certificate.exists is False):
+        return False
+    if facts.manager is RELOADER and facts.issuer and not facts.issuer.is_available:
         return False
     if facts.secret and renewal.our_issuer_is_overdue(facts.secret, now):
         return False
@@ -252,6 +281,21 @@ def _unseen(facts: Facts, ready: Sequence[Replica]) -> Iterator[str]:
     fault = next(iter(faults), None)
     if fault and fault.reason is not Reason.CONTROL_PLANE:
         yield f"the API server gets through, but we did not see what is served, or when that ends: {fault}"
+
+
+def _about_its_secret(facts: Facts) -> Iterator[str]:
+    webhook, secret, labels = facts.webhook, facts.secret, facts.namespace_labels
+    if secret is None and (unread := [one.name for one in facts.backend.secrets if one.exists is None]):
+        yield f"its pods use Secret {unread[0]}, which was not read, so what new pods get was not checked"
+    may_block = labels is not None and not facts.has_no_secret and guards(webhook, SECRETS, "UPDATE")
+    if may_block and selects(webhook, labels, secret.labels if secret else {}):
+        yield "it fails closed on its own Secret, so once it is broken it refuses the write that renews it"
+
+
+def _audit_again(facts: Facts) -> str:
+    return facts.shell.command(
+        "reloader", "audit", str(facts.webhook.reference), "-A", "--json", *facts.flags
+    )
 
 
 def _at_most_a_warning(finding: Finding) -> Finding:

@@ -90,6 +90,13 @@ class Discovery:
         """Any other object that would tell more. None if it does not exist."""
         return self._noted("get", resource, await self._once(self._client.get, resource, name, namespace))
 
+    async def shared(self, work: Callable[..., Awaitable[_T]], *arguments: Hashable) -> _T:
+        """Run `work(self, *arguments)` once, however many webhooks ask for it."""
+        if (work, arguments) not in self._reads:
+            self._reads[work, arguments] = asyncio.ensure_future(work(self, *arguments))
+        result: _T = await self._reads[work, arguments]
+        return result
+
     async def _once(self, read: Callable[..., Awaitable[_T]], *arguments: Hashable) -> _T | Fault:
         async def attempt() -> _T | Fault:
             try:

@@ -5,13 +5,16 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 
+from reloader.issuer.config.definitions import Definition
 from reloader.pki.paths import Validity, cas_in, skipped_in
 from reloader.survey.backend import Backend
 from reloader.survey.evidence import Calls, Outlook, Reach
-from reloader.survey.managers import Manager, manager_of
+from reloader.survey.index import Index
+from reloader.survey.managers import manager_of
+from reloader.survey.managers.row import Installation, Manager
 from reloader.survey.pods import Pod
 from reloader.survey.secrets import Secret, serving_secret
-from reloader.survey.shell import Shell
+from reloader.survey.shell import Shell, jsonpath
 from reloader.survey.webhooks import Webhook
 from reloader.trust.bundle import LONG_AGO, Bundle
 from reloader.trust.chain import Chain
@@ -21,7 +24,7 @@ from reloader.webhooks.served import Answer
 
 @dataclass(frozen=True)
 class Certificate:
-    """The cert-manager Certificate that the Secret names."""
+    """The cert-manager Certificate that the Secret names, or else the object."""
 
     name: str
     #: None if we may not read it.
@@ -33,7 +36,7 @@ class Certificate:
 
 @dataclass(frozen=True)
 class Issuer:
-    """The Deployment of our issuer that has the Secret as a target, and where its config is."""
+    """A Deployment of our issuer, where its config is, and one definition from that."""
 
     namespace: str
     deployment: str
@@ -41,6 +44,17 @@ class Issuer:
     key: str
     #: Those of its settings that a run from outside needs too, as flags.
     flags: tuple[str, ...] = ()
+    definition: Definition | None = None
+    is_available: bool = True
+    #: The name and the namespace of its Helm release.
+    release: tuple[str, str] | None = None
+    #: The failure that it last reported in an Event, if nothing has succeeded since.
+    complaint: str | None = None
+
+    def read_config(self, shell: Shell) -> str:
+        return shell.kubectl(
+            "get", f"configmap/{self.config_map}", "-o", jsonpath(self.key), namespace=self.namespace
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,8 +64,12 @@ class Facts:
     answers: Mapping[Endpoint, Answer] = field(default_factory=dict)
     reaches: Mapping[Endpoint, Reach] = field(default_factory=dict)
     calls: Calls | None = None
-    #: The admission webhooks that call the same server, this one included if it is one.
-    siblings: tuple[Webhook, ...] = ()
+    #: The cluster's other webhooks. It has all four kinds only if this one needs a fix.
+    index: Index = field(default_factory=Index)
+    #: All the pods of the Service's namespace, if its manager's row needs those.
+    neighbours: tuple[Pod, ...] = ()
+    #: If its Service does not exist, how it would fare with each Service of that name in another namespace.
+    namesakes: "tuple[Facts, ...]" = ()
     #: On the APIService that the API server passes this webhook's calls on to.
     relay: "Facts | None" = None
     #: The DER of this machine's roots, which stand in for the API server's if the caBundle is blank.
@@ -62,6 +80,8 @@ class Facts:
     issuer: Issuer | None = None
     warn_within: timedelta | None = None
     shell: Shell = field(default_factory=Shell)
+    #: The audit's flags that bear on its verdict.
+    flags: tuple[str, ...] = ()
 
     @cached_property
     def bundle(self) -> Bundle:
@@ -85,9 +105,22 @@ class Facts:
         """The Secret's chain."""
         return self.secret.chain if self.secret else None
 
+    @property
+    def missing(self) -> list[Secret]:
+        """The Secrets that the pods need, and that do not exist."""
+        return [one for one in self.backend.secrets if one.exists is False and not one.mount.is_optional]
+
+    @property
+    def installation(self) -> Installation:
+        return Installation(self.webhook, self.secret, self.backend.pods or (), self.neighbours)
+
     @cached_property
     def manager(self) -> Manager | None:
-        return manager_of(self.webhook, self.secret)
+        return manager_of(self.installation)
+
+    @cached_property
+    def is_manager_off(self) -> bool:
+        return bool(self.manager and self.manager.is_off(self.installation))
 
     @cached_property
     def has_sidecar(self) -> bool:
@@ -97,7 +130,8 @@ class Facts:
     def has_no_secret(self) -> bool:
         """Whether the pods were seen to get their pair from no mounted Secret: they make it, or fetch it."""
         is_unread = any(secret.exists is None for secret in self.backend.secrets)
-        return bool(self.backend.pods and self.served) and not (self.secret or is_unread or self.has_sidecar)
+        may_have_one = self.secret or is_unread or self.missing or self.has_sidecar
+        return bool(self.backend.pods and self.served) and not may_have_one
 
     @cached_property
     def pod_at(self) -> dict[Endpoint, Pod]:

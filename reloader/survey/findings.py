@@ -7,10 +7,9 @@ from typing import Self
 
 from reloader.errors import Fault, Reason
 from reloader.kube.cabundles import Reference
-from reloader.kube.resources import Resource
 from reloader.pki.info import CertInfo
 from reloader.survey.evidence import Calls, CountedAs, Reach
-from reloader.survey.managers import Manager
+from reloader.survey.fixes.script import Fix, Script
 from reloader.survey.webhooks import Writer
 from reloader.webhooks.routes import Endpoint
 
@@ -39,46 +38,12 @@ class Impact(StrEnum):
     NONE = auto()
 
 
-@dataclass(frozen=True, kw_only=True)
-class Script:
-    """Shell commands that carry a fix out."""
-
-    #: These open the webhooks that would refuse the repair, and `undo` closes them again.
-    lift: tuple[str, ...] = ()
-    repair: tuple[str, ...] = ()
-    undo: tuple[str, ...] = ()
-    #: The kinds of object that the repair writes, or has a controller write.
-    writes: frozenset[Resource] = frozenset()
-    #: Whether it replaces the CA, so that even a webhook that works fails until its pods have restarted.
-    interrupts: bool = False
-
-    @property
-    def commands(self) -> tuple[str, ...]:
-        return *self.lift, *self.repair, *self.undo
-
-    def __add__(self, other: "Script") -> "Script":
-        """One after the other, with each command once."""
-        return Script(
-            lift=tuple(dict.fromkeys(self.lift + other.lift)),
-            repair=tuple(dict.fromkeys(self.repair + other.repair)),
-            undo=tuple(dict.fromkeys(self.undo + other.undo)),
-            writes=self.writes | other.writes,
-            interrupts=self.interrupts or other.interrupts,
-        )
-
-
-@dataclass(frozen=True)
-class Fix:
-    text: str
-    script: Script = Script()
-
-
 @dataclass(frozen=True)
 class Finding:
     state: State
     fault: Fault
     #: It names the webhook's own object, so findings that differ only in this are still shown as one.
-    script: Script = field(default=Script(), compare=False)
+    script: Script | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, state: State, reason: Reason, cause: str, fix: Fix) -> Self:
@@ -115,7 +80,7 @@ class Decision:
     impact: Impact | None = None
     #: Why nothing calls it, if its impact is none.
     idle: str | None = None
-    manager: Manager | None = None
+    manager: str | None = None
     renews: bool | None = None
     secret: str | None = None
     writer: Writer | None = None
@@ -130,6 +95,11 @@ class Decision:
     counted_as: CountedAs | None = field(default=None, compare=False)
     #: What is worth knowing, and changes no state.
     notes: tuple[str, ...] = field(default=(), compare=False)
+    #: The command that audits it again, which its fixes run before they change anything.
+    audit: str = field(default="", compare=False)
+
+    def commands(self, finding: Finding) -> tuple[str, ...]:
+        return finding.script.commands(self.audit) if finding.script else ()
 
     @property
     def state(self) -> State:

@@ -2,21 +2,31 @@
 
 import asyncio
 import ssl
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import cache
 
 from reloader.errors import Fault, Reason
-from reloader.kube.resources import NAMESPACES, Resource, is_object_name
+from reloader.kube.resources import (
+    NAMESPACES,
+    SERVICES,
+    Query,
+    Resource,
+    field_equals,
+    is_namespace,
+    is_object_name,
+)
 from reloader.survey.backend import Backend
 from reloader.survey.discovery import Discovery
 from reloader.survey.evidence import Reach
 from reloader.survey.facts import Certificate, Facts
 from reloader.survey.fixes.lift import may_block_a_repair
-from reloader.survey.managers import CERTIFICATE_NAME, Manager
+from reloader.survey.index import Index
+from reloader.survey.issuers import find_issuer, last_complaint
+from reloader.survey.managers import manager_named, program_of
+from reloader.survey.managers.table import CERT_MANAGER, CERTIFICATE_NAME, INJECT_CA_FROM, ITSELF, RELOADER
 from reloader.survey.pod_proxy import PodProxy
 from reloader.survey.settings import Settings
 from reloader.survey.shell import Shell
@@ -28,32 +38,31 @@ CERTIFICATES = Resource("cert-manager.io", "certificates", "Certificate")
 #: A pod that is told to stop can close its port before its Service has heard of that.
 ENDPOINTS_LAG_SECONDS = 2.0
 _ROUNDS = 3
+_MOST_NAMESAKES = 8
 
 
 class Gatherer:
-    def __init__(self, settings: Settings, discovery: Discovery, known: Iterable[Webhook]) -> None:
-        """`known` are all the cluster's admission webhooks, or as many as could be listed."""
-        self._settings, self._discovery = settings, discovery
-        self._by_server = defaultdict(list)
-        for webhook in known:
-            self._by_server[webhook.entry.server].append(webhook)
+    def __init__(self, settings: Settings, discovery: Discovery, index: Index) -> None:
+        self._settings, self._discovery, self._index = settings, discovery, index
 
     async def read(self, webhook: Webhook) -> Facts:
         if webhook.calls_api_server:
             return await self._read_relay(webhook)
-        backend, siblings = (
-            await self._discovery.backend(webhook.entry),
-            self._by_server[webhook.entry.server],
+        backend, host, index = await self._discovery.backend(webhook.entry), webhook.entry.host, self._index
+        needs_labels = backend.pods and index.once(
+            host, lambda: any(map(may_block_a_repair, index.by_host[host]))
         )
-        needs_labels = backend.pods and any(map(may_block_a_repair, siblings))
+        has_no_service = backend.route.fault and backend.route.fault.reason is Reason.NO_SERVICE
         return Facts(
             webhook=webhook,
             backend=backend,
-            siblings=tuple(siblings),
+            index=index,
+            namesakes=await self._namesakes(webhook) if has_no_service else (),
             system_roots=() if webhook.entry.ca_bundle else _system_roots(),
             namespace_labels=await self._namespace_labels(webhook) if needs_labels else None,
             warn_within=self._settings.warn_within,
             shell=Shell(self._settings.context, self._settings.kubeconfig),
+            flags=self._settings.flags,
         )
 
     async def look(self, facts: Facts, dialler: Dialler, proxy: PodProxy | None) -> Facts:
@@ -73,10 +82,41 @@ class Gatherer:
             route = await self._discovery.route_now(entry.service) or route
             if troubled <= set(route.endpoints):
                 break
+        namesakes = [await self.look(namesake, dialler, None) for namesake in facts.namesakes]
+        return await self._with_manager(replace(facts, namesakes=tuple(namesakes)))
+
+    async def _with_manager(self, facts: Facts) -> Facts:
+        """Add what tells whether its manager is at work."""
+        secret, discovery = facts.secret, self._discovery
+        if (
+            facts.namespace
+            and facts.backend.pods
+            and (program_of([facts.webhook]) or facts.manager is ITSELF)
+        ):
+            facts = replace(facts, neighbours=await discovery.pods(facts.namespace, {}) or ())
+        is_ours = secret and (secret.has_our_marks or manager_named(facts.webhook.writer) is RELOADER)
+        if secret and is_ours and (issuer := await find_issuer(discovery, secret.name)):
+            complaint = await last_complaint(discovery, issuer)
+            facts = replace(facts, issuer=replace(issuer, complaint=complaint))
         return replace(facts, certificate=await self._certificate(facts))
 
+    async def _namesakes(self, webhook: Webhook) -> tuple[Facts, ...]:
+        called = webhook.entry.service
+        assert called
+        query = Query(SERVICES, fields=field_equals("metadata.name", called.name), from_cache=True)
+        services = await self._discovery.listed(query) if is_namespace(called.name) else []
+        found = []
+        for namespace in sorted(one["metadata"]["namespace"] for one in services)[:_MOST_NAMESAKES]:
+            host, service = f"{called.name}.{namespace}.svc", replace(called, namespace=namespace)
+            moved = replace(webhook, entry=replace(webhook.entry, host=host, service=service))
+            found.append(Facts(webhook=moved, backend=await self._discovery.backend(moved.entry)))
+        return tuple(found)
+
     async def _read_relay(self, webhook: Webhook) -> Facts:
-        facts = Facts(webhook=webhook, backend=Backend(route=Route()))
+        shell = Shell(self._settings.context, self._settings.kubeconfig)
+        facts = Facts(
+            webhook=webhook, backend=Backend(route=Route()), shell=shell, flags=self._settings.flags
+        )
         if webhook.relay is None:
             return facts
         remote, unread = await self._discovery.webhooks([webhook.relay])
@@ -97,10 +137,13 @@ class Gatherer:
     async def _certificate(self, facts: Facts) -> Certificate | None:
         """cert-manager leaves a Secret behind when its Certificate is deleted, or it is uninstalled."""
         secret = facts.secret
-        name = secret.annotations.get(CERTIFICATE_NAME, "") if secret else ""
-        if not (secret and is_object_name(name) and facts.manager is Manager.CERT_MANAGER):
+        if secret:
+            namespace, name = secret.namespace, secret.annotations.get(CERTIFICATE_NAME, "")
+        else:
+            namespace, _, name = facts.webhook.annotations.get(INJECT_CA_FROM, "").partition("/")
+        if not (facts.manager is CERT_MANAGER and is_namespace(namespace) and is_object_name(name)):
             return None
-        found = await self._discovery.get(CERTIFICATES, name, secret.namespace)
+        found = await self._discovery.get(CERTIFICATES, name, namespace)
         if not isinstance(found, dict):
             return Certificate(name, exists=None if found else False)
         with suppress(KeyError, TypeError, ValueError):

@@ -49,6 +49,10 @@ class Meter:
     def calls(self, name: CountedAs) -> Calls | None:
         return None if self.fault else self._calls.get(name, Calls())
 
+    def failing(self) -> list[tuple[CountedAs, Tally]]:
+        """Return each name that has had a call fail, with its totals."""
+        return [(name, calls.total) for name, calls in self._calls.items() if calls.total.failed]
+
     @property
     def age(self) -> float:
         """Of the last read that worked, in seconds."""

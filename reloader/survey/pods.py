@@ -26,6 +26,8 @@ class Mount:
     by_sub_path: bool = False
     #: Our sidecar follows it, and the kubelet does not.
     by_sidecar: bool = False
+    #: The server reads it from the API server, by the name in a variable, as knative/pkg does.
+    by_variable: bool = False
     #: Only our sidecar can follow a Secret in another namespace. None for the pod's own.
     namespace: str | None = None
 
@@ -65,12 +67,28 @@ class Pod:
 
     @cached_property
     def has_sidecar(self) -> bool:
-        return any(name in variables(container) for container in self.containers for name in _SIDECAR_SOURCES)
+        return any(map(self.has_variable, _SIDECAR_SOURCES))
+
+    def has_variable(self, name: str) -> bool:
+        return any(name in variables(container) for container in self.containers)
+
+    @cached_property
+    def words(self) -> list[str]:
+        """The commands and the arguments of all its containers."""
+        return [word for one in self.containers for key in ("command", "args") for word in one.get(key) or []]
+
+    def has_flag(self, flag: str) -> bool:
+        """Whether a Go program would read this Boolean flag as true."""
+        pattern = re.compile(rf"--?{flag.lstrip('-')}(=(1|t|true))?", re.IGNORECASE)
+        return any(map(pattern.fullmatch, self.words))
 
     @cached_property
     def mounts(self) -> list[Mount]:
         followed = (mount for container in self.containers for mount in _followed(variables(container)))
-        return [mount for mount in (*followed, *self._mounted()) if is_object_name(mount.secret)]
+        mounted = list(self._mounted())
+        names = {mount.secret for mount in mounted}
+        apart = (mount for mount in followed if not (mount.by_variable and mount.secret in names))
+        return [mount for mount in (*apart, *mounted) if is_object_name(mount.secret)]
 
     def _mounted(self) -> Iterator[Mount]:
         uses = defaultdict(list)
@@ -101,6 +119,7 @@ def variables(container: Object) -> dict[str, str | None]:
 
 
 def _followed(settings: Mapping[str, str | None]) -> Iterator[Mount]:
+    yield Mount(settings.get("WEBHOOK_SECRET_NAME") or "", by_variable=True)
     namespace = settings.get("RELOADER_NAMESPACE", "")
     is_in_another_cluster = settings.get("RELOADER_SOURCE_KUBECONFIG", "") != ""
     if is_in_another_cluster or namespace is None or (namespace and not is_namespace(namespace)):

@@ -10,14 +10,12 @@ from reloader.issuer.stored.annotations import CERT_CONFIG
 from reloader.pki.info import rfc3339
 from reloader.pki.paths import Validity
 from reloader.survey.facts import Facts
-from reloader.survey.managers import Manager
+from reloader.survey.managers.row import Manager
+from reloader.survey.managers.table import CERT_MANAGER, RELOADER
 from reloader.survey.secrets import Secret
 from reloader.trust.chain import Chain
 from reloader.trust.expiry import near_end, warning_time
 
-#: With less than this left, they are late. OLM renews a day before the end. Kyverno does 15 days before it,
-#: and looks twice a day.
-_LATE = {Manager.OLM: timedelta(hours=12), Manager.KYVERNO: timedelta(days=14)}
 #: Nobody renews by hand so often. Knative waits until as little as 14 hours of its week are left.
 _SHORT_LIFE, _SHORT_SHARE = timedelta(days=8), 0.05
 #: What a renewer may take, at most, from the time that it set itself.
@@ -28,23 +26,23 @@ def ending(chain: Chain, facts: Facts, now: datetime) -> Fault | None:
     validity = facts.validity_of(chain)
     if facts.warn_within is not None:
         return near_end(chain, validity, now, facts.warn_within)
-    due = renewal_of(chain, facts)
+    due, name = renewal_of(chain, facts), facts.manager and facts.manager.name
     ends_with_leaf = validity.not_after == chain.info.not_after
     if due and validity.not_after < due and not ends_with_leaf:
         cause = (
-            f"a CA above the leaf expires at {rfc3339(validity.not_after)}, and {facts.manager} will not "
+            f"a CA above the leaf expires at {rfc3339(validity.not_after)}, and {name} will not "
             f"renew the leaf until {rfc3339(due)}"
         )
         return Fault(Reason.ENDING, cause)
     if due and is_overdue(chain, due, now):
         cause = (
-            f"the leaf in service expires at {rfc3339(chain.info.not_after)}, and {facts.manager} was due to "
+            f"the leaf in service expires at {rfc3339(chain.info.not_after)}, and {name} was due to "
             f"renew it at {rfc3339(due)}"
         )
         return Fault(Reason.ENDING, cause)
     if due and ends_with_leaf:
         return None
-    return near_end(chain, validity, now, _notice(validity, facts.manager))
+    return near_end(chain, validity, now, _notice(validity, None if facts.is_manager_off else facts.manager))
 
 
 def is_overdue(chain: Chain, due: datetime | None, now: datetime) -> bool:
@@ -54,13 +52,9 @@ def is_overdue(chain: Chain, due: datetime | None, now: datetime) -> bool:
 def renewal_of(chain: Chain, facts: Facts) -> datetime | None:
     """When its manager means to renew this very leaf, if that is on record."""
     secret, certificate = facts.secret, facts.certificate
-    if (
-        facts.manager is Manager.CERT_MANAGER
-        and certificate
-        and certificate.not_after == chain.info.not_after
-    ):
+    if facts.manager is CERT_MANAGER and certificate and certificate.not_after == chain.info.not_after:
         return certificate.renewal
-    if facts.manager is Manager.RELOADER and secret and secret.leaf == chain.certificates[0]:
+    if facts.manager is RELOADER and secret and secret.leaf == chain.certificates[0]:
         return our_issuers_renewal(secret)
     return None
 
@@ -83,8 +77,8 @@ def our_issuers_renewal(secret: Secret) -> datetime | None:
 def _notice(validity: Validity, manager: Manager | None) -> timedelta:
     life = validity.not_after - validity.not_before
     limits = [warning_time(life)]
-    if manager in _LATE:
-        limits.append(_LATE[manager])
+    if manager and manager.late:
+        limits.append(manager.late)
     if life <= _SHORT_LIFE and (manager is None or manager.renews):
         limits.append(life * _SHORT_SHARE)
     return min(limits)

@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import cached_property
 
 from reloader.errors import Reason
-from reloader.survey.findings import Finding, Fix, Replica, State
+from reloader.survey.findings import Finding, Replica, State
 from reloader.survey.fixes.routes import narrower_selector
+from reloader.survey.fixes.script import Fix
 from reloader.survey.verify import Verifier
 from reloader.survey.way import judge_way
 from reloader.trust.chain import Chain
@@ -15,8 +16,6 @@ from reloader.webhooks.routes import Endpoint
 
 _NAMED = 3
 _KUBELET_PORT = 10250
-#: What a pod that is not the webhook's server at all is found to have.
-_NO_SERVER = Reason.NOT_LISTENING, Reason.HANDSHAKE_FAILED, Reason.WRONG_NAMES, Reason.CALLS_FAIL
 
 
 def judge_replicas(verifier: Verifier) -> tuple[Replica, ...]:
@@ -105,27 +104,32 @@ def _is_a_kubelets(chain: Chain) -> bool:
 
 
 def _naming_strangers(replicas: Sequence[Replica], verifier: Verifier) -> Sequence[Replica]:
-    """A pod of another workload, where nothing like the webhook answers, is the selector's fault."""
+    """A pod of another workload that shows no leaf for the host is most likely the selector's fault."""
     facts = verifier.facts
-    servers = [facts.pod_at[where] for where in verifier.passing if where in facts.pod_at]
-    theirs = {pod.workload or pod.name for pod in servers}
+    own = {where for where, chain in facts.served.items() if chain.covers(facts.bundle.host)}
+    servers = sorted((pod for where, pod in facts.pod_at.items() if where in own), key=lambda pod: pod.name)
+    theirs = [pod.workload or pod.labels for pod in servers]
     strangers = {
         replica.endpoint: pod
         for replica in replicas
-        if replica.finding and replica.finding.fault.reason in _NO_SERVER
-        if (pod := facts.pod_at.get(replica.endpoint)) and (pod.workload or pod.name) not in theirs
+        if replica.finding and replica.finding.fault.reason is not Reason.FORBIDDEN
+        if replica.endpoint.is_ready and replica.endpoint not in own
+        if (pod := facts.pod_at.get(replica.endpoint)) and (pod.workload or pod.labels) not in theirs
     }
-    fix = narrower_selector(facts, servers, list(strangers.values())) if servers and strangers else None
-    if fix is None:
+    if not (servers and strangers):
         return replicas
+    fix = narrower_selector(facts, servers, list(strangers.values()))
 
     def named(replica: Replica) -> Replica:
         if not (replica.finding and replica.endpoint in strangers):
             return replica
         pod, finding = strangers[replica.endpoint], replica.finding
-        whose = pod.workload or "another workload"
-        cause = f"it belongs to {whose}, which the Service selects too, and is not the webhook's server"
-        return replace(replica, finding=Finding.of(finding.state, finding.fault.reason, cause, fix))
+        cause = (
+            f"it belongs to {pod.workload or 'another workload'}, which the Service's selector catches too, "
+            f"and is likely not the webhook's server ({finding.fault.cause})"
+        )
+        its_fix = fix if finding.state is State.BROKEN else Fix(fix.text)
+        return replace(replica, finding=Finding.of(finding.state, finding.fault.reason, cause, its_fix))
 
     return [named(replica) for replica in replicas]
 

@@ -139,4 +139,5 @@ def serving_secret(secrets: Sequence[Secret], host: str, served: Iterable[Chain]
     shown = {chain.certificates[0] for chain in served}
     in_service = [secret for secret in secrets if secret.leaf in shown]
     fitting = [one for one in secrets if one.leaf and not is_ca(one.leaf) and covers(one.leaf, host)]
-    return next(iter(in_service + fitting), None)
+    # The Service may also select another workload's pod, which serves a pair of its own.
+    return next(iter([one for one in in_service if one in fitting] + in_service + fitting), None)

@@ -1,10 +1,14 @@
 """Commands for a user to paste. Each reaches the cluster that was read, and its words stay words. Pure."""
 
+import hashlib
 import json
 import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from reloader.text import printable
+
+_SIGNALS = "HUP INT PIPE TERM"
 
 
 class Raw(str):
@@ -24,6 +28,10 @@ class Shell:
     def kubectl(self, *words: str, namespace: str | None = None) -> str:
         return self.command("kubectl", *(("-n", namespace) if namespace else ()), *words)
 
+    def on_secret(self, secret: str, verb: str, *words: str) -> str:
+        namespace, _, name = secret.partition("/")
+        return self.kubectl(verb, f"secret/{name}", *words, namespace=namespace)
+
 
 def joined(*words: str) -> str:
     return printable(" ".join(word if isinstance(word, Raw) else shlex.quote(word) for word in words))
@@ -31,3 +39,60 @@ def joined(*words: str) -> str:
 
 def compact(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
+
+
+def jsonpath(key: str) -> str:
+    """Return the output format that prints one key of a Secret or a ConfigMap."""
+    return "jsonpath={.data." + key.replace(".", r"\.") + "}"
+
+
+def subshell(lines: Iterable[str]) -> tuple[str, ...]:
+    """The shell reads it whole before it runs any of it, and it ends at its first failure.
+
+    It has no comment, and `!` only in single quotes, since an interactive shell would misread both.
+    """
+    return "(", "  set -eo pipefail", *(f"  {line}" for line in lines), ")"
+
+
+def stop(words: str) -> str:
+    return f"{joined('echo', words)} >&2; exit 1"
+
+
+def requiring(*variables: str) -> str:
+    return ": " + " ".join(f'"${{{name}:?}}"' for name in variables)
+
+
+def mark_of(lines: Iterable[str]) -> str:
+    return "fix-" + hashlib.sha256("\n".join(lines).encode()).hexdigest()[:12]
+
+
+def if_still_advised(command: str, mark: str) -> tuple[str, ...]:
+    """These lines stop a script, unless the command that printed the script would do so again."""
+    outdated = stop("Nothing was changed. Print this again.")
+    return f"now=$({command} || true)", f"[[ $now = *{mark}* ]] || {{ {outdated}; }}"
+
+
+def saving(reads: Mapping[str, str]) -> Iterator[str]:
+    """Each `kubectl get` goes to a file of that name, in a new folder that only its owner can read."""
+    if reads:
+        yield 'saved=$(mktemp -d reloader-saved.XXXXXX); echo "Saving to $saved"'
+    for name, read in reads.items():
+        yield f'{read} -o yaml > "$saved/{name}.yaml"'
+
+
+def followed_by(undo: Sequence[str], lines: Iterable[str]) -> Iterator[str]:
+    """Run `undo` however the lines end. A command of it that fails is tried again, and at last shown.
+
+    The lines get a subshell of their own, since zsh can skip an EXIT trap when `set -e` ends a function.
+    """
+    if not undo:
+        yield from lines
+        return
+    tries = 'for pause in 1 5 20; do "$@" && return 0; sleep $pause; done'
+    yield f'insist() {{ {tries}; echo "RUN THIS AGAIN: $*" >&2; }}'
+    yield "undo() {"
+    yield f"  trap '' {_SIGNALS}"
+    yield from (f"  insist {command}" for command in undo)
+    yield "}"
+    yield f"set +e; trap undo EXIT; trap 'exit 1' {_SIGNALS}"
+    yield from subshell(lines)

@@ -15,6 +15,7 @@ from reloader.survey.evidence import CountedAs
 from reloader.survey.facts import Facts
 from reloader.survey.findings import Decision, Finding, State
 from reloader.survey.gather import Gatherer
+from reloader.survey.index import Index
 from reloader.survey.meter import Meter
 from reloader.survey.pod_proxy import PodProxy
 from reloader.survey.settings import Settings
@@ -45,7 +46,7 @@ class Surveyor:
         if not webhooks:
             return []
         known, unlisted = await discovery.webhooks(ADMISSION)
-        gatherer = Gatherer(self.settings, discovery, _with(known, webhooks))
+        gatherer = Gatherer(self.settings, discovery, Index([*known, *webhooks]))
         progress(0, 2 * len(webhooks))
         steps = iter(range(1, 2 * len(webhooks) + 1))
 
@@ -88,12 +89,6 @@ class Surveyor:
         return [with_calls(facts) for facts in seen]
 
 
-def _with(known: Sequence[Webhook], audited: Sequence[Webhook]) -> list[Webhook]:
-    """RBAC may grant an object by name, and no list of its kind."""
-    admission = (one for one in (*known, *audited) if one.reference.kind.admission_type)
-    return list({(webhook.reference, webhook.entry.name): webhook for webhook in admission}.values())
-
-
 def _shared_names(
     known: Sequence[Webhook], audited: Sequence[Webhook], unlisted: Mapping[Reference, Fault]
 ) -> set[CountedAs]:
@@ -107,6 +102,23 @@ def _shared_names(
         if (name := webhook.counted_as)
         if len(servers[name]) > 1 or Reference(webhook.reference.resource, EVERY) in unlisted
     }
+
+
+async def judge(facts: Facts, discovery: Discovery, now: datetime) -> Decision:
+    """A fix must know every caller of the server, and only a fix is worth listing all CRDs for."""
+    decision = decide_or_give_up(facts, now)
+    if not any(finding.state in (State.BROKEN, State.WARNING) for finding in decision.findings):
+        return decision
+    index = await discovery.shared(_whole_index)
+    if facts.webhook.reference not in index.objects:  # RBAC may grant an object, and no list of its kind.
+        return decision
+    relay = facts.relay and replace(facts.relay, index=index)
+    return decide_or_give_up(replace(facts, index=index, relay=relay), now)
+
+
+async def _whole_index(discovery: Discovery) -> Index:
+    webhooks, unread = await discovery.webhooks()
+    return Index(webhooks, is_complete=not unread)
 
 
 def decide_or_give_up(facts: Facts, now: datetime) -> Decision:

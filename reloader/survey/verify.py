@@ -8,8 +8,9 @@ from reloader.pki import pem
 from reloader.pki.go.certificate import parse
 from reloader.pki.info import rfc3339
 from reloader.survey.facts import Facts
-from reloader.survey.findings import Finding, Fix, State
+from reloader.survey.findings import Finding, State
 from reloader.survey.fixes.certificates import CertificateFixes
+from reloader.survey.fixes.script import Fix
 from reloader.trust.chain import Chain
 from reloader.trust.refusal import Lack, missing_intermediate
 from reloader.webhooks.routes import Endpoint
@@ -47,7 +48,7 @@ class Verifier:
         if (last := max(parse(ca).not_after for ca in bundle.cas)) < self.now:
             cause = f"the {'last ' if bundle.cas[1:] else ''}CA in the caBundle expired at {rfc3339(last)}"
             is_renewed = stored and stored.ca and stored.own_validity.not_after > self.now
-            fix = self.fixes.inject if is_renewed else self.fixes.renew(with_ca=True)
+            fix = self.fixes.inject if is_renewed else self.fixes.renew()
             return Finding.of(State.BROKEN, Reason.EXPIRED, cause, fix)
         return None
 
@@ -70,7 +71,7 @@ class Verifier:
             case Lack.HOST:
                 return finding.with_fix(self.fixes.rename)
             case Lack.RENEWAL:
-                return finding.with_fix(self.fixes.renew(with_ca=chain.info.not_after > self.now))
+                return finding.with_fix(self.fixes.renew())
             case Lack.CA:
                 return self._without_its_ca(finding, chain)
         return finding
@@ -81,7 +82,7 @@ class Verifier:
             return finding
         text = f"{finding.fault.remedy}; until then, do not restart the replicas that pass"
         return finding.with_fix(
-            Fix(text, finding.script) if finding.script == self.fixes.copy_ca else Fix(text)
+            Fix(text, finding.script) if finding.script is self.fixes.copy_ca else Fix(text)
         )
 
     def _without_its_ca(self, finding: Finding, chain: Chain) -> Finding:

@@ -5,7 +5,8 @@ from dataclasses import replace
 from reloader.errors import Fault, Reason
 from reloader.survey.evidence import Outlook, Reach
 from reloader.survey.facts import Facts
-from reloader.survey.findings import Finding, Fix, State
+from reloader.survey.findings import Finding, State
+from reloader.survey.fixes.script import Fix
 from reloader.survey.fixes.trial import trial
 from reloader.survey.verify import Verifier
 from reloader.webhooks.routes import Endpoint

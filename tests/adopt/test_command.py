@@ -112,7 +112,7 @@ def test_the_advised_kubectl_commands_run_as_written(site, namespace, ca):
             cluster.kubectl(*shlex.split(line.partition("$ kubectl ")[2]))
 
     (definition,) = yaml.safe_load(done.stdout)["issuer"]["definitions"].values()
-    assert definition["signer"]["secret"] == "default/pair-signer"
+    assert definition["signer"]["secret"] == f"default/{namespace.name}-pair-signer"
     secret = cluster.get(path)["metadata"]
     assert secret["annotations"]["helm.sh/resource-policy"] == "keep" and "ownerReferences" not in secret
     for marked in (hook.path, f"{namespace.path}/services/web"):
@@ -226,3 +226,30 @@ def test_a_wrong_name_is_refused(site):
     ]:
         done = reloader("adopt", *arguments, admin)
         assert (done.returncode, done.stdout) == (status, "") and words in done.stderr
+
+
+def test_a_knative_webhook_gets_a_config_with_no_inject_and_its_lost_secret_a_command(site, namespace, ca):
+    leaf = ca.issue(site.host("tekton"))
+    namespace.put_secret(
+        "certs", {"server-cert.pem": leaf.pem, "server-key.pem": leaf.key_pem, "ca-cert.pem": ca.pem}
+    )
+    site.service("tekton", selector={"app": "tekton"})
+    site.pod("tekton", env=[{"name": "WEBHOOK_SECRET_NAME", "value": "certs"}])
+    hook = site.webhook("tekton", site.calls("tekton", site.serve(leaf), ca.pem))
+
+    done = reloader("adopt", hook.reference, reader(namespace))
+    namespace.delete_secret("certs")
+    _, (audited,) = site.audit(hook.reference)
+
+    (definition,) = yaml.safe_load(done.stdout)["certificates"]
+    assert done.returncode == 0 and "inject" not in definition and "by hand" not in done.stdout
+    assert definition["targets"][0]["keys"]["cert"] == "server-cert.pem"
+    assert audited["reason"] == "missing" and "create secret generic certs" in str(audited["commands"])
+
+
+def test_there_is_no_way_out_of_a_takeover_that_is_not_found(site):
+    hook = site.webhook("web", site.calls("web"))
+
+    done = reloader("adopt", "--undo", hook.reference, f"--kubeconfig={site.kubeconfig}")
+
+    assert (done.returncode, done.stdout) == (1, "") and "no Deployment of our issuer" in done.stderr

@@ -10,6 +10,7 @@ from cryptography import x509
 
 from reloader.issuer.config.parse import parse_config
 from reloader.survey.pods import Pod
+from reloader.survey.shell import Shell
 from reloader.survey.webhooks import Writer
 from tests.adopt.cases import (
     BOTH,
@@ -147,6 +148,10 @@ def test_it_gives_no_config_that_would_rest_on_a_guess(cluster, words):
     assert [words in str(each) for each in decision.obstacles] == [True], decision.obstacles
 
 
+def written_by(name):
+    return {"managedFields": [{"manager": name, "fieldsV1": {"f:data": {"f:tls.crt": {}}}}]}
+
+
 def by_sub_path():
     spec = pod_spec("tls")
     spec["containers"][0]["volumeMounts"][0]["subPath"] = "tls.crt"
@@ -174,9 +179,13 @@ def by_sub_path():
             "to use ns/tls as an existing Secret",
         ),
         ({"hooks": [hook(writer=Writer("argocd-controller"))]}, "Take the caBundle out of the manifests"),
-        ({"hooks": [hook(annotations=RELEASE)]}, "$ helm get manifest a -n b"),
+        ({"hooks": [hook(annotations=RELEASE)]}, "helm get manifest a -n b"),
         ({"hooks": [hook(writer=Writer("kubectl-patch"))]}, "last written by 'kubectl-patch'"),
-        ({"hooks": [hook(writer=Writer("kyverno"))]}, "last written by 'kyverno'"),
+        ({"hooks": [hook(writer=Writer("olm"))]}, "last written by 'olm'"),
+        (written_by("argocd-controller"), "Argo CD writes ns/tls"),
+        (written_by("helm-controller"), "Flux writes ns/tls"),
+        (written_by("olm"), "OLM writes ns/tls"),
+        (written_by("vault-sync"), "'vault-sync' last wrote ns/tls"),
         ({"ownerReferences": [{"kind": "Job", "name": "a"}]}, "would be deleted with 'Job/a'"),
         ({"mounts": {"web": by_sub_path()}}, "by subPath in pod/web"),
         ({"pods": [Pod("pod/peer", {}, pod_spec("tls"))]}, "is also mounted by pod/peer"),
@@ -226,15 +235,16 @@ def test_text_from_the_cluster_stays_text():
         hooks=[hook(writer=Writer(odd), annotations=dict.fromkeys(RELEASE, odd))],
         annotations={"cert-manager.io/certificate-name": odd},
         ownerReferences=[{"kind": "Job", "name": odd}],
+        facts={"shell": Shell("my lab; $(id)", "a\nb")},
     )
 
     config = printed(decision, context="my lab; $(id)", kubeconfig="a\nb")
-    values = yaml.safe_load(printed(decision, values=True))
+    values = yaml.safe_load(printed(decision, values=True, namespace="ns"))
 
     assert all(line.isprintable() for line in config.split("\n"))
     assert yaml.safe_load(config) == {"certificates": list(values["issuer"]["definitions"].values())}
     commands = [shlex.split(line.partition("$ ")[2]) for line in config.splitlines() if "  $ " in line]
-    assert {each[-1] for each in commands} == {"--context=my lab; $(id)"}
+    assert {each[-1] for each in commands[2:-1]} == {"--context=my lab; $(id)"}
     assert not any("delete" in each or "helm" in each for each in commands)
     ((target,),) = (each.targets for each in parse_config(config.encode(), "", timedelta()))
     assert (target.user, target.groups) == ("{{ a }}: #b", ("0o7", "n", "~"))
@@ -245,7 +255,7 @@ def test_text_from_the_cluster_stays_text():
 def test_the_chart_makes_the_same_config_of_the_values(tmp_path):
     leaf = CA.issue("web.ns.svc", "y", "1e3", usages=BOTH, cn="{{ a }}: #b", groups=["n", "0o7"])
     decision = decided({"y": leaf.pem, "1e3": leaf.key_pem})
-    (tmp_path / "values.yaml").write_text(printed(decision, values=True))
+    (tmp_path / "values.yaml").write_text(printed(decision, values=True, namespace="ns"))
 
     manifests = render_chart(None, f"--values={tmp_path}/values.yaml")
 

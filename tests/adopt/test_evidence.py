@@ -201,8 +201,8 @@ def test_our_issuers_marks_stop_it_only_while_that_may_run(cluster, refusal):
     ],
 )
 def test_a_manager_that_would_take_the_secret_back_is_stopped_before_that_is_released(annotations, stop):
-    first, second, *_ = commands(
-        decided(pair(), annotations=annotations, ownerReferences=[{"kind": "A", "name": "a"}])
-    )
+    decision = decided(pair(), annotations=annotations, ownerReferences=[{"kind": "A", "name": "a"}])
+
+    first, second = (command for command in commands(decision) if command.startswith("kubectl"))
 
     assert stop in first and "ownerReferences" in second

@@ -9,11 +9,12 @@ import yaml
 
 from reloader.adopt.decide import decide
 from reloader.adopt.facts import Facts
-from reloader.adopt.recipes import RECIPES
-from reloader.issuer.config.definitions import Name, Usage
+from reloader.adopt.helm import value_at
+from reloader.issuer.config.definitions import Name
 from reloader.issuer.config.parse import parse_config
 from reloader.kube.cabundles import Entry, Reference, ServicePort
 from reloader.survey.backend import Backend
+from reloader.survey.managers.table import PROGRAMS
 from reloader.survey.pods import Mount, Pod
 from reloader.survey.secrets import read_secret
 from reloader.survey.webhooks import Webhook
@@ -42,7 +43,8 @@ WEBHOOKS = {
 }
 #: These keep their CA's key beside the pair.
 WITH_CA_KEY = "external-secrets", "gatekeeper", "keda"
-DERIVED = [recipe.name for recipe in RECIPES if not recipe.why_not_derived]
+RECIPES = {program.recipe.name: program.recipe for program in PROGRAMS}
+DERIVED = [name for name, recipe in RECIPES.items() if not recipe.why_not_derived]
 
 
 def definition_in(values):
@@ -51,7 +53,7 @@ def definition_in(values):
     return definition
 
 
-def adopted(chart, secret_marks=None, labels=None, has_secret=True):
+def adopted(chart, secret_marks=None, labels=None, has_secret=True, **fields):
     """The chart is installed with its defaults, under the recipe's names. Only its first object is named."""
     wanted = definition_in((CHARTS / chart / "issuer.yaml").read_text())
     references = [place for place in wanted.places if isinstance(place, Reference)] or [
@@ -64,11 +66,11 @@ def adopted(chart, secret_marks=None, labels=None, has_secret=True):
         host = next(host for host in target.hostnames if host.endswith(".svc"))
         service = ServicePort(target.secret.namespace, host.partition(".")[0], 443)
         entry = Entry(WEBHOOKS[chart] if reference.kind.admission_type else "", "", host, CA.pem, service)
-        webhooks.append(Webhook(reference=reference, entry=entry, annotations=release, labels=labels or {}))
-
-        leaf = CA.issue(
-            *target.hostnames, end=FAR, usages=BOTH if Usage.CLIENT in target.purposes else [certs.SERVER]
+        webhooks.append(
+            Webhook(reference=reference, entry=entry, annotations=release, labels=labels or {}, **fields)
         )
+
+        leaf = CA.issue(*target.hostnames, end=FAR, usages=BOTH, key="rsa")
         files = {target.keys.cert: leaf.pem, target.keys.key: leaf.key_pem, target.keys.ca: CA.pem}
         files |= {"ca.key": CA.key_pem} if chart in WITH_CA_KEY else {}
         metadata = {
@@ -88,7 +90,7 @@ def adopted(chart, secret_marks=None, labels=None, has_secret=True):
         named=(references[0],),
         webhooks=tuple(webhooks),
         backends=backends,
-        signers={str(target.secret): Name("certs", "signer") for target in wanted.targets},
+        signers={str(target.secret): Name("certs", RECIPES[chart].signer) for target in wanted.targets},
     )
     return wanted, decide(facts, datetime.now(UTC))
 
@@ -97,44 +99,63 @@ def test_every_recipe_is_known():
     """kubebuilder's is a pattern for one's own project, whose webhooks may have any name."""
     folders = {folder.name for folder in CHARTS.iterdir()} - {"kubebuilder"}
 
-    assert {recipe.name for recipe in RECIPES} == set(WEBHOOKS) == folders
+    assert set(RECIPES) == set(WEBHOOKS) == folders
+
+
+@pytest.mark.parametrize("chart", RECIPES)
+def test_the_recipes_values_are_its_rows_and_replace_no_list_of_the_users(chart):
+    def leaves(values):
+        return (
+            [leaf for one in values.values() for leaf in leaves(one)]
+            if isinstance(values, dict)
+            else [values]
+        )
+
+    values, recipe = yaml.safe_load((CHARTS / chart / "values.yaml").read_text()), RECIPES[chart]
+
+    assert [value_at(values, path) for path in recipe.values] == [ours for ours, _ in recipe.values.values()]
+    assert len(leaves(values)) == len(recipe.values) and list not in map(type, leaves(values))
+    assert definition_in((CHARTS / chart / "issuer.yaml").read_text()).signer.name == recipe.signer
 
 
 @pytest.mark.parametrize("chart", DERIVED)
 def test_the_definition_is_the_recipes(chart):
-    def essentials(definition):
-        """`adopt` also keeps the old leaf's key type and subject, and finds a free name for the signer."""
-        targets = {replace(target, profile=target.profile.lifetime, user="") for target in definition.targets}
-        return definition.profile.lifetime, set(definition.places), targets, definition.observe
-
     wanted, decision = adopted(chart)
 
-    found = definition_in(printed(decision, values=True))
-    assert essentials(found) == essentials(wanted) and found.settle >= wanted.settle
+    values = printed(decision, values=True)
+
+    assert definition_in(values) == wanted
+    assert list(yaml.safe_load(values)["issuer"]["definitions"]) == [chart]
 
 
 @pytest.mark.parametrize("chart", DERIVED)
 def test_the_steps_are_the_recipes_and_each_is_a_command(chart):
-    paragraphs = (ROOT / "docs/charts.md").read_text().split("\n\n")
-    note = next((each for each in paragraphs if each.startswith(f"**{chart}.**")), "")
-    theirs = ["resource-policy=keep"] if "#keeping-a-secret" in note else []
-    theirs.append(
-        f"helm upgrade theirs ${{CHART:?}} -n home --reuse-values -f examples/charts/{chart}/values.yaml"
-    )
-    ours = ["helm upgrade --install certs", " wait secret/"]
-    expected = [*ours, *theirs] if "issuer first" in note else [*theirs, *ours]
+    recipe = RECIPES[chart]
+    theirs = ["resource-policy=keep"] * recipe.renders_certificates
+    theirs += [f"--reuse-values -f examples/charts/{chart}/values.yaml"] * bool(recipe.values)
+    ours = ["helm upgrade --install certs", f"reloader status certs/{recipe.signer} --wait"]
+    expected = [*ours, *theirs] if recipe.is_issuer_first else [*theirs, *ours]
 
-    _, decision = adopted(chart)
+    text = printed(adopted(chart)[1], values=True)
 
-    steps = re.split(r"^# \d+\. ", printed(decision, values=True), flags=re.MULTILINE)[1:]
-    assert len(steps) == len(expected) + 1 and "$ reloader audit" in steps[-1]
-    for step, words in zip(steps, expected, strict=False):
+    steps = [
+        step for step in re.split(r"^# \d+\. ", text, flags=re.MULTILINE)[1:] if not step.startswith("Check")
+    ]
+    assert len(steps) == len(expected) and "by hand" not in text
+    for step, words in zip(steps, expected, strict=True):
         assert words in step.partition("  $ ")[2]
+
+
+@pytest.mark.parametrize("policy", ["Fail", "Ignore"])
+def test_the_failure_policy_stays_though_the_charts_default_changes_with_its_jobs(policy):
+    steps = " ".join(commands(adopted("kube-prometheus-stack", failure_policy=policy)[1]))
+
+    assert ('failurePolicy="Ignore"' in steps) == (policy == "Ignore")
 
 
 @pytest.mark.parametrize("chart", sorted(set(WEBHOOKS) - set(DERIVED)))
 def test_a_recipe_that_cannot_be_read_off_the_cluster_is_pointed_to(chart):
-    _, decision = adopted(chart, has_secret=chart in ("cloudnative-pg", "vertical-pod-autoscaler"))
+    _, decision = adopted(chart, has_secret=chart == "vertical-pod-autoscaler")
 
     assert [f"use the recipe in examples/charts/{chart}," in str(fault) for fault in decision.obstacles] == [
         True

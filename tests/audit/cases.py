@@ -6,6 +6,7 @@ from reloader.kube.cabundles import Entry, Reference, ServicePort
 from reloader.survey.backend import Backend
 from reloader.survey.decide import decide
 from reloader.survey.facts import Facts
+from reloader.survey.index import Index
 from reloader.survey.pods import Mount, Pod
 from reloader.survey.secrets import Secret, read_secret
 from reloader.survey.webhooks import Webhook, Writer
@@ -74,7 +75,7 @@ def judged(
     own = webhook(ca_bundle, **hook or {})
     backend = Backend(route=route or Route(tuple(answers)), pods=pods, secrets=(stored,) if stored else ())
     facts = {
-        "siblings": (own,) if own.entry.name else (),
+        "index": Index([own], is_complete=True),
         "reaches": dict(zip(answers, reach, strict=False)),
     } | facts
     return decide(Facts(webhook=own, backend=backend, answers=answers, **facts), datetime.now(UTC))
@@ -85,4 +86,6 @@ def outcome(decision):
 
 
 def commands(decision):
-    return list(decision.findings[0].script.commands)
+    """The steps of its first fix, without the checks and the saving that every fix has."""
+    script = decision.findings[0].script
+    return [*script.lift, *script.steps, *script.undo] if script else []

@@ -4,10 +4,11 @@ import json
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from http.server import BaseHTTPRequestHandler
 
 from tests.harness.certs import b64
-from tests.harness.cluster import API_SERVICES, CRDS, VALIDATING, Refused, unique
+from tests.harness.cluster import API_SERVICES, CRDS, VALIDATING, Refused, rule, unique
 from tests.harness.command import Reloader
 from tests.harness.waiting import until
 from tests.harness.webhook import TlsServer
@@ -40,7 +41,7 @@ class Hook:
 
 
 class _Handler(BaseHTTPRequestHandler):
-    """Denies each admission, converts each object, and lists nothing."""
+    """Denies each admission (under /lenient, only a ConfigMap's), converts objects, and lists none."""
 
     def do_GET(self):
         self._answer({"kind": "APIResourceList", "resources": []})
@@ -57,7 +58,7 @@ class _Handler(BaseHTTPRequestHandler):
         response = (
             {"convertedObjects": converted, "result": {"status": "Success"}}
             if converted
-            else {"allowed": False}
+            else {"allowed": self.path.startswith("/lenient") and request["kind"]["kind"] != "ConfigMap"}
         )
         self._answer(review | {"response": response | {"uid": request["uid"]}})
 
@@ -82,7 +83,12 @@ class Site:
         self.requests, self._servers = [], []
         self.namespace, self.cluster = namespace, namespace.cluster
         self.kubeconfig = namespace.kubeconfig(user={"token": self.cluster.token})
-        self._account = namespace.account(rules=[])
+        self.account = namespace.account(rules=[])
+
+    @cached_property
+    def without_metrics(self):
+        """An administrator's kubeconfig, with which an audit does not wait to read the counters again."""
+        return self.namespace.kubeconfig([], [rule("*", "*", "*")])
 
     def host(self, service):
         return f"{service}.{self.namespace.name}.svc"
@@ -125,7 +131,7 @@ class Site:
         self.cluster.post(path, item | {"endpoints": [{"addresses": [address]} for address in addresses]})
 
     def pod(self, name, *secrets, env=()):
-        spec = pod_spec(*secrets) | {"serviceAccountName": self._account}
+        spec = pod_spec(*secrets) | {"serviceAccountName": self.account}
         spec["containers"][0]["env"] = list(env)
         metadata = {"name": name, "labels": {"app": name}}
         self.cluster.post(f"{self.namespace.path}/pods", {"metadata": metadata, "spec": spec})
@@ -136,12 +142,12 @@ class Site:
 
     def webhook(self, name, client_config, collection=VALIDATING, annotations=None, **fields):
         """It judges this namespace's ConfigMaps that are labelled with its name."""
-        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+        creation = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
         webhook = {
             # The API server counts calls by this name, for as long as it runs.
             "name": f"{name}.{self.namespace.name}.example.com",
             "clientConfig": client_config,
-            "rules": [rule | {"resources": ["configmaps"]}],
+            "rules": [creation | {"resources": ["configmaps"]}],
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.namespace.name}},
             "objectSelector": {"matchLabels": {"hook": name}},
             "sideEffects": "None",

@@ -128,13 +128,37 @@ def test_it_takes_kubectls_habits(site, hook, program):
     name, kubeconfig = hook.reference.partition("/")[2], f"--kubeconfig={site.kubeconfig}"
 
     def audited(arguments):
-        output = paste([f"{program} {arguments}"], site.namespace.folder, RELOADER_NAMESPACE="elsewhere")
+        output = paste([f"{program} {arguments}"], site.namespace.folder, RELOADER_NAMESPACE="default")
         return [each["object"] for each in json.loads(output)["webhooks"]]
 
     own = f"-n {site.namespace.name}"
     assert audited(f"--context test {kubeconfig} audit validating {name} -A -o json") == [hook.reference]
     assert audited(f"{own} audit validating,mutating -ojson {kubeconfig}") == [hook.reference]
     assert audited(f"audit {hook.reference} --output=json {kubeconfig}") == []
+
+
+def test_a_namespace_that_does_not_exist_is_an_error(site, reloader):
+    command = reloader("audit", "-n", "nowhere", KUBECONFIG=site.kubeconfig)
+
+    assert command.exit_status() == 2 and "namespace nowhere does not exist" in command.output()
+
+
+def test_it_reads_as_kubectl_does_without_verifying_or_as_another_user(site, hook, reloader):
+    namespace, admin = site.namespace, {"token": site.cluster.token}
+    insecure = namespace.kubeconfig(
+        user=admin, certificate_authority_data=None, insecure_skip_tls_verify=True
+    )
+    nobody = namespace.kubeconfig(user=admin | {"as": "nobody"})
+    grouped = {"as": "nobody", "as-groups": ["a", "system:masters"], "as-user-extra": {"a.io/b c": ["d"]}}
+    master = namespace.kubeconfig(user=admin | grouped)
+
+    for kubeconfig, state in ((insecure, "ok"), (nobody, "unknown"), (master, "ok")):
+        may_read = site.cluster.kubectl("get", hook.reference, kubeconfig=kubeconfig, check=False)
+        assert site.audit(hook.reference, kubeconfig=kubeconfig)[1][0]["state"] == state
+        assert (may_read.returncode == 0) == (state == "ok")
+    for kubeconfig in (insecure, master):
+        assert reloader("adopt", hook.reference, KUBECONFIG=kubeconfig).exit_status() == 0
+        assert reloader("rotate", "signer", KUBECONFIG=kubeconfig).exit_status() == 2
 
 
 def test_what_is_excluded_is_shown_last_and_not_dialled(site, hook, ca, stack, reloader):

@@ -3,17 +3,23 @@
 import pytest
 from cryptography import x509
 
-from reloader.kube.cabundles import Entry, Reference
+from reloader.kube.cabundles import Reference
 from reloader.kube.client import connect
 from reloader.kube.kubeconfig import default_loader
 from reloader.pki.pair import PartNames
 from reloader.survey.discovery import MOST_SECRETS, Discovery
 from reloader.survey.managers import manager_of
+from reloader.survey.managers.row import Installation
 from reloader.survey.pods import Mount, Pod
 from reloader.survey.secrets import read_secret, serving_secret
-from reloader.survey.webhooks import Webhook, Writer
+from tests.audit import cases
 from tests.audit.site import Site, pod_spec
 from tests.harness import certs
+
+
+def managed_by(secret, webhook=None):
+    found = manager_of(Installation(webhook or cases.webhook(), secret))
+    return found and found.name
 
 
 async def discover(site, name, kubeconfig=None):
@@ -39,7 +45,7 @@ async def test_it_finds_the_secret_of_a_pod_that_never_ran_and_the_last_writer(n
     assert [(pod.name, pod.trouble) for pod in backend.pods] == [("pod/web", "Pending")]
     found = serving_secret(backend.secrets, site.host("web"))
     assert (found.name, found.parts) == (f"{namespace.name}/pair", PartNames("cert", "key", "ca"))
-    assert (found.writer.name, manager_of(webhook, found), webhook.writer.name, missed) == (
+    assert (found.writer.name, managed_by(found, webhook), webhook.writer.name, missed) == (
         "python-urllib3",
         "certgen",
         "argocd",
@@ -120,7 +126,7 @@ def test_the_keys_are_found_by_their_content(ca, names, manager):
 
     assert found.parts == PartNames(*(*names, None)[:3])
     assert found.chain.leaf == leaf.certificate
-    assert manager_of(Webhook(reference=None, entry=None), found) == manager
+    assert managed_by(found) == manager
 
 
 @pytest.mark.parametrize("names", [("tls.crt", "tls.key", "ca.crt"), ("cert", "key", "ca")])
@@ -152,11 +158,9 @@ HELM = {"annotations": {"meta.helm.sh/release-name": "a"}}
     ],
 )
 def test_the_manager_is_known_by_its_marks(ca, on_secret, on_object, writer, manager):
-    webhook = Webhook(
-        reference=None, entry=Entry("", "", "web", b""), annotations=on_object, writer=Writer(writer)
-    )
+    webhook = cases.webhook(annotations=on_object, writer=writer)
 
-    assert manager_of(webhook, secret(ca.issue("web").files, **on_secret)) == manager
+    assert managed_by(secret(ca.issue("web").files, **on_secret), webhook) == manager
 
 
 def test_the_servers_secret_is_the_one_served_or_else_one_for_the_host_and_never_a_guess(ca):

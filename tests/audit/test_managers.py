@@ -8,8 +8,25 @@ import pytest
 
 from reloader.issuer.stored.annotations import CERT_CONFIG, certificate_annotations
 from reloader.survey.facts import Certificate, Issuer
+from reloader.survey.index import Index
+from reloader.survey.secrets import Secret
 from reloader.survey.shell import Shell
-from tests.audit.cases import CA, DAY, EXPIRED, GOOD, NOW, OTHER, commands, judged, leaf, outcome, secret
+from tests.audit.cases import (
+    CA,
+    DAY,
+    EXPIRED,
+    GOOD,
+    MOUNT,
+    NOW,
+    OTHER,
+    POD,
+    commands,
+    judged,
+    leaf,
+    outcome,
+    secret,
+)
+from tests.audit.site import pod_spec
 from tests.harness import certs
 from tests.harness.certs import HOUR
 
@@ -19,6 +36,7 @@ BY_GARDENER = {"labels": {"managed-by": "secrets-manager", "checksum-of-config":
 RELEASE = {"meta.helm.sh/release-name": "web", "meta.helm.sh/release-namespace": "team"}
 STANDARD = ("tls.crt", "tls.key", "ca.crt")
 RESTART = "rollout restart deployment/web"
+NEW_PAIR = ["patch validating", "patch secret/tls", RESTART]
 
 
 def ours(described, **more):
@@ -35,12 +53,12 @@ def stored_as(keys, served, **marks):
 @pytest.mark.parametrize(
     ("keys", "marks", "manager", "renews", "steps"),
     [
-        (STANDARD, BY_CERT_MANAGER, "cert-manager", True, ["cmctl renew -n team serving", "wait", RESTART]),
-        (STANDARD, BY_OPENSHIFT, "openshift", True, ["delete secret/tls", RESTART]),
-        (("tls.crt", "tls.key", "olmCAKey"), {}, "olm", True, ["delete secret/tls", RESTART]),
+        (STANDARD, BY_CERT_MANAGER, "cert-manager", True, []),
+        (STANDARD, BY_OPENSHIFT, "openshift", True, []),
+        (("tls.crt", "tls.key", "olmCAKey"), {}, "olm", True, []),
         (STANDARD, BY_GARDENER, "gardener", True, []),
-        (STANDARD, {"writer": "helm"}, "helm", False, ["delete secret/tls && helm upgrade web", RESTART]),
-        (("cert", "key", "ca"), {}, "certgen", False, ["delete secret/tls && helm upgrade web", RESTART]),
+        (STANDARD, {"writer": "helm"}, "helm", False, NEW_PAIR),
+        (("cert", "key", "ca"), {}, "certgen", False, NEW_PAIR),
         ((*STANDARD, "ca.key"), {}, "itself", True, [RESTART]),
         ((*STANDARD, "ca.key"), BY_CERT_MANAGER, "itself", True, [RESTART]),
         (
@@ -48,9 +66,12 @@ def stored_as(keys, served, **marks):
             BY_CERT_MANAGER | {"writer": "service-ca-operator"},
             "openshift",
             True,
-            ["delete", RESTART],
+            [],
         ),
-        (STANDARD, {}, None, None, ["patch secret/tls", RESTART]),
+        (STANDARD, {"writer": "argocd-controller"}, "argocd", False, []),
+        (STANDARD, {"writer": "kustomize-controller"}, "flux", False, []),
+        (STANDARD, {"writer": "helm-controller"}, "flux", False, []),
+        (STANDARD, {}, None, None, NEW_PAIR),
     ],
 )
 def test_the_fix_for_an_expired_leaf_is_for_its_manager(keys, marks, manager, renews, steps):
@@ -59,7 +80,7 @@ def test_the_fix_for_an_expired_leaf_is_for_its_manager(keys, marks, manager, re
     decision = judged(CA.pem, EXPIRED, stored=stored, certificate=certificate, hook={"annotations": RELEASE})
 
     assert (decision.manager, decision.renews) == (manager, renews)
-    found = [command for command in commands(decision) if "rollout status" not in command]
+    found = [command for command in commands(decision) if " patch " in command or "restart" in command]
     assert len(found) == len(steps) and all(map(str.__contains__, found, steps)), found
 
 
@@ -97,7 +118,7 @@ def test_no_command_takes_a_ca_from_a_replica_that_passes():
     assert commands(judged(CA.pem, GOOD, ahead, stored=secret(ahead.files | {"ca.crt": OTHER.pem}))) == []
 
 
-def test_after_a_rename_certgen_needs_its_secret_deleted():
+def test_after_a_rename_certgen_gets_a_pair_with_both_names():
     old = leaf(host="old.team.svc")
 
     decision = judged(
@@ -105,7 +126,7 @@ def test_after_a_rename_certgen_needs_its_secret_deleted():
     )
 
     assert outcome(decision) == [("broken", "wrong_names")]
-    assert "delete secret/tls && helm upgrade" in commands(decision)[0]
+    assert "subjectAltName=DNS:old.team.svc,DNS:web.team.svc" in str(decision.findings[0].script.prepare)
 
 
 def test_cert_managers_own_webhook_has_no_certificate_and_needs_a_restart():
@@ -120,9 +141,17 @@ KYVERNO = {"stored": None, "hook": {"labels": {"webhook.kyverno.io/managed-by": 
 OLM = {"hook": {"labels": {"olm.owner": "web.v1"}}}
 
 
+def named(name):
+    return {"hook": {"name": name}}
+
+
 @pytest.mark.parametrize(
     ("life", "left", "facts", "state"),
     [
+        (365, 1.1, named("es.k8s.elastic.co"), "ok"),
+        (365, 0.4, named("es.k8s.elastic.co"), "warning"),
+        (90, 6.9, named("vcluster.cnpg.io"), "ok"),
+        (90, 5.9, named("vcluster.cnpg.io"), "warning"),
         (730, 1.1, OLM, "ok"),
         (730, 0.4, OLM, "warning"),
         (150, 14.6, KYVERNO, "ok"),
@@ -153,7 +182,7 @@ def test_a_ca_that_ends_before_cert_manager_renews_warns_now():
     decision = by_cert_manager(leaf(ca, age=5, left=175), NOW + 115 * DAY, ca)
 
     assert outcome(decision) == [("warning", "ending")] and "will not renew" in decision.fault.cause
-    assert commands(decision)[0] == "cmctl renew -n team serving"
+    assert "`cmctl renew`" in decision.fault.remedy
 
 
 def test_it_warns_if_cert_managers_certificate_is_gone():
@@ -187,28 +216,60 @@ def test_every_command_names_the_cluster_and_text_from_it_stays_text():
     issuer, shell = Issuer("ns", "issuer", "config", odd, (f"--identity={odd}",)), Shell("my lab", "/a b")
     stored = stored_as(STANDARD, EXPIRED, **ours(EXPIRED))
 
-    rescue = commands(judged(CA.pem, EXPIRED, stored=stored, issuer=issuer, shell=shell))
-    marked = replace(stored_as(("cert", "key", "ca"), EXPIRED), annotations=dict.fromkeys(RELEASE, odd))
+    decision = judged(CA.pem, EXPIRED, stored=stored, issuer=issuer, shell=shell)
 
-    for command in (part for line in rescue for part in line.split(" | ")):
-        assert (
-            shlex.split(command)[-2:] == ["--kubeconfig=/a b", "--context=my lab"] and command.isprintable()
-        )
-    assert "--identity=a; echo $(id) '\\n" in shlex.split(rescue[0])
-    assert commands(judged(CA.pem, EXPIRED, stored=marked)) == []
+    lines = decision.commands(decision.findings[0])
+    for line in (line for line in lines if "kubectl" in line or "reloader " in line):
+        assert "'--kubeconfig=/a b' '--context=my lab'" in line and line.isprintable()
+    assert "--identity=a; echo $(id) '\\n" in shlex.split(commands(decision)[0])
 
 
-def test_a_fix_that_replaces_the_ca_of_a_webhook_that_works_says_so_and_lifts_it():
-    ending, rule = (
-        leaf(age=360, left=5),
-        {name: ["*"] for name in ("operations", "apiGroups", "apiVersions", "resources")},
-    )
-    hook = {"annotations": RELEASE, "scope": {"rules": [rule]}}
+def test_no_pair_is_replaced_while_a_caller_may_be_unknown():
+    decision = judged(CA.pem, EXPIRED, stored=secret(EXPIRED.files), index=Index(is_complete=False))
 
-    decision = judged(CA.pem, ending, stored=stored_as(STANDARD, ending, writer="helm"), hook=hook)
+    assert decision.state == "broken" and commands(decision) == []
 
-    assert decision.state == "warning" and "Calls fail from the change of CA" in decision.fault.remedy
-    assert "Ignore" in commands(decision)[0] and "Fail" in commands(decision)[-1]
+
+def pod(*args, mounts=("tls",), **fields):
+    spec = pod_spec(*mounts)
+    spec["containers"][0]["args"] = list(args)
+    return replace(POD, spec=spec, **fields)
+
+
+OFF, ON = "--disable-cert-rotation=true", "--disable-cert-rotation=false"
+
+
+@pytest.mark.parametrize(
+    ("name", "pods", "renews"),
+    [
+        ("a.gatekeeper.sh", [pod(ON)], True),
+        ("a.gatekeeper.sh", [pod(OFF), pod(OFF), pod(mounts=())], False),
+        ("a.gatekeeper.sh", [pod(OFF), pod(ON)], True),
+        ("a.example.com", [pod("-disable-cert-rotation")], False),
+        ("vscaledobject.kb.io", [pod(), pod("--enable-cert-rotation=true")], True),
+        ("vscaledobject.kb.io", [pod(), pod("--enable-cert-rotation=false")], False),
+        ("a.external-secrets.io", [pod("webhook"), pod("certcontroller")], True),
+        ("a.external-secrets.io", [pod("webhook")], False),
+        ("a.cnpg.io", [pod()], True),
+        ("a.cnpg.io", [pod(labels={"webhook-cert-reloader/rotator-off": "true"})], False),
+    ],
+)
+def test_a_rotator_that_is_turned_off_renews_nothing(name, pods, renews):
+    """The first pod is the server, and the others are in its namespace."""
+    stored = stored_as((*STANDARD, "ca.key"), GOOD)
+
+    decision = judged(CA.pem, GOOD, stored=stored, pods=pods[:1], neighbours=pods, **named(name))
+
+    assert (decision.renews, outcome(decision)) == (renews, [("warning", "not_renewed")] * (not renews))
+
+
+def test_no_command_restarts_a_replica_that_lags_while_the_secret_is_missing():
+    missing = Secret(name="team/tls", mount=MOUNT, exists=False)
+
+    decision = judged(CA.pem, GOOD, leaf(age=20), stored=missing)
+
+    assert outcome(decision) == [("warning", "missing"), ("warning", "serves_other")]
+    assert [finding.script for finding in decision.findings] == [None, None]
 
 
 def test_no_command_restarts_a_pod_into_a_secret_that_would_fail():

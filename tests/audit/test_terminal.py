@@ -93,7 +93,7 @@ def test_a_command_stays_on_one_line_and_serves_every_object_that_is_shown_with_
 
     patches = [line for line in output.splitlines() if "kubectl patch" in line]
     assert len(patches) == 7 and all(line.endswith("}}'") for line in patches)
-    assert output.count("CA=$(") == 1
+    assert output.count("ca=$(") == 7
 
 
 def test_text_from_the_cluster_is_shown_and_not_obeyed(show):

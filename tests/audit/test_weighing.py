@@ -131,3 +131,22 @@ NEVER = terms(("Exists", []), ("DoesNotExist", []))
 )
 def test_which_selectors_can_match_nothing(scope, is_idle):
     assert bool(why_idle(webhook(scope=scope))) == is_idle
+
+
+def test_sparse_calls_that_mostly_fail_warn_if_no_handshake_speaks_for_the_server():
+    providers = Answer(fault=Fault(Reason.CONTROL_PLANE, "on its own loopback"))
+    mostly, seldom = Calls(Tally(200, 20)), Calls(Tally(20, 200))
+
+    assert outcome(judged(CA.pem, providers, calls=mostly))[0] == ("warning", "calls_fail")
+    assert judged(CA.pem, providers, calls=seldom).state == "skipped"
+    assert judged(CA.pem, GOOD, calls=mostly).state == "ok"
+
+
+@pytest.mark.parametrize("shows", [certs.new_ca("other").issue("ui.team.svc"), CLOSED_ON_LOOPBACK, SILENT])
+def test_the_selector_is_the_likely_cause_though_no_label_tells_the_pods_apart(shows):
+    stranger = replace(POD, name="pod/web-1", workload="deployment/ui")
+
+    decision = judged(CA.pem, GOOD, shows, pods=(POD, stranger), **STORED)
+
+    assert "deployment/ui" in decision.fault.cause and decision.fault.remedy.startswith("narrow the selector")
+    assert commands(decision) == []

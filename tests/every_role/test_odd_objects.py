@@ -133,7 +133,7 @@ async def the_audit(scene):
 async def adopting(scene, now):
     named = tuple(scene.references[:1])
     async with Dialler(scene, is_inside=False) as dialler:
-        decision = adopt.decide(await gather(Discovery(scene), dialler, named, None), now)
+        decision = adopt.decide(await gather(Discovery(scene), dialler, AdoptSettings(objects=named)), now)
     return decision.obstacles or render(decision, AdoptSettings(objects=named))
 
 

@@ -15,10 +15,12 @@ PACKAGES = {
     "cosign": "cosign=3.0.4",
     "etcd": "etcd=3.4.16",
     "helm": "kubernetes-helm=4.2.0",
+    "helm3": "kubernetes-helm=3.19.0",
     "kubectl": f"kubernetes-client={KUBERNETES}",
     "nginx": "nginx=1.30.0",
     "prometheus": "prometheus=2.34.0",
     "syft": "syft=1.44.0",
+    "zsh": "zsh=5.9",
 } | dict.fromkeys(
     ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"],
     f"kubernetes-server={SERVER}",
@@ -40,7 +42,7 @@ def tool(name):
             with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.
                 thread.submit(asyncio.run, _install(PACKAGES[name], prefix)).result()
             (prefix / ".installed").touch()
-    return str(prefix / "bin" / name)
+    return str(prefix / "bin" / name.removesuffix("3"))
 
 
 async def _install(spec, prefix):

@@ -12,4 +12,3 @@ issuer:
         - secret: cnpg-system/cnpg-webhook-cert
           service: cnpg-webhook-service
           lifetime: 90d
-          keys: {cert: apiserver.crt, key: apiserver.key, ca: ca.crt}

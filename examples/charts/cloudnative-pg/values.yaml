@@ -1,3 +1,5 @@
-# With this variable the operator makes no certificate, and reads apiserver.crt and apiserver.key.
-additionalEnv:
-  - {name: WEBHOOK_CERT_DIR, value: /run/secrets/cnpg.io/webhook}
+# With this setting the operator makes no certificate. It goes on reading tls.crt and tls.key.
+config:
+  data: {WEBHOOK_CERT_DIR: /run/secrets/cnpg.io/webhook}
+# The audit cannot see that setting, and goes by this label.
+podLabels: {webhook-cert-reloader/rotator-off: "true"}

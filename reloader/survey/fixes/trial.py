@@ -2,7 +2,7 @@
 
 from reloader.kube.resources import CONFIG_MAPS, PODS, SECRETS, Object, is_object_name
 from reloader.survey.facts import Facts
-from reloader.survey.findings import Fix, Script
+from reloader.survey.fixes.script import Fix, Repair, Script
 from reloader.survey.scope import covers, labels_for
 from reloader.survey.shell import Raw, compact, joined
 
@@ -27,7 +27,7 @@ def trial(facts: Facts, purpose: str) -> Fix:
         return Fix(f"read one of its objects in a version that is not the stored one, {purpose}")
     command = _create(facts) or _replace(facts)
     text = f"make one request that it matches, with `--dry-run=server`, {purpose}"
-    return Fix(text, Script(repair=(command,) if command else ()))
+    return Fix(text, Script(repair=Repair.TRIAL, steps=(command,)) if command else None)
 
 
 def _create(facts: Facts) -> str | None:

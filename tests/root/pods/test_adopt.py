@@ -77,7 +77,7 @@ def test_the_takeover_and_two_ca_changes_fail_no_admission(node, plain, pods, re
         signer = next(iter(values["issuer"]["definitions"].values()))["signer"]["secret"]
         values["issuer"]["env"] = {"RELOADER_SETTLE": "3s"}
         signers = {through(release(values).upgrade)}
-        signers |= {through(lambda: reloader("rotate", signer)) for _ in range(2)}
+        signers |= {through(lambda: reloader("rotate", signer, "-n", namespace.name)) for _ in range(2)}
 
     print(f"{len(admissions.failures)} of {admissions.count} admissions failed")
     assert admissions.failures == []

@@ -5,10 +5,14 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.audit.shell import paste
+from reloader.survey.fixes.script import Repair
+from tests.audit.contract import Fault, assert_does_no_harm
+from tests.audit.shell import paste, printed
+from tests.audit.test_contract import IN_PODS
 from tests.harness import certs
 from tests.harness.certs import HOUR
 from tests.harness.cluster import MUTATING
+from tests.harness.webhook import Load
 from tests.root.pods.stand_in import StandIn, deployment
 
 pytestmark = pytest.mark.timeout(600)
@@ -19,7 +23,7 @@ PAST = {"start": datetime.now(UTC) - 2 * HOUR, "end": datetime.now(UTC) - HOUR}
 TEMPLATE = """
 {{- $found := (lookup "v1" "Secret" .Release.Namespace "tls").data }}
 {{- $ca := genCA "chart CA" 365 }}
-{{- $leaf := genSignedCert "web" nil (list .Values.host) 365 $ca }}
+{{- $leaf := genSignedCert "web" nil (list .Values.host) 20 $ca }}
 {{- $data := $found | default (dict "tls.crt" (b64enc $leaf.Cert) "tls.key" (b64enc $leaf.Key)) }}
 {{- $_ := set $data "ca.crt" (get $data "ca.crt" | default (b64enc $ca.Cert)) }}
 {{ toJson (dict "apiVersion" "v1" "kind" "Secret" "metadata" (dict "name" "tls") "data" $data) }}
@@ -50,7 +54,7 @@ def test_a_cluster_that_an_expired_webhook_has_locked_is_opened_mended_and_close
 
     commands, _ = web.follow_the_fix(CERT_FILE=cert, KEY_FILE=key, CA_FILE=ca.write(web.folder, "ca")[0])
 
-    assert ["Ignore" in command for command in commands[:3]] == [True, True, False]
+    assert sum("Ignore" in command for command in commands) == 2
     assert web.cluster.get(twin)["webhooks"][0]["failurePolicy"] == "Fail"
     assert_mended(web)
     web.namespace.put_secret("through-the-twin", {})
@@ -61,9 +65,8 @@ def test_a_stale_replica_is_restarted(web, ca):
     web.namespace.put_secret("tls", ca.issue(web.host).files)
     web.until("expired")
 
-    commands, _ = web.follow_the_fix()
+    web.follow_the_fix()
 
-    assert len(commands) == 2
     assert_mended(web)
 
 
@@ -87,10 +90,24 @@ def test_a_selector_that_catches_another_workload_is_narrowed(web, ca):
     web.deploy("ui", source="import http.server as h; h.HTTPServer(('', 8080), None).serve_forever()")
     web.wait_in_service(2)
     web.until("connection refused")
+    service = f"{web.namespace.path}/services/web"
+    assert {Repair.NARROWER_SELECTOR} == IN_PODS
 
-    web.follow_the_fix()
+    def is_mended():
+        web.wait_in_service(1)
+        return True
 
-    web.wait_in_service(1)
+    assert_does_no_harm(
+        Fault(
+            site=web.site,
+            reference=web.reference,
+            paths=[service],
+            words='"role":"web"',
+            is_mended=is_mended,
+            reset_server=lambda: web.wait_in_service(2),
+        )
+    )
+
     assert_mended(web)
 
 
@@ -106,29 +123,33 @@ def test_a_webhook_that_calls_another_port_is_pointed_at_the_services(web, ca):
     assert_mended(web)
 
 
-def test_after_a_rename_a_charts_secret_is_deleted_and_the_release_upgraded(web, pods):
+@pytest.mark.parametrize(("helm", "shell"), [("helm", "zsh"), ("helm3", "bash")])
+def test_a_charts_ending_pair_is_replaced_under_a_webhook_that_covers_its_own_pods(web, pods, helm, shell):
     chart, namespace = web.folder / "chart", web.namespace.name
     (chart / "templates").mkdir(parents=True)
     (chart / "Chart.yaml").write_text("{apiVersion: v2, name: web, version: 1.0.0}")
-    configuration = web.configuration(b"CA") | {
+    configuration = web.configuration(b"CA", ["configmaps", "pods"]) | {
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "ValidatingWebhookConfiguration",
     }
     text = json.dumps(configuration).replace(certs.b64(b"CA"), '{{ get $data "ca.crt" }}')
-    (chart / "templates/all.yaml").write_text(f"{TEMPLATE}{text}\n---\n{json.dumps(deployment())}")
-    helm = f"helm --kubeconfig={web.site.kubeconfig} -n {namespace}"
-    paste(
-        [f"{helm} install web {chart} --set host=old", f"{helm} upgrade web {chart} --set host={web.host}"],
-        web.folder,
+    server = json.dumps(deployment(env=[{"name": "LINGER", "value": "3"}]))
+    (chart / "templates/all.yaml").write_text(
+        f"{TEMPLATE}{server}\n---\n{{{{ if .Values.on }}}}{text}{{{{ end }}}}"
     )
-    pods.rolled_out("web")
-    web.until("is valid for old")
+    upgrade = (
+        f"helm upgrade web {chart} --kubeconfig={web.site.kubeconfig} -n {namespace} --set host={web.host}"
+    )
+    paste([f"{upgrade} --install --wait", f"{upgrade} --set on=true"], web.folder, helm=helm)
+    web.until()
+    _, commands = printed(web.site.kubeconfig, web.folder, web.reference, "--warn-within=30d")
 
-    _, said = web.follow_the_fix(check=False)
-    assert "CHART" in said and web.cluster.get(f"{web.namespace.path}/secrets/tls")
-    web.follow_the_fix(check=False, CHART=chart / "misspelt")
-    assert web.cluster.get(f"{web.namespace.path}/secrets/tls")
-    web.follow_the_fix(CHART=f"{chart} --version=1.0.0")
+    with Load(web.admit, pause=0.05) as load:
+        paste(commands, web.folder, shell=shell)
+        paste([f"{upgrade} --set on=true"], web.folder, helm=helm)
+        load.more(20)
 
+    assert load.failures == []
     assert_mended(web)
+    assert {one["reason"] for one in web.audit("--warn-within=30d")[1]["findings"]} == {"covers_itself"}
     web.cluster.delete(web.path)

@@ -1,6 +1,7 @@
 """Stands in for another project's webhook. It runs in a pod, with a JSON object of settings as its argument.
 
-`reads` is how it gets its pair: `once`, from its `mount` at each handshake, or from the `api`.
+`reads` is how it gets its pair: `once`, from its `mount` at each handshake, or from the `api`. With `job` it
+is one of certgen's two Jobs instead.
 """
 
 import base64
@@ -37,6 +38,7 @@ def call(method, path, body=None):
     headers = {
         "Authorization": f"Bearer {(ACCOUNT / 'token').read_text()}",
         "Content-Type": "application/json",
+        "User-Agent": "kube-webhook-certgen" if "job" in SETTINGS else "their-program",
     }
     request = urllib.request.Request(API + path, body and json.dumps(body).encode(), headers, method=method)
     with urllib.request.urlopen(request, context=API_CONTEXT) as reply:
@@ -158,9 +160,38 @@ def rotate(secret):
     except (ValueError, TypeError, InvalidSignature):
         leaf, leaf_key = certificate("a new leaf", ca, key)
         files |= {CERT: leaf.public_bytes(PEM), KEY: key_pem(leaf_key)}
-        data = {name: base64.b64encode(value).decode() for name, value in files.items()}
-        call("PUT", SETTINGS["secret"], secret | {"data": data})
+        call("PUT", SETTINGS["secret"], secret | {"data": encoded(files)})
     inject(files[CA])
+
+
+def renew_if_ending(secret):
+    """As knative/pkg: it makes a new CA and leaf once the leaf has less than a day left."""
+    end = x509.load_pem_x509_certificate(values(secret)[CERT]).not_valid_after_utc
+    if end - datetime.now(UTC) < timedelta(days=1):
+        call("PUT", SETTINGS["secret"], secret | {"data": new_pair()})
+
+
+def certgen(job):
+    """The first Job keeps any Secret that it finds, and the second copies its CA."""
+    if job == "patch":
+        inject(values(call("GET", SETTINGS["secret"]))[CA])
+        return
+    secrets, _, name = SETTINGS["secret"].rpartition("/")
+    try:
+        call("POST", secrets, {"metadata": {"name": name}, "data": new_pair()})
+    except urllib.error.HTTPError as error:
+        if error.code != 409:
+            raise
+
+
+def new_pair():
+    ca, ca_key = certificate("a new CA", None, None)
+    leaf, key = certificate("a new leaf", ca, ca_key)
+    return encoded({CERT: leaf.public_bytes(PEM), KEY: key_pem(key), CA: ca.public_bytes(PEM)})
+
+
+def encoded(files):
+    return {name: base64.b64encode(value).decode() for name, value in files.items()}
 
 
 def certificate(name, ca, ca_key):
@@ -199,11 +230,13 @@ def main():
             held = values(secret)
             if reads == "api" and not is_stopping and holds_the_lease():
                 inject(held[CA])
-            if secret["metadata"].get("annotations", {}).get("rotator") == "on":
+                renew_if_ending(secret)
+            is_turned_on = secret["metadata"].get("annotations", {}).get("rotator") == "on"
+            if is_turned_on or "--disable-cert-rotation=false" in sys.argv:
                 rotate(secret)
         except urllib.error.HTTPError as error:  # Mostly a conflict with the other replica.
             print(error, flush=True)
     threading.Event().wait()
 
 
-main()
+certgen(SETTINGS["job"]) if "job" in SETTINGS else main()
