@@ -11,7 +11,7 @@ from reloader.adopt.handover import checks, follow_up, handover
 from reloader.adopt.notes import Note, merged
 from reloader.adopt.obstacles import obstacles
 from reloader.adopt.risks import SETTLE_FOR_MOUNTS, has_mounting_clients, risks, unknowns
-from reloader.adopt.target import CA_DAYS, target_for
+from reloader.adopt.target import target_for
 from reloader.errors import ConfigError, Fault, Reason
 from reloader.issuer.config.definitions import Name
 from reloader.issuer.config.parse import parse_config
@@ -67,7 +67,7 @@ def decide(facts: Facts, now: datetime) -> Decision:
 
 
 def _definition(facts: Facts, group: Group, now: datetime) -> Object:
-    definition: Object = {"signer": {"secret": str(_signer(facts, group)), "lifetime": f"{CA_DAYS}d"}}
+    definition: Object = {"signer": {"secret": str(_signer(facts, group))}}
     if settle := _settle(facts, group):
         definition["settle"] = settle
     if group.injected:

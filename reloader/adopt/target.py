@@ -24,8 +24,6 @@ from reloader.survey.managers.table import CERTGEN_NAMES
 from reloader.survey.secrets import Secret
 from reloader.trust.chain import Chain
 
-#: Longer than the issuer's defaults, so that an issuer which has stopped leaves weeks to act.
-LEAF_DAYS, CA_DAYS = 90, 365
 #: For our CAs, in a Secret whose own CA key holds something else.
 SPARE_CA_KEY = "issuer-ca.crt"
 
@@ -40,7 +38,6 @@ def target_for(server: Server, recipe: Recipe | None, now: datetime, *, has_peer
     if recipe:
         target = {name: value for name, value in target.items() if name not in ("usages", "user", "groups")}
         target |= {"usages": ["server", "client"]} if recipe.is_client else {}
-    target["lifetime"] = f"{LEAF_DAYS}d"
     if server.secret.chain and not recipe:
         target["key"] = _key_type(server.secret.chain).value
     if (parts := part_names(server.secret) or STANDARD) != STANDARD:

@@ -71,7 +71,7 @@ def test_the_issuer_takes_over_by_the_printed_config(site, namespace, ca, tmp_pa
     (tmp_path / "issuer.yaml").write_text(done.stdout)
     issue = "issue", f"--config={tmp_path}/issuer.yaml", f"--kubeconfig={site.kubeconfig}"
     plan = reloader(*issue, "--dry-run")
-    assert plan.returncode == 0 and "staging a CA beside those that the bundles trust" in plan.stdout
+    assert plan.returncode == 0 and f"secret/{namespace.name}/pair: " in plan.stdout
     assert reloader(*issue, "--once", "--settle=0", "--metrics-address=off").returncode == 0
 
     data = namespace.cluster.get(f"{namespace.path}/secrets/pair")["data"]
@@ -202,7 +202,6 @@ def test_a_pod_that_waits_for_its_secret_gets_a_config_that_says_what_is_not_kno
     assert target == {
         "secret": f"{namespace.name}/pair",
         "service": f"{namespace.name}/web",
-        "lifetime": "90d",
     }
 
 

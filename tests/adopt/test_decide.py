@@ -65,9 +65,9 @@ from tests.harness.helm import render as render_chart
 def test_the_target_keeps_what_the_leaf_has(files, expected):
     (definition,) = decided(files).definitions
 
-    assert definition["signer"] == {"secret": "ns/tls-signer", "lifetime": "365d"}
+    assert definition["signer"] == {"secret": "ns/tls-signer"}
     assert definition["targets"] == [
-        {"secret": "ns/tls", "service": "ns/web", "lifetime": "90d", "key": "ecdsa-p256"} | expected
+        {"secret": "ns/tls", "service": "ns/web", "key": "ecdsa-p256"} | expected
     ]
 
 

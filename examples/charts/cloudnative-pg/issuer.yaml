@@ -4,11 +4,10 @@ issuer:
   observe: true
   definitions:
     cloudnative-pg:
-      signer: {secret: cnpg-webhook-ca, lifetime: 365d}
+      signer: {secret: cnpg-webhook-ca}
       inject:
         - validatingwebhookconfiguration/cnpg-validating-webhook-configuration
         - mutatingwebhookconfiguration/cnpg-mutating-webhook-configuration
       targets:
         - secret: cnpg-system/cnpg-webhook-cert
           service: cnpg-webhook-service
-          lifetime: 90d

@@ -5,10 +5,9 @@ issuer:
   definitions:
     eck-operator:
       # The chart puts its namespace in the name of its webhook configuration.
-      signer: {secret: elastic-operator-webhook-ca, lifetime: 365d}
+      signer: {secret: elastic-operator-webhook-ca}
       inject:
         - validatingwebhookconfiguration/elastic-operator.elastic-system.k8s.elastic.co
       targets:
         - secret: elastic-system/elastic-operator-webhook-cert
           service: elastic-operator-webhook
-          lifetime: 90d

@@ -4,13 +4,12 @@ issuer:
   observe: true
   definitions:
     external-secrets:
-      signer: {secret: external-secrets-webhook-ca, lifetime: 365d}
+      signer: {secret: external-secrets-webhook-ca}
       inject:
         - validatingwebhookconfiguration/secretstore-validate
         - validatingwebhookconfiguration/externalsecret-validate
       targets:
         - secret: external-secrets/external-secrets-webhook
           service: external-secrets-webhook
-          lifetime: 90d
           # It exits unless the first CA in ca.crt signed its leaf.
           keepPreviousCa: false

@@ -4,14 +4,13 @@ issuer:
   observe: true
   definitions:
     gatekeeper:
-      signer: {secret: gatekeeper-webhook-ca, lifetime: 365d}
+      signer: {secret: gatekeeper-webhook-ca}
       inject:
         - validatingwebhookconfiguration/gatekeeper-validating-webhook-configuration
         - mutatingwebhookconfiguration/gatekeeper-mutating-webhook-configuration
       targets:
         - secret: gatekeeper-system/gatekeeper-webhook-server-cert
           service: gatekeeper-webhook-service
-          lifetime: 90d
           # Gatekeeper shows the same leaf to external data providers.
           usages: [server, client]
           # If its rotator is ever turned on again, it keeps its CA, and no call fails.

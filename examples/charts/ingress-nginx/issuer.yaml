@@ -4,11 +4,10 @@ issuer:
   observe: true
   definitions:
     ingress-nginx:
-      signer: {secret: ingress-nginx-webhook-ca, lifetime: 365d}
+      signer: {secret: ingress-nginx-webhook-ca}
       inject:
         - validatingwebhookconfiguration/ingress-nginx-admission
       targets:
         - secret: ingress-nginx/ingress-nginx-admission
           service: ingress-nginx-controller-admission
-          lifetime: 90d
           keys: {cert: cert, key: key, ca: ca}

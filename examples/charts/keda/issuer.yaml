@@ -4,7 +4,7 @@ issuer:
   observe: true
   definitions:
     keda:
-      signer: {secret: keda-ca, lifetime: 365d}
+      signer: {secret: keda-ca}
       # KEDA's parts verify each other with the mounted ca.crt, so a new CA must wait for the kubelet.
       settle: 5m
       inject:
@@ -13,7 +13,6 @@ issuer:
       targets:
         - secret: keda/kedaorg-certs
           service: [keda-operator, keda-operator-metrics-apiserver, keda-admission-webhooks]
-          lifetime: 90d
           usages: [server, client]
           # If its rotator is ever turned on again, it keeps its CA, and no call fails.
           keepPreviousCa: true

@@ -3,13 +3,12 @@ issuer:
   enabled: true
   definitions:
     knative-operator:
-      signer: {secret: operator-webhook-ca, lifetime: 365d}
+      signer: {secret: operator-webhook-ca}
       # No `inject`: the program copies ca-cert.pem to its caBundles, and a new CA must wait for that.
       settle: 5m
       targets:
         - secret: knative-operator/operator-webhook-certs
           service: operator-webhook
-          lifetime: 90d
           keys: {cert: server-cert.pem, key: server-key.pem, ca: ca-cert.pem}
           # During the move, ca-cert.pem holds both the old CA and ours.
           keepPreviousCa: true

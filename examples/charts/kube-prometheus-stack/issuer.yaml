@@ -4,7 +4,7 @@ issuer:
   observe: true
   definitions:
     kube-prometheus-stack:
-      signer: {secret: kube-prometheus-stack-webhook-ca, lifetime: 365d}
+      signer: {secret: kube-prometheus-stack-webhook-ca}
       # Prometheus verifies the operator with a copy of `ca`, which takes a while to reach it.
       settle: 5m
       inject:
@@ -13,7 +13,6 @@ issuer:
       targets:
         - secret: monitoring/kube-prometheus-stack-admission
           service: kube-prometheus-stack-operator
-          lifetime: 90d
           keys: {cert: cert, key: key, ca: ca}
           # During the move, `ca` holds both the old CA and ours.
           keepPreviousCa: true

@@ -5,14 +5,12 @@ issuer:
   definitions:
     kubebuilder:
       # The names are those of kubebuilder's sample project. Put in your own.
-      signer: {secret: webhook-ca, lifetime: 365d}
+      signer: {secret: webhook-ca}
       inject:
         - validatingwebhookconfiguration/project-v4-with-plugins-validating-webhook-configuration
         - customresourcedefinition/wordpresses.example.com.testproject.org
       targets:
         - secret: project-v4-with-plugins-system/webhook-server-cert
           service: project-v4-with-plugins-webhook-service
-          lifetime: 90d
         - secret: project-v4-with-plugins-system/metrics-server-cert
           service: project-v4-with-plugins-controller-manager-metrics-service
-          lifetime: 90d

@@ -4,20 +4,18 @@ issuer:
   definitions:
     kyverno-admission:
       # The chart puts its namespace in the Secrets' names.
-      signer: {secret: kyverno-admission-signer, lifetime: 365d}
+      signer: {secret: kyverno-admission-signer}
       # No `inject`: Kyverno copies the bundle to its caBundles, and a new CA must wait for that.
       settle: 5m
       bundle: {secret: kyverno/kyverno-svc.kyverno.svc.kyverno-tls-ca, key: tls.crt}
       targets:
         - secret: kyverno/kyverno-svc.kyverno.svc.kyverno-tls-pair
           service: kyverno-svc
-          lifetime: 90d
     kyverno-cleanup:
-      signer: {secret: kyverno-cleanup-signer, lifetime: 365d}
+      signer: {secret: kyverno-cleanup-signer}
       # No `inject`: Kyverno copies the bundle to its caBundles, and a new CA must wait for that.
       settle: 5m
       bundle: {secret: kyverno/kyverno-cleanup-controller.kyverno.svc.kyverno-tls-ca, key: tls.crt}
       targets:
         - secret: kyverno/kyverno-cleanup-controller.kyverno.svc.kyverno-tls-pair
           service: kyverno-cleanup-controller
-          lifetime: 90d

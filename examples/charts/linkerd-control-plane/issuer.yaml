@@ -5,7 +5,7 @@ issuer:
   definitions:
     linkerd-control-plane:
       # The webhooks only. The mesh's own trust anchor and issuer stay as they are.
-      signer: {secret: linkerd-webhook-ca, lifetime: 365d}
+      signer: {secret: linkerd-webhook-ca}
       inject:
         - mutatingwebhookconfiguration/linkerd-proxy-injector-webhook-config
         - validatingwebhookconfiguration/linkerd-sp-validator-webhook-config
@@ -13,10 +13,7 @@ issuer:
       targets:
         - secret: linkerd/linkerd-proxy-injector-k8s-tls
           service: linkerd-proxy-injector
-          lifetime: 90d
         - secret: linkerd/linkerd-sp-validator-k8s-tls
           service: linkerd-sp-validator
-          lifetime: 90d
         - secret: linkerd/linkerd-policy-validator-k8s-tls
           service: linkerd-policy-validator
-          lifetime: 90d

@@ -4,10 +4,9 @@ issuer:
   observe: true
   definitions:
     metrics-server:
-      signer: {secret: metrics-server-ca, lifetime: 365d}
+      signer: {secret: metrics-server-ca}
       inject:
         - apiservice/v1beta1.metrics.k8s.io
       targets:
         - secret: kube-system/metrics-server-tls
           service: metrics-server
-          lifetime: 90d

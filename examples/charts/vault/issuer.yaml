@@ -4,10 +4,9 @@ issuer:
   observe: true
   definitions:
     vault:
-      signer: {secret: vault-injector-ca, lifetime: 365d}
+      signer: {secret: vault-injector-ca}
       inject:
         - mutatingwebhookconfiguration/vault-agent-injector-cfg
       targets:
         - secret: vault/vault-injector-tls
           service: vault-agent-injector-svc
-          lifetime: 90d

@@ -3,13 +3,12 @@ issuer:
   enabled: true
   definitions:
     vertical-pod-autoscaler:
-      signer: {secret: vpa-webhook-ca, lifetime: 365d}
+      signer: {secret: vpa-webhook-ca}
       # The program copies its mounted `ca` to the caBundle, so a new CA must wait for the kubelet.
       settle: 5m
       targets:
         - secret: vpa/vpa-tls-certs
           service: vpa-webhook
-          lifetime: 90d
           keys: {cert: cert, key: key, ca: ca}
           # During the move, `ca` holds both the old CA and ours.
           keepPreviousCa: true
