@@ -30,7 +30,7 @@ RESTRICTED = {
 
 
 class RecipeRun(StandIn):
-    """Only the recipe's namespace and its waits are changed."""
+    """The recipe's namespace and its waits are changed, and it injects only the one object that exists."""
 
     def __init__(self, pods, recipe, settle):
         super().__init__(pods)
@@ -39,6 +39,7 @@ class RecipeRun(StandIn):
         self.name = recipe
         self.definition = self.values["issuer"]["definitions"][recipe]
         self.definition |= {"settle": settle, "followWithin": settle}
+        del self.definition.get("inject", [])[1:]
         (target,) = self.definition["targets"]
         self.keys = list(target.get("keys", {"cert": "tls.crt", "key": "tls.key", "ca": "ca.crt"}).values())
         self.secret, self.signer = target["secret"].partition("/")[2], self.definition["signer"]["secret"]

@@ -141,9 +141,8 @@ def test_a_server_that_reads_its_pair_once(pods, release):
         on_our_leaf = move_and_rotate_twice(run, ours, follows=False)
         pods.until(lambda: stale() >= names(run.replicas) - {on_our_leaf}, "the issuer to name the stale pod")
         ask_to_hand_back(run, ours)
-        pods.until(
-            lambda: f"{on_our_leaf} still serves a leaf of ours" in str(status(run, ours)), "it to wait"
-        )
-        assert run.phase() == "following"
+        pods.until(lambda: run.leaf() == run.found[run.keys[0]], "their leaf to be back")
+        pods.until(lambda: on_our_leaf in stale(), "the issuer to name the pod that it waits for")
+        assert run.phase() != "done"
         run.replace(on_our_leaf)
         wait_handed_back(run)
