@@ -124,6 +124,8 @@ audit:
   readSecrets: false
   # Lets it read the API server's /metrics, which tell whether calls fail. Without them it sees only handshakes.
   readMetrics: true
+  # Lets it read cert-manager's Certificates, which tell when a CA is renewed.
+  readCertificates: true
   # Lets it watch the objects that have a caBundle. Without that a change waits for the next sync period.
   watch: true
   replicas: 1

@@ -21,6 +21,7 @@ audit:
   enabled: false
   readSecrets: false
   readMetrics: true
+  readCertificates: true
   watch: true
   replicas: 1
   env: {}

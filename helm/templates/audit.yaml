@@ -29,7 +29,7 @@
 {{- if .readSecrets }}
 - {apiGroups: [""], resources: [secrets], verbs: [get]}
 {{- end }}
-{{- if or .readSecrets .readCertificates }}
+{{- if .readCertificates }}
 - {apiGroups: [cert-manager.io], resources: [certificates], verbs: [get]}
 {{- end }}
 {{- end }}

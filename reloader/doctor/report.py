@@ -11,7 +11,7 @@ from reloader.text import printable
 
 async def run(settings: Settings, *, as_json: bool) -> int:
     """Returns the exit status."""
-    async with connect_all(settings) as clusters:
+    async with connect_all(settings, read_only=True) as clusters:
         findings = await Examination(settings, clusters).findings()
     healthy = all(finding.state is not State.BROKEN for finding in findings)
     if as_json:

@@ -29,7 +29,7 @@ _throwaway_key = cache(generate_key)
 
 async def print_plan(settings: Settings, say: Callable[[str], object]) -> int:
     """Returns 1 if there is a definition that cannot be completed."""
-    actions, load = set(), default_loader(settings.kubeconfig, settings.context)
+    actions, load = set(), default_loader(settings.kubeconfig, settings.context, read_only=True)
     async with connect(load) as client:
         reading = Reading(client, settings.identity, is_inside=load is load_pod_credentials)
         for definition in await ConfigFile(settings, client.namespace).load():

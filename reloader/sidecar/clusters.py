@@ -24,7 +24,7 @@ class Clusters:
 
 
 @asynccontextmanager
-async def connect_all(settings: Settings) -> AsyncIterator[Clusters]:
+async def connect_all(settings: Settings, *, read_only: bool = False) -> AsyncIterator[Clusters]:
     """Raises ConfigError, except for credentials that only the search for callers needs."""
     async with AsyncExitStack() as stack:
 
@@ -37,7 +37,7 @@ async def connect_all(settings: Settings) -> AsyncIterator[Clusters]:
                 cause = f"the callers' cluster has no credentials ({error.cause})"
                 return Fault(error.reason, cause, "give it some and restart the sidecar")
 
-        ours = default_loader(settings.kubeconfig, settings.context)
+        ours = default_loader(settings.kubeconfig, settings.context, read_only=read_only)
         if path := settings.source_kubeconfig:
             source = await stack.enter_async_context(
                 connect(kubeconfig_loader(path, "RELOADER_SOURCE_KUBECONFIG"))

@@ -207,7 +207,6 @@ async def test_kopf_gets_a_url_and_each_new_bundle(namespace, use, secrets):
         (lambda: ManagedCertificate("a", service="b", ca_secret="a"), "^secret: .* used by ca_secret"),
         (lambda: ManagedCertificate("a", service="b", key_name="tls.crt"), "^cert_name, key_name: .* twice"),
         (lambda: ManagedCertificate("a"), "service= or hostnames="),
-        (lambda: ManagedCertificate("a" * 64, service="b"), "^secret: .* 63 characters"),
         (lambda: ManagedCertificate("a", service="b.c"), r"^service\[0\]: .* not a Service's name"),
         (lambda: ManagedCertificate("a", service="b", inject=["pod/c"]), r"^inject\[0\]: "),
         (lambda: ManagedCertificate("a", service="b", lifetime=1), "^lifetime: is too short"),

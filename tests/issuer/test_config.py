@@ -151,7 +151,6 @@ REFUSALS = [
     (signer("key: [a]"), "signer.key: must be a single value"),
     (target("user: u"), "targets[0].secret: is missing"),
     (target("secret: ca, user: u"), "Secret home/ca is already used by certificates[0].signer.secret"),
-    (target(f"secret: {'a' * 64}, user: u"), "targets[0].secret: is also the `name` label"),
     (target("secret: s"), "targets[0]: must be either a server or a client"),
     (target("secret: s, service: s, user: u"), "targets[0]: must be either a server or a client"),
     (target("secret: s, user: u, usages: [server]"), "usages: has `server`, but no names to serve"),

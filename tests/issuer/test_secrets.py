@@ -67,3 +67,10 @@ def test_below_an_intermediate_openssl_verifies_the_leaf_with_ca_crt_and_with_th
     assert files["ca.crt"] == middle.pem + ca.pem
     assert openssl_verifies(tmp_path, files["tls.crt"], files["ca.crt"])
     assert openssl_verifies(tmp_path, files["tls.crt"], ca.pem)
+
+
+def test_a_target_whose_name_is_too_long_for_a_label_is_issued_all_the_same(site):
+    name = "a" * 75
+    site.define(targets=[{"secret": name, "service": "web"}])
+    site.once(KUBECONFIG=site.admin)
+    assert is_signed(site.certificate(name), site.bundle())

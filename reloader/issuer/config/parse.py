@@ -19,7 +19,7 @@ from reloader.issuer.config.definitions import (
     Usage,
 )
 from reloader.kube.cabundles import Reference
-from reloader.kube.resources import CONFIG_MAPS, SECRETS, is_label_value, is_namespace
+from reloader.kube.resources import CONFIG_MAPS, SECRETS, is_namespace
 from reloader.pki.hosts import is_dns_name, parse_host
 from reloader.pki.issue import MAX_COMMON_NAME
 from reloader.pki.keys import KeyType
@@ -147,8 +147,6 @@ class _Reader:
             *_PROFILE_KEYS,
         )
         secret = self._name(fields["secret"], "Secret")
-        if not is_label_value(secret.name):
-            raise fields["secret"].error("is also the `name` label", "shorten it to 63 characters")
         hostnames = {each.required(_host) for each in fields["hostnames"].items(MAX_NAMES)}
         for each in _one_or_more(fields["service"], MAX_SERVICES):
             service = each.required(lambda text: _service(text, secret.namespace))

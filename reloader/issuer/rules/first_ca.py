@@ -36,12 +36,15 @@ def begin(snapshot: Snapshot, found: UnmanagedSecret) -> Step:
         elif snapshot.has_expired(pair.parsed[0]):
             records = replace(records, adopted=records.adopted.keeping(pair))
 
+    inherited = foreign_cas.all_unrecorded(snapshot, None)
+
     def beginning_with(ca: ManagedCa, retired: Cas = ()) -> CaState:
         state = replace(state_with(records, ca), retired=retired)
-        return foreign_cas.recording(state, foreign_cas.all_unrecorded(snapshot, None))
+        return foreign_cas.recording(state, inherited)
 
     def making(reason: Reason | IssuerReason, why: str) -> Step:
-        return store(snapshot, reason, f"{why}; making a CA", beginning_with, files=copied)
+        what = "staging a CA beside those that the bundles trust" if inherited else "making a CA"
+        return store(snapshot, reason, f"{why}; {what}", beginning_with, files=copied)
 
     if pair is None:
         step = making(found.reason, found.message + backups.describe(copied))

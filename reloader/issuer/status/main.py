@@ -53,7 +53,7 @@ class Request:
 
 
 async def run(request: Request, say: Say, say_progress: Say) -> int:
-    load = default_loader(request.kubeconfig, request.context)
+    load = default_loader(request.kubeconfig, request.context, read_only=True)
     async with connect(load) as client:
         chosen, faults = _choose(await _installations(client, request), request.names)
         for fault in faults:

@@ -9,7 +9,7 @@ from cryptography import x509
 from reloader.durations import format_duration
 from reloader.issuer.config.definitions import Name, Target
 from reloader.issuer.stored import annotations, predecessor
-from reloader.kube.resources import Object
+from reloader.kube.resources import Object, is_label_value
 from reloader.pki.info import CertInfo
 from reloader.pki.pair import STANDARD
 
@@ -45,7 +45,7 @@ def write_target(
 ) -> Object:
     """The Secret with these values and annotations, marked as ours and as holding `leaf`."""
     labels = {
-        "name": target.secret.name,
+        "name": target.secret.name if is_label_value(target.secret.name) else None,
         "managed-by": "secrets-manager",
         IDENTITY_LABEL: identity,
         annotations.TYPE_LABEL: "target",
