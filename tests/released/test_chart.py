@@ -46,7 +46,8 @@ def test_reused_values_with_any_new_one_give_what_a_new_install_would(checkout, 
     switches = {path: value for path, value in gained_since(checkout).items() if isinstance(value, bool)}
 
     for path, default in switches.items():
-        flags = "--set=audit.enabled=true", f"--set={path}={json.dumps(not default)}"
+        # Reused values keep the default that `issuer.observe` had.
+        flags = "--set=audit.enabled=true,issuer.observe=true", f"--set={path}={json.dumps(not default)}"
         trial = "--reuse-values", "--dry-run=client", "--disable-openapi-validation", "--output=json"
         reused = json.loads(release.helm("upgrade", CHART, *flags, *trial))["manifest"]
         where = {"name": release.name, "namespace": namespace.name}

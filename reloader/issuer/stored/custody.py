@@ -110,7 +110,7 @@ def holds_a_key(value: bytes) -> bool:
 
 
 def may_hold_a_key(value: bytes) -> bool:
-    return len(value.strip()) >= SHORTEST_KEY_BYTES
+    return len(value) >= SHORTEST_KEY_BYTES and not value.isspace()  # A raw key may begin with a space.
 
 
 def is_beyond_repair(key: bytes) -> bool:

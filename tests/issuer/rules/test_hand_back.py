@@ -254,7 +254,7 @@ def test_a_ca_that_its_owner_has_removed_does_not_return_in_a_second_takeover():
 
 
 def test_an_applications_own_key_and_roots_are_put_back_as_they_were():
-    world, raw = World(), {"tls.key": bytes(range(64))}
+    world, raw = World(), {"tls.key": bytes(range(9, 41))}
     roots = b"# ours\n" + certs.new_ca(end=world.now + 999 * DAY).pem
     world.target_secret = secret(SERVER.secret, raw)
     world.put(MAP, roots)
