@@ -99,6 +99,7 @@ class Sidecar:
         metrics = Metrics(registry, settings.names)
         self._alarms = Alarms(clusters.home)
         self.gate = Gate(clusters, settings, metrics, self._alarms, self._secrets, self._wake)
+        self._hosts: list[tuple[str, ...]] = []
         self._recheck = Recheck(self._look_afresh, self._worries, settings.sync_period)
         self._probe = None
         if address := settings.probe_address:
@@ -233,6 +234,11 @@ class Sidecar:
             self.gate.start_search()
             asyncio.get_running_loop().call_later(FIRST_SEARCH_SECONDS, self._knows_callers.set)
         if written:
+            # Which entries are one pair's concern depends on the hosts of the others.
+            hosts = [chain.info.names for chain in self._published()]
+            if hosts != self._hosts and len(self.controllers) > 1:
+                self._hosts = hosts
+                self._wake()
             for notifier in self._notifiers:
                 notifier.loop.wake()
             if self._probe:

@@ -343,11 +343,11 @@ def test_a_metrics_certificate_that_expires_leaves_the_webhook_in_service(
     namespace, start, ca, host, is_listed
 ):
     called = caller(namespace, "validating", ca)
-    write(namespace, ca.issue(host))
     write(namespace, ca.issue("metrics.example.com"), "metrics")
-    running = start(secret="webhook,metrics", trust=called.reference if is_listed else None).wait_ready()
-    running.answers("/trustz", 200)
+    running = start(secret="webhook,metrics", trust=called.reference if is_listed else None)
     running.reports("names", "metrics", ready=True, reason="wrong_names" if is_listed else "up_to_date")
+    write(namespace, ca.issue(host))
+    running.reports("names", "metrics", reason="up_to_date")
     running.kill()
     ending = ca.issue("metrics.example.com", end=datetime.now(UTC) + timedelta(seconds=8))
     write(namespace, ending, "metrics")
