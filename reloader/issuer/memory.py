@@ -9,11 +9,12 @@ from reloader.issuer.config.definitions import Address, Definition
 from reloader.issuer.plan import aim
 from reloader.issuer.rules.limiter import Repairs, altered_fields
 from reloader.issuer.rules.names import hosts_in
-from reloader.issuer.rules.objects import BundleObject, CaKeys, SignerObject, TargetObject
+from reloader.issuer.rules.objects import BundleObject, SignerObject
 from reloader.issuer.rules.ownership import why_anothers
 from reloader.issuer.rules.replicas import Round
 from reloader.issuer.rules.snapshot import Origin, Search, Snapshot
 from reloader.issuer.rules.step import Step
+from reloader.issuer.rules.target_object import CaKeys, TargetObject
 from reloader.issuer.stored.ca_state import CaState, ManagedCa
 from reloader.issuer.stored.predecessor import Predecessor
 from reloader.kube.cabundles import Entry, Reference

@@ -4,8 +4,9 @@ import json
 from collections.abc import Collection
 
 from reloader.issuer.config.definitions import Address, BundleKey
-from reloader.issuer.rules.objects import BundleObject, TargetObject
+from reloader.issuer.rules.objects import BundleObject
 from reloader.issuer.rules.snapshot import Snapshot
+from reloader.issuer.rules.target_object import TargetObject
 from reloader.issuer.stored import custody
 from reloader.issuer.stored.signer_secret import STATE
 from reloader.kube.resources import Object

@@ -10,6 +10,7 @@ import pytest
 import yaml
 from cryptography import x509
 
+from reloader.issuer.config.parse import parse_config
 from reloader.issuer.stored.copies import without_copies
 from tests.adopt.cases import ca_named
 from tests.audit.site import Site
@@ -49,6 +50,19 @@ def site(namespace, stack):
     site.service("web", selector={"app": "web"}, ports=[{"port": 443}])
     site.pod("web", "pair")
     return site
+
+
+def test_a_secret_with_a_name_of_75_characters_is_adopted(site, namespace, ca):
+    name = "a" * 75
+    namespace.put_secret(name, ca.issue(site.host("long")).files)
+    site.service("long", selector={"app": "long"}, ports=[{"port": 443}])
+    site.pod("long", name)
+    named = site.webhook("long", site.calls("long", ca_bundle=ca.pem))
+
+    done = reloader("adopt", named.reference, reader(namespace))
+
+    (definition,) = parse_config(done.stdout.encode(), "default")
+    assert [target.secret.name for target in definition.targets] == [name]
 
 
 def test_the_issuer_takes_over_by_the_printed_config(site, namespace, ca, tmp_path):

@@ -15,10 +15,10 @@ from tests.harness.webhook import TlsServer
 
 
 def pod_spec(*secrets):
-    mounts = [{"name": name, "mountPath": f"/{name}"} for name in secrets]
+    mounts = [{"name": name[:63], "mountPath": f"/{name}"} for name in secrets]
     return {
         "containers": [{"name": "web", "image": "none", "volumeMounts": mounts}],
-        "volumes": [{"name": name, "secret": {"secretName": name}} for name in secrets],
+        "volumes": [{"name": name[:63], "secret": {"secretName": name}} for name in secrets],
     }
 
 

@@ -2,8 +2,9 @@
 
 from reloader.issuer.config.definitions import BundleKey
 from reloader.issuer.rules.goals import Goals
-from reloader.issuer.rules.objects import BundleObject, Contents, SignerObject, TargetObject
+from reloader.issuer.rules.objects import BundleObject, SignerObject
 from reloader.issuer.rules.step import Blocked, blocked
+from reloader.issuer.rules.target_object import Contents, TargetObject
 from reloader.issuer.stored import annotations, bundles, copies, custody
 from reloader.issuer.stored.copies import Values
 from reloader.issuer.stored.signer_secret import ONCE_INHERITED, REWRITTEN_KEYS

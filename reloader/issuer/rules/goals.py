@@ -10,10 +10,10 @@ from reloader.errors import CertificateError, Fault, Reason
 from reloader.issuer.config.definitions import Address, Profile, Target
 from reloader.issuer.rules import drop, schedule
 from reloader.issuer.rules.names import EXTENDED_USAGES, keeping_called_hosts, sign
-from reloader.issuer.rules.objects import Contents, TargetObject
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.step import Blocked, Wait
 from reloader.issuer.rules.stores import Trust, slots_that_verify
+from reloader.issuer.rules.target_object import Contents, TargetObject
 from reloader.issuer.stored import copies, custody
 from reloader.issuer.stored.ca_state import Cas, CaState
 from reloader.issuer.stored.signer_secret import DONE

@@ -12,10 +12,10 @@ from reloader.issuer.config.definitions import Profile
 from reloader.issuer.rules import backups, drop
 from reloader.issuer.rules.goals import Goal, Goals
 from reloader.issuer.rules.names import sign
-from reloader.issuer.rules.objects import Contents, TargetObject
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.step import Blocked, IssuerReason, Rest, Write
 from reloader.issuer.rules.stores import Trust
+from reloader.issuer.rules.target_object import Contents, TargetObject
 from reloader.issuer.stored import annotations, copies, custody, switches, targets
 from reloader.issuer.stored.ca_state import as_bundle
 from reloader.issuer.stored.switches import Switched, Switching, tag

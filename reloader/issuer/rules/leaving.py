@@ -6,8 +6,9 @@ from reloader.errors import Reason
 from reloader.issuer.config.definitions import BundleKey
 from reloader.issuer.rules import backups
 from reloader.issuer.rules.goals import Goals
-from reloader.issuer.rules.objects import BundleObject, Contents, TargetObject
+from reloader.issuer.rules.objects import BundleObject
 from reloader.issuer.rules.step import IssuerReason, Rest, Step, Wait, immutable, writing
+from reloader.issuer.rules.target_object import Contents, TargetObject
 from reloader.issuer.stored import annotations, bundles, copies, custody, switches, targets
 from reloader.issuer.stored.ca_state import as_bundle
 from reloader.kube.resources import Object

@@ -2,8 +2,8 @@
 
 from reloader.issuer.rules.leaves import TargetCase
 from reloader.issuer.rules.names import EXTENDED_USAGES, sign
-from reloader.issuer.rules.objects import TargetObject
 from reloader.issuer.rules.step import Blocked, blocked, immutable
+from reloader.issuer.rules.target_object import TargetObject
 from reloader.issuer.stored import annotations, custody
 from reloader.pki.go.certificate import Parsed
 from reloader.pki.info import covers

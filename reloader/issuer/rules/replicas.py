@@ -7,7 +7,8 @@ from functools import cached_property
 
 from reloader.errors import Fault
 from reloader.issuer.config.definitions import Address, Definition
-from reloader.issuer.rules.objects import BundleObject, Slot, TargetObject
+from reloader.issuer.rules.objects import BundleObject, Slot
+from reloader.issuer.rules.target_object import TargetObject
 from reloader.kube.cabundles import Entry
 from reloader.pki.go.certificate import Parsed
 from reloader.pki.info import rfc3339

@@ -9,15 +9,9 @@ from functools import cached_property
 from reloader.errors import Fault
 from reloader.issuer.config.definitions import Address, Definition
 from reloader.issuer.rules.limiter import Repairs
-from reloader.issuer.rules.objects import (
-    BundleObject,
-    CaKeys,
-    ClusterObject,
-    SignerObject,
-    Slot,
-    TargetObject,
-)
+from reloader.issuer.rules.objects import BundleObject, ClusterObject, SignerObject, Slot
 from reloader.issuer.rules.replicas import Round
+from reloader.issuer.rules.target_object import CaKeys, TargetObject
 from reloader.issuer.stored import custody
 from reloader.issuer.stored.ca_state import CaState, fingerprint
 from reloader.issuer.stored.predecessor import Predecessor

@@ -11,8 +11,9 @@ from functools import cached_property
 from reloader.errors import Fault, Reason
 from reloader.issuer.config.definitions import Address
 from reloader.issuer.rules import foreign_cas, schedule
-from reloader.issuer.rules.objects import BundleObject, Slot, TargetObject
+from reloader.issuer.rules.objects import BundleObject, Slot
 from reloader.issuer.rules.snapshot import Snapshot
+from reloader.issuer.rules.target_object import TargetObject
 from reloader.issuer.stored.ca_state import CaState
 from reloader.pki.go.certificate import Parsed
 from reloader.pki.info import allows, covers

@@ -10,10 +10,11 @@ from functools import cached_property
 from reloader.errors import Reason
 from reloader.issuer.rules import distrust, schedule
 from reloader.issuer.rules.goals import Goal, Goals
-from reloader.issuer.rules.objects import BundleObject, TargetObject
+from reloader.issuer.rules.objects import BundleObject
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.step import Blocked, IssuerReason, Wait, blocked, waiting
 from reloader.issuer.rules.stores import Store, Trust, store_of
+from reloader.issuer.rules.target_object import TargetObject
 from reloader.issuer.stored import custody
 from reloader.issuer.stored.switches import Switching, tag
 from reloader.pki.go.certificate import Parsed

@@ -13,11 +13,11 @@ from reloader.issuer.rules.config_change import ConfigChange
 from reloader.issuer.rules.goals import Goal, Goals
 from reloader.issuer.rules.leaves import TargetCase
 from reloader.issuer.rules.names import EXTENDED_USAGES, keeping_called_hosts, subject_of
-from reloader.issuer.rules.objects import Contents, TargetObject
 from reloader.issuer.rules.schedule import CLOCK_SKEW
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.step import Blocked, IssuerReason, Rest, Step, Wait, Write, writing
 from reloader.issuer.rules.switch import Go, Switch
+from reloader.issuer.rules.target_object import Contents, TargetObject
 from reloader.issuer.stored import annotations, custody
 from reloader.issuer.stored.predecessor import digest
 from reloader.issuer.stored.switches import Switching

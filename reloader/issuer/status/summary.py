@@ -9,10 +9,10 @@ from reloader.issuer.config.definitions import Address, Definition
 from reloader.issuer.overview import State, state_of
 from reloader.issuer.reading import Reading
 from reloader.issuer.rules import signer, target
-from reloader.issuer.rules.objects import TargetObject
 from reloader.issuer.rules.replicas import CURE, stale_replicas
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.step import Blocked, IssuerReason, Rest, Step, Wait
+from reloader.issuer.rules.target_object import TargetObject
 from reloader.issuer.stored.ca_state import CaState
 
 
