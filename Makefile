@@ -24,13 +24,15 @@ test-root: $(VENV)/.dev
 	$(BIN)/pytest -q tests/root $(ARGS)
 
 # On the oldest dependencies and servers that pyproject.toml allows, in a new environment each time: every
-# import, the demo, and those of the sidecar's and the library's tests that lean most on a dependency.
+# import, the demo, and those of the sidecar's and the library's tests that lean most on a dependency. The
+# proxy refuses the oldest aiohttp.
 test-lowest: LOWEST := build/lowest
 test-lowest: TESTS := tests/cli tests/tls tests/test_testing.py tests/runtime/test_endpoints.py \
 	tests/kube/test_credentials.py tests/kube/test_transport.py tests/audit/test_terminal.py \
 	tests/sidecar/test_command.py tests/sidecar/test_rotation.py tests/sidecar/test_trust_gate.py \
 	tests/sidecar/test_probe_and_notify.py tests/embedded tests/examples/test_embedded.py \
-	tests/examples/test_servers.py::test_a_server_with_certwatcher_fails_no_admission
+	tests/examples/test_servers.py::test_a_server_with_certwatcher_fails_no_admission \
+	--deselect tests/tls/test_repeated_client_cas.py::test_the_proxy_knows_the_clients_of_both
 test-lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/python .ci/lowest_versions.py > $(LOWEST)/constraints.txt
