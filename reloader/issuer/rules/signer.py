@@ -126,6 +126,9 @@ def _rotate(goals: Goals, state: CaState) -> Step:
 def _promote(snapshot: Snapshot, state: CaState, staged: ManagedCa) -> Step:
     """The old CA's key goes once no leaf is left for it to renew, or the staged CA needs a successor too."""
     ca, ending = staged.certificate, schedule.near_its_end(staged.certificate) + snapshot.lead
+    if state.request and not snapshot.target_that_needs(ca):  # A later request gets a CA of its own.
+        message = "a rotation was requested, and is under way"
+        return store(snapshot, IssuerReason.REQUESTED, message, replace(state, request=None))
     wait = unsettled(snapshot, snapshot.bundles.values(), ca)
     if present := snapshot.target_that_needs(state.current.certificate):
         wait = wait or Wait(Reason.WAITING, f"the old CA signs until {present.address} has switched")
@@ -137,7 +140,7 @@ def _promote(snapshot: Snapshot, state: CaState, staged: ManagedCa) -> Step:
         )
     why = "it is near its end" if wait else "no leaf needs the old CA"
     message = f"{why}; promoting the CA {staged.pair.info}"
-    return store(snapshot, IssuerReason.SETTLED, message, signing(replace(state, request=None), staged))
+    return store(snapshot, IssuerReason.SETTLED, message, signing(state, staged))
 
 
 def _drop(snapshot: Snapshot, state: CaState) -> Step:

@@ -210,3 +210,13 @@ def test_a_ca_that_is_due_before_the_targets_have_switched_to_it_is_still_their_
         world.run(SETTLE + 5 * SECOND)
         issuers.add(world.leaf.issuer)
     assert len(issuers) >= 5
+
+
+def test_a_request_between_a_switch_and_the_promotion_is_not_lost(world):
+    world.after(20 * DAY)
+    staged = world.staged
+    world.now += SETTLE
+    world.write(SERVER.secret)
+    world.annotate(SIGNER, REQUEST, "orderly")
+    world.run(2 * SETTLE)
+    assert world.current != staged and is_signed(world.leaf, [world.current])
