@@ -89,16 +89,16 @@ class Agenda:
             self.memory.saw_caller(reference, item)
         except ReloaderError as error:
             self.memory.saw_caller(reference, error.fault)
-        self._plan_again([self.signer, *self._restless, *self._looking])
+        self._plan_again(self._affected_by_a_store())
 
     def forget_caller(self, reference: Reference) -> None:
         self.memory.forget_caller(reference)
-        self._plan_again([self.signer, *self._restless, *self._looking])
+        self._plan_again(self._affected_by_a_store())
 
     def searched(self, search: Search) -> None:
         if search != self.memory.search:
             self.memory.search = search
-            self._plan_again([self.signer, *self._restless, *self._looking])
+            self._plan_again(self._affected_by_a_store())
 
     @property
     def wants_search(self) -> bool:
@@ -246,12 +246,16 @@ class Agenda:
         if address == self.signer:
             return self.steps
         if address in self.memory.snapshot.bundles:
-            return [self.signer, *self._restless, *self._looking]
+            return self._affected_by_a_store()
         # In a hand-back the targets' goals decide what the bundles hold.
         bundles = (
             each for each in self._bundles if self.memory.definition.hand_back or each in self._restless
         )
         return [self.signer, *bundles, *self._waiting_for.pop(address, ())]
+
+    def _affected_by_a_store(self) -> list[Address]:
+        """By a bundle, a caller, or the search for callers."""
+        return [self.signer, *self._restless, *self._looking]
 
     def _plan_again(self, addresses: Iterable[Address]) -> None:
         self._to_plan.update(dict.fromkeys(addresses))
