@@ -7,7 +7,7 @@ from functools import partial
 
 from prometheus_client import CollectorRegistry
 
-from reloader.embedded import settings
+from reloader.embedded.definition import Wanted, issuer_settings
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.issuer.main import Issuer
 from reloader.issuer.stored.ca_state import CaState
@@ -24,7 +24,7 @@ from reloader.trust.chain import Chain
 class Issuance:
     """It outlasts each run of the thread, and any thread may read its attributes."""
 
-    def __init__(self, wanted: settings.Wanted, namespace: str | None) -> None:
+    def __init__(self, wanted: Wanted, namespace: str | None) -> None:
         self.wanted = wanted
         #: Where the Secrets are. Unless it was given, that is a guess until the start.
         self.namespace = namespace or "default"
@@ -39,7 +39,7 @@ class Issuance:
     ) -> AsyncIterator[None]:
         """The other methods are for inside this block."""
         definition = self.wanted.definition(self.namespace)
-        self._issuer = Issuer(settings.issuer_settings(following), client, registry)
+        self._issuer = Issuer(issuer_settings(following), client, registry)
         query = Query.named(SECRETS, definition.signer.name, definition.signer.namespace)
         self._signer = View(client, query, self._signer_changed, following.sync_period)
         async with Background(partial(self._issuer.run, (definition,)), self._signer.run):

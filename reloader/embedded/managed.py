@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 
 from reloader.embedded import settings
+from reloader.embedded.definition import Wanted
 from reloader.embedded.issuance import Issuance
 from reloader.embedded.watcher import SecretWatcher
 from reloader.pki.info import CertInfo
@@ -55,7 +56,7 @@ class ManagedCertificate(SecretWatcher):
     ) -> None:
         settings.check_names(secret=secret or "", ca_secret=ca_secret, namespace=namespace)
         names = keywords.part_names(cert_name, key_name)
-        wanted = settings.Wanted(
+        wanted = Wanted(
             secret=secret,
             ca_secret=ca_secret,
             services=keywords.each_of("service", service, str),
