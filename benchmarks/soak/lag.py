@@ -4,7 +4,7 @@ import time
 from collections import deque
 
 from tests.harness.cluster import Cluster
-from tests.harness.lagging import EtcdRelay
+from tests.harness.lagging import SlowRelay
 
 #: Seconds for which each word from etcd is held back. A large caBundle takes several round trips to etcd,
 #: so a burst of writes adds this up to seconds.
@@ -14,7 +14,7 @@ DELAY = 0.25
 class Lag:
     """Measures it on the object at `path`, and lifts the delay for as long as it is over `limit` seconds."""
 
-    def __init__(self, prompt: Cluster, lagging: Cluster, etcd: EtcdRelay, path: str, limit: float) -> None:
+    def __init__(self, prompt: Cluster, lagging: Cluster, etcd: SlowRelay, path: str, limit: float) -> None:
         self._prompt, self._lagging, self._etcd, self._path, self._limit = prompt, lagging, etcd, path, limit
         #: The versions that only the prompt API server has, each with when we saw it there.
         self._unheard: deque[tuple[int, float]] = deque()

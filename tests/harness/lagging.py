@@ -8,16 +8,18 @@ from tests.harness.controlplane import ApiServer
 from tests.harness.relay import InThread
 
 
-class EtcdRelay(InThread):
-    def __init__(self, port):
-        self._port = port
-        #: Seconds for which everything that etcd says is held back.
-        self.delay = 0
+class SlowRelay(InThread):
+    """Passes TCP on to a port on loopback, late."""
+
+    def __init__(self, port, request_delay=0, delay=0):
+        self._port, self._request_delay = port, request_delay
+        #: Seconds for which everything that the server says is held back.
+        self.delay = delay
         super().__init__()
 
     @contextmanager
     def lagging(self):
-        """Within the block the API server hears of no change, and goes by what it knew."""
+        """Within the block the clients hear nothing."""
         self._loop.call_soon_threadsafe(self._flowing.clear)
         self._call(asyncio.sleep(0))
         try:
@@ -28,38 +30,36 @@ class EtcdRelay(InThread):
     async def _start(self):
         self._flowing = asyncio.Event()
         self._flowing.set()
-        self._server = await asyncio.start_server(self._connect, "127.0.0.1", 0)
-        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        self._server = await asyncio.start_server(self._connect, "127.0.0.1", 0, backlog=4096)
+        self.port = self._server.sockets[0].getsockname()[1]
 
     async def _stop(self):
         self._server.close()
 
     async def _connect(self, reader, writer):
-        from_etcd, to_etcd = await asyncio.open_connection("127.0.0.1", self._port)
         with suppress(asyncio.CancelledError):
-            on_the_way = asyncio.Queue()
+            await asyncio.sleep(2 * self._request_delay)  # TCP's own handshake.
+            from_server, to_server = await asyncio.open_connection("127.0.0.1", self._port)
+            requests, replies = asyncio.Queue(), asyncio.Queue()
             await asyncio.gather(
-                self._pass_on(reader, to_etcd),
-                self._receive(from_etcd, on_the_way),
-                self._deliver(on_the_way, writer),
+                self._receive(reader, requests, lambda: self._request_delay),
+                self._deliver(requests, to_server),
+                self._receive(from_server, replies, lambda: self.delay),
+                self._deliver(replies, writer, self._flowing),
             )
 
-    async def _pass_on(self, reader, writer):
-        with closing(writer), suppress(ConnectionError):
-            while data := await reader.read(2**16):
-                writer.write(data)
-
-    async def _receive(self, reader, queue):
+    async def _receive(self, reader, queue, delay):
         with suppress(ConnectionError):
             while data := await reader.read(2**16):
-                queue.put_nowait((self._loop.time() + self.delay, data))
+                queue.put_nowait((self._loop.time() + delay(), data))
         queue.put_nowait(None)
 
-    async def _deliver(self, queue, writer):
+    async def _deliver(self, queue, writer, flowing=None):
         with closing(writer):
             while piece := await queue.get():
                 await asyncio.sleep(piece[0] - self._loop.time())
-                await self._flowing.wait()
+                if flowing:
+                    await flowing.wait()
                 writer.write(piece[1])
 
 
@@ -69,5 +69,8 @@ def second_api_server(cluster):
     port = urlsplit((cluster.folder / "etcd.url").read_text()).port
     # These plugins read etcd during a request, which a lagging API server could then not answer.
     flags = "--disable-admission-plugins=ResourceQuota,NamespaceLifecycle"
-    with EtcdRelay(port) as relay, ApiServer(cluster.folder, flags, etcd=relay.url) as server:
+    with (
+        SlowRelay(port) as relay,
+        ApiServer(cluster.folder, flags, etcd=f"http://127.0.0.1:{relay.port}") as server,
+    ):
         yield server.wait_ready(), relay
