@@ -47,8 +47,22 @@ def parse_interval(text: str) -> timedelta:
     return timedelta(microseconds=int(total))
 
 
+def brief_duration(duration: timedelta) -> str:
+    """Write a duration for a message, as a person would type it: `90d`, `1h30m`, `1.5s`."""
+    minutes, micros = divmod(duration // timedelta.resolution, 60_000_000)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    amounts = {
+        "d": Decimal(days),
+        "h": Decimal(hours),
+        "m": Decimal(minutes),
+        "s": Decimal(micros) / 1_000_000,
+    }
+    return "".join(f"{amount:f}{unit}" for unit, amount in amounts.items() if amount) or "0s"
+
+
 def format_duration(duration: timedelta) -> str:
-    """Write a duration exactly as Go's `Duration.String` does: `48h0m0s`, `10m0s`, `1.5s`."""
+    """Write a duration to be stored, exactly as Go's `Duration.String` does: `48h0m0s`, `10m0s`, `1.5s`."""
     micros = duration // timedelta.resolution
     if 0 < micros < 1_000:
         return f"{micros}\u00b5s"

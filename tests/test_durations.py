@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reloader.backoff import Backoff
-from reloader.durations import LONGEST, format_duration, parse_duration
+from reloader.durations import LONGEST, brief_duration, format_duration, parse_duration
 
 
 @pytest.mark.parametrize(
@@ -51,6 +51,12 @@ def test_format_is_gos(text):
 @given(st.timedeltas(timedelta(0), LONGEST))
 def test_every_duration_survives_a_round_trip(duration):
     assert parse_duration(format_duration(duration)) == duration
+    assert parse_duration(brief_duration(duration)) == duration
+
+
+@pytest.mark.parametrize("text", ["0s", "1.5s", "0.25s", "1m40s", "1h30m", "90d", "1d12h"])
+def test_a_message_has_a_duration_as_a_person_would_type_it(text):
+    assert brief_duration(parse_duration(text)) == text
 
 
 @given(st.text("0123456789.+- dhmsnu\u00b5\u0661"))

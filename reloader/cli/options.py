@@ -132,6 +132,11 @@ def options(*declarations: Callable[[Any], Any]) -> Callable[[_Command], _Comman
     return declare
 
 
+def examples(*lines: str) -> str:
+    """A command's `epilog`. The backspace keeps click from wrapping the lines."""
+    return "\n".join(["\b", "Examples:" if len(lines) > 1 else "Example:", *(f"  {line}" for line in lines)])
+
+
 def positive_duration(text: str) -> timedelta:
     if (duration := parse_interval(text)) < timedelta(milliseconds=10):
         raise ValueError(f"{text!r} is too short; the least is 10ms")
