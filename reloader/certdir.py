@@ -12,21 +12,23 @@ directory may be someone else's, and is replaced only if the pair has a file of 
 Every function here blocks. Call it whole, as in one thread hop, so that a cancellation cannot split it.
 """
 
+# ruff: noqa: PTH105, PTH115, PTH208, PTH211 - Before the flip, pathlib costs as much as the system calls do.
+
 import hashlib
 import os
 import re
 import shutil
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from enum import StrEnum, auto
 from functools import partial
 from pathlib import Path
 
 from reloader.errors import CertificateError, Reason, ReloaderError
-from reloader.files import Followed, make_directory, read_file, sync_directory, write_new_file
+from reloader.files import Followed, make_directory, new_directory, read_file, sync_directory, write_new_file
 from reloader.pki.pair import STANDARD, Pair, PartNames, read_pair
 from reloader.system import IS_POSIX, require_posix
 
@@ -36,7 +38,7 @@ _DATA = "..data"
 _STAGED_LINK = "..data_tmp"
 #: In the plain layout, the digests of what we put in `ca.crt`. In the other, its link shows that it is ours.
 _WRITTEN_CA = "..written_ca"
-#: Starts the line of that record which names the pair's certificate file. Earlier releases wrote none.
+#: Starts the line of that record which names the pair's certificate file. A record may lack that line.
 _HEADING = b"with "
 _LONGEST_PUBLISH_SECONDS = 10
 #: What the kubelet adds to each file's mode when it mounts a volume under an fsGroup.
@@ -61,12 +63,12 @@ class CertDir:
         return read_pair(self.read_files(), self.names)
 
     def follow(self) -> Followed[Pair]:
-        """The certificate and key, as they change. `ca.crt` plays no part."""
+        """Follow the certificate and the key as they change. `ca.crt` plays no part."""
         paths = [f"{self.path}/{name}" for name in self._essential]
         return Followed(paths, partial(self._read, self._essential), partial(read_pair, names=self.names))
 
     def read_files(self) -> dict[str, bytes]:
-        """The pair's files. A `ca.crt` that the user keeps here is not one of them."""
+        """Read the pair's files. A `ca.crt` that the user keeps here is not one of them."""
         ca = self._own_ca()
         return self._read([*self._essential, ca.name] if ca else self._essential)
 
@@ -75,7 +77,7 @@ class CertDir:
         return self.names.cert, self.names.key
 
     def _read(self, names: Sequence[str]) -> dict[str, bytes]:
-        """Those that exist, all from one generation."""
+        """Read those of the files that exist, all from one generation."""
         while True:
             generation = self._generation()
             files = {}
@@ -99,7 +101,7 @@ class CertDir:
         """Whether the layout and modes are as `publish` leaves them, with nothing left over."""
         linked = self.layout is Layout.SYMLINK
         try:
-            return not self._has_leftovers() and all(
+            return not self._has_leftovers(os.listdir(self.path)) and all(
                 self._is_linked(name) == linked
                 and stat.S_IMODE((self.path / name).stat().st_mode) == self.mode
                 for name in pair.parts(self.names)
@@ -112,20 +114,23 @@ class CertDir:
         files = pair.parts(self.names)
         with self._disk_errors():
             make_directory(self.path)
-            for name in files:
+            entries = os.listdir(self.path)
+            linked = {name for name in entries if not name.startswith("..") and self._is_linked(name)}
+            for name in files.keys() - linked:
                 self._clear_folder(name)
-            self._release_other_pair()
-            if self._has_leftovers():  # Or a crash loop would pile them up.
+            self._release_other_pair(linked)
+            if self._has_leftovers(entries):  # A crash loop would otherwise pile them up.
                 self._prune(_DATA, self._generation())
-            if self.layout is Layout.SYMLINK:
-                self._adopt_plain_files()
-                self._publish_linked(files)
-            else:
+            if self.layout is Layout.FILES:
                 self._publish_plain(files)
+                return
+            if not linked.issuperset(self._essential):
+                self._adopt_plain_files()
+            self._publish_linked(files, unlinked=files.keys() - linked)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Be the directory's only writer. The kernel lets go when the process dies."""
+        """Lock the directory against other writers. The kernel releases the lock if the process dies."""
         require_posix("writing a cert directory")
         import fcntl
 
@@ -158,32 +163,32 @@ class CertDir:
             )
         path.rmdir()
 
-    def _release_other_pair(self) -> None:
-        """Files that were published under other names become plain files, so that they outlast `..data`."""
-        ours = [*self._essential, self.names.ca] if self._is_linked(self.names.cert) else self._essential
-        for link in list(self.path.iterdir()):
-            target = self.path / _DATA / link.name
-            if link.name not in ours and self._is_linked(link.name) and target.exists():
+    def _release_other_pair(self, linked: Set[str]) -> None:
+        """Turn files that were published under other names into plain files, which outlast `..data`."""
+        ours = {*self._essential, self.names.ca} if self.names.cert in linked else {*self._essential}
+        for name in linked - ours:
+            if (target := self.path / _DATA / name).exists():
                 if target.is_dir():  # A folder cannot be renamed over a link.
-                    link.unlink()
-                target.replace(link)
+                    (self.path / name).unlink()
+                target.replace(self.path / name)
 
     def _adopt_plain_files(self) -> None:
         """Links replace plain files one at a time, so first make both lead to the same pair."""
-        if not all(map(self._is_linked, self._essential)):
-            with suppress(CertificateError):
-                self._publish_linked(self.read().parts(self.names), adopting=True)
+        with suppress(CertificateError):
+            files = self.read().parts(self.names)
+            self._publish_linked(files, unlinked=files, flips_first=True)
 
-    def _publish_linked(self, files: Mapping[str, bytes], *, adopting: bool = False) -> None:
+    def _publish_linked(
+        self, files: Mapping[str, bytes], *, unlinked: Iterable[str], flips_first: bool = False
+    ) -> None:
         previous = self._generation()
         generation = self._fill_generation(files)
-        if adopting:
-            self._link(_DATA, generation.name)
+        if flips_first:
+            self._link(_DATA, generation)
         # In an empty directory these dangle until the flip, so the pair appears at once.
-        for name in files:
-            if not self._is_linked(name):
-                self._link(name, f"{_DATA}/{name}")
-        self._link(_DATA, generation.name)
+        for name in unlinked:
+            self._link(name, f"{_DATA}/{name}")
+        self._link(_DATA, generation)
         self._remove_stale_ca(files)
         if self._own_record() is not None:
             _remove(self.path / _WRITTEN_CA)
@@ -193,10 +198,10 @@ class CertDir:
             for name in self._essential:
                 with suppress(OSError):
                     (self.path / previous / name).chmod(self.mode)
-        self._prune(_DATA, generation.name, previous)
+        self._prune(_DATA, generation, previous)
 
     def _publish_plain(self, files: Mapping[str, bytes]) -> None:
-        generation = self._fill_generation(files)
+        generation = self.path / self._fill_generation(files)
         self._remove_stale_ca(files)
         # The record goes first and still lists the old ca.crt, so that a kill disowns neither.
         cas = [content for name, content in files.items() if name == self.names.ca]
@@ -210,13 +215,15 @@ class CertDir:
         sync_directory(self.path)
         self._prune()
 
-    def _fill_generation(self, files: Mapping[str, bytes]) -> Path:
-        generation = self.path / f"..{datetime.now(UTC):%Y_%m_%d_%H_%M_%S}.{os.urandom(4).hex()}"
+    def _fill_generation(self, files: Mapping[str, bytes]) -> str:
+        """Write the files into a new generation, and return its name."""
+        generation = f"..{time.strftime('%Y_%m_%d_%H_%M_%S', time.gmtime())}.{os.urandom(4).hex()}"
+        folder = f"{self.path}/{generation}"
         try:
-            make_directory(generation)
+            new_directory(folder)
             for name, content in files.items():
-                write_new_file(generation / name, content, self.mode)
-            sync_directory(generation)
+                write_new_file(f"{folder}/{name}", content, self.mode)
+            sync_directory(folder)
         except OSError:
             self._prune(_DATA, self._generation())  # On a full disk, this makes room for the next try.
             raise
@@ -227,7 +234,7 @@ class CertDir:
             ca.unlink(missing_ok=True)
 
     def _own_ca(self) -> Path | None:
-        """`ca.crt`, if it came from a publish. In doubt it is the user's."""
+        """Return the path of `ca.crt` if a publish wrote it. In doubt, the file is the user's."""
         return self.path / self.names.ca if self.names.ca and self._owns(self.names.ca) else None
 
     def _owns(self, ca: str) -> bool:
@@ -241,7 +248,7 @@ class CertDir:
             return False
 
     def _own_record(self) -> bytes | None:
-        """None if there is no record, or it is that of a pair under other names."""
+        """Read `..written_ca`. Return None if it is absent, or belongs to a pair under other names."""
         try:
             record = read_file(self.path / _WRITTEN_CA)
         except OSError:
@@ -254,7 +261,7 @@ class CertDir:
         return _HEADING + f"{self.names.cert}\n".encode()
 
     def _was_written_with_pair(self, ca: str) -> bool:
-        """Release 0.1.0 kept no record. It wrote the three files in one go, each with our mode."""
+        """A directory from 0.1.0 has no record. There, our three files have one mode and nearly one time."""
         found = [(self.path / name).lstat() for name in (*self._essential, ca)]
         modes = self.mode, self.mode | _FS_GROUP_BITS
         times = [each.st_mtime for each in found]
@@ -262,31 +269,26 @@ class CertDir:
         return has_our_mode and max(times) - min(times) < _LONGEST_PUBLISH_SECONDS
 
     def _link(self, name: str, target: str) -> None:
-        staged = self.path / _STAGED_LINK
-        staged.symlink_to(target)
+        staged = f"{self.path}/{_STAGED_LINK}"
+        os.symlink(target, staged)
         self._move(staged, name)
 
-    def _move(self, source: Path, name: str) -> None:
+    def _move(self, source: str | Path, name: str) -> None:
         try:
-            source.replace(self.path / name)
+            os.replace(source, f"{self.path}/{name}")
         except IsADirectoryError:  # `..data`, after a copy that followed links.
             _remove(self.path / name)
-            source.replace(self.path / name)
+            os.replace(source, self.path / name)
 
     def _prune(self, *keep: str | None) -> None:
-        for name in self._own_entries():
+        for name in filter(_is_own, os.listdir(self.path)):
             if name not in keep:
                 with suppress(OSError):  # Another user's leftovers must not stop a rotation.
                     _remove(self.path / name)
 
-    def _has_leftovers(self) -> bool:
-        entries = self._own_entries()
+    def _has_leftovers(self, entries: Sequence[str]) -> bool:
         expected = 3 if self.layout is Layout.SYMLINK else 0  # `..data` and two generations.
-        return _STAGED_LINK in entries or len(entries) > expected
-
-    def _own_entries(self) -> list[str]:
-        names = [entry.name for entry in self.path.iterdir()]
-        return [name for name in names if name in (_DATA, _STAGED_LINK) or _GENERATION.fullmatch(name)]
+        return _STAGED_LINK in entries or sum(map(_is_own, entries)) > expected
 
     def _generation(self) -> str | None:
         return self._target(_DATA)
@@ -296,7 +298,7 @@ class CertDir:
 
     def _target(self, name: str) -> str | None:
         try:
-            return str((self.path / name).readlink())
+            return os.readlink(f"{self.path}/{name}")
         except OSError:
             return None
 
@@ -312,6 +314,10 @@ class CertDir:
             ) from error
 
 
+def _is_own(name: str) -> bool:
+    return name in (_DATA, _STAGED_LINK) or bool(_GENERATION.fullmatch(name))
+
+
 def _user() -> str:
     return f"user {os.geteuid()}" if IS_POSIX else "this user"
 
@@ -321,7 +327,7 @@ def _digest(content: bytes) -> bytes:
 
 
 def _remove(path: Path) -> None:
-    """Only for our own names."""
+    """Remove a file, a link or a whole folder. Call it only for names that start with `..`."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:

@@ -1,5 +1,7 @@
 """Read, write and follow a file. Whatever reads or writes here blocks."""
 
+# ruff: noqa: PTH101, PTH102, PTH112, PTH116 - A handshake or a publish waits here, and pathlib is slow.
+
 import os
 import stat
 from collections.abc import Callable, Iterable, Mapping
@@ -23,14 +25,14 @@ _drained: dict[tuple[str, int, int], bytes] = {}
 
 
 def read_file(path: str | Path, limit: int = MAX_BYTES) -> bytes:
-    """At most one byte more than `limit`. A pipe in the file's place does not block."""
+    """Read at most one byte more than `limit`. A pipe in the file's place does not block."""
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | _NO_BLOCKING)) as file:
         size = os.fstat(file.fileno()).st_size
         return file.read(min(size, limit) + 1) or b""
 
 
 def read_file_or_pipe(path: Path, limit: int = MAX_BYTES) -> bytes:
-    """For a path that may be `/dev/stdin` or `<(command)`. A pipe is waited for, and read only once."""
+    """Read a path that may be `/dev/stdin` or `<(command)`. A pipe is waited for, and read only once."""
     found = path.stat()
     if stat.S_ISREG(found.st_mode):
         return read_file(path, limit)
@@ -42,7 +44,7 @@ def read_file_or_pipe(path: Path, limit: int = MAX_BYTES) -> bytes:
 
 
 def read_files(paths: Iterable[str]) -> Contents:
-    """Raises CertificateError."""
+    """Read each file, or raise a CertificateError that names the one that cannot be read."""
     contents = {}
     for path in paths:
         try:
@@ -57,7 +59,7 @@ def read_files(paths: Iterable[str]) -> Contents:
 
 
 def write_new_file(path: str | Path, content: bytes, mode: int) -> None:
-    """It is closed to others until it is complete, and has `mode` whatever the umask."""
+    """Create a file with `mode`, whatever the umask. Only its owner can read it until it is complete."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         while content:
@@ -69,15 +71,24 @@ def write_new_file(path: str | Path, content: bytes, mode: int) -> None:
 
 
 def make_directory(path: Path) -> None:
-    """With its parents. Each that is new is open to all whatever the umask: files carry the protection."""
+    """Make a directory and its parents, where they are missing."""
     if not path.is_dir():
         make_directory(path.parent)
-        path.mkdir(exist_ok=True)  # Another thread may have made it meanwhile.
-        # The inherited set-group-ID bit is what gives new files the pod's fsGroup.
-        path.chmod(0o755 | (path.stat().st_mode & stat.S_ISGID))
+        new_directory(str(path))
 
 
-def sync_directory(path: Path) -> None:
+def new_directory(path: str) -> None:
+    """Make a directory that anyone may enter, whatever the umask. The files' modes protect what is in it."""
+    try:
+        os.mkdir(path)
+    except FileExistsError:
+        if not os.path.isdir(path):  # If it is one, another thread has just made it.
+            raise
+    # The inherited set-group-ID bit is what gives new files the pod's fsGroup.
+    os.chmod(path, 0o755 | (os.stat(path).st_mode & stat.S_ISGID))
+
+
+def sync_directory(path: str | Path) -> None:
     descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fsync(descriptor)
@@ -86,16 +97,16 @@ def sync_directory(path: Path) -> None:
 
 
 def stamp(path: str) -> FileStamp:
-    """A value that changes when the file behind `path` does. Cheap enough for every handshake."""
+    """Return a value that changes when the file does. It is cheap enough to call for every handshake."""
     try:
-        found = os.stat(path)  # noqa: PTH116
+        found = os.stat(path)
     except OSError:
         return None
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
 class Stamps:
-    """Whether files need reading again. Take it before the read, so that a change during it counts."""
+    """Tells whether files have changed. Make it before reading them, so that a change meanwhile counts."""
 
     def __init__(self, paths: Iterable[str] = ()) -> None:
         self._seen = {path: stamp(path) for path in paths}
@@ -109,9 +120,9 @@ class Stamps:
         self._seen[path] = stamp(path)
 
     def read_failed(self) -> None:
-        """The cause may pass with no change to the files, so they count as changed.
+        """Count the files as changed, since the cause of a failed read may pass with no change to them.
 
-        The exception is a missing file, whose return does show in its stamp.
+        A missing file is the exception, because its stamp shows when it is back.
         """
         self._is_unread = None not in self._seen.values()
 
@@ -123,10 +134,10 @@ class Stamps:
 
 
 class Followed(Generic[_T]):
-    """What some files hold, parsed once for each new content. It is for one thread at a time.
+    """Reads some files, and parses them again only when their content changes. It is not thread-safe.
 
-    A ReloaderError from `read` or `parse` is returned, not raised: each caller has its own rule for what
-    holds meanwhile. Until there is news the result is the same object, so `is` tells.
+    A ReloaderError from `read` or `parse` is returned, not raised, since each caller has its own rule for
+    what to use meanwhile. While nothing changes, the result is the same object, so callers compare by `is`.
     """
 
     def __init__(
