@@ -7,7 +7,6 @@ from pathlib import Path
 
 import click
 
-from reloader.cli import lean
 from reloader.runtime import signals
 from reloader.spelling import nearest
 
@@ -77,6 +76,5 @@ def reloader() -> None:
 def main() -> None:
     signals.hold()
     gc.disable()  # Imports make many objects and little garbage. `launch` turns it on again.
-    lean.defer_generated_code()
     is_plugin = Path(sys.argv[0]).stem == "kubectl-reloader"
     reloader(prog_name="kubectl reloader" if is_plugin else "reloader")

@@ -8,8 +8,6 @@ from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanage
 from dataclasses import dataclass
 
 import aiohttp
-from kubernetes_asyncio.client.configuration import Configuration
-from kubernetes_asyncio.client.rest import RESTClientObject
 
 from reloader.errors import Reason
 from reloader.kube.clock import ServerClock
@@ -18,6 +16,7 @@ from reloader.kube.failures import WIRE_ERRORS, Action, ApiError, PathAction, re
 from reloader.kube.kubeconfig import default_loader
 from reloader.kube.resources import Object, Query, Resource
 from reloader.kube.transport import Transport
+from reloader.kube.upstream import Configuration, RESTClientObject
 from reloader.pki.pem import write_certificates
 from reloader.tasks import Background, keeping_cancellation
 from reloader.tls.contexts import as_file

@@ -6,12 +6,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from kubernetes_asyncio.client.configuration import Configuration
-from kubernetes_asyncio.config.config_exception import ConfigException
-from kubernetes_asyncio.config.incluster_config import SERVICE_HOST_ENV_NAME, InClusterConfigLoader
-
 from reloader.errors import CertificateError, ConfigError
 from reloader.files import Stamps, read_file, read_file_or_pipe
+from reloader.kube.upstream import ConfigException, Configuration, InClusterConfigLoader
 from reloader.pki.go.certificate import Parsed
 from reloader.pki.pair import Pair
 from reloader.pki.pem import MAX_BYTES, read_cas
@@ -71,7 +68,7 @@ class Sources(Stamps):
 
 
 def in_pod() -> bool:
-    return bool(os.environ.get(SERVICE_HOST_ENV_NAME))
+    return bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
 
 
 def pod_namespace() -> str | None:
