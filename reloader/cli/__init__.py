@@ -1,6 +1,7 @@
 """The `reloader` command. Each command has a module here, and imports its role only when it runs."""
 
 import gc
+import os
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -12,6 +13,7 @@ from reloader.spelling import nearest
 
 COMMANDS = ("audit", "adopt", "run", "doctor", "demo", "issue", "status", "rotate", "sign", "enroll", "proxy")
 _KUBECTL_FLAGS = ("--context", "--kubeconfig", "--namespace", "-n")
+_HELP_FLAGS = ("-h", "--help")
 
 
 class _Commands(click.Group):
@@ -58,9 +60,7 @@ class _Commands(click.Group):
             formatter.write_dl(rows)
 
 
-@click.group(
-    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
-)
+@click.group(cls=_Commands, context_settings={"help_option_names": _HELP_FLAGS, "max_content_width": 110})
 @click.version_option(package_name="webhook-cert-reloader")
 def reloader() -> None:
     """Rotate a Kubernetes webhook's certificate with no restart and no failed admission.
@@ -76,5 +76,24 @@ def reloader() -> None:
 def main() -> None:
     signals.hold()
     gc.disable()  # Imports make many objects and little garbage. `launch` turns it on again.
+    if sys.argv[1:] and not {*_HELP_FLAGS, "--version"} & {*sys.argv}:  # Help need not wait for aiohttp.
+        _import_aiohttp_without_trust_store()
     is_plugin = Path(sys.argv[0]).stem == "kubectl-reloader"
     reloader(prog_name="kubectl reloader" if is_plugin else "reloader")
+
+
+def _import_aiohttp_without_trust_store() -> None:
+    """Keep aiohttp from loading the system's CAs twice at import, which takes 2 MiB and a tenth of the start.
+
+    We never use its default contexts. Each of our HTTPS requests brings a context of its own, which loads
+    the system's CAs if it needs them. The library never does this, since aiohttp is its host's too.
+    """
+    original = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    try:
+        import_module("aiohttp")
+    finally:
+        if original is None:
+            del os.environ["SSL_CERT_FILE"]
+        else:
+            os.environ["SSL_CERT_FILE"] = original

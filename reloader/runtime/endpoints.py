@@ -1,29 +1,36 @@
-"""`/metrics`, `/healthz`, `/readyz` and `/status`."""
+"""Serve `/metrics`, `/healthz`, `/readyz` and `/status`.
+
+A connection gets one answer, so neither a header nor a body is ever interpreted, and a scraper keeps no
+connection that could be dropped just as it is used. aiohttp.web would cost every pod 2 MiB for this.
+"""
 
 import asyncio
 import json
 import logging
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
-from functools import partial
+from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Protocol, cast
 
-from aiohttp import web
-from aiohttp.http import HttpProcessingError
-from aiohttp.typedefs import Handler
 from prometheus_client import CollectorRegistry, generate_latest
 
 from reloader.runtime.port import Peer, Port
 from reloader.runtime.settings import Address
 
 log = logging.getLogger(__name__)
-#: What aiohttp logs to.
-_server_log = log.getChild("server")
 
 MAX_CONNECTIONS = 128
 MAX_REQUEST_BYTES = 32 * 1024
 IDLE_SECONDS = 10.0
-_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_END_OF_HEAD = re.compile(rb"\n\r?\n")
+_HEAD = re.compile(
+    r"(?P<method>[A-Z]+) (?:http://[^/\s]*+)?(?P<path>/[^?\s]*+)\S* HTTP/1\.[01]\r?\n"
+    r"(?:[\w!#$%&'*+.^`|~-]+:.*\n)*\r?\n",
+    re.ASCII,
+)
 
 
 class Role(Protocol):
@@ -32,104 +39,103 @@ class Role(Protocol):
     def status(self) -> Mapping[str, object]: ...
 
 
+@dataclass(frozen=True)
+class _Reply:
+    status: HTTPStatus
+    body: bytes = b""
+    content_type: str = "text/plain"
+
+    def encode(self, method: str) -> bytes:
+        status = f"{self.status.value} {self.status.phrase}"
+        body = self.body if self.status is HTTPStatus.OK else self.body or f"{status}\n".encode()
+        head = (
+            f"HTTP/1.1 {status}\r\n"
+            f"Content-Type: {self.content_type}; charset=utf-8\r\n"
+            f"Content-Length: {len(body)}\r\n"
+            "Allow: GET, HEAD\r\n"
+            "Connection: close\r\n\r\n"
+        )
+        return head.encode() + (b"" if method == "HEAD" else body)
+
+
 @asynccontextmanager
 async def serve_endpoints(
     address: Address | None, registry: CollectorRegistry, role: Role, **checks: Callable[[], Awaitable[bool]]
 ) -> AsyncIterator[None]:
-    """Each of the `checks` is one more route, which answers 200 or 503."""
+    """Serve the routes during the block. Each of the `checks` is one more, which answers 200 or 503."""
     if address is None:
         yield
         return
 
-    async def metrics(_: web.Request) -> web.Response:
-        return web.Response(body=generate_latest(registry), headers={"Content-Type": _METRICS_TYPE})
+    async def route(name: str) -> _Reply:
+        match name:
+            case "metrics":
+                return _Reply(HTTPStatus.OK, generate_latest(registry), "text/plain; version=0.0.4")
+            case "healthz":  # A task that dies ends the process, so a process that answers is healthy.
+                return _probe_reply(True)
+            case "readyz":
+                return _probe_reply(role.is_ready())
+            case "status":
+                status = json.dumps({"ready": role.is_ready(), **role.status()}, indent=2)
+                return _Reply(HTTPStatus.OK, f"{status}\n".encode(), "application/json")
+        return _probe_reply(await checks[name]()) if name in checks else _Reply(HTTPStatus.NOT_FOUND)
 
-    async def healthz(_: web.Request) -> web.Response:
-        # A task that dies ends the process, and a restart mends nothing else. To answer is to be healthy.
-        return web.Response(text="ok\n")
-
-    async def readyz(_: web.Request) -> web.Response:
-        return _answer(role.is_ready())
-
-    async def check(request: web.Request) -> web.Response:
-        return _answer(await checks[request.path[1:]]())
-
-    async def status(_: web.Request) -> web.Response:
-        return web.json_response(
-            text=json.dumps({"ready": role.is_ready(), **role.status()}, indent=2) + "\n"
-        )
-
-    app = web.Application(middlewares=[_one_request_only])
-    app.add_routes(web.get(f"/{handler.__name__}", handler) for handler in (metrics, healthz, readyz, status))
-    app.add_routes(web.get(f"/{name}", check) for name in checks)
-    runner = web.AppRunner(app, shutdown_timeout=0.1, access_log=None, logger=_server_log)
-    await runner.setup()
-    server = cast(web.Server, runner.server)
-    port = Port(partial(_Connection, server), max_peers=MAX_CONNECTIONS, max_strangers=MAX_CONNECTIONS)
+    port = Port(
+        lambda peer: _Connection(peer, route), max_peers=MAX_CONNECTIONS, max_strangers=MAX_CONNECTIONS
+    )
     try:
         await port.open(address, "change RELOADER_METRICS_ADDRESS")
         log.info("serving metrics and health on %s", port.address)
         yield
     finally:
         port.close()
-        await runner.cleanup()
+
+
+def _probe_reply(passes: bool) -> _Reply:
+    if passes:
+        return _Reply(HTTPStatus.OK, b"ok\n")
+    return _Reply(HTTPStatus.SERVICE_UNAVAILABLE, b"not ready; see /status\n")
 
 
 class _Connection(asyncio.Protocol):
-    """Stands before aiohttp. Anyone may connect, so a connection gets little time and little memory."""
+    """Anyone may connect, so a connection gets little time, little memory, and no line in the log."""
 
-    def __init__(self, server: web.Server, peer: Peer) -> None:
-        self._http = server()
-        self._peer = peer
-        self._received = 0
+    def __init__(self, peer: Peer, route: Callable[[str], Awaitable[_Reply]]) -> None:
+        self._peer, self._route = peer, route
+        self._received = bytearray()
         self._deadline = asyncio.get_running_loop().call_later(IDLE_SECONDS, peer.drop)
-
-    def request_arrived(self) -> None:
-        self._deadline.cancel()
+        self._answering: asyncio.Task[None] | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._http.connection_made(transport)
+        self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        self._received += len(data)
-        if self._received > MAX_REQUEST_BYTES:
+        searched = max(len(self._received) - 2, 0)
+        self._received += data
+        is_http = self._received[:1].isalpha()  # A client that speaks TLS learns of its mistake at once.
+        if len(self._received) > MAX_REQUEST_BYTES:
             self._peer.drop()
-        else:
-            self._http.data_received(data)
-
-    def pause_writing(self) -> None:
-        self._http.pause_writing()
-
-    def resume_writing(self) -> None:
-        self._http.resume_writing()
+        elif not self._answering and (not is_http or _END_OF_HEAD.search(self._received, searched)):
+            self._deadline.cancel()
+            self._answering = asyncio.create_task(self._answer())
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._deadline.cancel()
-        self._http.connection_lost(exc)
+        if self._answering:
+            self._answering.cancel()
 
-
-def _is_our_fault(record: logging.LogRecord) -> bool:
-    """A stranger's malformed request gets no line in the log."""
-    error = record.exc_info[1] if record.exc_info else None
-    return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
-
-
-_server_log.addFilter(_is_our_fault)
-
-
-@web.middleware
-async def _one_request_only(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """A scraper then keeps no connection that could be dropped just as it is used."""
-    if request.transport:
-        cast(_Connection, request.transport.get_protocol()).request_arrived()
-    try:
-        response = await handler(request)
-    except web.HTTPException as refusal:
-        refusal.force_close()
-        raise
-    response.force_close()
-    return response
-
-
-def _answer(passes: bool) -> web.Response:
-    return web.Response(text="ok\n") if passes else web.Response(status=503, text="not ready; see /status\n")
+    async def _answer(self) -> None:
+        request = _HEAD.match(self._received.decode("latin-1"))
+        method = request["method"] if request else ""
+        if not request:
+            reply = _Reply(HTTPStatus.BAD_REQUEST)
+        elif method not in ("GET", "HEAD"):
+            reply = _Reply(HTTPStatus.METHOD_NOT_ALLOWED)
+        else:
+            try:
+                reply = await self._route(request["path"][1:])
+            except Exception:
+                log.exception("cannot answer %s; please report it", request["path"])
+                reply = _Reply(HTTPStatus.INTERNAL_SERVER_ERROR)
+        self._transport.write(reply.encode(method))
+        self._transport.close()

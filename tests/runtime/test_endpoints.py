@@ -1,6 +1,8 @@
 """The port that every role has, and that anyone may connect to."""
 
+import asyncio
 import socket
+import time
 from contextlib import AsyncExitStack, suppress
 from types import SimpleNamespace
 
@@ -15,11 +17,21 @@ from tests.harness.waiting import PATIENCE, free_port
 PROBE = b"GET /healthz HTTP/1.1\r\nHost: pod\r\n\r\n"
 
 
+async def slow_refusal():
+    await asyncio.sleep(0.6)
+    return False
+
+
+async def broken():
+    raise KeyError("a bug")
+
+
 class Endpoints(InThread):
     async def _start(self):
         self.port, self._stack = free_port(), AsyncExitStack()
         role = SimpleNamespace(is_ready=lambda: True, status=dict)
-        serving = endpoints.serve_endpoints(Address("127.0.0.1", self.port), CollectorRegistry(), role)
+        address, checks = Address("127.0.0.1", self.port), {"slow": slow_refusal, "broken": broken}
+        serving = endpoints.serve_endpoints(address, CollectorRegistry(), role, **checks)
         await self._stack.enter_async_context(serving)
 
     async def _stop(self):
@@ -66,6 +78,11 @@ def test_a_silent_connection_is_closed(connect, monkeypatch):
         pytest.param(PROBE * 3, [b"200"], id="several requests"),
         pytest.param(PROBE.replace(b"healthz", b"other") * 3, [b"404"], id="no such route"),
         pytest.param(PROBE.replace(b"Host:", b"Host :"), [b"400"], id="malformed"),
+        pytest.param(PROBE.replace(b"GET", b"POST") + b"body", [b"405"], id="another method"),
+        pytest.param(PROBE.replace(b"healthz", b"healthz?verbose=1"), [b"200"], id="a query"),
+        pytest.param(PROBE.replace(b"/healthz", b"http://pod/healthz"), [b"200"], id="a whole URL"),
+        pytest.param(b"GET /healthz HTTP/1.0\n\n", [b"200"], id="typed by hand"),
+        pytest.param(b"\x16\x03\x01\x02\x00\x01", [b"400"], id="TLS"),
         pytest.param(PROBE[:-2] + b"X: %s\r\n" % (b"x" * 8000) * 5, [], id="too large"),
     ],
 )
@@ -76,3 +93,30 @@ def test_a_connection_gets_one_answer_at_most_and_no_log_line(connect, monkeypat
 
     assert [each[2:5] for each in replies] == statuses
     assert not [each for each in caplog.records if each.levelname != "INFO"]
+
+
+def test_a_request_may_arrive_byte_by_byte(connect):
+    connection = connect()
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    for byte in PROBE:
+        connection.send(bytes([byte]))
+        time.sleep(0.002)
+
+    assert answer(connection).endswith(b"\r\n\r\nok\n")
+
+
+def test_head_gets_the_headers_of_get(connect):
+    head, get = (answer(connect(), PROBE.replace(b"GET", method)) for method in (b"HEAD", b"GET"))
+
+    assert head + b"ok\n" == get
+
+
+def test_a_check_may_take_longer_than_a_request_may(connect, monkeypatch):
+    monkeypatch.setattr(endpoints, "IDLE_SECONDS", 0.5)
+
+    assert answer(connect(), PROBE.replace(b"healthz", b"slow")).startswith(b"HTTP/1.1 503")
+
+
+def test_a_route_that_fails_answers_500_and_logs_why(connect, caplog):
+    assert answer(connect(), PROBE.replace(b"healthz", b"broken")).startswith(b"HTTP/1.1 500")
+    assert "KeyError: 'a bug'" in caplog.text
