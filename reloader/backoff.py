@@ -5,13 +5,13 @@ from datetime import timedelta
 
 FIRST = 0.25
 CAP = 20.0
-#: A server that is down is not burdened by a try, and what changed meanwhile is needed once it is back.
+#: Retries cost a server that is down nothing, and we need its news as soon as it is back.
 OUTAGE_CAP = 2.0
 LONGEST_RETRY_AFTER = 300.0
 
 
 class Backoff:
-    """Doubles up to the sync period or 20 s, whichever is less. Jitter keeps replicas apart."""
+    """A delay that doubles up to the sync period or 20 s, whichever is less. Jitter keeps replicas apart."""
 
     def __init__(self, period: timedelta) -> None:
         self._cap = min(period.total_seconds(), CAP)
@@ -22,7 +22,7 @@ class Backoff:
         self.failures = 0
 
     def next(self, retry_after: float = 0, *, in_outage: bool = False) -> float:
-        """Seconds to wait. A server's Retry-After outranks the cap, up to five minutes."""
+        """Return the seconds to wait. A server's Retry-After overrides the cap, up to five minutes."""
         self.failures += 1
         # An outage holds the ceiling down too, since a server that is starting may refuse a first request.
         cap = min(self._cap, OUTAGE_CAP) if in_outage else self._cap

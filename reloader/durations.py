@@ -25,7 +25,7 @@ _MAYBE_MONTHS = re.compile(rf"\+?({_NUMBER})\s*M(?![0-9.\s]*[sS])")
 
 
 def parse_duration(text: str) -> timedelta:
-    """For a lifetime and the like, where someone could mean months by `6M`. Raises InvalidValue."""
+    """Read a lifetime. It refuses `6M`, by which someone could mean months. Raises InvalidValue."""
     if months := _MAYBE_MONTHS.match(text.strip()[:64]):
         raise InvalidValue(
             f"{text[:64]!r} could mean months or minutes",

@@ -124,7 +124,7 @@ class Fault:
 
     @property
     def fix(self) -> str:
-        """The remedy, for a report that gives one for every fault."""
+        """Return the remedy, or a general one, for a report that needs one for every fault."""
         return self.remedy or "try again, and check the API server if this lasts"
 
     def about(self, subject: str) -> Self:
@@ -137,7 +137,7 @@ class Fault:
 class ReloaderError(Exception):
     """A fault that was foreseen. Loops retry these; any other exception ends the process."""
 
-    #: Seconds that the other side asked us to stay away.
+    #: The seconds in the reply's Retry-After header.
     retry_after: float = 0
     #: Whether the API server is down, as opposed to refusing this request.
     is_outage: bool = False
@@ -171,7 +171,7 @@ class ConfigError(ReloaderError):
 
     @classmethod
     def of(cls, fault: Fault) -> Self:
-        """Whatever the fault's reason was, it becomes `bad_config`."""
+        """Make an error with the reason `bad_config`, whatever the fault's reason was."""
         return cls(fault.cause, fault.remedy)
 
 
@@ -188,9 +188,9 @@ class InvalidValue(ValueError):
 
 @contextmanager
 def interpreting(subject: object) -> Iterator[None]:
-    """For code that takes apart what others wrote. If it trips, that is one object's fault, and not our end.
+    """Turn an unexpected exception into a fault of one object, so that an odd object cannot end the process.
 
-    The error says where it tripped. It leaves out the exception's text, which may quote a key.
+    The error says where the exception was raised. It leaves out the exception's text, which may quote a key.
     """
     try:
         yield

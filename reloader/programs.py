@@ -1,4 +1,4 @@
-"""Child processes that cannot linger unnoticed."""
+"""Run a child process, and end it if its caller is cancelled or its time is up."""
 
 import asyncio
 import os
@@ -36,7 +36,7 @@ async def run_program(arguments: Sequence[str], environment: Mapping[str, str], 
 
 
 def start_program(arguments: Sequence[str], environment: Mapping[str, str], **options: Any) -> Popen[bytes]:
-    """Not by asyncio, which asks the process's event loop policy for a child watcher. uvloop's has none."""
+    """Start a program with Popen. asyncio's way needs a child watcher, which uvloop's policy lacks."""
     try:
         return Popen(arguments, env={**os.environ, **environment}, stdout=PIPE, **options)
     except OSError as error:
@@ -44,7 +44,7 @@ def start_program(arguments: Sequence[str], environment: Mapping[str, str], **op
 
 
 async def output_of(child: Popen[bytes]) -> bytes:
-    """Wait for its end. Raises ExitStatusError."""
+    """Wait for the child to end, and return its output. Raises ExitStatusError."""
     output = await _read_to_end(cast(IO[bytes], child.stdout))
     if status := await _exit_status(child):
         raise ExitStatusError(f"it exited with status {status}")

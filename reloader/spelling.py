@@ -18,7 +18,7 @@ _OTHER_NAMES = {
 
 
 def nearest(name: str, known: Collection[str]) -> str | None:
-    """None if nothing is close: a far-fetched guess misleads."""
+    """Return the known name that is most like `name`, or None if none is close."""
     spellings = {other: each for each in known for other in _OTHER_NAMES.get(each.lower(), ())}
     spellings |= {each.lower(): each for each in known}
     matches = difflib.get_close_matches(name.lower(), spellings, n=1)

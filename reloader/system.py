@@ -1,4 +1,4 @@
-"""What some features need of the machine. Each refuses at its own start, so that the rest still work."""
+"""Checks of the platform. A feature makes them when it starts, so that the other features still work."""
 
 import re
 from functools import cache
@@ -30,7 +30,7 @@ def require_posix(feature: str) -> None:
 
 
 def require_aiohttp(feature: str, *, least: str, below: str) -> None:
-    """For a feature that reaches past aiohttp's documented interface, and so knows only some versions."""
+    """Refuse a feature that uses aiohttp's internals, unless it is tested with the installed version."""
     installed = version("aiohttp")
     if not _numbers(least) <= _numbers(installed) < _numbers(below):
         raise ConfigError(

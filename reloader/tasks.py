@@ -73,7 +73,7 @@ class Background:
                 self._failure.__context__ = context  # `raise` has put our interruption there.
 
     async def _stop_all(self) -> asyncio.CancelledError | None:
-        """Returns the cancellation that came while the jobs were stopping, if one did."""
+        """Stop every job. Return the cancellation that came meanwhile, if one did."""
         cancellation = None
         while self._running:
             try:
@@ -100,7 +100,7 @@ class Background:
 def keeping_cancellation() -> Iterator[None]:
     """If the task is cancelled during the block, the block ends in CancelledError.
 
-    For code that we retry. It may lose the cancellation: a `finally` can raise another error in its place,
+    Code that we retry could otherwise lose it: a `finally` can raise another error in its place,
     and a library can swallow it, as `asyncio.wait_for` does in Python 3.11.
     """
     task = _current_task()

@@ -7,7 +7,7 @@ def printable(text: str) -> str:
 
 
 def shortened(text: str, longest: int) -> str:
-    """Cut from the middle: a message starts with its object, and ends with its remedy."""
+    """Cut text from its middle, since a message starts with its object and ends with its remedy."""
     if len(text) <= longest:
         return text
     half = (longest - len("[...]")) // 2
@@ -15,5 +15,5 @@ def shortened(text: str, longest: int) -> str:
 
 
 def one_line(text: str, longest: int) -> str:
-    """Both. The first cut keeps the escaping quick, and the second allows for what that adds."""
+    """Escape and shorten the text. The first cut keeps escaping quick, and the second allows for escapes."""
     return shortened(printable(shortened(text, longest)), longest)

@@ -36,7 +36,7 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 class _Option(click.Option):
     def get_error_hint(self, ctx: click.Context | None) -> str:
-        """As click words it from 8.2 on. Most people set the variable, so an error must name that."""
+        """Name the variable too, since most people set that. click does so itself only from 8.2 on."""
         return f"{' / '.join(map(repr, self.opts))} (env var: {self.envvar!r})"
 
 
@@ -51,7 +51,7 @@ class PosixCommand(click.Command):
 
 @contextmanager
 def refusing() -> Iterator[None]:
-    """For a check that comes before the log is set up. A ConfigError ends the command with status 2."""
+    """End the command with status 2 on a ConfigError that is raised before the log is set up."""
     try:
         yield
     except ConfigError as error:
@@ -59,7 +59,7 @@ def refusing() -> Iterator[None]:
 
 
 def tidy_variables() -> None:
-    """Templates leave spaces and newlines around values. click takes an empty variable for unset."""
+    """Strip the white space that templates leave around values. To click, an empty variable is unset."""
     for name, value in list(os.environ.items()):
         if name.startswith(PREFIX):
             os.environ[name] = value.strip()
@@ -89,7 +89,7 @@ def option(
     aliases: tuple[str, ...] = (),
     **attributes: Any,
 ) -> Callable[[_Command], _Command]:
-    """An option that is also a variable. `parse` raises ValueError, with the remedy, for a bad value."""
+    """Declare an option that is also a variable. For a bad value `parse` raises ValueError, with a remedy."""
     if parse:
         attributes |= {"type": _Parsed(parse, metavar), "metavar": metavar}
     variable = PREFIX + flag.removeprefix("--").replace("-", "_").upper()
@@ -113,7 +113,7 @@ def split_items(text: str) -> list[str]:
 def list_option(
     flag: str, help: str, parse: Callable[[str], object], metavar: str
 ) -> Callable[[_Command], _Command]:
-    """Its value is a tuple, which is empty if the option is unset."""
+    """Declare a comma-separated option. Its value is a tuple, which is empty if the option is unset."""
 
     def parse_items(text: str) -> tuple[object, ...]:
         return tuple(dict.fromkeys(map(parse, split_items(text))))
@@ -122,7 +122,7 @@ def list_option(
 
 
 def options(*declarations: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
-    """Several options as one decorator, in the order given."""
+    """Combine several options into one decorator, in the order given."""
 
     def declare(command: _Command) -> _Command:
         for declaration in reversed(declarations):
@@ -133,7 +133,7 @@ def options(*declarations: Callable[[Any], Any]) -> Callable[[_Command], _Comman
 
 
 def examples(*lines: str) -> str:
-    """A command's `epilog`. The backspace keeps click from wrapping the lines."""
+    """Make a command's `epilog`. The backspace keeps click from wrapping the lines."""
     return "\n".join(["\b", "Examples:" if len(lines) > 1 else "Example:", *(f"  {line}" for line in lines)])
 
 
@@ -190,7 +190,7 @@ label_value = _checked(is_label_value, "a label value; use up to 63 letters, dig
 
 
 def unqualified(parse: Callable[[str], str]) -> Callable[[str], str]:
-    """For a name that people may write as `NAMESPACE/NAME`, or as kubectl's `KIND/NAME`."""
+    """Wrap a parser so that it explains the mistake in `NAMESPACE/NAME`, or in kubectl's `KIND/NAME`."""
 
     def parse_name(text: str) -> str:
         prefix, _, name = text.partition("/")
@@ -212,24 +212,32 @@ def _log_level(text: str) -> str:
 
 
 log_options = options(
-    option("--log-level", "debug, info, warning or error.", _log_level, "LEVEL", default="info"),
+    option(
+        "--log-level", "The log level is debug, info, warning or error.", _log_level, "LEVEL", default="info"
+    ),
     option(
         "--log-format",
-        "text or json. Unset: text on a terminal, else json.",
+        "Log as text or json. The default is text on a terminal, and json elsewhere.",
         one_of("text", "json"),
         "FORMAT",
     ),
 )
 
 _namespace_option = partial(
-    option, "--namespace", "Unset: the pod's, or the kubeconfig context's.", namespace_name, "NAME"
+    option,
+    "--namespace",
+    "Work in this namespace, and not the pod's or the kubeconfig context's.",
+    namespace_name,
+    "NAME",
 )
 
 #: Pass these to `default_loader`. They have no variable: KUBECONFIG is one already, and a forgotten one would
 #: choose the wrong cluster.
 cluster_options = options(
-    click.option("--context", metavar="NAME", help="The kubeconfig context. Unset: the current one."),
-    click.option("--kubeconfig", metavar="FILE", help="The kubeconfig, in place of KUBECONFIG or the pod."),
+    click.option("--context", metavar="NAME", help="Use this kubeconfig context, and not the current one."),
+    click.option(
+        "--kubeconfig", metavar="FILE", help="Use this kubeconfig, and not KUBECONFIG or the pod's account."
+    ),
 )
 
 #: kubectl's flags, for the commands that people run from a laptop.
@@ -237,10 +245,10 @@ kubectl_options = options(_namespace_option(aliases=("-n",)), cluster_options)
 
 #: What `role_options` has besides the namespace, for a command that takes `kubectl_options`.
 process_options = options(
-    option("--sync-period", "Time between full lists.", positive_duration, "DURATION", default="5m"),
+    option("--sync-period", "List everything again this often.", positive_duration, "DURATION", default="5m"),
     option(
         "--metrics-address",
-        "Where to serve /metrics, /healthz, /readyz and /status, or off.",
+        "Serve /metrics, /healthz, /readyz and /status here, or nowhere if it is off.",
         address_or_off,
         "ADDRESS",
         default=":9444",

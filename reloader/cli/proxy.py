@@ -6,7 +6,16 @@ from typing import Any
 
 import click
 
-from reloader.cli.options import PosixCommand, launch, option, path, refusing, role_options, unqualified
+from reloader.cli.options import (
+    PosixCommand,
+    examples,
+    launch,
+    option,
+    path,
+    refusing,
+    role_options,
+    unqualified,
+)
 from reloader.kube.resources import is_label_value, is_object_name
 from reloader.proxy.settings import SERVICE_SUFFIX, Settings
 from reloader.runtime.settings import Address
@@ -37,20 +46,20 @@ def _labels(text: str) -> dict[str, str]:
     return labels
 
 
-@click.command("proxy", cls=PosixCommand)
+@click.command("proxy", cls=PosixCommand, epilog=examples("reloader proxy --pod-selector app=proxy"))
+@option("--pod-selector", "The proxy's Service selects the pods with these labels.", _labels, "KEY=VALUE,...")
 @option(
     "--config-map",
-    "The ConfigMap that turns the proxy on and off.",
+    "This ConfigMap turns the proxy on and off.",
     unqualified(_config_map),
     "NAME",
     default="impersonation-proxy-config",
 )
-@option("--listen-address", "Where to take requests.", Address.parse, "ADDRESS", default=":8444")
-@option("--client-ca-file", "Accept client certificates from these CAs. Unset: tokens only.", path, "FILE")
-@option("--pod-selector", "The labels of the proxy's pods, for its Service.", _labels, "KEY=VALUE,...")
+@option("--listen-address", "Take requests at this address.", Address.parse, "ADDRESS", default=":8444")
+@option("--client-ca-file", "Accept client certificates from these CAs, as well as tokens.", path, "FILE")
 @role_options
 def command(log_level: str, log_format: str | None, **values: Any) -> None:
-    """An impersonation proxy that a ConfigMap turns on and off."""
+    """Run an impersonation proxy that a ConfigMap turns on and off."""
     # `proxy/traffic/` reaches into RequestHandler and ClientResponse, so even its import may fail.
     with refusing():
         require_aiohttp("the proxy", least="3.14.5", below="3.15")

@@ -6,7 +6,16 @@ from typing import Any
 
 import click
 
-from reloader.cli.options import PosixCommand, launch, list_option, one_of, option, path, role_options
+from reloader.cli.options import (
+    PosixCommand,
+    examples,
+    launch,
+    list_option,
+    one_of,
+    option,
+    path,
+    role_options,
+)
 from reloader.durations import parse_duration
 from reloader.kube.csrs import parse_signer_name
 from reloader.signer.names import parse_group, parse_name
@@ -23,7 +32,7 @@ def _lifetime(text: str) -> timedelta:
 
 
 def _read_settings(values: dict[str, Any]) -> Settings:
-    """Check what no single option can."""
+    """Check the options against each other."""
     settings = Settings(**values)
     if settings.policy is not PolicyName.NODE_CLIENT:
         if not settings.allowed_names:
@@ -38,7 +47,13 @@ def _read_settings(values: dict[str, Any]) -> Settings:
     return settings
 
 
-@click.command("sign", cls=PosixCommand)
+@click.command(
+    "sign",
+    cls=PosixCommand,
+    epilog=examples(
+        "reloader sign --signer-name example.com/nodes --ca-cert-file ca/tls.crt --ca-key-file ca/tls.key"
+    ),
+)
 @option(
     "--signer-name",
     "Handle the requests with this spec.signerName.",
@@ -46,26 +61,46 @@ def _read_settings(values: dict[str, Any]) -> Settings:
     "NAME",
     required=True,
 )
-@option("--ca-cert-file", "The CA's certificate, and any above it.", path, "FILE", required=True)
 @option(
-    "--ca-key-file", "The CA's key. Both files are read again when they change.", path, "FILE", required=True
+    "--ca-cert-file", "This file holds the CA's certificate, and any above it.", path, "FILE", required=True
 )
-@option("--policy", "node-client, client or serving.", one_of(*PolicyName), "POLICY", default="node-client")
+@option(
+    "--ca-key-file",
+    "This file holds the CA's key. Both files are read again when they change.",
+    path,
+    "FILE",
+    required=True,
+)
+@option(
+    "--policy",
+    "The policy for what may be issued is node-client, client or serving.",
+    one_of(*PolicyName),
+    "POLICY",
+    default="node-client",
+)
 @option(
     "--approve-group",
-    "Approve this group's requests, and renewals, if they fit the policy. Unset: approve nothing.",
+    "Approve this group's requests, and renewals, if they fit the policy. By default nothing is approved.",
     lambda text: text or None,
     "GROUP",
 )
 @list_option(
     "--allowed-names",
-    "What client and serving may issue: names (with at most one *), IPs and CIDR ranges, comma-separated.",
+    "The policies client and serving may issue these names (with at most one *), IPs and CIDR ranges.",
     parse_name,
     "NAMES",
 )
-@list_option("--allowed-groups", "The groups that they may issue, comma-separated.", parse_group, "GROUPS")
-@option("--max-lifetime", "The longest that a certificate lasts.", _lifetime, "DURATION", default="365d")
-@option("--workers", "Requests handled at once.", type=click.IntRange(1, 256), metavar="COUNT", default=64)
+@list_option(
+    "--allowed-groups", "The policies client and serving may issue these groups.", parse_group, "GROUPS"
+)
+@option("--max-lifetime", "No certificate lasts longer than this.", _lifetime, "DURATION", default="365d")
+@option(
+    "--workers",
+    "Handle this many requests at once.",
+    type=click.IntRange(1, 256),
+    metavar="COUNT",
+    default=64,
+)
 @role_options
 def command(log_level: str, log_format: str | None, **values: Any) -> None:
     """Approve and sign the CertificateSigningRequests of one signer name."""

@@ -6,15 +6,13 @@ import os
 from contextlib import AsyncExitStack
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import aiohttp
-from kubernetes_asyncio.client.api_client import ApiClient
-from kubernetes_asyncio.client.configuration import Configuration
 
 from reloader.certdir import CertDir
 from reloader.enroll.controller import Controller
-from reloader.enroll.settings import Wanted
+from reloader.enroll.settings import CsrSpec
 from reloader.errors import CertificateError, ConfigError
 from reloader.kube.client import MAX_EVENT_BYTES
 from reloader.kube.credentials import Credentials, Loader, Sources
@@ -24,11 +22,17 @@ from reloader.pki.info import CertInfo
 from reloader.pki.pem import read_cas
 from reloader.tls.keywords import Duration, duration, seconds
 
+if TYPE_CHECKING:
+    from kubernetes_asyncio.client.api_client import ApiClient
+    from kubernetes_asyncio.client.configuration import Configuration
+
 CONNECT_SECONDS = 30.0
 
 
 class RotatingClient:
-    """Entering it waits for a valid certificate. Each rotation closes every connection, watches too.
+    """A Kubernetes client whose certificate renews itself.
+
+    Entering it waits for a valid certificate. Each rotation closes every connection, watches too.
 
     Args:
         cert_dir: Where the pair is stored, and started from.
@@ -43,7 +47,7 @@ class RotatingClient:
     """
 
     #: Set inside the `async with`. It shows the certificate, and never the bootstrap credential.
-    api: ApiClient
+    api: "ApiClient"
 
     def __init__(
         self,
@@ -51,12 +55,12 @@ class RotatingClient:
         subject: str | None = None,
         signer_name: str | None = None,
         exit_after: Duration = 300,
-        configuration: Configuration | None = None,
+        configuration: "Configuration | None" = None,
         lifetime: Duration | None = None,
     ) -> None:
         wanted = None
         if subject and signer_name:
-            wanted = Wanted.parse(subject, signer_name, duration("lifetime", lifetime or 0) or None)
+            wanted = CsrSpec.parse(subject, signer_name, duration("lifetime", lifetime or 0) or None)
         elif subject or signer_name:
             raise ValueError(
                 "give both subject and signer_name to enroll, or neither to follow the directory"
@@ -91,7 +95,11 @@ class RotatingClient:
     ) -> None:
         await self._stack.__aexit__(kind, error, traceback)
 
-    async def _api_client(self) -> ApiClient:
+    async def _api_client(self) -> "ApiClient":
+        # Imported here, since `reloader enroll` has no use for the generated code that these load.
+        from kubernetes_asyncio.client.api_client import ApiClient
+        from kubernetes_asyncio.client.configuration import Configuration
+
         server = self._transport.credentials.server
         configuration = copy.copy(self._configuration) or Configuration(host=server)
         configuration.api_key = {}
@@ -102,7 +110,7 @@ class RotatingClient:
 
 
 class _Session:
-    """What kubernetes-asyncio asks of its aiohttp session, done by our transport."""
+    """Stands in for kubernetes-asyncio's aiohttp session, and sends its requests over our transport."""
 
     def __init__(self, transport: Transport, host: str) -> None:
         self._transport = transport
@@ -129,7 +137,7 @@ class _Session:
         await self._transport.close_all()
 
 
-def _loader(configuration: Configuration) -> Loader:
+def _loader(configuration: "Configuration") -> Loader:
     names = ("cert_file", "key_file", "assert_hostname", "socket_options")
     conflicts = [name for name in names if getattr(configuration, name)]
     if conflicts := conflicts + ([] if configuration.verify_ssl else ["verify_ssl=False"]):

@@ -17,7 +17,7 @@ import aiohttp
 from reloader.certdir import CertDir
 from reloader.enroll.csr import CsrEnded, PendingCsr
 from reloader.enroll.decide import RENEWAL_WINDOW, Decision, Facts, decide, is_fresh, is_valid, renewal_time
-from reloader.enroll.settings import Wanted
+from reloader.enroll.settings import CsrSpec
 from reloader.errors import ConfigError, Fault, Reason, ReloaderError
 from reloader.files import Stamps
 from reloader.kube.client import Client, connect
@@ -38,12 +38,12 @@ class NoCertificateError(ReloaderError):
 
 
 class Controller:
-    """With nothing `wanted`, it only follows a directory that something else rotates."""
+    """Renews the certificate. If `wanted` is None, it only follows a directory that another rotates."""
 
     def __init__(
         self,
         directory: CertDir,
-        wanted: Wanted | None,
+        wanted: CsrSpec | None,
         bootstrap: Loader,
         *,
         exit_after: timedelta,
@@ -83,7 +83,7 @@ class Controller:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Client]:
-        """Yields a client that shows the current certificate, and no other credential."""
+        """Run the loops, and yield a client that presents the current certificate and nothing else."""
         async with AsyncExitStack() as stack:
             jobs = [self._keep_reconciling]
             if self._wanted:
@@ -96,7 +96,7 @@ class Controller:
                 yield self._client
 
     async def reconcile(self, now: datetime) -> None:
-        """Raises NoCertificateError."""
+        """Bring the pair in use and the directory into line. Raises NoCertificateError."""
         is_overdue = (
             timedelta(0) < self._exit_after <= timedelta(seconds=time.monotonic() - self._valid_until)
         )
@@ -112,13 +112,13 @@ class Controller:
             await self._apply(decide(facts, now))
 
     async def _keep_reconciling(self) -> None:
-        """Not a SyncLoop, which would retry the NoCertificateError that has to end the block."""
+        """Loop without a SyncLoop, which would retry the NoCertificateError that has to end the block."""
         while True:
             await asyncio.sleep(CHECK.total_seconds())
             await self.reconcile(datetime.now(UTC))
 
     def _facts(self) -> Facts:
-        """Those that need no I/O, which are all that a renewal depends on."""
+        """Gather the facts that need no I/O. A renewal depends on no others."""
         return Facts(
             directory=str(self._directory.path),
             subject=self._wanted.subject if self._wanted else None,
@@ -151,7 +151,7 @@ class Controller:
             log.warning("%s", decision.warning)
 
     async def _credentials(self) -> Credentials:
-        """The kubeconfig gives the server and its CA. It may be taken away once we have bootstrapped."""
+        """Join the kubeconfig's server with our pair. The kubeconfig may be removed after the bootstrap."""
         try:
             self._cluster = await self._bootstrap()
         except ConfigError:
@@ -185,7 +185,7 @@ class Controller:
             self.error = None
         return self.renew_at
 
-    async def _renew(self, wanted: Wanted) -> None:
+    async def _renew(self, wanted: CsrSpec) -> None:
         request = await asyncio.to_thread(PendingCsr, wanted, self._directory.path, self.pair)
         try:
             pair = await self._obtain(request)

@@ -13,7 +13,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from reloader.enroll.decide import issued_fault
-from reloader.enroll.settings import Wanted
+from reloader.enroll.settings import CsrSpec
 from reloader.errors import CertificateError, Fault, Reason, ReloaderError, interpreting
 from reloader.files import read_file, write_new_file
 from reloader.kube.client import Client
@@ -40,10 +40,10 @@ class CsrEnded(ReloaderError):
 
 
 class PendingCsr:
-    """Its key is kept on disk and its name is a hash of the key, so a retry or a restart finds it again."""
+    """A request that a retry or a restart finds again: its key is on disk, and its name is a hash of that."""
 
-    def __init__(self, wanted: Wanted, folder: Path, current: Pair | None) -> None:
-        """Blocks."""
+    def __init__(self, wanted: CsrSpec, folder: Path, current: Pair | None) -> None:
+        """Read or make the key, which blocks."""
         self._wanted = wanted
         self._path = folder / _PENDING_KEY
         self._key = self._stored_key(current) or self._new_key()

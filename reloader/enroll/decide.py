@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from cryptography import x509
 
-from reloader.durations import format_duration
+from reloader.durations import brief_duration
 from reloader.errors import Fault, Reason
 from reloader.kube.csrs import approve_command
 from reloader.pki.info import CertInfo, allows, rfc3339
@@ -78,7 +78,7 @@ def is_fresh(pair: Pair | None, renew_at: datetime | None, now: datetime) -> boo
 
 
 def renewal_time(info: CertInfo, share: float, received: datetime | None = None) -> datetime:
-    """`received` is when a fresh certificate arrived.
+    """Return when to renew. `received` is when the certificate arrived, if it is fresh.
 
     Backdating, a skewed clock or a CA near its end can put a fresh one past its renewal time already.
     It is then kept for half of what it has left, and never renewed in a busy loop.
@@ -90,7 +90,7 @@ def renewal_time(info: CertInfo, share: float, received: datetime | None = None)
 
 
 def issued_fault(pair: Pair, subject: x509.Name, server_now: datetime) -> Fault | None:
-    """Why what a signer returned must not be used. Kubernetes reads only the CN and O of a subject."""
+    """Say why a signer's certificate cannot be used. Kubernetes reads only the CN and O of a subject."""
     needed = {*subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)}
     needed |= {*subject.get_attributes_for_oid(x509.NameOID.ORGANIZATION_NAME)}
     return _fault(pair, needed, server_now, begins_by=server_now + LONGEST_WAIT)
@@ -121,8 +121,8 @@ def _fault(
 
 
 def _when_overdue(facts: Facts) -> tuple[Fault | None, str | None]:
-    """A restart may help after a refusal. It cannot in an outage, or with a request pending."""
-    lacking = f"no valid client certificate in {facts.directory} for {format_duration(facts.exit_after)}"
+    """Give up after a refusal, where a restart may help. In an outage, or with a request pending, warn."""
+    lacking = f"no valid client certificate in {facts.directory} for {brief_duration(facts.exit_after)}"
     if facts.subject is None and facts.server_answers:
         return Fault(Reason.MISSING, lacking, "check whatever rotates that directory"), None
     if facts.refusal:

@@ -22,7 +22,7 @@ _UNASSIGNED = x509.ObjectIdentifier("2.5.4.127")
 
 
 @dataclass(frozen=True)
-class Wanted:
+class CsrSpec:
     """The certificate to ask for."""
 
     subject: x509.Name
@@ -50,8 +50,8 @@ class Settings(RoleSettings):
     def directory(self) -> CertDir:
         return CertDir(self.cert_dir, self.file_mode)
 
-    def wanted(self) -> Wanted:
-        return Wanted(self.subject, self.signer_name, self.lifetime)
+    def wanted(self) -> CsrSpec:
+        return CsrSpec(self.subject, self.signer_name, self.lifetime)
 
 
 def parse_subject(text: str) -> x509.Name:
@@ -64,7 +64,7 @@ def parse_subject(text: str) -> x509.Name:
 
 
 def _with_any_common_name(text: str) -> x509.Name:
-    """cryptography makes no CN of over 64 bytes, as a node's can be. So it is read under another OID."""
+    """Parse the CN under another OID, since cryptography refuses one of over 64 bytes, as a node's can be."""
     name = x509.Name.from_rfc4514_string(text, {"CN": _UNASSIGNED})
     return x509.Name(
         x509.RelativeDistinguishedName(
@@ -75,7 +75,7 @@ def _with_any_common_name(text: str) -> x509.Name:
 
 
 def _as_common_name(part: "x509.NameAttribute[str | bytes]") -> "x509.NameAttribute[str | bytes]":
-    """cryptography reads a CN of any length from DER, so the OID is put right in a throwaway request."""
+    """Give an attribute the OID of a CN. cryptography allows that at any length only when it reads DER."""
     request = x509.CertificateSigningRequestBuilder(x509.Name([part])).sign(generate_key(), SHA256())
     der = request.public_bytes(Encoding.DER).replace(b"\x06\x03\x55\x04\x7f", b"\x06\x03\x55\x04\x03", 1)
     (common_name,) = x509.load_der_x509_csr(der).subject

@@ -40,7 +40,7 @@ class Proxy:
         self._listener = listener
 
     def is_ready(self) -> bool:
-        """A proxy that is meant to be off is ready too, or a rollout would never end."""
+        """Whether the proxy serves, or is meant to be off. Without the second, a rollout would never end."""
         if self._listener.is_draining:
             return False
         pair = self._listener.pair

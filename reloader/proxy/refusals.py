@@ -37,7 +37,7 @@ _STATUSES = {
 
 
 class Refusal(Exception):
-    """The message goes to the caller and to the log, so it never quotes the request."""
+    """The proxy refuses a request. The message goes to the client and the log, so it never quotes that."""
 
     def __init__(self, reason: RefusalReason, message: str) -> None:
         super().__init__(message)

@@ -39,7 +39,7 @@ class SigningCa:
         return self.chain.date_fault(now)
 
     def check_names(self, request: SigningRequest, now: datetime) -> None:
-        """For a request that fits the policy. Raises Breach."""
+        """Raise Breach if the CA's name constraints rule out one of the request's names."""
         if constraint := self.chain.broken_constraint(request.names, now):
             raise Breach(Objection.WRONG_NAMES, f"{constraint}; leave that name out")
 
@@ -60,10 +60,10 @@ class SigningCa:
 
 
 class CaFiles:
-    """Files that cannot be used, such as half of an update, leave the last good CA in use."""
+    """Follows the CA's files. If they cannot be used, as in mid-update, the last good CA stays in use."""
 
     def __init__(self, cert_file: Path, key_file: Path, purpose: x509.ObjectIdentifier) -> None:
-        """Blocks. Raises ConfigError unless the files hold a CA, though it need not be in date."""
+        """Read the files, which blocks. Raise ConfigError unless they hold a CA, in date or not."""
         self._paths = str(cert_file), str(key_file)
         self._purpose = purpose
         self._reading = asyncio.Lock()

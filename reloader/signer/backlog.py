@@ -1,4 +1,4 @@
-"""The open requests, in little memory: whoever may create one chooses its size, and how many there are."""
+"""Keep the open requests in bounded memory, since requesters choose their size and their number."""
 
 import asyncio
 import json
@@ -48,7 +48,7 @@ class Backlog:
 
     @asynccontextmanager
     async def reading(self, stub: Object) -> AsyncIterator[Object | None]:
-        """The whole request, or None if it is no longer open. Large ones take turns."""
+        """Yield the whole request, or None if it is no longer open. Large ones are read one at a time."""
         name = stub["metadata"]["name"]
         async with self._large if stub["is_large"] else nullcontext():
             cached = self._cache.get(name)
@@ -57,7 +57,7 @@ class Backlog:
             self._uncache(name)
 
     async def _fetch(self, name: str) -> Object | None:
-        """By a list, for which the signer has the right, and which leaves out another signer's request."""
+        """Read one request by a list, which needs no `get` right and leaves out other signers' requests."""
         fields = f"{self._query.fields},{field_equals('metadata.name', name)}"
         listing = await self._client.list(replace(self._query, fields=fields))
         return next((each for each in listing.items if not state_of(each).is_final), None)

@@ -45,17 +45,17 @@ class Controller:
         self.events = Recorder(client, "reloader-signer", once=True)
 
     async def reconcile(self, csr: Object, now: datetime) -> None:
-        """For a request that is Pending or Approved. Raises ReloaderError if it is worth another try."""
+        """Handle a request that is Pending or Approved. Raise ReloaderError if it is worth another try."""
         facts = await self._gather(csr, now)
         await self._apply(csr, facts, decide(facts, now), now)
 
     def forget(self, name: str) -> None:
-        """The request is no longer open."""
+        """Drop what is recorded of a request that is no longer open."""
         self._told.pop(name, None)
         self._count_pending(name, None)
 
     def report_delay(self, csr: Object, error: ReloaderError, seconds: float) -> None:
-        """`csr` needs only its metadata."""
+        """Log that a request will be tried again, and post an Event. Only `csr`'s metadata is used."""
         name, is_news = key_of(csr), self._is_news(csr, error.reason)
         level, extra = logging.ERROR if is_news else logging.DEBUG, {"csr": name, "reason": error.reason}
         log.log(level, "%s: %s; trying again in %.1f s", name, error, seconds, extra=extra)

@@ -32,8 +32,6 @@ class CsrAction(Enum):
 
 @dataclass(frozen=True)
 class Decision:
-    """It has no time to look again: the work queue sets that."""
-
     action: CsrAction
     message: str = ""
     #: Why the request is left pending, or fails.
@@ -54,13 +52,13 @@ def decide(facts: Facts, now: datetime) -> Decision:
 
 
 def claimed_node(request: SigningRequest, group: str | None) -> str | None:
-    """The Node that `decide` needs to know about, if any."""
+    """Return the name of the Node whose existence `decide` needs to know, if there is one."""
     is_claim = group in request.requester_groups and not _is_renewal(request)
     return node_named(request.user) if is_claim else None
 
 
 def _review(request: SigningRequest, group: str | None, *, node_exists: bool) -> Decision:
-    """Whether a request that fits the policy is approved without a person."""
+    """Decide whether a request that fits the policy is approved automatically."""
     requester = quoted(request.requester)
     if group is None:
         return _pending(Objection.APPROVAL_OFF, "RELOADER_APPROVE_GROUP is not set")
@@ -87,7 +85,7 @@ def _pending(objection: Objection, message: str) -> Decision:
 
 
 def _is_renewal(request: SigningRequest) -> bool:
-    """The requester asks for the user and groups that it already has."""
+    """Whether the requester asks for the user and groups that it already has."""
     return _is_subject(request) and request.requester_groups.issuperset(request.groups)
 
 

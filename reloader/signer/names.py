@@ -25,7 +25,7 @@ def parse_group(text: str) -> str:
 
 
 def parse_name(text: str) -> str | Network:
-    """A name, a name with one `*`, an IP address or a CIDR range. Raises ValueError."""
+    """Read a name, a name with one `*`, an IP address or a CIDR range. Raises ValueError."""
     with suppress(ValueError):
         return ipaddress.ip_network(text)
     if re.fullmatch(r"[\d.]+/\d+|[\da-fA-F]*:[\da-fA-F:]*/\d+", text):
@@ -42,7 +42,7 @@ class AllowedNames:
     entries: tuple[str | Network, ...] = ()
 
     def has_user(self, name: str) -> bool:
-        """Letter case counts, as it does to RBAC."""
+        """Whether the user is allowed. Letter case counts, as it does to RBAC."""
         return any(_matches(each, name) for each in self.entries if isinstance(each, str))
 
     def has_dns_name(self, name: str) -> bool:

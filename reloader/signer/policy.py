@@ -35,7 +35,7 @@ class Policy:
         return SERVER_AUTH if self.name is PolicyName.SERVING else CLIENT_AUTH
 
     def admit(self, csr: Object) -> SigningRequest:
-        """The request, if it fits. Raises Breach."""
+        """Read the request, and raise Breach unless it fits the policy."""
         request = read_request(csr)
         self._check_usages(request)
         if self.name is PolicyName.NODE_CLIENT:
@@ -99,7 +99,7 @@ class Policy:
 
 
 def node_named(user: str) -> str | None:
-    """The Node that a user name stands for, if it does."""
+    """Return the NAME of the user `system:node:NAME`, or None for any other user."""
     name = user.removeprefix(NODE_PREFIX)
     return name if name != user and is_object_name(name) else None
 

@@ -17,7 +17,7 @@ class Lane(IntEnum):
 
 
 class WorkQueue:
-    """A key waits in it at most once, and is with at most one worker.
+    """A key is queued at most once, and at most one worker has it at a time.
 
     A key that is added while a worker has it comes round again, so no change is missed.
     """
@@ -32,7 +32,7 @@ class WorkQueue:
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
     def __len__(self) -> int:
-        """The keys that wait for a worker, or for their next try."""
+        """Count the keys that wait for a worker, or for their next try."""
         return len(self._wanted) + len(self._timers)
 
     def add(self, key: str, lane: Lane = Lane.PENDING) -> None:
@@ -71,7 +71,7 @@ class WorkQueue:
         self._backoffs.pop(key, None)
 
     async def take(self) -> str:
-        """The next key. Call `release` when done with it."""
+        """Wait for the next key. Call `release` when done with it."""
         await asyncio.sleep(0)  # Keys that need no request must not starve the other tasks.
         await self._in_lanes.acquire()
         key, _ = next(filter(None, self._lanes)).popitem(last=False)

@@ -25,7 +25,7 @@ class Objection(StrEnum):
     NODE_EXISTS = auto()
 
 
-#: Those that an approval overrules.
+#: The objections that a manual approval overrules.
 UNAPPROVED = (Objection.APPROVAL_OFF, Objection.NOT_IN_GROUP, Objection.GAINS_GROUPS, Objection.NODE_EXISTS)
 
 
@@ -38,5 +38,5 @@ class Breach(Exception):
 
 
 def quoted(text: str) -> str:
-    """A requester's text, made safe and short enough for an Event, a condition or a log line."""
+    """Make a requester's text safe and short enough for an Event, a condition or a log line."""
     return repr(text[:_LONGEST_QUOTE]) + ("..." if len(text) > _LONGEST_QUOTE else "")

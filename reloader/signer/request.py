@@ -17,7 +17,7 @@ MAX_BYTES = 64 * 1024
 
 @dataclass(frozen=True, kw_only=True)
 class SigningRequest:
-    """Nothing else of a request can reach a certificate: its other extensions are not kept."""
+    """The parts of a request that can reach a certificate. Its other extensions are dropped."""
 
     #: Who sent it, by the API server's word.
     requester: str
@@ -34,7 +34,7 @@ class SigningRequest:
 
 
 def read_request(csr: Object) -> SigningRequest:
-    """Raises Breach."""
+    """Parse the request and verify its signature. Raises Breach."""
     spec = csr["spec"]
     try:
         pkcs10 = _load(base64.b64decode(spec["request"]))
@@ -89,9 +89,9 @@ def _makes_ca(extension: x509.ExtensionType) -> bool:
 
 
 def _identity(subject: x509.Name) -> tuple[str, tuple[str, ...]]:
-    """The subject is copied, so it may hold only what a policy checks.
+    """Return the subject's user and groups, and refuse any other attribute.
 
-    Other attributes carry weight too: the API server reads a user's UID from one.
+    The subject is copied into the certificate, where the API server would read a UID from one of those.
     """
     found: dict[x509.ObjectIdentifier, list[str]] = {
         x509.NameOID.COMMON_NAME: [],

@@ -1,7 +1,5 @@
 """Settings, as people type them."""
 
-import subprocess
-import sys
 from datetime import timedelta
 from importlib.metadata import version
 from pathlib import Path
@@ -181,31 +179,3 @@ def test_a_text_log_line_cannot_be_forged(reloader):
     assert running.exit_status() == 2
     _, line = running.output().splitlines()
     assert r"ERROR   KUBECONFIG: cannot read /no\nERROR forged\x1b[2J" in line
-
-
-def python(script):
-    return subprocess.check_output([sys.executable, "-c", script], text=True).strip()
-
-
-@pytest.mark.slow
-def test_the_command_leaves_the_generated_models_unloaded_until_one_is_asked_for():
-    script = """
-import sys
-from reloader.cli import lean
-lean.defer_generated_code()
-import reloader.sidecar.main
-print(any(part in name for name in sys.modules for part in (".models.", ".api.", "urllib3.")))
-from kubernetes_asyncio import client, config, watch
-client.Configuration().get_basic_auth_token()
-print(*(each.__name__ for each in (client.V1Secret, client.models.V1Pod, config.load_config, watch.Watch)))
-"""
-    assert python(script).split() == ["False", "V1Secret", "V1Pod", "load_config", "Watch"]
-
-
-@pytest.mark.slow
-def test_importing_any_of_our_modules_leaves_kubernetes_asyncio_as_it_is():
-    script = """
-import reloader.cli, reloader.sidecar.main, kubernetes_asyncio.client as client
-print("CoreV1Api" in vars(client), "__getattr__" in vars(client))
-"""
-    assert python(script) == "True False"

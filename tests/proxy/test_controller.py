@@ -227,7 +227,7 @@ def test_replicas_share_a_ca_and_never_overwrite_it(cluster, namespace, start):
 
 def test_the_leaf_is_renewed_unprompted(namespace, start):
     shortened = (
-        "from datetime import timedelta; from reloader.cli import lean, main; lean.defer_generated_code();"
+        "from datetime import timedelta; from reloader.cli import main;"
         "from reloader.proxy.control import certificate;"
         "certificate.RENEW_BEFORE = certificate.LEAF_LIFETIME - timedelta(seconds=1.5); main()"
     )

@@ -15,7 +15,7 @@ _BEARER = re.compile(r"bearer +([!-~]+) *", re.IGNORECASE | re.ASCII)
 
 
 def bearer_token(headers: MultiMapping[str]) -> str:
-    """Raises Refusal."""
+    """Return the token from Authorization, or from a WebSocket's subprotocols. Raises Refusal."""
     if authorizations := headers.getall("Authorization", ()):
         found = _BEARER.fullmatch(authorizations[0])
         if not found or len(authorizations) > 1:

@@ -41,7 +41,7 @@ class ClientCa:
             raise ConfigError.of(self._found.fault.about("RELOADER_CLIENT_CA_FILE"))
 
     def roots(self) -> Roots:
-        """The same tuple until the file changes. While the file is bad, nobody is trusted."""
+        """Return the CAs, as the same tuple until the file changes. While the file is bad there are none."""
         if self._file.stamps.changed() and (found := self._file.read()) is not self._found:
             self._found = found
             if isinstance(found, ReloaderError):
@@ -60,14 +60,14 @@ class _Verified:
 
 
 class PeerCertificate:
-    """What the caller on one connection showed. A connection can outlive both it and its CA."""
+    """The chain that a connection's client presented. The connection can outlive both it and its CA."""
 
     def __init__(self, chain: list[bytes]) -> None:
         self._chain = chain
         self._verified: _Verified | None = None
 
     def identify(self, roots: Roots, now: datetime) -> Identity:
-        """Signatures are checked again only when the roots change or some certificate expires."""
+        """Return who the client is. Its chain is verified again if the roots change or part of it expires."""
         verified = self._verified
         if not (verified and verified.roots is roots and verified.since <= now <= verified.until):
             verified = self._verified = self._verify(roots, now)

@@ -16,7 +16,7 @@ RESERVED_PREFIX = "system:"
 
 @dataclass(frozen=True)
 class Identity:
-    """Cannot be made with a name that would change, or vanish, on its way through a header."""
+    """A user to impersonate. A name that would change or vanish on its way through a header is refused."""
 
     user: str
     groups: tuple[str, ...] = ()
@@ -52,7 +52,7 @@ class Identity:
 
     @classmethod
     def of_review(cls, user: Object) -> Self:
-        """From a TokenReview's `status.user`. Authorizers may restrict by its extras, so all go along."""
+        """Read a TokenReview's `status.user`. Its extras are kept, since authorizers may go by them."""
         extra = {key: tuple(values or ()) for key, values in (user.get("extra") or {}).items()}
         return cls(user.get("username", ""), tuple(user.get("groups") or ()), user.get("uid", ""), extra)
 
@@ -71,5 +71,5 @@ class Identity:
 
 
 def _escaped(key: str) -> str:
-    """Capitals too: the API server puts a header's name in lower case before it decodes it."""
+    """Percent-encode a key, capitals too, since the API server lowers a header's name before decoding it."""
     return re.sub(rb"[^a-z0-9._-]", lambda byte: b"%%%02X" % byte[0][0], key.encode()).decode()

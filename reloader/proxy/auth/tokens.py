@@ -68,7 +68,7 @@ class Allowance:
 
 
 class Tokens:
-    """Keeps digests, never tokens."""
+    """Reviews tokens, and caches the answers by digest. It keeps no token."""
 
     def __init__(self, client: Client, metrics: Metrics) -> None:
         self._client = client
@@ -96,7 +96,7 @@ class Tokens:
 
     @contextmanager
     def _charging_failure(self, key: bytes, host: str) -> Iterator[None]:
-        """Only failures count, so any number of right tokens can come at once, as after a rollout."""
+        """Limit the rate of failed reviews. Any number of good tokens may come at once, as in a rollout."""
         allowances = (self._per_host, host.encode()), (self._in_all, b"")
         now = time.monotonic()
         if not self._known.get(key, now) and any(each.is_spent(whose, now) for each, whose in allowances):
@@ -128,7 +128,7 @@ class Tokens:
         return self._accepted.get(key, now)
 
     async def _review(self, token: str) -> Object:
-        """With no audience named, a token must be meant for the API server itself."""
+        """Post a TokenReview. It names no audience, so a token must be meant for the API server itself."""
         try:
             review = await self._client.create(TOKEN_REVIEWS, {"spec": {"token": token}})
         except ReloaderError as error:

@@ -36,7 +36,7 @@ def new_ca_secret(namespace: str, name: str, now: datetime) -> Object:
 
 
 def read_ca(secret: Object, now: datetime) -> Pair:
-    """Callers have pinned this CA, so one that cannot be used is reported, and never overwritten."""
+    """Read the proxy's own CA. Clients have pinned it, so a bad one is reported and never overwritten."""
     with _about(secret, ", or delete the Secret to get a new CA"):
         ca = read_pair(secret_data(secret), _CA_NAMES, as_ca=True)
         if fault := signing_fault(ca, CA, SERVER_AUTH) or date_fault(ca, CA, now):
@@ -45,7 +45,7 @@ def read_ca(secret: Object, now: datetime) -> Pair:
 
 
 def own_leaf(current: Pair | None, ca: Pair, hosts: Sequence[str], now: datetime) -> Pair:
-    """`current` while it is right for this CA, these hosts and this time. Otherwise a new pair."""
+    """Return `current` if it is right for this CA, these hosts and this time. Otherwise issue a new pair."""
     names = list(dict.fromkeys([SERVER_NAME, *hosts]))
     if (
         current
@@ -59,13 +59,13 @@ def own_leaf(current: Pair | None, ca: Pair, hosts: Sequence[str], now: datetime
 
 
 def renewal(leaf: Pair, ca: Pair) -> datetime:
-    """A leaf that ends with its CA gains nothing by being renewed."""
+    """Return when to renew the leaf. One that ends with its CA gains nothing by an early renewal."""
     end = leaf.info.not_after
     return end if end == ca.info.not_after else end - RENEW_BEFORE
 
 
 def users_pair(secret: Object, trust: Object | None, now: datetime) -> Pair:
-    """The pair in `secret`, if it can be served, and callers who trust `trust` would accept it."""
+    """Read the pair in `secret`, and check that it can be served to clients with the CAs in `trust`."""
     with _about(secret):
         pair = read_pair(secret_data(secret))
         check_servable(pair, now)

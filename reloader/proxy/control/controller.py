@@ -104,7 +104,7 @@ class Controller:
         self._metrics.config_invalid.set(bool(self.config_fault))
 
     async def _gather(self, errors: list[ReloaderError]) -> Facts:
-        """What cannot be read is left out of the facts, and noted in `errors`."""
+        """Gather the facts. What cannot be read is left out of them, and noted in `errors`."""
         config, settings, address = self.config, self._settings, self._listener.address
         if config and config.mode is Mode.AUTO and self.control_plane_visible is None:
             with _noting(errors):
@@ -143,7 +143,7 @@ class Controller:
         return seen
 
     async def _create_ca(self, secret: Object, facts: Facts) -> Facts:
-        """Returns the facts with the new Secret in them, so that serving does not wait for the watch."""
+        """Create the CA's Secret, and add it to the facts, so that serving does not wait for the watch."""
         name = self._settings.ca_secret
         with ignoring_lost_race(Reason.CONFLICT):
             secret = await self._client.create(SECRETS, secret)

@@ -15,7 +15,7 @@ _LONGEST_PATH = 1024
 
 
 class Record:
-    """Written as soon as the status is known, so that a shell is on record while it is still open."""
+    """A request's audit record. It is written once the status is known, so an open shell is on record."""
 
     def __init__(self, metrics: Metrics, peer: str, method: str = "", target: str = "") -> None:
         self.user = ""
@@ -27,7 +27,7 @@ class Record:
         self._is_written = False
 
     def write(self, status: int, refusal: Refusal | None = None) -> None:
-        """Only the first call counts."""
+        """Log and count the request, unless that has been done."""
         if self._is_written:
             return
         self._is_written = True

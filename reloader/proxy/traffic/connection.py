@@ -44,7 +44,7 @@ class Backend:
     metrics: Metrics
 
 
-class Callers(web.Server):
+class Connections(web.Server):
     """The connections that have finished their handshake."""
 
     def __init__(self, backend: Backend) -> None:
@@ -75,9 +75,9 @@ async def _handle(request: web.BaseRequest) -> web.StreamResponse:
 
 
 class _Connection(web.RequestHandler):
-    def __init__(self, callers: Callers, peer: Peer) -> None:
+    def __init__(self, connections: Connections, peer: Peer) -> None:
         super().__init__(
-            callers,
+            connections,
             loop=asyncio.get_running_loop(),
             keepalive_timeout=IDLE_SECONDS,
             max_line_size=MAX_LINE_BYTES,
@@ -87,8 +87,8 @@ class _Connection(web.RequestHandler):
             auto_decompress=False,
             access_log=None,  # type: ignore[arg-type]
         )
-        self._backend = callers.backend
-        self._callers = callers
+        self._backend = connections.backend
+        self._connections = connections
         self._peer = peer
         self._certificate: PeerCertificate | None = None
         self._head_bytes = 0
@@ -103,7 +103,7 @@ class _Connection(web.RequestHandler):
 
     @property
     def _awaits_head(self) -> bool:
-        """The first bytes may come with the handshake's last, before aiohttp has begun to wait."""
+        """Whether a request's head is due. Its first bytes may come before aiohttp has begun to wait."""
         return not self._request_count or (self._waiter is not None and not self._waiter.done())
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -162,7 +162,7 @@ class _Connection(web.RequestHandler):
                 self.transport.resume_reading()
 
     def _is_last(self) -> bool:
-        return self._callers.is_draining
+        return self._connections.is_draining
 
     def handle_error(
         self,
@@ -171,7 +171,7 @@ class _Connection(web.RequestHandler):
         exc: BaseException | None = None,
         message: str | None = None,
     ) -> web.StreamResponse:
-        """For a request that does not parse. aiohttp would log and echo the bad line, token and all."""
+        """Answer a request that does not parse. aiohttp would log and echo the bad line, token and all."""
         refusal = Refusal(
             RefusalReason.MALFORMED,
             f"the request is not valid HTTP/1.1, or has over {MAX_HEADERS} headers, "
@@ -180,7 +180,7 @@ class _Connection(web.RequestHandler):
         return _refuse(audit.Record(self._backend.metrics, request.remote or ""), refusal)
 
     def log_exception(self, *_args: Any, **_kwargs: Any) -> None:
-        """The kind and the place, but not the text, which may quote the request."""
+        """Log the exception's type and traceback, but not its text, which may quote the request."""
         error = sys.exception()
         frames = "".join(traceback.format_tb(error.__traceback__)) if error else ""
         log.error("a request failed with %s", type(error).__name__, extra={"traceback": frames})

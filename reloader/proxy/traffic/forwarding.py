@@ -38,7 +38,10 @@ async def forward(
     record: audit.Record,
     is_last: Callable[[], bool],
 ) -> web.StreamResponse:
-    """Raises Refusal, but only before any of the reply is sent. `is_last` is asked when the reply comes."""
+    """Forward a request, and relay its reply. Raises Refusal, but only before any of the reply is sent.
+
+    `is_last` tells, when the reply comes, whether to close the connection after it.
+    """
     reply = await _send(transport, request, outgoing)
     try:
         if reply.status == 101:
@@ -123,7 +126,7 @@ async def _switch(
 
 
 def _abort(reply: aiohttp.ClientResponse) -> None:
-    """A graceful TLS shutdown would wait for a server that is still sending."""
+    """Cut the upstream connection. A graceful TLS shutdown would wait for a server that is still sending."""
     upstream = reply.connection.transport if reply.connection else None
     if upstream and not upstream.is_closing():
         upstream.abort()
@@ -168,7 +171,7 @@ class _SingleUseResponse(aiohttp.ClientResponse):
 async def _on_a_single_use_connection(
     request: aiohttp.ClientRequest, send: "aiohttp.ClientHandlerType"
 ) -> aiohttp.ClientResponse:
-    """After a refused upgrade, the connection may still lead to a kubelet or a pod.
+    """Keep a connection out of the pool, since after a refused upgrade it may lead to a kubelet or a pod.
 
     aiohttp pools a connection before it hands over a short reply, so closing that would be too late.
     """

@@ -63,7 +63,7 @@ class Outgoing:
 
 
 def screen(method: str, target: str, headers: MultiMapping[str], identity: Identity) -> Outgoing:
-    """The request to make as `identity`. Raises Refusal."""
+    """Check a request, and return the one to make as `identity`. Raises Refusal."""
     if method not in METHODS:
         raise Refusal(RefusalReason.BAD_METHOD, f"the method must be one of {', '.join(METHODS)}")
     _check_target(target)
@@ -95,7 +95,7 @@ def screen(method: str, target: str, headers: MultiMapping[str], identity: Ident
 
 
 def relayed(headers: MultiMapping[str]) -> CIMultiDict[str]:
-    """A reply's headers, without cookies and those that concern only the upstream connection."""
+    """Return a reply's headers, without cookies and those that concern only the upstream connection."""
     dropped = _NOT_RELAYED.union(_items(headers, "Connection"))
     if "Transfer-Encoding" in headers:
         dropped |= {"content-length"}

@@ -9,7 +9,7 @@ from reloader.errors import CertificateError
 from reloader.pki.pair import Pair
 from reloader.proxy.auth.client_certs import Roots
 from reloader.proxy.traffic.capacity import MAX_UNAUTHENTICATED
-from reloader.proxy.traffic.connection import Backend, Callers
+from reloader.proxy.traffic.connection import Backend, Connections
 from reloader.runtime.port import Port
 from reloader.runtime.settings import Address
 from reloader.tls.swapping import SwappingContext
@@ -33,14 +33,14 @@ class Listener:
         self._wanted = address
         self._backend = backend
         self._max_connections = max_connections
-        self._callers = Callers(backend)
+        self._connections = Connections(backend)
         self._roots: Roots = ()
         self._context = SwappingContext(_configure, before_handshake=self._follow_client_ca)
         self._port: Port | None = None
 
     @property
     def is_draining(self) -> bool:
-        return self._callers.is_draining
+        return self._connections.is_draining
 
     def serve(self, pair: Pair) -> None:
         """Show `pair` from the next handshake on."""
@@ -54,7 +54,7 @@ class Listener:
         if self._port or self.is_draining:
             return
         port = Port(
-            self._callers.connection,
+            self._connections.connection,
             max_peers=self._max_connections,
             max_strangers=MAX_UNAUTHENTICATED,
             tls=self._context,
@@ -66,8 +66,8 @@ class Listener:
         log.info("the proxy is listening on %s, for %d connections", self.address, self._max_connections)
 
     async def drain(self) -> None:
-        """Send callers elsewhere, and wait for their requests. What is left, such as a watch, `stop` ends."""
-        self._callers.is_draining = True
+        """Send callers elsewhere, and wait for their requests. `stop` ends the rest, such as watches."""
+        self._connections.is_draining = True
         if not (port := self._port):
             return
         log.info("draining %d connections, for up to %g s", len(port.peers), DRAIN_SECONDS)
@@ -76,7 +76,7 @@ class Listener:
                 await asyncio.sleep(STILL_ACCEPTING_SECONDS)
                 port.stop_accepting()
                 while port.peers:
-                    self._callers.close_idle(RESTED_SECONDS)
+                    self._connections.close_idle(RESTED_SECONDS)
                     await asyncio.sleep(_DRAIN_POLL_SECONDS)
         log.info("drained; ending the %d connections that are left", len(port.peers))
 
