@@ -69,8 +69,6 @@ issuer:
   # Further definitions, as in docs/issuer.md, each under a name of your choice. The issuer's RBAC is derived
   # from them. Helm merges this map, so several -f files add up.
   definitions: {}
-  # The same as a list. Of several -f files, Helm keeps only the last one's.
-  certificates: []
   # Let it list and watch the four kinds that hold a caBundle, and read the targets' Services and EndpointSlices.
   # With that it finds callers that are not in `inject`, and sees what each replica serves.
   observe: true
@@ -120,7 +118,8 @@ proxy:
 # `reloader audit --serve`: checks every webhook in the cluster, whoever made it. It only reads.
 audit:
   enabled: false
-  # Lets it read every Secret in the cluster by name, to tell more about a cause. No verdict needs that.
+  # Lets it read every Secret in the cluster by name. Without that it judges only what is served now, and cannot
+  # warn of a Secret that would break the next pod, or of a certificate that nothing renews.
   readSecrets: false
   # Lets it read the API server's /metrics, which tell whether calls fail. Without them it sees only handshakes.
   readMetrics: true

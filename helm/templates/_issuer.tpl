@@ -3,7 +3,9 @@
 {{- $sidecars := list }}
 {{- $definitions := list }}
 {{- if .Values.issuer.enabled }}
-{{- $definitions = .Values.issuer.certificates | default list }}
+{{- if .Values.issuer.certificates }}
+{{- fail "issuer.certificates is no longer read; put each entry under a name of your choice in issuer.definitions, and set issuer.certificates to [], or --reuse-values brings it back" }}
+{{- end }}
 {{- range .Values.issuer.definitions }}{{ with . }}{{ $definitions = append $definitions . }}{{ end }}{{ end }}
 {{- if .Values.sidecar.service }}
 {{- $sidecars = append $sidecars (include "cert-reloader.sidecarValues" . | fromJson) }}

@@ -40,13 +40,11 @@ def finds_callers(manifests):
     )
 
 
-def test_the_list_and_the_map_add_up_with_no_key_added_and_null_removes_one(tmp_path):
+def test_several_files_add_up_with_no_key_added_and_null_removes_one(tmp_path):
     a, b, c, d = map(definition, "abcd")
     (tmp_path / "first.yaml").write_text(yaml.safe_dump(issuer(definitions={"b": b, "d": d})))
 
-    manifests = render(
-        issuer(certificates=[a], definitions={"c": c, "d": None}), f"--values={tmp_path}/first.yaml"
-    )
+    manifests = render(issuer(definitions={"a": a, "c": c, "d": None}), f"--values={tmp_path}/first.yaml")
 
     assert definitions_in(manifests) == [a, b, c]
 

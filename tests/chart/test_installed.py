@@ -166,7 +166,7 @@ def test_the_issuer_reaches_every_kind_of_object_that_its_definitions_name(
     }
     second = {"signer": {"secret": "other-ca"}, "bundle": {"secret": "roots", "key": "tls.crt"}}
     release = install(
-        {"issuer": ON | {"certificates": [definition, second], "env": {"RELOADER_SETTLE": "0s"}}}
+        {"issuer": ON | {"definitions": {"a": definition, "b": second}, "env": {"RELOADER_SETTLE": "0s"}}}
     )
 
     issuer = start(release.named("issuer"), "issuer")

@@ -12,7 +12,9 @@ def test_it_grants_the_right_resource_for_each_spelling():
     ]
     definition = {"signer": {"secret": "ca"}, "inject": spellings}
 
-    rules = render({"issuer": {"enabled": True, "certificates": [definition]}}).one("ClusterRole")["rules"]
+    rules = render({"issuer": {"enabled": True, "definitions": {"a": definition}}}).one("ClusterRole")[
+        "rules"
+    ]
 
     granted = {(rule["apiGroups"][0], rule["resources"][0]) for rule in rules}
     assert granted == {(one.resource.group, one.resource.plural) for one in map(Reference.parse, spellings)}

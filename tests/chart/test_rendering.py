@@ -276,7 +276,7 @@ def test_the_issuer_gets_the_sidecars_keys_and_may_only_read_an_external_ca(user
     elsewhere = {"signer": {"secret": "pki/root", "external": True}}
     values = {
         "sidecar": {"secretKeys": ["cert", "key", "ca"]},
-        "issuer": {"ca": {"external": True}, "certificates": [elsewhere]},
+        "issuer": {"ca": {"external": True}, "definitions": {"a": elsewhere}},
     }
 
     manifests = render({"reloader": values}, chart=users_chart)
@@ -307,7 +307,10 @@ def test_the_issuer_gets_the_sidecars_keys_and_may_only_read_an_external_ca(user
         ({"sidecar": {"service": ""}}, "the issuer has nothing to issue"),
         ({"issuer": {"ca": {"external": True, "lifetime": "1h"}}}, "/issuer/ca"),
         ({"issuer": {"leaf": {"lifetime": "1 year"}}}, "/issuer/leaf/lifetime"),
-        ({"issuer": {"certificates": [{"signer": {"secret": "a/b/c"}}]}}, '"a/b/c" is not NAMESPACE/NAME'),
+        (
+            {"issuer": {"definitions": {"a": {"signer": {"secret": "a/b/c"}}}}},
+            '"a/b/c" is not NAMESPACE/NAME',
+        ),
         ({"signer": ON}, "signer.signerName is empty"),
         ({"signer": SIGNER | {"policy": "client"}}, "only the names in signer.allowedNames"),
         ({"signer": SIGNER | {"allowedNames": ["a"]}}, "do not limit the policy node-client"),

@@ -4,9 +4,10 @@ import json
 import re
 from itertools import product
 
+import pytest
 import yaml
 
-from tests.harness.helm import CHART, Manifests, Release, render
+from tests.harness.helm import CHART, HelmError, Manifests, Release, render
 from tests.harness.tools import SERVER
 
 ON = {"enabled": True}
@@ -57,6 +58,23 @@ def test_reused_values_with_any_new_one_give_what_a_new_install_would(checkout, 
     release.helm("upgrade", CHART, "--reuse-values", "--set=audit.enabled=true")
     deployments = f"/apis/apps/v1/namespaces/{namespace.name}/deployments"
     assert namespace.cluster.get(f"{deployments}/{release.named('audit')}")["spec"]["replicas"] == 1
+
+
+def test_reused_values_with_the_old_list_are_refused_until_it_is_moved(checkout, namespace, stack):
+    definition = {"signer": {"secret": "ca"}, "targets": [{"secret": "tls", "service": "webhook"}]}
+    values = {"issuer": ON | {"certificates": [definition]}}
+    release = stack.enter_context(Release(namespace, values, checkout / "helm")).upgrade()
+    moved = {"issuer": {"definitions": {"webhook": definition}}}
+
+    for given in (None, moved):
+        with pytest.raises(HelmError, match=r"in issuer\.definitions, and set issuer\.certificates to \[\]"):
+            release.helm("upgrade", CHART, "--reuse-values", values=given)
+    moved["issuer"]["certificates"] = []
+    release.helm("upgrade", CHART, "--reuse-values", values=moved)
+    release.helm("upgrade", CHART, "--reuse-values")
+
+    config = namespace.cluster.get(f"{namespace.path}/configmaps/{release.named('issuer')}")
+    assert yaml.safe_load(config["data"]["config.yaml"])["certificates"] == [definition]
 
 
 def rights(manifests):
