@@ -6,7 +6,7 @@ WORKERS ?= 5
 VERSION := $(shell sed -n 's/^version: &version //p' helm/Chart.yaml)
 ARCHITECTURES ?= amd64 arm64
 
-.PHONY: demo test test-fast test-root test-lowest bench soak lint format pin-surface version dist release clean
+.PHONY: demo test test-fast test-root test-lowest bench soak lint format reference version dist release clean
 
 demo: $(VENV)/.runtime
 	$(BIN)/reloader demo
@@ -59,8 +59,8 @@ format: $(VENV)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-pin-surface: $(VENV)/.dev
-	$(BIN)/python tests/released/surface.py > tests/released/surface.json
+reference: $(VENV)/.dev
+	$(BIN)/python docs/generate_reference.py
 
 version:
 	@echo $(VERSION)

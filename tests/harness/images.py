@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tests.harness import debian
 from tests.harness.cluster import ROOT
+from tests.harness.releases import LATEST, check_out
 from tests.harness.tools import CACHE
 
 REPOSITORY, TAG = "localhost/webhook-cert-reloader", "test"
@@ -21,16 +22,27 @@ _PIP_CERT = "/etc/pip-ca.crt"
 
 
 def product():
-    """The Dockerfile, built from the tree as it is now. The last build is kept until its sources change."""
+    """The Dockerfile, built from the tree as it is now."""
+    return _build(ROOT, TAG)
+
+
+def released():
+    """The latest release's Dockerfile, with its commit for a tag."""
+    with tempfile.TemporaryDirectory() as folder:
+        return _build(check_out(LATEST, Path(folder)), LATEST)
+
+
+def _build(tree, tag):
+    """The last build of each tag is kept until its sources change."""
     with workshop() as shop:
-        context = _snapshot(shop.folder / "context")
-        archive = CACHE / "images" / f"product-{_digest(context)}.tar"
+        context = _snapshot(tree, shop.folder / "context")
+        archive = CACHE / "images" / f"product-{tag}-{_digest(context)}.tar"
         if not archive.exists():
             base = "--pull-never", f"--build-arg=BASE_IMAGE={shop.base(native())}"
             shop.buildah("build", *base, "--tag=localhost/product", context)
             built = shop.folder / "image.tar"
-            shop.buildah("push", "localhost/product", f"docker-archive:{built}:{REPOSITORY}:{TAG}")
-            for stale in archive.parent.glob("product-*.tar"):
+            shop.buildah("push", "localhost/product", f"docker-archive:{built}:{REPOSITORY}:{tag}")
+            for stale in archive.parent.glob(f"product-{tag}-*.tar"):
                 stale.unlink()
             built.rename(archive)
     return archive
@@ -108,15 +120,15 @@ def _base_file_system(architecture):
     return archive
 
 
-def _snapshot(context):
+def _snapshot(tree, context):
     """What .dockerignore lets into a build."""
-    let_in = re.findall("^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
+    let_in = re.findall("^!(.+)", (tree / ".dockerignore").read_text(), re.MULTILINE)
     for name in ("Dockerfile", ".dockerignore", *let_in):
         (context / name).parent.mkdir(parents=True, exist_ok=True)
-        if (ROOT / name).is_dir():
-            shutil.copytree(ROOT / name, context / name, ignore=shutil.ignore_patterns("__pycache__"))
+        if (tree / name).is_dir():
+            shutil.copytree(tree / name, context / name, ignore=shutil.ignore_patterns("__pycache__"))
         else:
-            shutil.copy(ROOT / name, context / name)
+            shutil.copy(tree / name, context / name)
     return context
 
 

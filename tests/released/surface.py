@@ -1,6 +1,6 @@
 """The public surface of a checkout, as data.
 
-It runs under an earlier release's code too. `make pin-surface` saves this checkout's as surface.json.
+It runs under the latest release's code too.
 """
 
 import inspect

@@ -10,11 +10,12 @@ import pytest
 import reloader
 import reloader.enroll
 from tests.harness.cluster import ROOT
+from tests.harness.releases import LATEST
 from tests.released.surface import surface
 
 HERE = Path(__file__).parent
-#: What differs from some earlier release, and the words by which CHANGELOG.md tells users so.
-ANNOUNCED = {("options", "sign --workers"): "`RELOADER_WORKERS`"} | {
+#: What differs from the latest release, and the words by which CHANGELOG.md tells users so.
+ANNOUNCED = {
     ("options", f"{command} {flag}"): "The trust gate and the probe are on by default"
     for command in ("run", "doctor")
     for flag in ("--trust", "--probe-address")
@@ -27,6 +28,7 @@ ANNOUNCED |= {
     ("options", "issue --settle"): "`RELOADER_SETTLE`",
     ("options", "rotate --wait"): "`rotate --distrust`",
     ("chart values", "issuer.observe"): "`issuer.observe`",
+    ("chart values", "issuer.certificates"): "`issuer.certificates`",
 }
 
 
@@ -55,15 +57,9 @@ def newly_required(before, now):
     ]
 
 
-def test_what_this_version_has_pinned_is_there_as_it_was(now):
-    pinned = json.loads((HERE / "surface.json").read_text())
-
-    assert changed(pinned, now) == {}
-    assert newly_required(pinned, now) == []
-
-
 @pytest.mark.slow
-def test_an_earlier_release_differs_only_as_the_changelog_says(checkout, now):
+@pytest.mark.parametrize("checkout", [LATEST], indirect=True)
+def test_the_latest_release_differs_only_as_the_changelog_says(checkout, now):
     command = sys.executable, HERE / "surface.py"
     printed = subprocess.check_output(command, cwd=checkout, env={"PYTHONPATH": str(checkout)})
     before, changelog = json.loads(printed), (ROOT / "CHANGELOG.md").read_text()

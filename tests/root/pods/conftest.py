@@ -18,7 +18,7 @@ def image():
 
 @pytest.fixture(scope="session")
 def node(image):
-    with single_node(image) as node:
+    with single_node(image, images.released()) as node:
         yield node
 
 
