@@ -1,6 +1,5 @@
 """Keep one agenda told of the objects that call its targets' hosts, and are not in `inject`."""
 
-import asyncio
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
@@ -12,7 +11,6 @@ from reloader.issuer.memory import Memory
 from reloader.issuer.rules.snapshot import Search
 from reloader.kube.cabundles import Reference
 from reloader.kube.named import NamedObject
-from reloader.tasks import Background
 from reloader.webhooks.callers import Callers
 
 #: Each watch takes a connection. A definition's further callers are read once in each sync period.
@@ -34,16 +32,16 @@ class CallerWatch:
     """Asks the process's one search when the agenda wants it, and follows by name what that finds."""
 
     def __init__(
-        self, agenda: Agenda, callers: Callers, follow: Follow, jobs: Background, wake: Callable[[], object]
+        self,
+        agenda: Agenda,
+        callers: Callers,
+        follow: Follow,
+        drop: Callable[[NamedObject], None],
+        wake: Callable[[], object],
     ) -> None:
-        self._agenda, self._callers, self._follow, self._jobs, self._wake = (
-            agenda,
-            callers,
-            follow,
-            jobs,
-            wake,
-        )
-        self._followed: dict[Reference, tuple[NamedObject, asyncio.Task[None]]] = {}
+        self._agenda, self._callers = agenda, callers
+        self._follow, self._drop, self._wake = follow, drop, wake
+        self._followed: dict[Reference, NamedObject] = {}
         #: The number of the search that is awaited, and when it was asked for.
         self._asked: tuple[int, datetime] | None = None
         self._has_news = False
@@ -60,7 +58,7 @@ class CallerWatch:
             self._has_news = False
             self._follow_only(uninjected(callers, memory))
         began_at = memory.search.began_at
-        are_read = all(named.view.tried.is_set() for named, _ in self._followed.values())
+        are_read = all(named.tried.is_set() for named in self._followed.values())
         if self._asked and callers.has_ended(self._asked[0]) and are_read:
             began_at, self._asked = self._asked[1], None
         if began_at or self._asked:
@@ -71,17 +69,18 @@ class CallerWatch:
             memory = self._agenda.memory
             self._asked = self._callers.ask(), memory.now - memory.drift
 
+    def close(self) -> None:
+        self._follow_only(set())
+
     def _follow_only(self, found: set[Reference]) -> None:
         for reference in self._followed.keys() - found:
-            self._jobs.stop(self._followed.pop(reference)[1])
+            self._drop(self._followed.pop(reference))
             self._agenda.forget_caller(reference)
         for reference in sorted(found - self._followed.keys(), key=str):
-            is_watched = len(self._followed) < WATCHED_CALLERS
-            named = self._follow(Address.of(reference), partial(self._changed, reference), is_watched)
-            self._followed[reference] = named, self._jobs.start(named.view.run)
+            on_change, watch = partial(self._changed, reference), len(self._followed) < WATCHED_CALLERS
+            self._followed[reference] = self._follow(Address.of(reference), on_change, watch)
 
     def _changed(self, reference: Reference) -> None:
-        if reference in self._followed:
-            named, _ = self._followed[reference]
-            self._agenda.saw_caller(reference, named.error.fault if named.error else named.item)
-            self._wake()
+        named = self._followed[reference]
+        self._agenda.saw_caller(reference, named.error.fault if named.error else named.item)
+        self._wake()

@@ -6,6 +6,7 @@ Each write, and each round of handshakes, is a task of its own, so a slow or fai
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ from functools import partial
 
 from reloader.backoff import Backoff
 from reloader.errors import Reason, ReloaderError, interpreting
-from reloader.issuer.agenda import Agenda, writes_in
+from reloader.issuer.agenda import ATTEMPTS, Agenda, writes_in
 from reloader.issuer.callers import CallerWatch
 from reloader.issuer.config.definitions import Address
 from reloader.issuer.memory import Memory
@@ -27,8 +28,9 @@ from reloader.kube.cabundles import Reference
 from reloader.kube.client import Client
 from reloader.kube.events import Recorder
 from reloader.kube.named import NamedObject
-from reloader.kube.resources import Object
-from reloader.kube.view import Observer, Turns
+from reloader.kube.resources import Object, Query
+from reloader.kube.view import Turns
+from reloader.kube.watches import Watches
 from reloader.pki.keys import generate_key
 from reloader.runtime.loop import SyncLoop
 from reloader.tasks import Background, keeping_cancellation
@@ -44,6 +46,8 @@ ROUNDS_AT_ONCE = 8
 TARGETS_OF_ONE_DEFINITION_AT_ONCE = 8
 #: A conflict means that another replica wrote first. More in a row than this are a refusal like any other.
 RACES_IN_A_ROW = 5
+#: How many objects a shared view asks for at a time, as kubectl does.
+PAGE_SIZE = 500
 
 
 @dataclass(frozen=True)
@@ -53,12 +57,12 @@ class Context:
     client: Client
     period: timedelta
     metrics: Metrics
-    observer: Observer
+    watches: Watches
+    lists: Turns
     events: Recorder
     callers: Callers
     #: Whether pods can be dialled by their addresses. From outside, the way is a port-forward.
     is_inside: bool
-    lists: Turns = field(default_factory=partial(Turns, LISTS_AT_ONCE))
     writes: asyncio.Semaphore = field(default_factory=partial(asyncio.Semaphore, WRITES_AT_ONCE))
     rounds: asyncio.Semaphore = field(default_factory=partial(asyncio.Semaphore, ROUNDS_AT_ONCE))
 
@@ -74,25 +78,34 @@ class Controller:
         self.report = Report(self.agenda, context.metrics, context.events)
         self._context = context
         self._objects = {
-            address: self._follower(address, partial(self._changed, address), address in watched)
+            address: self._follow(address, partial(self._changed, address), address in watched)
             for address in self.agenda.steps
         }
         self._loop = SyncLoop(self.reconcile, context.period, context.now)
-        self._jobs = Background(*(followed.view.run for followed in self._objects.values()))
-        self.callers = CallerWatch(self.agenda, context.callers, self._follower, self._jobs, self._loop.wake)
+        self._jobs = Background()
+        self.callers = CallerWatch(
+            self.agenda, context.callers, self._follow, context.watches.drop, self._loop.wake
+        )
         self._target_writes = asyncio.Semaphore(TARGETS_OF_ONE_DEFINITION_AT_ONCE)
         self._backoffs: dict[Address, Backoff] = {}
+        self._failed_reads: Counter[Address] = Counter()
         self._reviewed_all_at = time.monotonic()
         self._reconciled = asyncio.Event()
         self._is_observing = False
 
     @property
     def has_tried_the_signer(self) -> bool:
-        return self._objects[self.agenda.signer].view.tried.is_set()
+        return self._objects[self.agenda.signer].tried.is_set()
 
     async def run(self) -> None:
         async with self._jobs:
             await self._loop.run()
+
+    def close(self) -> None:
+        """Stop following the objects, once `run` has ended."""
+        self.callers.close()
+        for named in self._objects.values():
+            self._context.watches.drop(named)
 
     async def finish(self) -> None:
         """Beside `run`, wait until there is nothing more to do for now."""
@@ -150,30 +163,27 @@ class Controller:
             if self._context.client.clock.is_in_doubt:
                 await self._objects[self.agenda.signer].fetch()
 
-    def _follower(self, address: Address, on_change: Callable[[], object], watch: bool) -> NamedObject:
+    def _follow(self, address: Address, on_change: Callable[[], object], watch: bool) -> NamedObject:
         def changed() -> None:
             self._set_time()
             on_change()
 
-        return NamedObject(
-            self._context.client,
-            address.resource,
-            address.namespace,
-            address.name,
-            on_change=changed,
-            period=self._context.period,
-            watch=watch,
-            observer=self._context.observer,
-            turns=self._context.lists,
-        )
+        query = replace(Query.named(address.resource, address.name, address.namespace), page_size=PAGE_SIZE)
+        return self._context.watches.follow(query, changed, watch=watch)
 
     def _changed(self, address: Address) -> None:
-        followed = self._objects[address]
-        if followed.error:
-            self.agenda.could_not_read(address, followed.error.fault)
-            self.report.failed(address, followed.error)
+        named = self._objects[address]
+        if named.error is None:
+            self._failed_reads.pop(address, None)
+            self.agenda.saw(address, named.item)
         else:
-            self.agenda.saw(address, followed.item)
+            self._failed_reads[address] += 1
+            # In an outage, each retry of a shared view comes here for thousands of objects.
+            if self._failed_reads[address] > ATTEMPTS and self.agenda.fault(address) == named.error.fault:
+                self.report.count_error()
+                return
+            self.agenda.could_not_read(address, named.error.fault)
+            self.report.failed(address, named.error)
         self._loop.wake()
 
     async def _attempt(self, address: Address) -> None:
@@ -261,7 +271,7 @@ class Controller:
 
     async def _other_writer(self, address: Address) -> str:
         """`managedFields` is large, so it is read only when it is needed."""
-        query = replace(self._objects[address].view.query, managed_fields=True)
+        query = replace(self._objects[address].query, managed_fields=True)
         with suppress(ReloaderError):
             for item in (await self._context.client.list(query)).items:
                 return other_writer(self.agenda.memory.snapshot, address, item)

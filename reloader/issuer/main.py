@@ -12,7 +12,7 @@ from reloader.errors import ConfigError, Fault, ReloaderError
 from reloader.issuer.config.definitions import Address, Definition, Name
 from reloader.issuer.config.file import ConfigFile
 from reloader.issuer.controller import LISTS_AT_ONCE, ROUNDS_AT_ONCE, WRITES_AT_ONCE, Context, Controller
-from reloader.issuer.memory import Memory
+from reloader.issuer.memory import Memory, Screen
 from reloader.issuer.metrics import Metrics
 from reloader.issuer.rules.snapshot import Origin
 from reloader.issuer.settings import Settings
@@ -20,6 +20,8 @@ from reloader.kube.client import Client, connect
 from reloader.kube.credentials import load_pod_credentials
 from reloader.kube.events import Recorder
 from reloader.kube.kubeconfig import default_loader
+from reloader.kube.view import Turns
+from reloader.kube.watches import Watches
 from reloader.runtime.endpoints import MAX_CONNECTIONS, serve_endpoints
 from reloader.runtime.metrics import SyncMetrics, new_registry
 from reloader.runtime.process import allow_open_files
@@ -58,14 +60,18 @@ class Issuer:
         allow_files: Callable[[int], int] = lambda wanted: wanted,
         *,
         is_inside: bool = False,
+        screen: Screen | None = None,
     ) -> None:
         """`allow_files` is told how many open files are wanted, and returns how many there may be."""
         events = Recorder(client, "reloader-issuer")
-        self._settings, self._allow_files = settings, allow_files
+        self._settings, self._allow_files, self._screen = settings, allow_files, screen
         callers = Callers(client, settings.sync_period, self._callers_listed)
+        lists = Turns(LISTS_AT_ONCE)
+        watches = Watches(client, settings.sync_period, observer=SyncMetrics(registry), turns=lists)
         self._context = Context(
-            client, settings.sync_period, Metrics(registry), SyncMetrics(registry), events, callers, is_inside
+            client, settings.sync_period, Metrics(registry), watches, lists, events, callers, is_inside
         )
+        self._shared_jobs = watches.run, events.run, callers.run
         self._controllers: dict[Name, Controller] = {}
         self._tasks: dict[Name, asyncio.Task[None]] = {}
         #: What the controllers of earlier configs saw distrusted.
@@ -90,7 +96,7 @@ class Issuer:
 
     async def run(self, definitions: tuple[Definition, ...], config: ConfigFile | None = None) -> None:
         """Without a `config` to follow, the definitions never change."""
-        async with Background(self._context.events.run, self._context.callers.run) as jobs:
+        async with Background(*self._shared_jobs) as jobs:
             await self._follow(definitions, jobs, Origin.START)
             if config is None:
                 return await forever()
@@ -116,7 +122,7 @@ class Issuer:
             name = definition.signer
             self._controllers[name] = self._controller(definition, watched[name], Origin.ONCE)
         controllers = list(self._controllers.values())
-        async with Background(self._context.events.run, self._context.callers.run):
+        async with Background(*self._shared_jobs):
             async with Background(*(controller.run for controller in controllers)):
                 for controller in controllers:
                     await controller.finish()
@@ -127,13 +133,18 @@ class Issuer:
         """A controller is restarted only if its definition, or its share of the watches, has changed."""
         wanted = {definition.signer: definition for definition in definitions}
         watched = self._choose_watches(definitions, targets=self._settings.watched_targets)
-        for name, controller in list(self._controllers.items()):
-            memory = controller.agenda.memory
-            if memory.definition != wanted.get(name) or controller.watched != watched[name]:
-                await asyncio.wait([jobs.stop(self._tasks.pop(name))])
-                del self._controllers[name]
-                self._distrusted[name] = memory.distrusted
-                self._context.metrics.remove(memory.definition, wanted.get(name))
+        outdated = [
+            name
+            for name, controller in self._controllers.items()
+            if controller.agenda.memory.definition != wanted.get(name) or controller.watched != watched[name]
+        ]
+        if outdated:
+            await asyncio.wait([jobs.stop(self._tasks.pop(name)) for name in outdated])
+        for name in outdated:
+            controller = self._controllers.pop(name)
+            controller.close()
+            self._distrusted[name] = controller.agenda.memory.distrusted
+            self._context.metrics.remove(controller.agenda.memory.definition, wanted.get(name))
         for name, definition in wanted.items():
             if name not in self._controllers:
                 self._controllers[name] = self._controller(definition, watched[name], origin)
@@ -147,7 +158,7 @@ class Issuer:
 
     def _controller(self, definition: Definition, watched: set[Address], origin: Origin) -> Controller:
         distrusted = self._distrusted.get(definition.signer, frozenset())
-        memory = Memory(definition, self._settings.identity, origin, distrusted)
+        memory = Memory(definition, self._settings.identity, origin, distrusted, self._screen)
         return Controller(self._context, memory, watched)
 
     def _choose_watches(self, definitions: tuple[Definition, ...], targets: int) -> dict[Name, set[Address]]:

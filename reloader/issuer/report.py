@@ -128,9 +128,12 @@ class Report:
     def failed(self, address: Address, error: ReloaderError) -> None:
         """A request failed. Whoever will try it again has logged that."""
         self._set_fault(address, error.fault)
-        self._metrics.errors.labels(self._signer).inc()
+        self.count_error()
         if not error.is_outage:  # The Event would fail too, at every try.
             self._post(address, "RotationError", str(error), warning=True)
+
+    def count_error(self) -> None:
+        self._metrics.errors.labels(self._signer).inc()
 
     def _note_fault(self, address: Address) -> None:
         fault, earlier = self._agenda.fault(address), self.faults.get(address)
@@ -139,7 +142,7 @@ class Report:
         self._set_fault(address, fault)
         if fault:
             log.error("%s", fault, extra={"reason": fault.reason})
-            self._metrics.errors.labels(self._signer).inc()
+            self.count_error()
             self._post(address, "RotationError", str(fault), warning=True)
             if fault.reason is Reason.CONFLICT and not (earlier and earlier.reason is Reason.CONFLICT):
                 self._metrics.conflicts.labels(self._signer).inc()

@@ -1,4 +1,4 @@
-"""Follow single objects by name, so that RBAC can grant them with `resourceNames`."""
+"""Read and write single objects by name, so that RBAC can grant them with `resourceNames`."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterator
@@ -8,7 +8,7 @@ from datetime import timedelta
 from reloader.errors import Reason, ReloaderError
 from reloader.kube.client import JSON_PATCH, Client
 from reloader.kube.resources import Object, Query, Resource, same_version
-from reloader.kube.view import Observer, Turns, View
+from reloader.kube.view import Observer, View
 from reloader.tasks import Background
 
 
@@ -18,7 +18,7 @@ class NotSeenYet(Exception):
 
 @contextmanager
 def ignoring_lost_race(*reasons: Reason) -> Iterator[None]:
-    """For a write that fails with these if another replica was quicker. The watch will show what it did."""
+    """Raise NotSeenYet for a write that failed because another replica was quicker."""
     try:
         yield
     except ReloaderError as error:
@@ -28,44 +28,43 @@ def ignoring_lost_race(*reasons: Reason) -> Iterator[None]:
 
 
 class NamedObject:
-    """One object, as its watch or our latest request showed it, while `view.run` runs.
+    """One object, as a view or our latest request showed it.
 
     `item` may lag, so `fetch` before a write that must rest on the newest version. `on_change` is called when
     `item` or `error` may have changed.
     """
 
-    def __init__(
-        self,
-        client: Client,
-        resource: Resource,
-        namespace: str | None,
-        name: str,
-        *,
-        on_change: Callable[[], object],
-        period: timedelta,
-        watch: bool = True,
-        observer: Observer,
-        turns: Turns | None = None,
-    ) -> None:
-        self.resource, self.namespace, self.name = resource, namespace, name
+    def __init__(self, client: Client, query: Query, on_change: Callable[[], object]) -> None:
+        """The query must select one object by name."""
+        assert query.name
+        self.query = query
+        self.resource, self.namespace, self.name = query.resource, query.namespace, query.name
+        self.key = f"{self.namespace}/{self.name}" if self.namespace else self.name
         self.item: Object | None = None
-        query = Query.named(resource, name, namespace)
-        self.view = View(client, query, self._viewed, period, watch=watch, observer=observer, turns=turns)
+        #: Why `item` cannot be relied on.
+        self.error: ReloaderError | None = ReloaderError(Reason.WAITING, f"{self} has not been read yet")
+        #: Whether a list has ever succeeded.
+        self.synced = False
+        #: Set once the first list has succeeded or failed.
+        self.tried = asyncio.Event()
         self._client = client
         self._on_change = on_change
         self._changes = 0
-        self._was_readable = False
 
-    @property
-    def error(self) -> ReloaderError | None:
-        """Why `item` cannot be relied on."""
-        if self.view.synced or self.view.error:
-            return self.view.error
-        return ReloaderError(Reason.WAITING, f"{self} has not been read yet")
+    def copy_from(self, view: View) -> None:
+        """Take the object, or the error, from a view that has just changed."""
+        has_recovered, self.error = self.error is not None, view.error
+        self.tried.set()
+        if view.error:
+            self._on_change()
+        else:
+            self.synced = True
+            if not self._set(view.items.get(self.key)) and has_recovered:
+                self._on_change()
 
     @property
     def stub(self) -> Object:
-        """The object, or else as much metadata as an Event about it needs."""
+        """Return the object, or else as much metadata as an Event about it needs."""
         return self.item or {"metadata": {"namespace": self.namespace, "name": self.name}}
 
     async def fetch(self) -> Object | None:
@@ -75,7 +74,7 @@ class NamedObject:
         return item
 
     async def store(self, item: Object) -> Object:
-        """Create it, or replace the version that it names."""
+        """Create the object, or replace the version that `item` names."""
         exists = "resourceVersion" in item["metadata"]
         return await self._write(
             (self._client.update if exists else self._client.create)(self.resource, item)
@@ -96,27 +95,21 @@ class NamedObject:
         if changes == self._changes:
             self._set(item)
 
-    def _set(self, item: Object | None) -> None:
-        if not same_version(item, self.item):
-            self.item = item
-            self._changes += 1
-            self._on_change()
-
-    def _viewed(self, key: str | None) -> None:
-        is_readable = self.view.error is None
-        if key is not None or is_readable:
-            self._set(self.view.only)
-        if key is None:
-            if not (is_readable and self._was_readable):
-                self._on_change()
-            self._was_readable = is_readable
+    def _set(self, item: Object | None) -> bool:
+        """Return whether the item is another version."""
+        if same_version(item, self.item):
+            return False
+        self.item = item
+        self._changes += 1
+        self._on_change()
+        return True
 
     def __str__(self) -> str:
-        return f"{self.resource.kind} {'/'.join(filter(None, (self.namespace, self.name)))}"
+        return f"{self.resource.kind} {self.key}"
 
 
 class NamedObjects:
-    """For names that change with a config. An object is followed from when it is first asked for."""
+    """Watches objects of one namespace by name, each from when it is first asked for."""
 
     def __init__(
         self,
@@ -136,10 +129,12 @@ class NamedObjects:
         self._followed: dict[tuple[Resource, str], tuple[NamedObject, asyncio.Task[None]]] = {}
 
     def get(self, resource: Resource, name: str) -> Object | None:
-        """None only if it is known not to exist. Until that is known, this raises."""
+        """Return the object, or None if it does not exist. This raises until a list has succeeded."""
         named = self.follow(resource, name)
-        if not named.view.synced:
-            raise named.view.error or NotSeenYet
+        if not named.tried.is_set():
+            raise NotSeenYet
+        if named.error and not named.synced:
+            raise named.error
         return named.item
 
     def keep_only(self, resource: Resource, names: Collection[str | None]) -> None:
@@ -151,14 +146,13 @@ class NamedObjects:
 
     def follow(self, resource: Resource, name: str) -> NamedObject:
         if (resource, name) not in self._followed:
-            named = NamedObject(
+            named = NamedObject(self._client, Query.named(resource, name, self.namespace), self._on_change)
+            view: View = View(
                 self._client,
-                resource,
-                self.namespace,
-                name,
-                on_change=self._on_change,
-                period=self._period,
+                named.query,
+                lambda _: named.copy_from(view),
+                self._period,
                 observer=self._observer,
             )
-            self._followed[resource, name] = named, self._jobs.start(named.view.run)
+            self._followed[resource, name] = named, self._jobs.start(view.run)
         return self._followed[resource, name][0]

@@ -5,7 +5,7 @@ import logging
 import math
 import random
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
 from datetime import timedelta
 
@@ -67,6 +67,9 @@ class View:
 
     A view that `resumes` is for objects that are too costly to list again. In place of each later list, it
     asks for the changes since its version, for as long as the API server has those.
+
+    Failures are retried, but `run` raises those with a reason in `gives_up_on`. A failure of `before_list`
+    counts as a failure of the list.
     """
 
     def __init__(
@@ -80,6 +83,8 @@ class View:
         resumes: bool = False,
         observer: Observer | None = None,
         turns: Turns | None = None,
+        before_list: Callable[[], Awaitable[None]] | None = None,
+        gives_up_on: Collection[Reason] = (),
     ) -> None:
         self.query = query
         #: By `namespace/name`. It outlives an outage, and is empty until `synced`.
@@ -101,6 +106,8 @@ class View:
         self._version = ""
         self._size = 0
         self._turns = turns
+        self._before_list = before_list
+        self._gives_up_on = gives_up_on
         self._retry_at = 0.0
         self._quiet_until = 0.0
         self._round: asyncio.Timeout | None = None
@@ -154,6 +161,8 @@ class View:
                 await asyncio.sleep(next_list - time.monotonic())
             self._backoff.reset()
         except ReloaderError as error:
+            if error.reason in self._gives_up_on:
+                raise
             delay = self._backoff.next(error.retry_after, in_outage=error.is_outage)
             level = self._log_level(error)
             log.log(level, "%s; listing again in %.1f s", error, delay, extra={"reason": error.reason})
@@ -182,6 +191,8 @@ class View:
             except ReloaderError as error:
                 if error.reason is not Reason.GONE:
                     raise
+        if self._before_list:
+            await self._before_list()
         return await self._client.list(self.query)
 
     async def _catch_up(self) -> Listing:
@@ -220,6 +231,8 @@ class View:
         return bool(changed)
 
     def _listed(self, error: ReloaderError | None) -> None:
+        if error and error.reason in self._gives_up_on:
+            return
         self.error = error
         self._retry_at = time.monotonic() + min(error.retry_after if error else 0, LONGEST_RETRY_AFTER)
         self.tried.set()
@@ -262,7 +275,8 @@ class View:
             self.items.pop(key, None)
         else:
             self.items[key] = event.item
-            self._size += self.query.size_of(event.item)
-            if self.query.max_bytes and self._size > self.query.max_bytes:
-                self._start_over()  # The sum includes what has gone since the list. A new one is exact.
+            if self.query.max_bytes:
+                self._size += self.query.size_of(event.item)
+                if self._size > self.query.max_bytes:
+                    self._start_over()  # The sum includes what has gone since the list. A new one is exact.
         self._on_change(key)
