@@ -18,7 +18,7 @@ EARLY = read_pair(make("agent", start=NOW + HOUR).files)
 FOR_SERVERS = read_pair(new_ca().issue(cn="agent").files)
 EXPIRED = read_pair(make("agent", end=NOW - HOUR).files)
 DENIED = Fault(Reason.FORBIDDEN, "it is Denied", "check the subject")
-LACKING = "no valid client certificate in /certs for 1h0m0s"
+LACKING = "no valid client certificate in /certs for 1h"
 OVERDUE = {"is_overdue": True, "exit_after": HOUR}
 
 ROWS = {
