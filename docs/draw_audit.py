@@ -1,4 +1,4 @@
-"""Draw docs/audit.svg, the README's picture: `python docs/draw_audit.py [FILE]`.
+"""Draw docs/audit.svg, the picture in audit.md: `python docs/draw_audit.py [FILE]`.
 
 It runs the audit of `reloader demo`, and draws what that writes to a terminal of 100 columns.
 """

@@ -1,4 +1,5 @@
-# Merge this into your Application. See docs/migration.md.
+# Merge this into your Application. ignoreDifferences hides the fields from the diff, and RespectIgnoreDifferences
+# keeps a sync off them too. Do not use Replace=true, which blanks them.
 apiVersion: argoproj.io/v1alpha1
 kind: Application
 metadata: {name: policy, namespace: argocd}

@@ -1,5 +1,5 @@
 # Copy this folder to config/reloader in a kubebuilder project, and edit this file and config.yaml.
-# docs/migration.md has the steps.
+# docs/takeover.md has the steps.
 resources: [../default]
 components: [component]
 images: [{name: webhook-cert-reloader, newName: registry.example.com/webhook-cert-reloader, newTag: VERSION}]

@@ -10,6 +10,7 @@ from policy import CERT_DIR, HOST, KEEP_ALIVE_SECONDS, PORT, exit_on_sigterm
 
 from reloader import CertWatcher
 
+# Without ALPN, hypercorn loses HTTP/2.
 watcher = CertWatcher(CERT_DIR, configure=lambda context: context.set_alpn_protocols(["h2", "http/1.1"]))
 
 

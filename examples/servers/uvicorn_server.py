@@ -9,7 +9,7 @@ from reloader import CertWatcher
 
 
 def tls(*_: object) -> SSLContext:
-    """Each worker calls this once."""
+    """Each worker calls this once. With several workers, it has to be a function of a module."""
     return CertWatcher(CERT_DIR).start().context
 
 

@@ -39,10 +39,7 @@ def test_all_recipes_add_up_in_one_release_with_one_pod_and_rights_by_name(names
     assert unnamed == {("secrets", "create"), ("events", "create"), ("endpointslices", "list"), callers}
 
 
-def test_the_manual_lists_each_chart_and_each_has_values():
-    assert (
-        sorted(re.findall(r"\(\.\./examples/charts/(.+?)\)", (ROOT / "docs/charts.md").read_text())) == CHARTS
-    )
+def test_each_chart_has_values():
     for chart in CHARTS:
         assert isinstance(yaml.safe_load((EXAMPLES / "charts" / chart / "values.yaml").read_text()), dict)
 
@@ -93,12 +90,6 @@ def test_the_component_replaces_cert_manager_and_leaves_the_manager_alone(tmp_pa
     assert after.one("ClusterRoleBinding")["roleRef"]["name"] == "fleet-cert-issuer"
     assert set(re.findall(r"namespace: (\S+)", yaml.safe_dump_all(after))) == {"fleet-system"}
     assert all("namespace" in each["metadata"] for each in after.of("ConfigMap", "Deployment", "Role"))
-
-
-def test_a_kubebuilder_project_writes_as_few_lines_as_the_manual_says():
-    text = "".join(path.read_text() for path in (EXAMPLES / "kubebuilder").glob("*.yaml"))
-    lines = [line for line in text.splitlines() if not line.startswith("#")]
-    assert f"the {len(lines)} lines" in (ROOT / "docs/migration.md").read_text()
 
 
 @pytest.mark.parametrize("name", ["flux-kustomization.yaml", "flux-helmrelease.yaml"])

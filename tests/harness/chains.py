@@ -327,7 +327,7 @@ def not_judged():
 
 
 def not_published():
-    """The API server takes these, and we do not publish them. docs/verdict.md gives the reason for each."""
+    """The API server takes these, and we do not publish them. docs/concepts.md gives the reason for each."""
     return {
         "an RSA-1024 leaf": under(ROOT, key="rsa-1024", words="too weak"),
         "an RSA-1024 intermediate": through(ROOT, key="rsa-1024", words="too weak"),

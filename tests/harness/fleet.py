@@ -1,4 +1,4 @@
-"""A kubebuilder-shaped project, and the commands that docs/migration.md gives for it."""
+"""A kubebuilder-shaped project, and the commands that docs/takeover.md gives for it."""
 
 import shutil
 import subprocess
@@ -28,7 +28,7 @@ class Fleet:
 
     def follow(self, words):
         """Run the page's one block of commands that has these words."""
-        (block,) = (each for each in snippets(ROOT / "docs/migration.md", "sh") if words in each)
+        (block,) = (each for each in snippets(ROOT / "docs/takeover.md", "sh") if words in each)
         return self.run(block.replace("fleet-system", self._namespace))
 
     def run(self, script):

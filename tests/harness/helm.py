@@ -1,4 +1,4 @@
-"""The chart, through the real helm; and the user's chart that docs/helm.md shows."""
+"""The chart, through the real helm; and the user's chart that docs/deploying.md shows."""
 
 import json
 import os
@@ -109,8 +109,8 @@ def restrict(namespace):
 
 
 def documented_files():
-    """The YAML blocks of docs/helm.md that start with their file's name."""
-    return dict(re.findall(r"```yaml\n# (\S+)\n(.*?)```", (ROOT / "docs/helm.md").read_text(), re.DOTALL))
+    """The YAML blocks of docs/deploying.md that start with their file's name."""
+    return dict(re.findall(r"```yaml\n# (\S+)\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.DOTALL))
 
 
 def documented_chart(folder):

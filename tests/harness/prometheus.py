@@ -1,4 +1,4 @@
-"""A real Prometheus that finds the pods as docs/helm.md says."""
+"""A real Prometheus that finds the pods as docs/deploying.md says."""
 
 import urllib3
 import yaml

@@ -1,4 +1,4 @@
-"""The README's picture shows what the audit prints today."""
+"""The manual's picture shows what the audit prints today."""
 
 import subprocess
 import sys

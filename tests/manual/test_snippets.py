@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import subprocess
+import sys
 
 import click
 import pytest
@@ -9,12 +11,14 @@ import yaml
 
 from reloader.cli import COMMANDS, reloader
 from tests.embedded.rig import Service, documented_rbac, python, serves
+from tests.harness.cluster import ROOT
 from tests.harness.gated import may_read
 from tests.harness.helm import containers, restrict, variables
 from tests.harness.manual import PAGES, README, snippets
 from tests.harness.waiting import free_port, until
 from tests.harness.webhook import Registration, Webhook
 
+PYTHON = ROOT / "docs/python.md"
 APP = """
 from aiohttp import web
 
@@ -101,8 +105,8 @@ def test_the_readmes_pod_is_valid_and_serves(namespace, sidecar, stack, ca):
     assert registration.wait_in_force().admit() is None
 
 
-def test_the_readmes_call_serves_admissions_from_nothing(namespace, stack, tmp_path):
-    (snippet,) = snippets(README, "python")
+def test_the_first_python_snippet_serves_admissions_from_nothing(namespace, stack, tmp_path):
+    snippet, *_ = snippets(PYTHON, "python")
     service, port = stack.enter_context(Service(namespace)), free_port()
     ours = {
         'service="policy"': 'service="webhook"',
@@ -118,3 +122,9 @@ def test_the_readmes_call_serves_admissions_from_nothing(namespace, stack, tmp_p
     server.until(lambda: serves(port), "it listened")
     service.add(port)
     until(lambda: "denied the request" in (service.admit() or ""), service.admit)
+
+
+def test_the_testing_snippet_passes_with_no_cluster(tmp_path):
+    (snippet,) = snippets(PYTHON, "python", under="Testing")
+
+    subprocess.run([sys.executable, "-c", snippet], env={"HOME": tmp_path}, check=True)

@@ -1,4 +1,5 @@
-# Values for this project's chart, to serve the release `knative-operator` in `knative-operator`. See docs/charts.md.
+# Values for this project's chart, to serve the release `knative-operator` in `knative-operator`.
+# For another release, look the objects' names up with `helm template`. docs/takeover.md has the steps.
 issuer:
   enabled: true
   definitions:

@@ -1,3 +1,7 @@
+# These values are for the sample chart of kubebuilder 4.15.0.
+# On a running release, stop cert-manager first, as docs/takeover.md describes. Without cert-manager, the chart's
+# ServiceMonitor skips verification.
+
 certManager: {enabled: false}
 manager:
   # This list replaces your chart's, so keep the arguments that it has.

@@ -1,3 +1,5 @@
+# These values are for the kyverno chart, version 3.9.0.
+
 admissionController:
   container:
     extraArgs: {disableCertManagerController: true}

@@ -1,4 +1,5 @@
-# Values for this project's chart, to serve the release `vault` in `vault`. See docs/charts.md.
+# Values for this project's chart, to serve the release `vault` in `vault`.
+# For another release, look the objects' names up with `helm template`. docs/takeover.md has the steps.
 issuer:
   enabled: true
   observe: true

@@ -1,4 +1,5 @@
-# Values for this project's chart, to serve the release `vertical-pod-autoscaler` in `vpa`. See docs/charts.md.
+# Values for this project's chart, to serve the release `vertical-pod-autoscaler` in `vpa`.
+# For another release, look the objects' names up with `helm template`. docs/takeover.md has the steps.
 issuer:
   enabled: true
   definitions:

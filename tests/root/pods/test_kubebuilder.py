@@ -1,4 +1,4 @@
-"""examples/kubebuilder moves a running project off cert-manager, by the commands in docs/migration.md."""
+"""examples/kubebuilder moves a running project off cert-manager, by the commands in docs/takeover.md."""
 
 import base64
 import socket

@@ -23,7 +23,7 @@ def commands(page, heading):
 @pytest.fixture
 def shell(node, cluster, tmp_path):
     """In a folder with the chart and the examples, on a node that has the image under the manual's name."""
-    naming = commands("helm.md", "Build the image")[0].splitlines()[0]
+    naming = commands("deploying.md", "Build the image")[0].splitlines()[0]
     pushed = debian.run("sh", "-c", f'{naming}; printf %s "$image"', cwd=ROOT)
     built = f"{images.REPOSITORY}:{images.TAG}"
     node.sandbox.run("ctr", "-n", "k8s.io", "images", "tag", "--force", built, pushed)
@@ -51,28 +51,22 @@ def test_the_sidecars_tutorial(shell, stack):
     undo = "helm uninstall demo -n demo --ignore-not-found; kubectl delete namespace demo --ignore-not-found"
     stack.callback(shell, undo)
 
-    shell(as_one_session(ROOT / "docs/sidecar-tutorial.md", [1, 2, 3, 4, 5], PATIENCE))
+    shell(as_one_session(ROOT / "docs/sidecar.md", "Try it", PATIENCE))
 
 
 def test_the_librarys_tutorial_on_a_laptop(shell, stack):
-    """test_embedded.py deploys the manifest of the tutorial's last step."""
+    """test_embedded.py deploys the manifest that runs it in a cluster."""
     installed = f"export PATH={Path(sys.executable).parent}:$PATH PYTHONPATH={ROOT}\n"
     stack.callback(shell, "kubectl delete -f examples/embedded/laptop.yaml --ignore-not-found")
 
-    shell(installed + as_one_session(ROOT / "docs/library-tutorial.md", [2, 3], PATIENCE))
+    shell(installed + as_one_session(ROOT / "docs/python.md", "Try it", PATIENCE))
 
     assert "policy-dev" not in shell("kubectl get secrets")
 
 
-def test_the_example_with_helm_and_without(shell, stack):
-    (with_helm,), (without,) = commands("helm.md", "Try the example"), commands("helm.md", "Without Helm")
-
+def test_the_example_without_helm(shell, stack):
+    (without,) = commands("deploying.md", "Without Helm")
     stack.callback(shell, "kubectl delete namespace demo --ignore-not-found")
-    try:
-        assert "add an owner label" in shell(with_helm)
-    finally:
-        shell("helm uninstall demo -n demo --ignore-not-found; kubectl delete namespace demo")
-
     stack.callback(shell, "kubectl delete -f demo.yaml --ignore-not-found")
     shell(without)
     waited = shell(f"kubectl -n demo wait deployment --all --for condition=Available --timeout {PATIENCE}s")
@@ -80,14 +74,14 @@ def test_the_example_with_helm_and_without(shell, stack):
 
 
 def test_the_audit(shell, stack):
-    (script,) = commands("audit.md", "All the time")
+    (script,) = commands("audit.md", "Run it all the time")
     stack.callback(shell, "helm uninstall audit -n audit; kubectl delete namespace audit")
 
     assert "the first audit is done" in shell(script)
 
 
 def test_the_proxy(shell, stack, ca, tmp_path):
-    install, connect = commands("proxy.md", "Install and connect")
+    install, connect = commands("client-certificates.md", "The proxy")
     ca.write(tmp_path, "ca")
     ca.issue(cn="agent-1", usages=()).write(tmp_path)
     stack.callback(shell, "helm uninstall proxy -n proxy; kubectl delete namespace proxy")

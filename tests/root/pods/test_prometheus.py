@@ -1,4 +1,4 @@
-"""A real Prometheus finds the pods as docs/helm.md says, and runs the alerts and the dashboard's queries."""
+"""A real Prometheus finds the pods as the manual says, and runs the alerts and the dashboard's queries."""
 
 import json
 

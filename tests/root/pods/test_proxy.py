@@ -17,7 +17,7 @@ WEBSOCKET_SWITCHES = "KUBECTL_REMOTE_COMMAND_WEBSOCKETS", "KUBECTL_PORT_FORWARD_
 VALUES = {
     "issuer": {
         "enabled": True,
-        "certificates": [{"signer": {"secret": "people-ca"}, "bundle": {"configMap": "people-ca"}}],
+        "definitions": {"people": {"signer": {"secret": "people-ca"}, "bundle": {"configMap": "people-ca"}}},
     },
     "signer": {
         "enabled": True,

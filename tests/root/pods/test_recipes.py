@@ -14,6 +14,8 @@ from tests.root.pods.recipe_run import RecipeRun
 
 pytestmark = pytest.mark.timeout(900)
 
+_, HAND_BACK, WAIT_FOR_HAND_BACK = snippets(ROOT / "docs/takeover.md", "sh", under="Leaving")
+
 
 @contextmanager
 def no_failure(run, *attempts):
@@ -55,12 +57,12 @@ def move_and_rotate_twice(run, ours, restarted=None, **options):
 
 def ask_to_hand_back(run, ours):
     """With the flags of the manual's first step."""
-    command = snippets(ROOT / "docs/leaving.md", "sh")[0].replace("gatekeeper", run.name)
+    command = HAND_BACK.replace("gatekeeper", run.name)
     ours.helm("upgrade", ROOT / "helm", *command[command.index("--reuse-values") :].split())
 
 
 def wait_handed_back(run):
-    condition = snippets(ROOT / "docs/leaving.md", "sh")[1].split()[-1].replace("'", "")
+    condition = WAIT_FOR_HAND_BACK.split()[-1].replace("'", "")
     run.pods.kubectl("wait", f"secret/{run.signer}", "--timeout=4m", condition)
     assert run.files() == run.found
     run.pods.until(lambda: run.ca_bundles() == {run.ca.pem}, "only their CA in the caBundles")

@@ -82,7 +82,7 @@ def shell(published, node, cluster, stack):
 
 
 def documented(word):
-    (script,) = (each for each in snippets(ROOT / "docs/releases.md", "sh") if word in each)
+    (script,) = (each for each in snippets(ROOT / "docs/deploying.md", "sh") if word in each)
     return script
 
 

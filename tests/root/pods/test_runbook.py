@@ -1,4 +1,4 @@
-"""The runbook's table of symptoms quotes the real API server."""
+"""The manual's table of symptoms quotes the real API server."""
 
 import re
 import socket
@@ -12,6 +12,7 @@ import pytest
 from tests.harness import certs
 from tests.harness.certs import HOUR
 from tests.harness.cluster import ROOT
+from tests.harness.manual import section
 from tests.harness.waiting import free_port, until
 from tests.harness.webhook import Registration, TlsServer
 
@@ -118,6 +119,6 @@ def test_each_symptom_is_what_the_api_server_says(namespace, stack):
         cause()
         faults.wait_for(symptom)
 
-    table = (ROOT / "docs/runbook.md").read_text().partition("## By symptom")[2].partition("\n## ")[0]
+    table = section(ROOT / "docs/troubleshooting.md", "By symptom")
     first_column = " ".join(re.findall(r"^\|(.*?)\|", table, re.MULTILINE))
     assert set(re.findall("`(.*?)`", first_column)) == {symptom for symptom, _ in causes}
