@@ -1,5 +1,5 @@
 # With these defaults the chart installs nothing, and only lends named templates to your own chart.
-# docs/helm.md shows how to use them.
+# docs/deploying.md shows how to use them.
 
 image:
   # A chart from `make release` names its own image here, and pulls that by digest. With the chart in a
@@ -79,7 +79,7 @@ issuer:
   resources:
     requests: {cpu: 5m, memory: 64Mi}
 
-# `reloader sign`: approves and signs CertificateSigningRequests. docs/signer.md explains the policies.
+# `reloader sign`: approves and signs CertificateSigningRequests. docs/client-certificates.md explains the policies.
 signer:
   enabled: false
   # Required: the spec.signerName to handle, such as example.com/agents.
@@ -98,7 +98,7 @@ signer:
   resources:
     requests: {cpu: 5m, memory: 64Mi}
 
-# `reloader proxy`: an impersonation proxy. It can act as any user; read docs/proxy.md first.
+# `reloader proxy`: an impersonation proxy. It can act as any user; read docs/client-certificates.md first.
 proxy:
   enabled: false
   # auto runs it only where no control-plane node is visible; enabled and disabled are what they say.
@@ -155,8 +155,8 @@ monitoring:
   prometheusRule:
     enabled: false
     labels: {}
-    # Where your readers find docs/runbook.md. Each alert adds its own anchor.
-    runbookUrl: docs/runbook.md
+    # Where your readers find docs/troubleshooting.md. Each alert adds its own anchor.
+    runbookUrl: docs/troubleshooting.md
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard:
     enabled: false

@@ -15,7 +15,7 @@ groups:
           description: >-
             No pod in {{ $labels.namespace }} has a usable pair for {{ $labels.name }}.
             `kubectl describe pod` gives the cause.
-          runbook_url: docs/runbook.md#reloadernopair
+          runbook_url: docs/troubleshooting.md#reloadernopair
 
       - alert: ReloaderTrustLost
         expr: reloader_trusted{namespace!=""} == 0
@@ -26,7 +26,7 @@ groups:
           description: >-
             A caBundle refuses the leaf {{ $labels.name }} of {{ $labels.namespace }}/{{ $labels.pod }}.
             `kubectl describe pod` names the object.
-          runbook_url: docs/runbook.md#reloadertrustlost
+          runbook_url: docs/troubleshooting.md#reloadertrustlost
 
       - alert: ReloaderGateBlind
         expr: reloader_gate_blind{namespace!=""} == 1
@@ -39,7 +39,7 @@ groups:
             {{ if eq $labels.object "auto" }}cannot see its callers. If it may not list them, grant list and watch on
             validatingwebhookconfigurations, mutatingwebhookconfigurations, customresourcedefinitions and
             apiservices{{ else }}cannot check leaves against {{ $labels.object }}{{ end }}.
-          runbook_url: docs/runbook.md#reloadergateblind
+          runbook_url: docs/troubleshooting.md#reloadergateblind
 
       # No fixed threshold suits both a day and a decade. Issuers renew by 80% of a leaf's life.
       - alert: ReloaderLeafNearExpiry
@@ -57,7 +57,7 @@ groups:
           summary: A webhook's certificate is overdue for renewal.
           description: >-
             The leaf {{ $labels.name }} in {{ $labels.namespace }} expires in {{ $value | humanizeDuration }}.
-          runbook_url: docs/runbook.md#reloaderleafnearexpiry
+          runbook_url: docs/troubleshooting.md#reloaderleafnearexpiry
 
       - alert: ReloaderLeafExpiring
         expr: |
@@ -71,7 +71,7 @@ groups:
           summary: A webhook's certificate expires within the hour, or has expired.
           description: >-
             The leaf of {{ $labels.namespace }}/{{ $labels.pod }} has {{ $value | humanizeDuration }} left.
-          runbook_url: docs/runbook.md#reloaderleafexpiring
+          runbook_url: docs/troubleshooting.md#reloaderleafexpiring
 
       # These two scale to the life of the certificate that ends the chain first. If that is the published
       # leaf, `unless` leaves it to the two alerts above.
@@ -96,7 +96,7 @@ groups:
           summary: The CA of a webhook's certificate is overdue for rotation.
           description: >-
             The chain of {{ $labels.name }} in {{ $labels.namespace }} ends in {{ $value | humanizeDuration }}.
-          runbook_url: docs/runbook.md#reloaderchainnearexpiry
+          runbook_url: docs/troubleshooting.md#reloaderchainnearexpiry
 
       - alert: ReloaderChainExpiring
         expr: |
@@ -119,7 +119,7 @@ groups:
           summary: The CA of a webhook's certificate expires within the hour, or has expired.
           description: >-
             The chain of {{ $labels.name }} in {{ $labels.namespace }} has {{ $value | humanizeDuration }} left.
-          runbook_url: docs/runbook.md#reloaderchainexpiring
+          runbook_url: docs/troubleshooting.md#reloaderchainexpiring
 
       - alert: ReloaderServedDiffers
         expr: reloader_served_matches{namespace!=""} == 0
@@ -128,7 +128,7 @@ groups:
         annotations:
           summary: A server does not serve the certificate that was published for it.
           description: The server in {{ $labels.namespace }}/{{ $labels.pod }} has not reloaded its pair.
-          runbook_url: docs/runbook.md#reloaderserveddiffers
+          runbook_url: docs/troubleshooting.md#reloaderserveddiffers
 
       - alert: ReloaderLeafHeld
         expr: reloader_held{namespace!=""} == 1
@@ -137,7 +137,7 @@ groups:
         annotations:
           summary: A new certificate is held back, because the API server would not trust it.
           description: "{{ $labels.namespace }}/{{ $labels.pod }} keeps its old leaf for {{ $labels.name }}."
-          runbook_url: docs/runbook.md#reloaderleafheld
+          runbook_url: docs/troubleshooting.md#reloaderleafheld
 
       - alert: ReloaderSecretRejected
         expr: reloader_rejected{namespace!=""} == 1
@@ -146,7 +146,7 @@ groups:
         annotations:
           summary: The newest Secret is unusable, or there is none.
           description: "{{ $labels.namespace }}/{{ $labels.pod }} has no good Secret for {{ $labels.name }}."
-          runbook_url: docs/runbook.md#reloadersecretrejected
+          runbook_url: docs/troubleshooting.md#reloadersecretrejected
 
       - alert: ReloaderPublishFailing
         expr: increase(reloader_publish_errors_total{namespace!=""}[3m]) > 0
@@ -155,7 +155,7 @@ groups:
         annotations:
           summary: The sidecar cannot write a new pair to its directory.
           description: "{{ $labels.namespace }}/{{ $labels.pod }} cannot publish {{ $labels.name }}. Its disk may be full."
-          runbook_url: docs/runbook.md#reloaderpublishfailing
+          runbook_url: docs/troubleshooting.md#reloaderpublishfailing
 
   - name: reloader-every-role
     rules:
@@ -166,7 +166,7 @@ groups:
         annotations:
           summary: A reloader container cannot read from the API server.
           description: "{{ $labels.namespace }}/{{ $labels.pod }} would miss a rotation."
-          runbook_url: docs/runbook.md#reloadersyncstale
+          runbook_url: docs/troubleshooting.md#reloadersyncstale
 
   - name: reloader-issuer
     rules:
@@ -179,7 +179,7 @@ groups:
           description: >-
             The issuer {{ $labels.namespace }}/{{ $labels.pod }}
             {{ with $labels.signer }}keeps failing on {{ . }}{{ else }}refuses its config file{{ end }}.
-          runbook_url: docs/runbook.md#reloaderrotationfailing
+          runbook_url: docs/troubleshooting.md#reloaderrotationfailing
 
       # The issuer has already waited for the definition's `followWithin`.
       - alert: ReloaderReplicaStale
@@ -192,7 +192,7 @@ groups:
             {{ $labels.replica }} still serves an earlier leaf, and calls to it fail from
             {{ $value | humanizeTimestamp }}. Restart it, and have it follow its Secret: with the sidecar, or a
             restarter such as stakater/Reloader.
-          runbook_url: docs/runbook.md#reloaderreplicastale
+          runbook_url: docs/troubleshooting.md#reloaderreplicastale
 
       # The issuer says when it is due: in the last 15% of its life, and at most 30 days before its end.
       - alert: ReloaderExternalCaNearExpiry
@@ -207,7 +207,7 @@ groups:
         annotations:
           summary: A CA that the issuer signs with, and does not rotate, is near its end.
           description: The CA in Secret {{ $labels.secret }} has {{ $value | humanizeDuration }} left.
-          runbook_url: docs/runbook.md#reloaderexternalcanearexpiry
+          runbook_url: docs/troubleshooting.md#reloaderexternalcanearexpiry
 
       # Not every namespace needs an issuer, so this misses one only where one ran lately. Every issuer exports
       # this metric. A release that has an issuer adds `or absent(...)` for it, which needs no history.
@@ -220,7 +220,7 @@ groups:
         annotations:
           summary: The issuer does not run, or is not scraped.
           description: The issuer in {{ $labels.namespace }} is missing, so its certificates may not be renewed.
-          runbook_url: docs/runbook.md#reloaderissuerabsent
+          runbook_url: docs/troubleshooting.md#reloaderissuerabsent
 
   - name: reloader-audit
     rules:
@@ -233,7 +233,7 @@ groups:
         annotations:
           summary: The API server cannot call a webhook.
           description: "{{ $labels.object }} is broken, so requests fail."
-          runbook_url: docs/runbook.md#reloaderwebhookbroken
+          runbook_url: docs/troubleshooting.md#reloaderwebhookbroken
 
       - alert: ReloaderWebhookBroken
         expr: group by (namespace, object) (reloader_audit_state{namespace!="", state="broken", impact="skips"})
@@ -242,7 +242,7 @@ groups:
         annotations:
           summary: The API server cannot call a webhook.
           description: "{{ $labels.object }} is broken, so requests pass unchecked."
-          runbook_url: docs/runbook.md#reloaderwebhookbroken
+          runbook_url: docs/troubleshooting.md#reloaderwebhookbroken
 
       # The reasons that are left out are standing choices, which time does not turn into an outage.
       - alert: ReloaderWebhookAtRisk
@@ -255,7 +255,7 @@ groups:
         annotations:
           summary: A webhook works, and is on course to break.
           description: The audit warns of {{ $labels.object }}, most often that its certificate is ending or stale.
-          runbook_url: docs/runbook.md#reloaderwebhookatrisk
+          runbook_url: docs/troubleshooting.md#reloaderwebhookatrisk
 
       - alert: ReloaderWebhookUnknown
         expr: group by (namespace, object) (reloader_audit_state{namespace!="", state="unknown"})
@@ -264,7 +264,7 @@ groups:
         annotations:
           summary: The audit cannot check a webhook.
           description: A fault in {{ $labels.object }} would go unnoticed.
-          runbook_url: docs/runbook.md#reloaderwebhookunknown
+          runbook_url: docs/troubleshooting.md#reloaderwebhookunknown
 
   - name: reloader-signer
     rules:
@@ -283,7 +283,7 @@ groups:
           summary: The signer's CA, or one above it, is overdue for renewal.
           description: >-
             The chain of {{ $labels.namespace }}/{{ $labels.pod }} has {{ $value | humanizeDuration }} left.
-          runbook_url: docs/runbook.md#reloadersignercanearexpiry
+          runbook_url: docs/troubleshooting.md#reloadersignercanearexpiry
 
       - alert: ReloaderSignerCaExpiring
         expr: |
@@ -300,7 +300,7 @@ groups:
           summary: The signer's CA, or one above it, expires within a day, or has expired.
           description: >-
             The chain of {{ $labels.namespace }}/{{ $labels.pod }} has {{ $value | humanizeDuration }} left.
-          runbook_url: docs/runbook.md#reloadersignercaexpiring
+          runbook_url: docs/troubleshooting.md#reloadersignercaexpiring
 
   - name: reloader-proxy
     rules:
@@ -312,7 +312,7 @@ groups:
           summary: The proxy cannot follow its ConfigMap.
           description: >-
             The config, port, certificate or Service of {{ $labels.namespace }}/{{ $labels.pod }} has a fault.
-          runbook_url: docs/runbook.md#reloaderproxyfailing
+          runbook_url: docs/troubleshooting.md#reloaderproxyfailing
 
       # Its own leaf is renewed with 8 hours left. A proxy that is off exports 0.
       - alert: ReloaderProxyCertificateExpiring
@@ -323,7 +323,7 @@ groups:
           summary: The proxy's certificate expires within four hours, or has expired.
           description: >-
             The leaf of {{ $labels.namespace }}/{{ $labels.pod }} has {{ $value | humanizeDuration }} left.
-          runbook_url: docs/runbook.md#reloaderproxycertificateexpiring
+          runbook_url: docs/troubleshooting.md#reloaderproxycertificateexpiring
 
       # Strangers' requests are left out, so that a flood of them hides nothing.
       - alert: ReloaderProxyErrors
@@ -338,7 +338,7 @@ groups:
         annotations:
           summary: The proxy fails its callers' requests.
           description: "{{ $labels.namespace }}/{{ $labels.pod }} fails {{ $value | humanizePercentage }} of them."
-          runbook_url: docs/runbook.md#reloaderproxyerrors
+          runbook_url: docs/troubleshooting.md#reloaderproxyerrors
 
       - alert: ReloaderProxyOverloaded
         expr: |
@@ -349,4 +349,4 @@ groups:
         annotations:
           summary: The proxy turns callers away.
           description: "{{ $labels.namespace }}/{{ $labels.pod }} gets too many connections or wrong tokens."
-          runbook_url: docs/runbook.md#reloaderproxyoverloaded
+          runbook_url: docs/troubleshooting.md#reloaderproxyoverloaded

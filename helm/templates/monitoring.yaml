@@ -21,7 +21,7 @@ spec:
 {{- $runbook := .runbookUrl }}
 {{- range $rules.groups }}
 {{- range .rules }}
-{{- $_ := set .annotations "runbook_url" (replace "docs/runbook.md" $runbook .annotations.runbook_url) }}
+{{- $_ := set .annotations "runbook_url" (replace "docs/troubleshooting.md" $runbook .annotations.runbook_url) }}
 {{- if and (eq .alert "ReloaderIssuerAbsent") (or $.Values.issuer.enabled $.Values.example.enabled) }}
 {{- $ours := printf `namespace=%q, pod=~"%s-.+"` $.Release.Namespace (include "cert-reloader.name" (list $ "issuer")) }}
 {{- $_ := set . "expr" (printf "%sor absent(reloader_issuer_config_rejected{%s})\n" .expr $ours) }}

@@ -70,7 +70,7 @@ class Bundle:
             return Ruling(fault=Fault(Reason.UNVERIFIABLE, cause, "for an older one, issue it without that"))
         if any(path.not_before <= now <= path.not_after for path in paths.found):
             cause = f"we cannot tell whether the caBundle of {self.where} trusts the leaf"
-            remedy = "see docs/verdict.md for what we cannot judge"
+            remedy = "see docs/concepts.md#which-chains-are-trusted for what we cannot judge"
             return Ruling(fault=Fault(Reason.UNVERIFIABLE, cause, remedy))
         # Whatever the cause, to a server's own tools it is one reason.
         fault = self.why_refused(chain, now).fault.about(

@@ -25,7 +25,7 @@ def manifests():
 def test_each_alert_links_to_its_own_entry_in_the_runbook(manifests):
     rules = [rule for group in manifests.one("PrometheusRule")["spec"]["groups"] for rule in group["rules"]]
 
-    entries = re.findall(r"^## (Reloader\w+)$", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
+    entries = re.findall(r"^### (Reloader\w+)$", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
     links = {rule["alert"]: rule["annotations"]["runbook_url"] for rule in rules}
     assert links == {entry: f"{RUNBOOK}#{entry.lower()}" for entry in entries}
 

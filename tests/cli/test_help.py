@@ -1,7 +1,10 @@
 """How the command explains itself."""
 
+import re
+import shlex
 import subprocess
 import sys
+from itertools import takewhile
 from pathlib import Path
 
 import click
@@ -23,6 +26,17 @@ def test_no_summary_is_cut_short(width):
     assert "..." not in shown.partition("Commands:")[2]
 
 
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_shows_examples_that_it_accepts(name):
+    shown = CliRunner().invoke(reloader, [name, "--help"]).output
+    lines = re.findall(rf"\breloader {name}\b(.*)", shown.partition("\n  Example")[2])
+
+    assert lines
+    for line in lines:
+        arguments = list(takewhile(lambda word: word not in ("|", ">", "#"), shlex.split(line)))
+        reloader.get_command(click.Context(reloader), name).make_context(name, arguments)
+
+
 @pytest.mark.parametrize(
     ("typed", "ending"),
     [
@@ -41,7 +55,7 @@ def test_an_unknown_command_gets_the_nearest_if_one_is_close(typed, ending):
 
 @pytest.mark.parametrize(("typed", "offered"), [("a", "adopt audit"), ("run --cert-d", "--cert-dir")])
 def test_the_manuals_line_gives_bash_completion(typed, offered):
-    (lines,) = snippets(ROOT / "docs/configuration.md", "sh", under="Completion")
+    (lines,) = snippets(ROOT / "docs/reference.md", "sh", under="Completion")
     script = f"""
         {lines.splitlines()[0]}
         COMP_WORDS=(reloader {typed}) COMP_CWORD={len(typed.split())}

@@ -3,7 +3,6 @@
 import base64
 import http.client
 import json
-import re
 import socket
 import ssl
 from contextlib import suppress
@@ -14,6 +13,7 @@ from cryptography import x509
 from tests.harness import certs
 from tests.harness.cluster import RBAC, ROOT, Refused, unique
 from tests.harness.command import Reloader
+from tests.harness.manual import snippets
 from tests.harness.waiting import PATIENCE, free_port, until
 
 CONFIG_MAP = "impersonation-proxy-config"
@@ -23,8 +23,8 @@ WHOAMI = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
 
 def documented_rules(secrets=()):
-    """The rules of the Role and the ClusterRole in docs/proxy.md, with the Secrets that `tls` names."""
-    block = re.search(r"## RBAC.*?```yaml\n(.*?)```", (ROOT / "docs/proxy.md").read_text(), re.DOTALL)[1]
+    """The rules of the manual's Role and ClusterRole, with the Secrets that `tls` names."""
+    (block,) = snippets(ROOT / "docs/client-certificates.md", "yaml", under="The proxy's RBAC")
     rules = {each["kind"]: each["rules"] for each in yaml.safe_load_all(block)}
     next(each for each in rules["Role"] if each["resources"] == ["secrets"])["resourceNames"] += secrets
     return rules["Role"], rules["ClusterRole"]

@@ -15,7 +15,7 @@ from tests.harness.command import capped
 from tests.harness.waiting import PATIENCE, at_least
 from tests.proxy.rig import Caller, Proxy, configure
 
-ROOM = 384  # With 1,024 descriptors, as docs/proxy.md says.
+ROOM = 384  # With 1,024 descriptors, as docs/client-certificates.md says.
 
 
 @pytest.fixture(scope="module")

@@ -19,11 +19,11 @@ PUBLIC = "reloader", "reloader.enroll", "reloader.embedded", "reloader.embedded.
 
 
 def surface(root):
-    """Each key is one promise. tests/manual/test_references.py holds docs/metrics.md to the code."""
+    """Each key is one promise. The metrics are read from the manual, which is held to the code."""
     chart = root / "helm"
     templates = "".join(path.read_text() for path in sorted(chart.glob("templates/**/*.tpl")))
-    manual = (root / "docs/helm.md").read_text()
-    metrics = re.findall(r"^\| `(\w+)(?:\{(.*?)\})?`", (root / "docs/metrics.md").read_text(), re.MULTILINE)
+    manual = "".join(page.read_text() for page in sorted(root.glob("docs/*.md")))
+    metrics = re.findall(r"^\| `((?:reloader|certwatcher)_\w+)(?:\{(.*?)\})?`", manual, re.MULTILINE)
     return {
         "options": dict(_options()),
         "exports": dict(_exports(root)),

@@ -29,6 +29,7 @@ ANNOUNCED |= {
     ("options", "rotate --wait"): "`rotate --distrust`",
     ("chart values", "issuer.observe"): "`issuer.observe`",
     ("chart values", "issuer.certificates"): "`issuer.certificates`",
+    ("chart values", "monitoring.prometheusRule.runbookUrl"): "`monitoring.prometheusRule.runbookUrl`",
 }
 
 

@@ -115,7 +115,7 @@ def test_a_stale_replicas_alert_names_the_pod_the_date_and_the_cure(promtool):
             "description": "pod policy/web-1 still serves an earlier leaf, and calls to it fail from "
             "1971-01-01 00:00:00 +0000 UTC. Restart it, and have it follow its Secret: with the sidecar, or "
             "a restarter such as stakater/Reloader.",
-            "runbook_url": "docs/runbook.md#reloaderreplicastale",
+            "runbook_url": "docs/troubleshooting.md#reloaderreplicastale",
         },
     }
     fired = {"eval_time": "5m", "alertname": "ReloaderReplicaStale", "exp_alerts": [expected]}
@@ -200,7 +200,7 @@ def test_a_server_that_clings_to_an_old_leaf_pages_with_its_name_and_the_time_le
         "exp_annotations": {
             "summary": "A webhook's certificate expires within the hour, or has expired.",
             "description": "The leaf of policy/webhook-a has 30m 0s left.",
-            "runbook_url": "docs/runbook.md#reloaderleafexpiring",
+            "runbook_url": "docs/troubleshooting.md#reloaderleafexpiring",
         },
     }
 

@@ -9,6 +9,7 @@ from cryptography import x509
 
 from tests.harness import certs
 from tests.harness.cluster import RBAC, ROOT, rule, unique
+from tests.harness.manual import section
 from tests.harness.waiting import until
 
 CSRS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
@@ -17,8 +18,8 @@ _REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
 def documented_rules(signer_name, *settings):
     """The RBAC table of the manual, as the rules of a ClusterRole and those of a Role in `default`."""
-    section = (ROOT / "docs/signer.md").read_text().split("## RBAC")[1].split("\n## ")[0]
-    rows = [line.strip("| ").split(" | ") for line in section.splitlines() if re.match(r"\| (`|core)", line)]
+    table = section(ROOT / "docs/client-certificates.md", "The CSR signer's RBAC")
+    rows = [line.strip("| ").split(" | ") for line in table.splitlines() if re.match(r"\| (`|core)", line)]
     everywhere, in_default = [], []
     for group, resource, verbs, scope, needed in rows:
         if set(re.findall("`(.*?)`", needed)) <= set(settings):

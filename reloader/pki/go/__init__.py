@@ -2,5 +2,5 @@
 
 cryptography's parser and verifier are stricter than Go's in some places and laxer in others, so neither
 can say what the API server will do. Here cryptography only loads keys and checks signatures.
-docs/verdict.md has the rules, and tests/trust/test_verdict.py puts each to a real API server.
+tests/trust/test_verdict.py puts each rule to a real API server.
 """
