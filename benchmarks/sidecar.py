@@ -1,10 +1,13 @@
 """The sidecar's latency, start-up, memory and idle cost."""
 
 import itertools
+import json
 import os
 import statistics
 import subprocess
 import sys
+import tarfile
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +17,10 @@ from pathlib import Path
 
 from benchmarks.figures import Figure, cpu_seconds, peak_mib, resident_mib
 from reloader.issuer.config.parse import DEFAULT_DOMAIN, SIGNER_LIFETIME, TARGET_LIFETIME, service_hosts
+from reloader.kube.credentials import SERVICE_ACCOUNT
 from reloader.pki import issue
 from reloader.pki.keys import KeyType, generate_key
+from tests.harness import images
 from tests.harness.callers import caller, crd
 from tests.harness.certs import b64, new_ca
 from tests.harness.cluster import Cluster, Namespace, documented_rules, unique
@@ -31,6 +36,7 @@ FLOOR = "import aiohttp.web, aiofiles, cryptography.x509, prometheus_client"
 WRITES, STARTS, ROTATIONS, UNRELATED, IDLE_SECONDS = 1_000, 15, 5_000, 10_000, 310
 NAMES, WEBHOOKS, GATED_WRITES, RENEWAL_KEYS = 50, 100, 300, 40
 CRDS, CRD_FIELDS = 1_000, 800
+IMAGE_BUDGET_MIB, PRIVATE_BUDGET_MIB = 70, 28
 LABELS = {"name": "webhook", "managed-by": "secrets-manager", "manager-identity": "test"}
 
 
@@ -82,7 +88,9 @@ def latency(cluster: Cluster, folder: Path) -> Iterator[Figure]:
                     namespace.put_secret(name, files, **labels)
                     times.append((arrival() - started) * 1000)
         median, p99 = statistics.median, lambda times: statistics.quantiles(times, n=100)[98]
-        yield Figure(f"Secret write to pair, {label}, median", median(ours), "ms", median(floor), at_most=1.5)
+        yield Figure(
+            f"Secret write to pair, {label}, median", median(ours), "ms", median(floor), at_most=1.45
+        )
         yield Figure(f"Secret write to pair, {label}, p99", p99(ours), "ms", p99(floor))
 
 
@@ -105,8 +113,9 @@ def start(cluster: Cluster, folder: Path) -> Iterator[Figure]:
         with Sidecar(folder, "--once", KUBECONFIG=kubeconfig) as run:
             assert run.process.wait() == 0
             once.append((time.monotonic() - started) * 1000)
-    for name, times in (("Start to first pair, median", ours), ("`run --once`, start to exit, median", once)):
-        yield Figure(name, statistics.median(times), "ms", statistics.median(floor), at_most=1.3)
+    median = statistics.median
+    yield Figure("Start to first pair, median", median(ours), "ms", median(floor), at_most=1.0)
+    yield Figure("`run --once`, start to exit, median", median(once), "ms", median(floor), at_most=1.3)
 
 
 def names(cluster: Cluster, folder: Path) -> Iterator[Figure]:
@@ -179,6 +188,54 @@ def memory(cluster: Cluster, folder: Path) -> Iterator[Figure]:
     with Sidecar(folder, KUBECONFIG=kubeconfig) as sidecar:
         crowded = settled(sidecar.wait_ready())
     yield Figure(f"Memory beside {UNRELATED:,} unrelated Secrets", crowded, "MiB", idle, at_most=1.05)
+
+
+def private_mib(pid: int) -> float:
+    """Return the resident memory that no file backs. The rest is shared by the pods of a node."""
+    return int(Path(f"/proc/{pid}/status").read_text().partition("RssAnon:")[2].split()[0]) / 1024
+
+
+@contextmanager
+def unpacked_image() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as root, tarfile.open(images.product()) as archive:
+        for layer in json.load(archive.extractfile("manifest.json"))[0]["Layers"]:
+            subprocess.run(["tar", "-xC", root], input=archive.extractfile(layer).read(), check=True)
+        yield Path(root)
+
+
+def image(cluster: Cluster, folder: Path) -> Iterator[Figure]:
+    """Build the image, and run the sidecar in it under a pod's credentials. Each floor is a budget."""
+    if os.geteuid():
+        print("The benchmark `image` is left out, since it needs root.", file=sys.stderr)
+        return
+    namespace, ca = Namespace(cluster, folder), new_ca()
+    caller(namespace, "validating", ca)
+    namespace.rotate(ca.issue(f"webhook.{namespace.name}.svc").files)
+    token, _ = namespace.pod_token(namespace.account(cluster_rules=documented_rules("ClusterRole")))
+    with unpacked_image() as root:
+        size = sum(path.lstat().st_size for path in root.rglob("*") if not path.is_dir())
+        yield Figure("The image, unpacked", size / 2**20, "MiB", IMAGE_BUDGET_MIB, at_most=1)
+
+        (root / "proc").mkdir(exist_ok=True)
+        (mounted := root / SERVICE_ACCOUNT.relative_to("/")).mkdir(parents=True)
+        for name, text in {
+            "token": token,
+            "namespace": namespace.name,
+            "ca.crt": cluster.ca.pem.decode(),
+        }.items():
+            (mounted / name).write_text(text)
+        with Sidecar(
+            folder,
+            program=("unshare", f"--root={root}", "--mount-proc", "/opt/reloader/bin/reloader"),
+            cert_dir=Path("/tmp/certs"),
+            KUBERNETES_SERVICE_HOST="127.0.0.1",
+            KUBERNETES_SERVICE_PORT=cluster.port,
+        ) as sidecar:
+            sidecar.shows("reloader_trusted", 1)
+            time.sleep(3)
+            private = private_mib(sidecar.process.pid)
+    namespace.close()
+    yield Figure("Idle private memory, in the image", private, "MiB", PRIVATE_BUDGET_MIB, at_most=1)
 
 
 def crds(_shared: Cluster, folder: Path) -> Iterator[Figure]:

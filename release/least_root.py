@@ -3,8 +3,8 @@
 The Dockerfile runs it with the Python of the venv that the project is installed in.
 """
 
-import compileall
 import os
+import py_compile
 import re
 import shutil
 import subprocess
@@ -12,8 +12,8 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatch
+from importlib.util import cache_from_source
 from pathlib import Path
-from py_compile import PycInvalidationMode
 
 VENV = Path(sys.prefix)
 STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
@@ -30,12 +30,24 @@ UNUSED = (
     *("idlelib", "tkinter", "_tkinter*", "turtle*", "curses", "_curses*", "readline*"),
     *("sqlite3", "_sqlite3*", "dbm", "_dbm*", "_gdbm*", "nis.*"),
 )
-#: Large packages that the command never imports. They keep neither their source nor their docstrings.
-BYTECODE_ONLY = "kubernetes_asyncio/client/api", "kubernetes_asyncio/client/models", "pygments/lexers"
+#: What wheels bring for type checkers, compilers and their own developers.
+UNUSED_IN_WHEELS = (
+    "*.pyi",
+    "*.pyx",
+    "*.pxd",
+    "*.pxi",
+    "*.h",
+    "*_test.py",
+    "test_*",
+    "_testcapi*",
+    "CHANGELOG.md",
+)
+#: Our package keeps its source for tracebacks, and its docstrings for `--help`.
+OWN_PACKAGE = Path(sysconfig.get_path("purelib"), "reloader")
 
 
 def main(root: Path) -> None:
-    python = [*tree(VENV), *tree(STANDARD_LIBRARY, without=UNUSED)]
+    python = [*tree(VENV, without=UNUSED_IN_WHEELS), *tree(STANDARD_LIBRARY, without=UNUSED)]
     binaries = [Path(sys.executable), *(path for path in python if path.suffix == ".so")]
     system = [path for name in SYSTEM for path in tree(Path(name))]
     libraries = libraries_of(binaries)
@@ -47,14 +59,14 @@ def main(root: Path) -> None:
         (root / "etc" / name).write_text(entry)
     (root / "tmp").mkdir()
     (root / "tmp").chmod(0o1777)
-    for name in BYTECODE_ONLY:
-        compile_below(Path(sysconfig.get_path("purelib"), name), root, keep_source=False)
+    output_of("strip", "--strip-unneeded", *(root / VENV.relative_to("/")).rglob("*.so"))
     for folder in (VENV, STANDARD_LIBRARY):
-        compile_below(folder, root, keep_source=True)
+        for source in tree(folder):
+            compile_copy(source, root)
 
 
 def tree(path: Path, without: Iterable[str] = ()) -> Iterator[Path]:
-    """Its files and links. `without` has patterns for their names, and for those of their folders."""
+    """Yield the files and links below a path, but for those whose name or folder matches a pattern."""
     if any(fnmatch(path.name, pattern) for pattern in ("__pycache__", *without)) or not path.exists():
         return
     if path.is_dir() and not path.is_symlink():
@@ -107,23 +119,25 @@ def record(package: str, root: Path) -> None:
         list(copy(licence, root))
 
 
-def compile_below(folder: Path, root: Path, *, keep_source: bool) -> None:
-    """A pod's root file system is read-only, so without this each start would compile the code again."""
-    copied = root / folder.relative_to("/")
-    is_compiled = compileall.compile_dir(
-        copied,
-        ddir=folder,
-        quiet=1,
-        workers=0,
-        invalidation_mode=PycInvalidationMode.UNCHECKED_HASH,
-        legacy=not keep_source,  # Only bytecode that lies in its source's place is imported without it.
-        optimize=0 if keep_source else 2,
+def compile_copy(source: Path, root: Path) -> None:
+    """Compile a module now, since a pod's root file system is read-only and cannot cache the bytecode.
+
+    The standard library and the dependencies keep only their bytecode, as `python -OO` compiles it.
+    """
+    copied = root / source.relative_to("/")
+    if source.suffix != ".py" or not os.path.lexists(copied):
+        return
+    is_ours = source.is_relative_to(OWN_PACKAGE)
+    py_compile.compile(
+        str(source),
+        # Bytecode is imported without its source only if it lies in the source's place.
+        cfile=cache_from_source(str(copied)) if is_ours else str(copied.with_suffix(".pyc")),
+        doraise=True,
+        optimize=0 if is_ours else 2,
+        invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH,
     )
-    if not is_compiled:
-        raise SystemExit(f"some of {folder} did not compile")
-    if not keep_source:
-        for source in copied.rglob("*.py"):
-            source.unlink()
+    if not is_ours:
+        copied.unlink()
 
 
 def output_of(*command: str | Path) -> str:
