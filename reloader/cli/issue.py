@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from reloader.cli.options import kubectl_options, label_value, launch, option, path, process_options
+from reloader.cli.options import examples, kubectl_options, label_value, launch, option, path, process_options
 from reloader.durations import parse_duration
 from reloader.text import printable
 
@@ -16,30 +16,43 @@ def _count(text: str) -> int:
     return int(text)
 
 
-@click.command("issue")
+@click.command(
+    "issue",
+    epilog=examples(
+        "reloader issue --config config.yaml --dry-run",
+        "reloader issue --config config.yaml --once",
+    ),
+)
 @option(
     "--config",
-    "The YAML file of signers, bundles and targets, or the chart's values.",
+    "This YAML file defines the signers, bundles and targets. It may be the chart's values.",
     path,
     "FILE",
     required=True,
 )
-@option("--identity", "The targets' `manager-identity` label.", label_value, "NAME", default="reloader")
+@option("--dry-run", "Print what --once would write, and write nothing.", is_flag=True)
+@option("--once", "Bring everything up to date and exit.", is_flag=True)
 @option(
     "--settle",
-    "How long every trust store holds a new CA before it signs. By default 100s, or less for a short signer.",
+    "Every trust store holds a new CA this long before it signs. "
+    "The default is 100s, or less for a short-lived CA.",
     parse_duration,
     "DURATION",
 )
 @option(
+    "--identity",
+    "Targets get this as their `manager-identity` label.",
+    label_value,
+    "NAME",
+    default="reloader",
+)
+@option(
     "--watched-targets",
-    "How many targets to watch, at a connection each. The rest are read every sync period.",
+    "At most this many targets get a watch of their own. The rest share one, or are read every sync period.",
     _count,
     "COUNT",
     default="200",
 )
-@option("--once", "Bring everything up to date and exit.", is_flag=True)
-@option("--dry-run", "Print what --once would write, and write nothing.", is_flag=True)
 @kubectl_options
 @process_options
 def command(once: bool, dry_run: bool, log_level: str, log_format: str | None, **values: Any) -> None:

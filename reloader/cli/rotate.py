@@ -5,21 +5,26 @@ from functools import partial
 
 import click
 
-from reloader.cli.options import kubectl_options, launch, log_options, option
+from reloader.cli.options import examples, kubectl_options, launch, log_options, option
 from reloader.durations import parse_duration
 
 
-@click.command("rotate")
+@click.command(
+    "rotate",
+    epilog=examples(
+        "reloader rotate webhooks/server-ca --wait 5m", "reloader rotate webhooks/server-ca --distrust"
+    ),
+)
 @click.argument("secret", metavar="NAMESPACE/NAME")
 @option(
-    "--distrust", "Remove every earlier CA at once and for good. Admissions may fail briefly.", is_flag=True
-)
-@option(
     "--wait",
-    "Exit 1 unless the new CA signs by then, and a distrust is complete. 0 does not wait. "
-    "By default only a distrust waits, for 30s.",
+    "Wait this long for the rotation, and exit 1 if it has not ended. "
+    "The default is 0, or 30s with --distrust.",
     parse_duration,
     "DURATION",
+)
+@option(
+    "--distrust", "Remove every earlier CA at once and for good. Admissions may fail briefly.", is_flag=True
 )
 @kubectl_options
 @log_options
@@ -47,4 +52,6 @@ def command(
     if wait is None:
         wait = timedelta(seconds=30 if distrust else 0)
     load = default_loader(kubeconfig, context)
-    launch(partial(rotate, load, secret, namespace, request, wait, click.echo), log_level, log_format)
+    launch(
+        partial(rotate, load, secret, namespace, request, wait, click.echo), log_level, log_format or "text"
+    )

@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
 
+from reloader import progress
 from reloader.errors import ReloaderError, interpreting
 from reloader.issuer.agenda import Agenda, writes_in
 from reloader.issuer.config.definitions import Address, Definition
 from reloader.issuer.config.file import ConfigFile
-from reloader.issuer.reading import Reading
+from reloader.issuer.reading import ClusterReader, read_all
 from reloader.issuer.rules.step import Blocked, IssuerReason, Step, Wait, Write, earliest
 from reloader.issuer.settings import Settings
 from reloader.issuer.stored.bundles import injected
@@ -28,30 +29,32 @@ _throwaway_key = cache(generate_key)
 
 
 async def print_plan(settings: Settings, say: Callable[[str], object]) -> int:
-    """Returns 1 if there is a definition that cannot be completed."""
-    actions, load = set(), default_loader(settings.kubeconfig, settings.context, read_only=True)
+    """Return 1 if there is a definition that cannot be completed."""
+    load = default_loader(settings.kubeconfig, settings.context, read_only=True)
     async with connect(load) as client:
-        reading = Reading(client, settings.identity, is_inside=load is load_pod_credentials)
-        for definition in await ConfigFile(settings, client.namespace).load():
-            say(f"signer {definition.signer}")
-            for action, text in await plan_lines(reading, definition):
-                say(f"  {action:<7} {text}")
-                actions.add(action)
-    return int("error" in actions)
+        definitions = await ConfigFile(settings, client.namespace).load()
+        reader = ClusterReader(client, is_inside=load is load_pod_credentials)
+        with progress.shown("Reading the cluster") as show:
+            plans = await read_all([plan_lines(reader, one, settings.identity) for one in definitions], show)
+    for definition, lines in zip(definitions, plans, strict=True):
+        say(f"signer {definition.signer}")
+        for action, text in lines:
+            say(f"  {action:<7} {text}")
+    return int(any(action == "error" for lines in plans for action, _ in lines))
 
 
-async def plan_lines(reading: Reading, definition: Definition) -> list[_Line]:
+async def plan_lines(reader: ClusterReader, definition: Definition, identity: str) -> list[_Line]:
     try:
-        return await _Rehearsal(reading, await reading.agenda(definition)).run()
+        return await _Simulation(reader, await reader.agenda(definition, identity)).run()
     except ReloaderError as error:
         return [("error", str(error))]
 
 
-class _Rehearsal:
-    """It takes it that the replicas follow their Secrets, and with no `inject` that the callers do too."""
+class _Simulation:
+    """Assumes that the replicas follow their Secrets and, with no `inject`, that the callers do too."""
 
-    def __init__(self, reading: Reading, agenda: Agenda) -> None:
-        self._reading, self._agenda, self._memory = reading, agenda, agenda.memory
+    def __init__(self, reader: ClusterReader, agenda: Agenda) -> None:
+        self._reader, self._agenda, self._memory = reader, agenda, agenda.memory
         self._start = agenda.memory.now
         self._versions = itertools.count()
         self._written: set[Address] = set()
@@ -60,7 +63,7 @@ class _Rehearsal:
     async def run(self) -> list[_Line]:
         agenda = self._agenda
         await self._do_what_is_due()
-        while waits := {address: step for address, step in agenda.steps.items() if _passes(step)}:
+        while waits := {address: step for address, step in agenda.steps.items() if _ends_soon(step)}:
             ends = {address: earliest(step.look_again, step.round_at) for address, step in waits.items()}
             agenda.set_time(earliest(*ends.values()) or self._memory.now, self._memory.lead)
             said = {
@@ -77,7 +80,7 @@ class _Rehearsal:
         return self._lines
 
     async def _do_what_is_due(self) -> None:
-        """Until only the clock can bring more."""
+        """Write, search and dial until every remaining step waits for the clock."""
         agenda = self._agenda
         while True:
             self._write_all()
@@ -92,11 +95,11 @@ class _Rehearsal:
         if self._memory.search.began_at:
             self._agenda.searched(replace(self._memory.search, began_at=self._memory.now))
         else:
-            await self._reading.search(self._agenda)
+            await self._reader.search(self._agenda)
             self._let_callers_follow()
 
     async def _served(self) -> Mapping[Entry, Served]:
-        served = await self._reading.served(self._agenda)
+        served = await self._reader.served(self._agenda)
         if self._memory.now == self._start:
             return served
         return {entry: Served(unseen=found.gap) for entry, found in served.items()}
@@ -120,7 +123,7 @@ class _Rehearsal:
         self._agenda.saw(address, item)
         self._agenda.wrote(address, step, before, item, item)
         self._written.add(address)
-        self._say("update" if before else "create", address, step.message + self._new_end(address, step))
+        self._say("update" if before else "create", address, step.message + self._expiry_note(address, step))
         self._let_callers_follow()
 
     def _let_callers_follow(self) -> None:
@@ -134,7 +137,7 @@ class _Rehearsal:
                 if item and value and value != slot.value and isinstance(caller.place, Reference):
                     self._agenda.saw_caller(caller.place, injected(item, {slot.pointer: value}))
 
-    def _new_end(self, address: Address, step: Write) -> str:
+    def _expiry_note(self, address: Address, step: Write) -> str:
         snapshot = self._memory.snapshot
         newest = snapshot.state.newest.certificate if snapshot.state else None
         made = snapshot.targets[address].leaf if address in snapshot.targets else newest
@@ -152,6 +155,6 @@ class _Rehearsal:
         self._lines.append((action, f"{address.resource.kind.lower()}/{address.path}: {text}"))
 
 
-def _passes(step: Step) -> bool:
-    """Whether time alone will soon end its wait."""
+def _ends_soon(step: Step) -> bool:
+    """Whether the step is a wait that time alone will soon end."""
     return isinstance(step, Wait) and (step.is_timed or step.round_at is not None)

@@ -8,6 +8,7 @@ from functools import partial
 
 from prometheus_client import CollectorRegistry
 
+from reloader import progress
 from reloader.errors import ConfigError, Fault, ReloaderError
 from reloader.issuer.config.definitions import Address, Definition, Name
 from reloader.issuer.config.file import ConfigFile
@@ -31,8 +32,12 @@ from reloader.webhooks.observe import ROUND_SOCKETS
 
 log = logging.getLogger(__name__)
 
+EVENTS_AT_ONCE = 32
+PROGRESS_SECONDS = 0.25
 #: The open files that are not watches: requests, handshakes, the metrics port's callers, and some to spare.
-_OTHER_FILES = LISTS_AT_ONCE + WRITES_AT_ONCE + ROUNDS_AT_ONCE * ROUND_SOCKETS + MAX_CONNECTIONS + 128
+_OTHER_FILES = (
+    LISTS_AT_ONCE + WRITES_AT_ONCE + EVENTS_AT_ONCE + ROUNDS_AT_ONCE * ROUND_SOCKETS + MAX_CONNECTIONS + 96
+)
 _TLS_RECORD_BYTES = 17 * 1024
 
 
@@ -63,7 +68,7 @@ class Issuer:
         screen: Screen | None = None,
     ) -> None:
         """`allow_files` is told how many open files are wanted, and returns how many there may be."""
-        events = Recorder(client, "reloader-issuer")
+        events = Recorder(client, "reloader-issuer", at_once=EVENTS_AT_ONCE)
         self._settings, self._allow_files, self._screen = settings, allow_files, screen
         callers = Callers(client, settings.sync_period, self._callers_listed)
         lists = Turns(LISTS_AT_ONCE)
@@ -122,11 +127,17 @@ class Issuer:
             name = definition.signer
             self._controllers[name] = self._controller(definition, watched[name], Origin.ONCE)
         controllers = list(self._controllers.values())
-        async with Background(*self._shared_jobs):
-            async with Background(*(controller.run for controller in controllers)):
+        with progress.shown("Reading the cluster") as show:
+            async with Background(*self._shared_jobs):
+                async with Background(
+                    partial(_show_progress, controllers, show), *(one.run for one in controllers)
+                ):
+                    for controller in controllers:
+                        await controller.finish()
                 for controller in controllers:
-                    await controller.finish()
-            await self._context.events.flush()
+                    controller.close()
+                show("Sending the last Events")
+                await self._context.events.flush()
         _conclude(controllers)
 
     async def _follow(self, definitions: tuple[Definition, ...], jobs: Background, origin: Origin) -> None:
@@ -189,6 +200,14 @@ def _shrink_tls_buffers() -> None:
     It has no setting for that but this attribute, so only the command does it, and never the library.
     """
     sslproto.SSLProtocol.max_size = _TLS_RECORD_BYTES
+
+
+async def _show_progress(controllers: list[Controller], show: progress.Show) -> None:
+    while True:
+        await asyncio.sleep(PROGRESS_SECONDS)
+        if busy := [controller for controller in controllers if not controller.agenda.is_finished]:
+            obstacle, until = busy[0].report.first_obstacle()
+            show(f"Waiting for {len(busy)} of {len(controllers)} definitions: {obstacle}", until)
 
 
 def _conclude(controllers: list[Controller]) -> None:

@@ -1,9 +1,12 @@
-"""Read the cluster once, for those who only look at the plan: `--dry-run` and `reloader status`."""
+"""Read the cluster without watching it, for `--dry-run` and `reloader status`."""
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
+from functools import partial
+from typing import TypeVar
 
-from reloader.errors import ReloaderError
+from reloader.errors import Fault, ReloaderError
 from reloader.issuer.agenda import Agenda
 from reloader.issuer.callers import first_failure, uninjected
 from reloader.issuer.config.definitions import Definition
@@ -11,36 +14,83 @@ from reloader.issuer.memory import Memory
 from reloader.issuer.rules.snapshot import Origin, Search
 from reloader.kube.cabundles import Entry
 from reloader.kube.client import Client
-from reloader.webhooks.callers import FIRST_SEARCH, Callers
+from reloader.progress import Show
+from reloader.webhooks.callers import Callers
 from reloader.webhooks.observe import observe
 from reloader.webhooks.served import Served
 
+# Each needs a connection or a few, and a laptop may allow only 256 open files.
+READS_AT_ONCE = 48
+ROUNDS_AT_ONCE = 16
 
-class Reading:
-    """One search serves all its definitions."""
+_Result = TypeVar("_Result")
 
-    def __init__(self, client: Client, identity: str, *, is_inside: bool = False) -> None:
-        self._client, self._identity, self._is_inside = client, identity, is_inside
+
+class ClusterReader:
+    """Definitions may be read side by side. One search for callers serves them all."""
+
+    def __init__(self, client: Client, *, is_inside: bool = False) -> None:
+        self._client, self._is_inside = client, is_inside
+        self._reads, self._rounds = asyncio.Semaphore(READS_AT_ONCE), asyncio.Semaphore(ROUNDS_AT_ONCE)
         self._callers = Callers(client, timedelta(0))
+        self._searching, self._has_searched = asyncio.Lock(), False
 
-    async def agenda(self, definition: Definition) -> Agenda:
-        """With every object read, and nothing planned yet. Raises ReloaderError."""
-        client, agenda = self._client, Agenda(Memory(definition, self._identity, Origin.ONCE))
-        for address in definition.addresses:
-            item = await client.get(address.resource, address.name, address.namespace)
-            agenda.set_time(client.clock.estimate(), client.clock.lead)
+    @property
+    def search_failure(self) -> Fault | None:
+        return first_failure(self._callers)
+
+    async def agenda(self, definition: Definition, identity: str) -> Agenda:
+        """Return an agenda with every object read, and nothing planned yet. Raises ReloaderError."""
+        client, addresses = self._client, definition.addresses
+        items = await self._read(
+            partial(client.get, one.resource, one.name, one.namespace) for one in addresses
+        )
+        agenda = Agenda(Memory(definition, identity, Origin.ONCE))
+        agenda.set_time(client.clock.estimate(), client.clock.lead)
+        for address, item in zip(addresses, items, strict=True):
             agenda.saw(address, item)
         return agenda
 
     async def search(self, agenda: Agenda) -> None:
-        """Raises ReloaderError."""
-        if not self._callers.has_ended(FIRST_SEARCH):
-            await self._callers.search_once()
-        if failure := first_failure(self._callers):
-            raise ReloaderError.of(failure)
-        for reference in uninjected(self._callers, agenda.memory):
-            agenda.saw_caller(reference, next(iter((await self._client.list(reference.query)).items), None))
+        """Tell the agenda of its callers that are not in `inject`. Raises ReloaderError."""
+        async with self._searching:
+            if not self._has_searched:
+                await self._callers.search_once()
+                self._has_searched = True
+        if self.search_failure:
+            raise ReloaderError.of(self.search_failure)
+        found = uninjected(self._callers, agenda.memory)
+        listings = await self._read(partial(self._client.list, reference.query) for reference in found)
+        for reference, listing in zip(found, listings, strict=True):
+            agenda.saw_caller(reference, next(iter(listing.items), None))
         agenda.searched(Search(agenda.memory.now, self._callers.forbidden))
 
     async def served(self, agenda: Agenda) -> Mapping[Entry, Served]:
-        return await observe(self._client, agenda.memory.snapshot.entries_to_dial, is_inside=self._is_inside)
+        async with self._rounds:
+            entries = agenda.memory.snapshot.entries_to_dial
+            return await observe(self._client, entries, is_inside=self._is_inside)
+
+    async def _read(self, requests: Iterable[Callable[[], Awaitable[_Result]]]) -> list[_Result]:
+        """Make the requests side by side. Once all have ended, raise the error of the first that failed."""
+
+        async def in_turn(request: Callable[[], Awaitable[_Result]]) -> _Result:
+            async with self._reads:
+                return await request()
+
+        tasks = [asyncio.create_task(in_turn(request)) for request in requests]
+        await asyncio.gather(*tasks, return_exceptions=True)
+        return [task.result() for task in tasks]
+
+
+async def read_all(readings: Sequence[Awaitable[_Result]], show: Show) -> list[_Result]:
+    """Await one reading for each definition, side by side, and show how many have ended."""
+    ended = 0
+
+    async def counted(reading: Awaitable[_Result]) -> _Result:
+        nonlocal ended
+        result = await reading
+        ended += 1
+        show(f"Reading the cluster: {ended} of {len(readings)} definitions are done")
+        return result
+
+    return await asyncio.gather(*map(counted, readings))

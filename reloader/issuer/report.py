@@ -1,6 +1,7 @@
 """Tell what becomes of one definition: in the log, Events, metrics and `/status`."""
 
 import logging
+from datetime import datetime
 
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.issuer.agenda import Agenda
@@ -51,6 +52,17 @@ class Report:
             "unseen": str(self._unseen) if self._unseen else None,
             "unlisted": str(self._unlisted) if self._unlisted else None,
         }
+
+    def first_obstacle(self) -> tuple[str, datetime | None]:
+        """Say what `--once` waits for, and until when. Faults come first, then waits that have an end."""
+        if self.faults:
+            return str(next(iter(self.faults.values()))), None
+        steps = self._agenda.steps.items()
+        for address, step in steps:
+            if isinstance(step, Wait) and step.is_timed:
+                return f"{address}: {step.message}", step.look_again
+        busy = (f"{address}: {step.message}" for address, step in steps if not isinstance(step, Rest))
+        return next(busy, f"{self._agenda.signer}: looking at its callers and their replicas"), None
 
     def update_state(self) -> None:
         forbidden = self._agenda.memory.search.forbidden

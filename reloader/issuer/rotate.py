@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from functools import partial
 
-from reloader.durations import format_duration
+from reloader import progress
+from reloader.durations import brief_duration
 from reloader.errors import Reason, ReloaderError
 from reloader.issuer.config.definitions import Name
 from reloader.issuer.stored.annotations import annotation
@@ -12,7 +14,7 @@ from reloader.issuer.stored.ca_state import CaState, RotationRequest
 from reloader.issuer.stored.signer_secret import DISTRUSTING, DONE, HAND_BACK, REQUEST, read_signer
 from reloader.kube.client import Client, connect
 from reloader.kube.credentials import Loader
-from reloader.kube.resources import SECRETS
+from reloader.kube.resources import SECRETS, Object
 
 POLL_SECONDS = 0.25
 ATTEMPTS = 5
@@ -35,28 +37,30 @@ async def rotate(
 ) -> None:
     async with connect(load) as client:
         name = Name.parse(secret, namespace or client.namespace)
-        before, request = await _ask(client, name, request)
+        with progress.shown(f"Asking for a new CA in Secret {name}"):
+            before, request = await _ask(client, name, request)
         say(f"Asked for a new CA in Secret {name}. {_PROMISES[request]}")
         if not wait:
             return
-        after = None
+        until, unfinished = datetime.now(UTC) + wait, "no new CA signs"
         try:
             async with asyncio.timeout(wait.total_seconds()):
-                after = await _successor(client, name, before)
+                after = read_signer(await _poll(client, name, partial(_rotation_awaits, before), until))
+                assert isinstance(after, CaState)
                 say(f"The CA {after.current.pair.info} signs now.")
                 if request is RotationRequest.DISTRUST:
-                    await _end_of_distrust(client, name)
+                    unfinished = "a store may still have a distrusted CA"
+                    await _poll(client, name, _distrust_awaits, until)
         except TimeoutError:
-            state = "a store may still have a distrusted CA" if after else "no new CA signs"
             raise ReloaderError(
                 Reason.WAITING,
-                f"{state} after {format_duration(wait)}, and the request stands",
+                f"{unfinished} after {brief_duration(wait)}, and the request stands",
                 "check that `reloader issue` runs, and see `reloader status`",
             ) from None
 
 
 async def _ask(client: Client, name: Name, request: RotationRequest) -> tuple[CaState, RotationRequest]:
-    """Returns the signer as it was, and the request that now stands."""
+    """Return the signer as it was, and the request that now stands."""
     for _ in range(ATTEMPTS):
         secret = await client.get(SECRETS, name.name, name.namespace)
         signer = read_signer(secret)
@@ -90,16 +94,23 @@ async def _ask(client: Client, name: Name, request: RotationRequest) -> tuple[Ca
     raise ReloaderError(Reason.CONFLICT, f"Secret {name} keeps changing", "try again")
 
 
-async def _successor(client: Client, name: Name, before: CaState) -> CaState:
-    while True:
-        signer = read_signer(await client.get(SECRETS, name.name, name.namespace))
-        if isinstance(signer, CaState) and not signer.request and signer.current != before.current:
-            return signer
-        await asyncio.sleep(POLL_SECONDS)
+async def _poll(
+    client: Client, name: Name, awaited: Callable[[Object | None], str | None], until: datetime
+) -> Object | None:
+    """Read the signer Secret until `awaited` names nothing more to wait for, and return it."""
+    with progress.shown("Waiting for the issuer") as show:
+        while what := awaited(secret := await client.get(SECRETS, name.name, name.namespace)):
+            show(f"Waiting for {what}", until)
+            await asyncio.sleep(POLL_SECONDS)
+    return secret
 
 
-async def _end_of_distrust(client: Client, name: Name) -> None:
-    while True:
-        if not annotation(await client.get(SECRETS, name.name, name.namespace), DISTRUSTING):
-            return
-        await asyncio.sleep(POLL_SECONDS)
+def _rotation_awaits(before: CaState, secret: Object | None) -> str | None:
+    signer = read_signer(secret)
+    if not isinstance(signer, CaState) or signer.request:
+        return "an issuer to take the request"
+    return "the new CA to settle in every trust store" if signer.current == before.current else None
+
+
+def _distrust_awaits(secret: Object | None) -> str | None:
+    return "the earlier CAs to leave every trust store" if annotation(secret, DISTRUSTING) else None

@@ -23,7 +23,7 @@ from reloader.audit.settings import Settings as AuditSettings
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.issuer import dry_run
 from reloader.issuer.config.parse import parse_config
-from reloader.issuer.reading import Reading
+from reloader.issuer.reading import ClusterReader
 from reloader.kube import csrs
 from reloader.kube.cabundles import KINDS, Reference
 from reloader.kube.client import Listing
@@ -151,7 +151,7 @@ async def the_issuer(scene):
     for definition in definitions:
         config = json.dumps({"certificates": [definition | {"inject": list(map(str, scene.references))}]})
         (parsed,) = parse_config(config.encode(), scene.namespace.name, timedelta(seconds=30))
-        lines += await dry_run.plan_lines(Reading(scene, "test"), parsed)
+        lines += await dry_run.plan_lines(ClusterReader(scene), parsed, "test")
     return lines
 
 

@@ -96,7 +96,7 @@ def test_a_finished_distrust_is_at_rest(site, follows, status):
     assert "up_to_date, at rest" in status("--wait=25s")
 
 
-def test_a_wait_is_shown_with_its_end_and_its_progress_is_said_once(site, follows, status):
+def test_a_wait_is_shown_with_its_end_and_nothing_else_is_said_off_a_terminal(site, follows, status):
     site.define(inject=[follows.reference])
     site.issuer(settle="1h").logged("until the new CA has settled")
 
@@ -105,7 +105,8 @@ def test_a_wait_is_shown_with_its_end_and_its_progress_is_said_once(site, follow
     server = only(output)["objects"]["server"]
     left = datetime.fromisoformat(server["until"]) - datetime.now(UTC)
     assert server["step"] == "wait" and timedelta(minutes=58) < left < timedelta(minutes=61)
-    assert output.count(f"Z {site.signer}: ") == 1 and "--distrust" not in output
+    assert output.startswith("{") and output.endswith("not all is at rest after 3s\n")
+    assert "--distrust" not in output
 
 
 def test_a_replica_that_is_behind_is_named_and_keeps_the_earlier_ca(site, theirs, status, stack, tmp_path):

@@ -1,1 +1,1 @@
-"""`reloader status`: the issuer's own plan, read once and shown. It writes nothing."""
+"""`reloader status` reads the cluster, and shows the issuer's plan. It writes nothing."""

@@ -1,27 +1,29 @@
-"""Choose the definitions, look at them until they are at rest or the time is up, and print the last look."""
+"""Find the definitions, read them until they are at rest or the time is up, and print the last reading."""
 
 import asyncio
 import json
 import logging
-import re
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
-from reloader.durations import format_duration
-from reloader.errors import ConfigError, Fault
-from reloader.issuer.config.definitions import Definition
+from reloader import progress
+from reloader.durations import brief_duration
+from reloader.errors import ConfigError, Fault, Reason, ReloaderError, interpreting
+from reloader.issuer.config.definitions import Definition, Name
 from reloader.issuer.config.file import ConfigFile
-from reloader.issuer.reading import Reading
+from reloader.issuer.deployment import IssuerDeployment
+from reloader.issuer.reading import ClusterReader, read_all
 from reloader.issuer.settings import Settings
-from reloader.issuer.status.installed import Installation, find_installed
 from reloader.issuer.status.summary import Summary, summarise
-from reloader.issuer.status.table import progress, table
+from reloader.issuer.status.table import first_obstacle, table
 from reloader.kube.client import Client, connect
 from reloader.kube.credentials import load_pod_credentials
 from reloader.kube.kubeconfig import default_loader
+from reloader.kube.resources import CONFIG_MAPS, DEPLOYMENTS, Object, Query, key_of
 from reloader.pki.info import rfc3339
 from reloader.text import printable, shortened
 
@@ -30,16 +32,14 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 1.0
 #: A search for callers reads every CRD, so a wait repeats it only this often.
 SEARCH_SECONDS = 60.0
-#: A fresh reading counts a wait from now if its start is not stored. So a new date alone is no progress.
-_DATE = re.compile(r"\d{4}-\d\d-\d\dT[\d:]{8}Z")
-
-Say = Callable[[str], object]
-_Chosen = list[tuple[Installation, Definition]]
+#: The label with the chart's name is no use, since a subchart may have an alias.
+_CHART_LABELS = "app.kubernetes.io/component=issuer"
+_USE_CONFIG = "pass the issuer's config with --config"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """One field for each option of `reloader status`."""
+    """The options of `reloader status`."""
 
     names: tuple[str, ...]
     config: Path | None
@@ -52,36 +52,57 @@ class Request:
     kubeconfig: str | None
 
 
-async def run(request: Request, say: Say, say_progress: Say) -> int:
+@dataclass(frozen=True)
+class _Subject:
+    """One definition, and the issuer that runs it."""
+
+    definition: Definition
+    identity: str
+    #: None for a config file.
+    deployment: Name | None = None
+
+    @property
+    def names(self) -> set[str]:
+        return {self.definition.signer.name, str(self.definition.signer)}
+
+    def __str__(self) -> str:
+        issuer = f" (Deployment {self.deployment})" if self.deployment else ""
+        return f"signer {self.definition.signer}{issuer}"
+
+
+async def run(request: Request, say: Callable[[str], object]) -> int:
     load = default_loader(request.kubeconfig, request.context, read_only=True)
     async with connect(load) as client:
-        chosen, faults = _choose(await _installations(client, request), request.names)
-        for fault in faults:
-            log.error("%s", fault, extra={"reason": fault.reason})
-        is_inside = load is load_pod_credentials
-        summaries = await _await_rest(client, chosen, request.wait, say_progress, is_inside=is_inside)
-    at_rest = not faults and all(summary.at_rest for summary in summaries)
-    found = list(zip(chosen, summaries, strict=True))
+        with progress.shown("Reading the cluster") as show:
+            subjects, faults = _choose(await _find(client, request), request.names)
+            for fault in faults:
+                log.error("%s", fault, extra={"reason": fault.reason})
+            new_reader = partial(ClusterReader, client, is_inside=load is load_pod_credentials)
+            summaries = await _await_rest(new_reader, subjects, request.wait, show)
+    at_rest = all(summary.at_rest for summary in summaries)
+    found = list(zip(subjects, summaries, strict=True))
     if request.output == "json":
         certificates = [
-            {"signer": str(definition.signer), "issuer": issuer.deployment and str(issuer.deployment)}
+            {"signer": str(one.definition.signer), "issuer": one.deployment and str(one.deployment)}
             | asdict(summary)
-            for (issuer, definition), summary in found
+            for one, summary in found
         ]
-        document = {"at_rest": at_rest, "certificates": certificates, "errors": list(map(str, faults))}
+        errors = list(map(str, faults))
+        document = {"at_rest": at_rest and not faults, "certificates": certificates, "errors": errors}
         say(json.dumps(document, indent=2, default=rfc3339))
     elif found:
-        say("\n\n".join("\n".join(map(printable, table(_title(*one), summary))) for one, summary in found))
+        say("\n\n".join("\n".join(map(printable, table(str(one), summary))) for one, summary in found))
     elif not faults:
         say("the config has no definitions")
-    if request.wait and not all(summary.at_rest for summary in summaries):
-        log.error("not all is at rest after %s", format_duration(request.wait))
-    return int(not at_rest)
+    if request.wait and not at_rest:
+        log.error("not all is at rest after %s", brief_duration(request.wait))
+    return 0 if at_rest and not faults else 1
 
 
-async def _installations(client: Client, request: Request) -> list[Installation | Fault]:
+async def _find(client: Client, request: Request) -> list[_Subject | Fault]:
+    """A fault in the result stands for an issuer whose config cannot be read."""
     if request.config is None:
-        return await find_installed(client, request.namespace)
+        return await _find_installed(client, request.namespace)
     settings = Settings(
         config=request.config,
         identity=request.identity,
@@ -91,50 +112,73 @@ async def _installations(client: Client, request: Request) -> list[Installation 
         metrics_address=None,
         watched_targets=0,
     )
-    return [Installation(await ConfigFile(settings, client.namespace).load(), request.identity)]
+    return [_Subject(one, request.identity) for one in await ConfigFile(settings, client.namespace).load()]
 
 
-def _choose(found: list[Installation | Fault], names: tuple[str, ...]) -> tuple[_Chosen, list[Fault]]:
+async def _find_installed(client: Client, namespace: str | None) -> list[_Subject | Fault]:
+    """Read the config of each issuer that the chart installed. Raises ReloaderError if there is none."""
+    try:
+        deployments = (await client.list(Query(DEPLOYMENTS, namespace, _CHART_LABELS))).items
+    except ReloaderError as error:
+        if error.reason is not Reason.FORBIDDEN:
+            raise
+        if namespace is None:
+            return await _find_installed(client, client.namespace)
+        raise ReloaderError(error.reason, error.cause, f"{error.remedy}, or {_USE_CONFIG}") from None
+    configs = await asyncio.gather(*(_read_config(client, deployment) for deployment in deployments))
+    if all(config is None for config in configs):
+        where = f"namespace {namespace}" if namespace else "any namespace"
+        remedy = f"give the release's namespace with -n, or {_USE_CONFIG}" if namespace else _USE_CONFIG
+        raise ReloaderError(Reason.NOT_FOUND, f"the chart has installed no issuer in {where}", remedy)
+    return [each for config in configs for each in config or ()]
+
+
+async def _read_config(client: Client, deployment: Object) -> list[_Subject | Fault] | None:
+    """Return None for a Deployment that does not run our issuer."""
+    try:
+        with interpreting("it"):
+            if (issuer := IssuerDeployment.of(deployment)) is None:
+                return None
+            config_map = await client.get(CONFIG_MAPS, issuer.config_map, issuer.name.namespace)
+            identity = issuer.identity or "reloader"
+            return [_Subject(one, identity, issuer.name) for one in issuer.definitions(config_map)]
+    except ReloaderError as error:
+        return [Fault(Reason.BAD_CONFIG, error.cause, error.remedy).about(f"Deployment {key_of(deployment)}")]
+
+
+def _choose(found: list[_Subject | Fault], names: tuple[str, ...]) -> tuple[list[_Subject], list[Fault]]:
     """An issuer that cannot be read does not count if the others have every name. Raises ConfigError."""
     faults = [each for each in found if isinstance(each, Fault)]
-    known = [(each, one) for each in found if isinstance(each, Installation) for one in each.definitions]
+    known = [each for each in found if isinstance(each, _Subject)]
     if not names:
         return known, faults
     for name in names:
-        if not any(name in _names(one) for _, one in known):
-            signers = shortened(", ".join(str(one.signer) for _, one in known), 1000)
+        if not any(name in each.names for each in known):
+            signers = shortened(", ".join(str(each.definition.signer) for each in known), 1000)
             cause = "; ".join([f"no definition has the signer {name[:80]!r}", *map(str, faults)])
             raise ConfigError(cause, f"name one of {signers}" if signers else "")
-    return [(each, one) for each, one in known if _names(one).intersection(names)], []
-
-
-def _names(definition: Definition) -> set[str]:
-    return {definition.signer.name, str(definition.signer)}
-
-
-def _title(issuer: Installation, definition: Definition) -> str:
-    return f"signer {definition.signer}" + (f" (Deployment {issuer.deployment})" if issuer.deployment else "")
+    return [each for each in known if each.names.intersection(names)], []
 
 
 async def _await_rest(
-    client: Client, chosen: _Chosen, wait: timedelta, say: Say, *, is_inside: bool
+    new_reader: Callable[[], ClusterReader], subjects: list[_Subject], wait: timedelta, show: progress.Show
 ) -> list[Summary]:
-    deadline, next_search = time.monotonic() + wait.total_seconds(), time.monotonic()
-    said: dict[int, str] = {}
+    began = searched = time.monotonic()
+    deadline, gives_up = began + wait.total_seconds(), datetime.now(UTC) + wait
+    reader, show_reading = new_reader(), show
     while True:
-        began = time.monotonic()
-        if began >= next_search:
-            identities = {issuer.identity for issuer, _ in chosen}
-            readings = {each: Reading(client, each, is_inside=is_inside) for each in identities}
-            next_search = began + SEARCH_SECONDS
-        summaries = [await summarise(readings[issuer.identity], one) for issuer, one in chosen]
-        now = time.monotonic()
-        if now >= deadline or all(summary.at_rest for summary in summaries):
+        readings = [summarise(reader, each.definition, each.identity) for each in subjects]
+        summaries = await read_all(readings, show_reading)
+        now, busy = time.monotonic(), [summary for summary in summaries if not summary.at_rest]
+        if now >= deadline or not busy:
             return summaries
-        for index, ((_, definition), summary) in enumerate(zip(chosen, summaries, strict=True)):
-            line = progress(str(definition.signer), summary)
-            if said.get(index) != (undated := _DATE.sub("", line)):
-                said[index] = undated
-                say(printable(f"{rfc3339(datetime.now(UTC))} {line}"))
+        obstacle, until = first_obstacle(busy[0])
+        show(
+            f"Waiting for {len(busy)} of {len(summaries)} definitions: {obstacle}",
+            min(until or gives_up, gives_up),
+        )
         # However large the config, the API server is left alone for half of the time.
         await asyncio.sleep(min(max(POLL_SECONDS, now - began), deadline - now))
+        began, show_reading = time.monotonic(), progress.silent
+        if began >= searched + SEARCH_SECONDS or reader.search_failure:
+            reader, searched = new_reader(), began

@@ -1,4 +1,4 @@
-"""What one reading of the cluster shows of one definition. The fields are those of `-o json`."""
+"""Summarise one definition from one reading of the cluster. The fields are those of `-o json`."""
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -7,7 +7,7 @@ from reloader.errors import ReloaderError
 from reloader.issuer.agenda import Agenda
 from reloader.issuer.config.definitions import Address, Definition
 from reloader.issuer.overview import State, state_of
-from reloader.issuer.reading import Reading
+from reloader.issuer.reading import ClusterReader
 from reloader.issuer.rules import signer, target
 from reloader.issuer.rules.replicas import CURE, stale_replicas
 from reloader.issuer.rules.snapshot import Snapshot
@@ -26,7 +26,7 @@ class Replicas:
 @dataclass(frozen=True)
 class Row:
     object: str
-    #: rest, wait, blocked or write.
+    #: One of rest, wait, blocked or write.
     step: str
     reason: str
     message: str
@@ -54,10 +54,10 @@ class Summary:
     error: str | None = None
 
 
-async def summarise(reading: Reading, definition: Definition) -> Summary:
+async def summarise(reader: ClusterReader, definition: Definition, identity: str) -> Summary:
     try:
-        agenda = await reading.agenda(definition)
-        await reading.search(agenda)
+        agenda = await reader.agenda(definition, identity)
+        await reader.search(agenda)
     except ReloaderError as error:
         return Summary(State.FAILING, error=str(error))
     _plan(agenda)
@@ -65,7 +65,7 @@ async def summarise(reading: Reading, definition: Definition) -> Summary:
     was_at_rest = agenda.is_at_rest
     state = state_of(agenda, is_failing=False, has_stale_replicas=False)
     if state is not State.HANDED_BACK and agenda.memory.snapshot.entries_to_dial:
-        agenda.observed(agenda.memory.now, await reading.served(agenda))
+        agenda.observed(agenda.memory.now, await reader.served(agenda))
         _plan(agenda)
 
     snapshot, steps = agenda.memory.snapshot, agenda.steps
@@ -88,7 +88,7 @@ async def summarise(reading: Reading, definition: Definition) -> Summary:
 
 
 def _plan(agenda: Agenda) -> None:
-    """No write is ended, so each stays its object's step."""
+    """Plan every object. No write is made, so each write remains its object's step."""
     while (due := agenda.look_again()) and due <= agenda.memory.now:
         agenda.review()
 

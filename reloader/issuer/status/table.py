@@ -1,4 +1,4 @@
-"""A summary as lines of text."""
+"""Write a summary as lines of text."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -19,15 +19,12 @@ def table(title: str, summary: Summary) -> Iterator[str]:
         yield f"  - {note}"
 
 
-def progress(title: str, summary: Summary) -> str:
-    """One line, with what most needs the user: a fault, else a wait that has an end, else any other."""
+def first_obstacle(summary: Summary) -> tuple[str, datetime | None]:
+    """Say why a definition is not at rest, and until when. Faults come first, then waits that have an end."""
     busy = [row for row in summary.objects if row.step != "rest"]
-    busy.sort(key=lambda row: (row.step != "blocked", row.until is None))
-    causes = [summary.error, *map(_message, busy), *summary.behind]
-    cause = "at rest" if summary.at_rest else next(filter(None, causes))
-    counts = [row.replicas for row in summary.objects if row.replicas]
-    served = f", {sum(one.current for one in counts)} of {sum(one.seen for one in counts)} replicas current"
-    return f"{title}: {summary.state}{served if counts else ''}: {cause}"
+    if row := min(busy, key=lambda row: (row.step != "blocked", row.until is None), default=None):
+        return _message(row), row.until
+    return summary.error or summary.behind[0], None
 
 
 def _cells(row: Row) -> tuple[str, ...]:
