@@ -6,16 +6,22 @@ from typing import Any
 import click
 
 from reloader.cli.audit import parse_objects
-from reloader.cli.options import cluster_options, launch, log_options, namespace_name, option
+from reloader.cli.options import cluster_options, examples, launch, log_options, namespace_name, option
 
 
-@click.command("adopt")
+@click.command(
+    "adopt",
+    epilog=examples(
+        "reloader adopt --values validating/policy > issuer.yaml", "reloader adopt --undo validating/policy"
+    ),
+)
 @click.argument("objects", metavar="KIND/NAME... | KIND NAME...", nargs=-1, required=True)
-@option("--values", "Print the chart's values instead.", is_flag=True)
+@option("--values", "Print values for our chart, in place of a config file.", is_flag=True)
 @option("--undo", "Print the commands that end a takeover, and turn the earlier manager on.", is_flag=True)
 @option(
     "--namespace",
-    "Where the issuer and its signer go. Unset: certs with --values, else beside the webhook's Secret.",
+    "Put the issuer and its signer Secret in this namespace. "
+    "The default is certs with --values, and otherwise that of the webhook's Secret.",
     namespace_name,
     "NAME",
     aliases=("-n",),
@@ -25,11 +31,11 @@ from reloader.cli.options import cluster_options, launch, log_options, namespace
 def command(
     objects: tuple[str, ...], undo: bool, log_level: str, log_format: str | None, **options: Any
 ) -> None:
-    """Print an issuer config that takes over a running webhook. Writes nothing.
+    """Print an issuer config that takes over a running webhook. It writes nothing.
 
     It shakes hands with the replicas, to find the Secret whose leaf they serve. Its comments give the steps,
     and warn of what could fail a call.
-    Exits 1 if no config can be given, and 3 if its comments name something that could not be found out.
+    It exits 1 if no config can be given, and 3 if its comments name something that could not be found out.
     """
     references = parse_objects(objects)
     if any(reference.name == "*" for reference in references):

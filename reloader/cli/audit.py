@@ -5,7 +5,15 @@ from typing import Any
 
 import click
 
-from reloader.cli.options import cluster_options, launch, namespace_name, one_of, option, process_options
+from reloader.cli.options import (
+    cluster_options,
+    examples,
+    launch,
+    namespace_name,
+    one_of,
+    option,
+    process_options,
+)
 from reloader.durations import parse_duration
 from reloader.kube.cabundles import Reference, resource_named
 
@@ -14,10 +22,23 @@ def _patterns(_context: click.Context, _option: click.Parameter, given: tuple[st
     return tuple(pattern for text in given for pattern in text.replace(",", " ").split())
 
 
-@click.command("audit")
+@click.command(
+    "audit",
+    epilog=examples("reloader audit", "reloader audit -n policy --json", "reloader audit validating/policy"),
+)
 @click.argument("objects", metavar="[KIND/NAME... | KIND [NAME...]]", nargs=-1)
+@option(
+    "--namespace",
+    "Audit only the webhooks whose Service is in this namespace. By default all are audited.",
+    namespace_name,
+    "NAME",
+    aliases=("-n",),
+)
+@option("--all-namespaces", "Audit all namespaces, even if one is set.", is_flag=True, aliases=("-A",))
 @option("--json", "Print the findings as JSON.", is_flag=True)
-@option("--output", "json is the same as --json.", one_of("json", "wide"), "FORMAT", aliases=("-o",))
+@option(
+    "--output", "The only format, json, is the same as --json.", one_of("json"), "FORMAT", aliases=("-o",)
+)
 @option(
     "--exclude",
     "Skip the objects whose NAME or KIND/NAME matches this shell pattern. Repeat it, or use commas.",
@@ -25,22 +46,14 @@ def _patterns(_context: click.Context, _option: click.Parameter, given: tuple[st
     multiple=True,
     callback=_patterns,
 )
-@option("--handshake-only", "Do not have the API server try each pod through its proxy.", is_flag=True)
 @option(
     "--warn-within",
-    "Warn of a chain that ends this soon. Unset: once its renewal is late.",
+    "Warn of a chain that expires this soon. By default the warning comes once its renewal is late.",
     parse_duration,
     "DURATION",
 )
-@option("--serve", "Audit again each sync period, and export the findings as metrics.", is_flag=True)
-@option(
-    "--namespace",
-    "Only the webhooks whose Service is in this namespace. Unset: all.",
-    namespace_name,
-    "NAME",
-    aliases=("-n",),
-)
-@option("--all-namespaces", "Audit all, even if a namespace is set.", is_flag=True, aliases=("-A",))
+@option("--handshake-only", "Do not have the API server try each pod through its proxy.", is_flag=True)
+@option("--serve", "Keep auditing, and export the findings as metrics.", is_flag=True)
 @cluster_options
 @process_options
 def command(
@@ -53,10 +66,10 @@ def command(
     log_format: str | None,
     **values: Any,
 ) -> None:
-    """Say which webhooks are broken or about to break, and why. Writes nothing.
+    """Say which webhooks are broken or about to break, and why. It writes nothing.
 
     It checks the admission webhooks, conversion webhooks and APIServices in the objects named, or in all.
-    Exits 1 if any is broken, else 3 if any could not be checked, else 0.
+    It exits 1 if any is broken, else 3 if any could not be checked, else 0.
     """
     references, json = parse_objects(objects), json or output == "json"
     if all_namespaces:
@@ -74,7 +87,7 @@ def command(
 
 
 def parse_objects(arguments: tuple[str, ...]) -> tuple[Reference, ...]:
-    """As kubectl reads them. With no name, a kind stands for all its objects."""
+    """Parse the arguments as kubectl does. A kind with no name stands for all its objects."""
     kinds, names = arguments[0].split(",") if arguments else [], arguments[1:]
     if kinds and all(map(resource_named, kinds)):
         if any("/" in name for name in names):
