@@ -8,6 +8,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from ipaddress import ip_address
 
 from reloader.backoff import Backoff
 from reloader.errors import Fault, Reason, ReloaderError, interpreting
@@ -64,16 +65,20 @@ class Callers:
     def of(self, chains: Iterable[Chain]) -> dict[Reference, Caller]:
         """Return the objects with an entry whose host one of the chains covers."""
         chains = list(chains)
+        candidates = self.calling([name for chain in chains for name in chain.info.names])
+        callers = {
+            reference: self._found[reference.resource][reference] for reference in sorted(candidates, key=str)
+        }
         return {
             reference: caller
-            for found in self._found.values()
-            for reference, caller in found.items()
+            for reference, caller in callers.items()
             if any(chain.covers(entry.host) for entry in caller.entries for chain in chains)
         }
 
     def calling(self, names: Collection[str]) -> set[Reference]:
         """Return the objects with an entry whose host a certificate with these names would cover."""
-        return {each for index in self._by_name.values() for name in names for each in index.get(name, ())}
+        keys = [_canonical(name) for name in names]
+        return {each for index in self._by_name.values() for key in keys for each in index.get(key, ())}
 
     @property
     def forbidden(self) -> Fault | None:
@@ -179,6 +184,14 @@ class Callers:
 def _by_name(found: dict[Reference, Caller]) -> dict[str, set[Reference]]:
     index: dict[str, set[Reference]] = {}
     for reference, caller in found.items():
-        for name in (name for entry in caller.entries for name in names_for(entry.host)):
+        for name in (name for entry in caller.entries for name in names_for(_canonical(entry.host))):
             index.setdefault(name, set()).add(reference)
     return index
+
+
+def _canonical(host: str) -> str:
+    """Return one spelling for all those that Go takes for the same host."""
+    with suppress(ValueError):
+        address = ip_address(host)
+        return str(getattr(address, "ipv4_mapped", None) or address)
+    return host.lower().removesuffix(".")
