@@ -103,19 +103,24 @@ def _add(site: Site, ca: certs.Cert, numbers: range) -> None:
         site.pod(name, name)
         site.namespace.put_secret(name, leaf.files | {"ca.crt": ca.pem})
         site.webhook(name, site.calls(name, ports[number % len(ports)], ca.pem))
-        for group in (f"a{number}.example.com", f"b{number}.example.com"):
-            schema = {"openAPIV3Schema": {"type": "object", "properties": _FIELDS}}
-            spec = {
-                "group": group,
-                "scope": "Cluster",
-                "names": {"plural": "things", "kind": "Thing"},
-                "versions": [{"name": "v1", "served": False, "storage": True, "schema": schema}],
-            }
-            site.cluster.post(CRDS, {"metadata": {"name": f"things.{group}"}, "spec": spec})
+        add_crds(site.cluster, name)
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(add, numbers))
     until(lambda: _cpu_share(site.cluster) < 0.15, "the API server to finish with the new CRDs", timeout=300)
+
+
+def add_crds(cluster: Cluster, name: str) -> None:
+    """Add two CRDs that have large schemas and no conversion webhook."""
+    for group in (f"a-{name}.example.com", f"b-{name}.example.com"):
+        schema = {"openAPIV3Schema": {"type": "object", "properties": _FIELDS}}
+        spec = {
+            "group": group,
+            "scope": "Cluster",
+            "names": {"plural": "things", "kind": "Thing"},
+            "versions": [{"name": "v1", "served": False, "storage": True, "schema": schema}],
+        }
+        cluster.post(CRDS, {"metadata": {"name": f"things.{group}"}, "spec": spec})
 
 
 def _cpu_share(cluster: Cluster, seconds: int = 5) -> float:

@@ -7,7 +7,7 @@ from reloader.errors import Fault
 from reloader.issuer.config.definitions import Name
 from reloader.kube.cabundles import Reference, ServicePort
 from reloader.survey.backend import Backend
-from reloader.survey.facts import Issuer
+from reloader.survey.facts import DeployedDefinition
 from reloader.survey.pods import Pod
 from reloader.survey.shell import Shell
 from reloader.survey.webhooks import Webhook
@@ -33,7 +33,7 @@ class Facts:
     #: Whether the signers go in the issuer's namespace, and not beside their targets.
     is_signer_placed: bool = False
     #: By target Secret, the Deployment of our issuer that writes it already.
-    issuers: Mapping[str, Issuer] = field(default_factory=dict)
+    issuers: Mapping[str, DeployedDefinition] = field(default_factory=dict)
     #: What could not be read, such as `get secrets`, and why.
     missed: Mapping[str, Fault] = field(default_factory=dict)
     shell: Shell = field(default_factory=Shell)

@@ -1,8 +1,7 @@
-"""Read what the takeover depends on. It writes nothing, and sends a webhook no request."""
+"""Read what a takeover depends on. This writes nothing, and sends a webhook no request."""
 
 import asyncio
 from dataclasses import replace
-from functools import partial
 
 from reloader.adopt.facts import Facts
 from reloader.adopt.groups import Group, groups
@@ -13,8 +12,10 @@ from reloader.kube.cabundles import Entry, Reference
 from reloader.kube.resources import NAMESPACES, SECRETS, is_namespace
 from reloader.survey.backend import Backend
 from reloader.survey.discovery import Discovery
-from reloader.survey.issuers import find_issuer
+from reloader.survey.issuers import issuers_by_target
+from reloader.survey.pods import Pod
 from reloader.survey.webhooks import Webhook
+from reloader.tls.probe import TIMEOUT_SECONDS
 from reloader.webhooks.dialler import Dialler
 from reloader.webhooks.served import Served
 
@@ -22,10 +23,12 @@ _SIGNER_SUFFIXES = ("signer", *(f"signer-{number}" for number in range(2, 10)))
 
 
 async def all_webhooks(discovery: Discovery, named: tuple[Reference, ...]) -> list[Webhook]:
-    """Raises ReloaderError if the named objects do not exist, or any kind cannot be listed."""
-    for fault in (await discovery.webhooks(named))[1].values():
-        raise ReloaderError.of(fault)
+    """Return the cluster's webhooks. Raises ReloaderError if a named object is missing, or a list fails."""
     webhooks, unread = await discovery.webhooks()
+    listed = {webhook.reference for webhook in webhooks}
+    if absent := [reference for reference in named if reference not in listed]:
+        for fault in (await discovery.webhooks(absent))[1].values():
+            raise ReloaderError.of(fault)
     for fault in unread.values():
         raise ReloaderError.of(fault.about("cannot tell which other objects call the same servers"))
     return webhooks
@@ -38,67 +41,69 @@ async def gather(discovery: Discovery, dialler: Dialler, settings: Settings) -> 
         named=settings.objects, webhooks=tuple(webhooks), is_signer_placed=bool(home), shell=settings.shell
     )
     # Only the namespaces that the takeover reaches are read, since that takes the right to their Secrets.
-    while reached := _namespaces(facts) - facts.pods.keys():
-        facts = await _with_namespace(discovery, dialler, facts, min(reached))
+    while reached := _namespaces(found := groups(facts)) - facts.pods.keys():
+        facts = await _with_namespaces(discovery, dialler, facts, sorted(reached))
 
-    servers = [server for group in groups(facts) for server in group.servers]
+    servers = [server for group in found for server in group.servers]
+    namespaces = sorted(filter(None, {settings.namespace, *(server.namespace for server in servers)}))
+    signed = {group.servers[0].secret.name: group for group in found if group.servers}
+    items, signers = await asyncio.gather(
+        asyncio.gather(*(discovery.get(NAMESPACES, namespace) for namespace in namespaces)),
+        asyncio.gather(*(_free_name(discovery, facts, group, home) for group in signed.values())),
+    )
     labels = {}
-    for namespace in {each.namespace for each in servers} | {settings.namespace}:
-        found = await discovery.get(NAMESPACES, namespace) if namespace else None
-        if namespace and found is None:
-            raise ReloaderError(
-                Reason.NOT_FOUND,
-                f"namespace {namespace} does not exist",
-                "create it, or name another with -n",
-            )
-        if namespace and isinstance(found, dict):
-            labels[namespace] = found["metadata"].get("labels") or {}
-    signers = {
-        group.servers[0].secret.name: await _free_name(discovery, facts, group, home)
-        for group in groups(facts)
-        if group.servers
-    }
-    issuers = {
-        server.secret.name: issuer
-        for server in servers
-        if server.has_met_our_issuer and (issuer := await find_issuer(discovery, server.secret.name))
-    }
-    return replace(facts, labels=labels, signers=signers, issuers=issuers, missed=discovery.missed)
+    for namespace, item in zip(namespaces, items, strict=True):
+        if item is None:
+            cause = f"namespace {namespace} does not exist"
+            raise ReloaderError(Reason.NOT_FOUND, cause, "create it, or name another with -n")
+        if isinstance(item, dict):
+            labels[namespace] = item["metadata"].get("labels") or {}
+    needs_issuers = any(server.has_met_our_issuer for server in servers)
+    return replace(
+        facts,
+        labels=labels,
+        signers=dict(zip(signed, signers, strict=True)),
+        issuers=await issuers_by_target(discovery) if needs_issuers else {},
+        missed=discovery.missed,
+    )
 
 
-def _namespaces(facts: Facts) -> set[str]:
-    """Those of the Services, and of the Secrets, which our sidecar can follow from another."""
-    found = groups(facts)
+def _namespaces(found: list[Group]) -> set[str]:
+    """Return the namespaces of the Services, and of the Secrets, which a sidecar may read from elsewhere."""
     services = (webhook.entry.service for group in found for webhook in group.webhooks)
     of_secrets = {server.namespace for group in found for server in group.servers}
     return of_secrets | {service.namespace for service in services if service}
 
 
-async def _with_namespace(discovery: Discovery, dialler: Dialler, facts: Facts, namespace: str) -> Facts:
-    entries = {
-        called: each.entry
-        for each in facts.webhooks
-        if (called := each.entry.service) and called.namespace == namespace
-    }
-    backends = await asyncio.gather(*map(discovery.backend, entries.values()))
-    served = await asyncio.gather(*map(partial(_served, dialler), entries.values(), backends))
-    pods = await discovery.pods(namespace, {}) if is_namespace(namespace) else None
+async def _with_namespaces(discovery: Discovery, dialler: Dialler, facts: Facts, names: list[str]) -> Facts:
+    async def pods_in(namespace: str) -> tuple[Pod, ...]:
+        return (await discovery.pods(namespace, {}) or ()) if is_namespace(namespace) else ()
+
+    async def shake_hands(entry: Entry, backend: Backend) -> Served:
+        # With no Secret to compare, a handshake would tell nothing.
+        with discovery.waiting_for(f"the replicas of {entry.service}", TIMEOUT_SECONDS):
+            answers = await dialler.answers(entry, backend.route) if backend.secrets else {}
+        return Served(backend.route, backend.unseen, answers)
+
+    every = (webhook.entry for webhook in facts.webhooks)
+    entries = {entry.service: entry for entry in every if entry.service and entry.service.namespace in names}
+    backends, pods = await asyncio.gather(
+        asyncio.gather(*map(discovery.backend, entries.values())), asyncio.gather(*map(pods_in, names))
+    )
+    served = await asyncio.gather(*map(shake_hands, entries.values(), backends))
     return replace(
         facts,
         backends={**facts.backends, **dict(zip(entries, backends, strict=True))},
         served={**facts.served, **dict(zip(entries, served, strict=True))},
-        pods={**facts.pods, namespace: pods or ()},
+        pods={**facts.pods, **dict(zip(names, pods, strict=True))},
     )
 
 
-async def _served(dialler: Dialler, entry: Entry, backend: Backend) -> Served:
-    """With no Secret to compare, a handshake would tell nothing."""
-    answers = await dialler.answers(entry, backend.route) if backend.secrets else {}
-    return Served(backend.route, backend.unseen, answers)
-
-
 async def _free_name(discovery: Discovery, facts: Facts, group: Group, home: str | None) -> Name | Fault:
-    """The issuer would sign with a CA that it found there, and a pod that mounts it would get the key."""
+    """Find a name for the signer Secret that no Secret has and no pod mounts.
+
+    The issuer would sign with a CA that it found there, and a pod that mounts it would get the CA's key.
+    """
     secret = group.servers[0].secret
     namespace = home or secret.namespace
     stem = secret.mount.secret if namespace == secret.namespace else secret.name.replace("/", "-")

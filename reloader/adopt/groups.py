@@ -5,7 +5,7 @@ So an object brings in the Secrets of all its servers, and a Secret brings in al
 A recipe's values turn a chart's own certificates off all at once, so its webhooks move together too.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -114,13 +114,14 @@ class Group:
 
 
 def groups(facts: Facts) -> list[Group]:
+    ties = [(webhook, _ties(facts, webhook)) for webhook in facts.webhooks]
     found: list[Group] = []
     for reference in facts.named:
         if not any(reference in each.objects for each in found):
-            group = _group(facts, [reference])
+            group = _group(facts, ties, [reference])
             while touching := [each for each in found if set(each.objects) & set(group.objects)]:
                 found.remove(touching[0])
-                group = _group(facts, [*touching[0].objects, *group.objects])
+                group = _group(facts, ties, [*touching[0].objects, *group.objects])
             found.append(group)
     return found
 
@@ -130,19 +131,27 @@ def leads_to(chain: Chain, cas: Iterable[AnyCertificate]) -> bool:
     return bool(chain.paths_to(tuple(parse(ca).der for ca in cas)).found)
 
 
-def _group(facts: Facts, start: list[Reference]) -> Group:
+def _ties(facts: Facts, webhook: Webhook) -> set[Hashable]:
+    """Return what can draw a webhook into a group: its host, its program, and the Secrets of its pods."""
+    backend = facts.backend(webhook)
+    mounted = (("secret", secret.name) for secret in (backend.secrets if backend else ()))
+    return set(filter(None, (webhook.entry.host, _program(webhook), *mounted)))
+
+
+def _group(facts: Facts, ties: list[tuple[Webhook, set[Hashable]]], start: list[Reference]) -> Group:
     objects = dict.fromkeys(start)
     while True:
         webhooks = tuple(each for name in objects for each in facts.webhooks if each.reference == name)
         secrets = {secret.name: secret for each in webhooks for secret in _own_secrets(facts, each)}
-        hosts = {each.entry.host for each in webhooks if each.entry.service}
-        programs = set(filter(None, map(_program, webhooks)))
+        wanted = {
+            *(each.entry.host for each in webhooks if each.entry.service),
+            *map(_program, webhooks),
+            *(("secret", name) for name in secrets),
+        }
         reached = dict.fromkeys(
             each.reference
-            for each in facts.webhooks
-            if each.entry.host in hosts
-            or _program(each) in programs
-            or any(_uses(facts, each, secret) for secret in secrets.values())
+            for each, its_ties in ties
+            if its_ties & wanted or any(_accepts_without_pods(facts, each, one) for one in secrets.values())
         )
         if reached.keys() <= objects.keys():
             break
@@ -201,14 +210,12 @@ def _is_trusted(webhook: Webhook, secret: Secret) -> bool:
 
 
 def _is_served(facts: Facts, webhook: Webhook, secret: Secret) -> bool:
-    backend = facts.backend(webhook)
-    if backend and backend.pods:
-        return any(each.name == secret.name for each in _own_secrets(facts, webhook))
-    # A URL, or a Service that selects no pods, leads here if this very leaf is what it accepts.
+    is_own = any(each.name == secret.name for each in _own_secrets(facts, webhook))
+    return is_own or _accepts_without_pods(facts, webhook, secret)
+
+
+def _accepts_without_pods(facts: Facts, webhook: Webhook, secret: Secret) -> bool:
+    """A URL, or a Service that selects no pods, leads to a Secret if the webhook accepts that very leaf."""
+    if (backend := facts.backend(webhook)) and backend.pods:
+        return False
     return bool(secret.chain and secret.chain.covers(webhook.entry.host)) and _is_trusted(webhook, secret)
-
-
-def _uses(facts: Facts, webhook: Webhook, secret: Secret) -> bool:
-    backend = facts.backend(webhook)
-    is_mounted = backend and any(each.name == secret.name for each in backend.secrets)
-    return is_mounted or _is_served(facts, webhook, secret)

@@ -3,6 +3,7 @@
 import logging
 from datetime import UTC, datetime
 
+from reloader import progress
 from reloader.adopt.decide import decide
 from reloader.adopt.gather import gather
 from reloader.adopt.render import render
@@ -21,8 +22,12 @@ log = logging.getLogger(__name__)
 async def run(settings: Settings) -> int:
     """Returns 1 if there is no config, 3 if it lacks something that could not be found out, else 0."""
     load = default_loader(settings.kubeconfig, settings.context, read_only=True)
-    async with connect(load) as client, Dialler(client, is_inside=load is load_pod_credentials) as dialler:
-        facts = await gather(Discovery(client), dialler, settings)
+    with progress.shown("Connecting to the cluster") as show:
+        async with (
+            connect(load) as client,
+            Dialler(client, is_inside=load is load_pod_credentials) as dialler,
+        ):
+            facts = await gather(Discovery(client, show), dialler, settings)
     decision = decide(facts, datetime.now(UTC))
     for fault in decision.obstacles:
         log.error("%s", fault, extra={"reason": fault.reason})
@@ -35,7 +40,8 @@ async def run(settings: Settings) -> int:
 
 
 async def undo(settings: Settings) -> int:
-    async with connect(default_loader(settings.kubeconfig, settings.context, read_only=True)) as client:
-        takeover = await find_takeover(Discovery(client), settings.objects, settings.shell, datetime.now(UTC))
+    with progress.shown("Connecting to the cluster") as show:
+        async with connect(default_loader(settings.kubeconfig, settings.context, read_only=True)) as client:
+            takeover = await find_takeover(Discovery(client, show), settings, datetime.now(UTC))
     print(*way_out(takeover), sep="\n", flush=True)
     return 0

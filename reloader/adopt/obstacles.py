@@ -80,9 +80,7 @@ def _why_taken(facts: Facts, server: Server, now: datetime) -> Fault | None:
     secret, cause = server.secret, "the issuer manages it already"
     remedy = "a second signer would fight it, so edit the config that it runs with"
     if issuer := facts.issuers.get(secret.name):
-        return Fault(
-            Reason.CONFLICT, f"{cause}, as Deployment {issuer.namespace}/{issuer.deployment}", remedy
-        )
+        return Fault(Reason.CONFLICT, f"{cause}, as Deployment {issuer.deployment.name}", remedy)
     if secret.is_our_issuers and not our_issuer_is_overdue(secret, now):
         return Fault(Reason.CONFLICT, cause, remedy)
     if not secret.has_our_marks and any(_is_being_taken_over(webhook, now) for webhook in server.webhooks):

@@ -1,24 +1,25 @@
 """Find the takeover that `adopt --undo` is to end. It writes nothing."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
 from reloader.adopt.gather import all_webhooks
 from reloader.adopt.helm import Release, history_in, release_of
+from reloader.adopt.settings import Settings
 from reloader.adopt.undo import Takeover
 from reloader.errors import Fault, Reason, ReloaderError, interpreting
 from reloader.issuer.config.definitions import Definition, Target
 from reloader.kube.cabundles import Reference
-from reloader.kube.resources import SECRETS, Query, secret_data
+from reloader.kube.resources import SECRETS, Object, Query, secret_data
 from reloader.pki.go.pool import certificates_in
 from reloader.survey.discovery import Discovery
-from reloader.survey.facts import Issuer
+from reloader.survey.facts import DeployedDefinition
 from reloader.survey.issuers import find_issuers
-from reloader.survey.managers import earlier_manager, program_of
+from reloader.survey.managers import earlier_manager, helm_release, program_of
 from reloader.survey.managers.row import Installation, Manager
 from reloader.survey.secrets import serving_secret
-from reloader.survey.shell import Shell
 from reloader.survey.webhooks import Webhook
 from reloader.trust.expiry import warning_time
 
@@ -26,31 +27,35 @@ from reloader.trust.expiry import warning_time
 _PREFIXES = "replaced-last.", "replaced.", ""
 
 
-async def find_takeover(
-    discovery: Discovery, named: tuple[Reference, ...], shell: Shell, now: datetime
-) -> Takeover:
-    """Raises ReloaderError if no one issuer serves these objects, or they cannot be read."""
+async def find_takeover(discovery: Discovery, settings: Settings, now: datetime) -> Takeover:
+    """Raises ReloaderError unless exactly one issuer serves the named objects, and they can be read."""
+    named = settings.objects
+    installed, _ = await asyncio.gather(find_issuers(discovery), discovery.webhooks())
     known = await all_webhooks(discovery, named)
     asked = [webhook for webhook in known if webhook.reference in named]
-    issuers = _serving(await find_issuers(discovery), _with_their_program(asked, known))
-    if len({(issuer.namespace, issuer.deployment) for issuer in issuers}) != 1:
+    issuers = _serving(installed, _with_their_program(asked, known))
+    if len({issuer.deployment.name for issuer in issuers}) != 1:
         raise ReloaderError.of(_why_not_one(issuers, named, discovery))
-    definitions = tuple(filter(None, (issuer.definition for issuer in issuers)))
+    definitions = tuple(issuer.definition for issuer in issuers)
     webhooks = tuple(one for one in known if any(each.targets_for(one.entry.host) for each in definitions))
     if len({program_of([webhook]) for webhook in webhooks} - {None}) > 1:
         raise ReloaderError(Reason.CONFLICT, "these objects belong to several programs", "undo one at a time")
 
+    targets = [(one, target) for one in definitions for target in one.targets]
+    backends, secrets = await asyncio.gather(
+        asyncio.gather(*(discovery.backend(webhook.entry) for webhook in webhooks)),
+        asyncio.gather(
+            *(discovery.get(SECRETS, one.secret.name, one.secret.namespace) for _, one in targets)
+        ),
+    )
     managers, workloads = [], set()
-    for webhook in webhooks:
-        backend = await discovery.backend(webhook.entry)
+    for webhook, backend in zip(webhooks, backends, strict=True):
         secret, pods = serving_secret(backend.secrets, webhook.entry.host), backend.pods or ()
         managers.append(_manager_before(Installation(webhook, secret, pods)))
         if called := webhook.entry.service:
             workloads |= {(called.namespace, pod.workload) for pod in pods if pod.workload}
-    backups = [
-        await _has_their_leaf(discovery, one, target, now) for one in definitions for target in one.targets
-    ]
-    ours = issuers[0].release
+    backups = [_has_foreign_leaf(item, *target, now) for item, target in zip(secrets, targets, strict=True)]
+    ours = helm_release(issuers[0].deployment.annotations)
     return Takeover(
         named=tuple(map(str, named)),
         issuer=issuers[0],
@@ -61,7 +66,7 @@ async def find_takeover(
         manager=next(filter(None, managers), None),
         lacks_backup=not all(backups),
         workloads=tuple(sorted(workloads)),
-        shell=shell,
+        shell=settings.shell,
     )
 
 
@@ -73,12 +78,14 @@ def _with_their_program(asked: Sequence[Webhook], known: Sequence[Webhook]) -> l
     return [*asked, *(one for one in near if program and program.runs(one))]
 
 
-def _serving(issuers: Sequence[Issuer], webhooks: Sequence[Webhook]) -> list[Issuer]:
+def _serving(issuers: Sequence[DeployedDefinition], webhooks: Sequence[Webhook]) -> list[DeployedDefinition]:
     hosts = {webhook.entry.host for webhook in webhooks}
-    return [one for one in issuers if one.definition and any(map(one.definition.targets_for, hosts))]
+    return [one for one in issuers if any(map(one.definition.targets_for, hosts))]
 
 
-def _why_not_one(issuers: Sequence[Issuer], named: Sequence[Reference], discovery: Discovery) -> Fault:
+def _why_not_one(
+    issuers: Sequence[DeployedDefinition], named: Sequence[Reference], discovery: Discovery
+) -> Fault:
     if issuers:
         return Fault(Reason.CONFLICT, "several issuers serve these objects", "undo one at a time")
     if unread := next(iter(discovery.missed.values()), None):
@@ -93,10 +100,10 @@ def _manager_before(seen: Installation) -> Manager | None:
     return program if program and (found is None or found.name == program.name) else found
 
 
-async def _has_their_leaf(
-    discovery: Discovery, definition: Definition, target: Target, now: datetime
+def _has_foreign_leaf(
+    secret: Object | Fault | None, definition: Definition, target: Target, now: datetime
 ) -> bool:
-    secret = await discovery.get(SECRETS, target.secret.name, target.secret.namespace)
+    """Whether the Secret or one of its backups has a leaf from another CA that is not about to expire."""
     if isinstance(secret, Fault):
         raise ReloaderError.of(secret)
     data = secret_data(secret) if secret else {}

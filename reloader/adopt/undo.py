@@ -11,7 +11,7 @@ from reloader.adopt.helm import Release, setting, value_at
 from reloader.issuer.config.definitions import BundleKey, Definition, Name
 from reloader.kube.resources import SECRETS
 from reloader.survey import shell as sh
-from reloader.survey.facts import Issuer
+from reloader.survey.facts import DeployedDefinition
 from reloader.survey.managers.row import Manager, Recipe
 from reloader.survey.shell import Raw, Shell, joined, stop
 from reloader.survey.webhooks import Webhook
@@ -26,7 +26,7 @@ class Takeover:
 
     #: The arguments that printed the script.
     named: tuple[str, ...]
-    issuer: Issuer
+    issuer: DeployedDefinition
     definitions: tuple[Definition, ...]
     #: All that the definitions serve.
     webhooks: tuple[Webhook, ...]
@@ -93,7 +93,7 @@ def _hand_back(takeover: Takeover) -> Iterator[str]:
         if not definition.is_external:  # The issuer writes nothing on such a signer.
             yield shell.on_secret(str(definition.signer), "wait", _DONE, "--timeout=30m")
     status = "reloader", "status", *map(str, signers), "--wait", "30m"
-    if takeover.issuer.release:
+    if takeover.ours:
         yield shell.command(*status)
     else:  # It finds only the chart's issuers by itself.
         config = shell.command(*status, "--config=/dev/stdin", *takeover.issuer.flags)

@@ -1,33 +1,41 @@
-"""`--serve`: audit each sync period, and sooner when an object changes or the API server's counters move."""
+"""`audit --serve` audits everything in each sync period.
+
+In between, it audits the server of a webhook that changes, whose counters move, or that has just broken.
+"""
 
 import asyncio
 import logging
+import math
 import time
+from collections.abc import Hashable
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
+from itertools import count
 
 from prometheus_client import CollectorRegistry
 
-from reloader.audit.changes import Changes
 from reloader.audit.controller import Controller
 from reloader.audit.metrics import Metrics
 from reloader.audit.report import Report
 from reloader.errors import Reason, ReloaderError
-from reloader.kube.cabundles import KINDS, Reference
-from reloader.runtime.loop import SyncLoop
+from reloader.kube.cabundles import CRDS, KINDS, entries_query
+from reloader.kube.resources import Resource
+from reloader.kube.view import View
+from reloader.runtime.loop import SyncLoop, wall_clock
 from reloader.runtime.metrics import SyncMetrics
-from reloader.survey.discovery import EVERY
 from reloader.survey.findings import Decision, State
 from reloader.survey.meter import Meter
+from reloader.survey.webhooks import Webhook
 from reloader.tasks import Background
 
 log = logging.getLogger(__name__)
 
-#: Two programs that fight over a caBundle write it each second.
+#: Audits are at least this far apart, since two programs that fight over a caBundle write it each second.
 LEAST_PAUSE_SECONDS = 5.0
-#: A webhook that has just broken is looked at this often, for this long, so that a blip pages nobody.
-RECHECK, RECHECK_FOR = timedelta(seconds=20), timedelta(minutes=5)
-#: Between two reads of the counters.
+#: A webhook that has just broken is audited this often, for this long, so that a blip pages nobody.
+RECHECK_SECONDS, RECHECK_FOR_SECONDS = 20.0, 300.0
+#: The API server's counters are read this often.
 POLL_SECONDS = 20.0
 #: aiohttp closes a connection that has been idle for 15 s.
 _KEEP_ALIVE_SECONDS = 10.0
@@ -35,12 +43,18 @@ _KEEP_ALIVE_SECONDS = 10.0
 
 class Exporter:
     def __init__(self, controller: Controller, meter: Meter, registry: CollectorRegistry) -> None:
-        self._controller, self._meter, self._settings = controller, meter, controller.settings
+        settings = controller.settings
+        self._controller, self._meter = controller, meter
+        self._period = settings.sync_period.total_seconds()
         self._metrics, self._syncs = Metrics(registry), SyncMetrics(registry)
-        self._loop = SyncLoop(self._reconcile, self._settings.sync_period)
+        self._loop = SyncLoop(self._reconcile, settings.sync_period)
+        resources = {reference.resource for reference in settings.objects} or KINDS
+        self._views = {kind: self._view_of(kind) for kind in resources}
         self._report: Report | None = None
-        self._not_before = 0.0
-        self._broken_since: dict[tuple[Reference, str], datetime] = {}
+        # These times are on the monotonic clock.
+        self._not_before = self._full_audit_at = 0.0
+        self._recheck_at = math.inf
+        self._broken_since: dict[Hashable, float] = {}
 
     def is_ready(self) -> bool:
         return self._report is not None
@@ -49,50 +63,58 @@ class Exporter:
         return self._report.as_json() if self._report else {}
 
     async def run(self) -> None:
-        settings = self._settings
-        resources = {reference.resource for reference in settings.objects} or KINDS
-        watches = [
-            Changes(self._controller.client, one, self._changed, settings.sync_period) for one in resources
-        ]
-        async with Background(self._follow_counters, *(watch.run for watch in watches)):
-            for watch in watches:
-                await watch.tried.wait()
+        views = self._views.values()
+        async with Background(self._follow_counters, *(partial(self._watch, view) for view in views)):
+            for view in views:
+                await view.tried.wait()
             await self._loop.run()
 
-    def _changed(self, reference: Reference, calls_a_server: bool) -> None:
-        objects, decisions = self._settings.objects, self._report.decisions if self._report else ()
-        is_wanted = not objects or reference in objects or Reference(reference.resource, EVERY) in objects
-        if is_wanted and (calls_a_server or any(decision.reference == reference for decision in decisions)):
-            self._loop.wake()
+    def _view_of(self, kind: Resource) -> View:
+        return View(
+            self._controller.client,
+            replace(entries_query(kind), omit=("properties", "openAPIV3Schema") if kind is CRDS else ()),
+            lambda key: self._loop.wake() if key else None,
+            self._controller.settings.sync_period,
+            resumes=True,
+            gives_up_on=(Reason.FORBIDDEN,),
+        )
+
+    async def _watch(self, view: View) -> None:
+        """The right to watch is optional, so a denial is logged once, and tried again in each period."""
+        for denials in count():
+            try:
+                await view.run()
+            except ReloaderError as error:
+                view.error = error  # Its objects may go stale from here on.
+                view.tried.set()
+                if not denials:
+                    log.warning("%s; until then a change waits for the next sync period", error)
+                await asyncio.sleep(self._period)
 
     async def _follow_counters(self) -> None:
-        period = self._settings.sync_period.total_seconds()
-        pause = min(period, POLL_SECONDS)
+        pause = min(self._period, POLL_SECONDS)
         while True:
             await asyncio.sleep(min(pause, _KEEP_ALIVE_SECONDS))
             if self._meter.fault and self._meter.fault.reason is Reason.FORBIDDEN:
                 continue  # Each audit asks again.
-            if self._meter.age < pause:
-                await self._meter.keep_alive()
-                continue
-            await self._meter.read()
-            if self._report and any(map(self._has_moved, self._report.decisions)):
+            await (self._meter.keep_alive() if self._meter.age < pause else self._meter.read())
+            if self._report and any(self._counters_moved(*each) for each in self._report.audited):
                 self._loop.wake()
 
-    def _has_moved(self, decision: Decision) -> bool:
-        """Whether its counters now say something else than they did for this decision."""
-        before = decision.calls
-        now = self._meter.calls(decision.counted_as) if decision.counted_as else None
-        if before is None or now is None:
-            return False
-        return replace(now, is_shared=False).outlook is not replace(before, is_shared=False).outlook
+    def _counters_moved(self, webhook: Webhook, decision: Decision) -> bool:
+        before, now = decision.calls, webhook.counted_as and self._meter.calls(webhook.counted_as)
+        return bool(before and now and now.outlook is not replace(before, is_shared=False).outlook)
 
-    async def _reconcile(self, now: datetime) -> datetime | None:
+    async def _reconcile(self, _now: datetime) -> datetime:
         await asyncio.sleep(self._not_before - time.monotonic())
-        report = await self._controller.audit()
-        self._not_before = time.monotonic() + min(
-            LEAST_PAUSE_SECONDS, self._settings.sync_period.total_seconds()
-        )
+        earlier, started = self._report, time.monotonic()
+        is_full, is_recheck = started >= self._full_audit_at, started >= self._recheck_at
+        if earlier and not is_full:
+            report = await self._audit_changes(earlier, is_recheck=is_recheck)
+        else:
+            report = await self._controller.audit()
+        now = time.monotonic()
+        self._not_before = now + min(LEAST_PAUSE_SECONDS, self._period)
         # An outage must not end an alert, so the last report stands until the API server answers again.
         error = ReloaderError.of(report.outage) if report.outage else None
         self._syncs.listed(error)
@@ -101,13 +123,25 @@ class Exporter:
         self._log_changes(report)
         self._report = report
         self._metrics.export(report)
-        return self._next_look(report, now)
 
-    def _next_look(self, report: Report, now: datetime) -> datetime | None:
-        broken = [(one.reference, one.webhook) for one in report.decisions if one.state is State.BROKEN]
-        self._broken_since = {which: self._broken_since.get(which, now) for which in broken}
-        is_news = any(now - since < RECHECK_FOR for since in self._broken_since.values())
-        return now + RECHECK if is_news else None
+        if is_full:
+            self._full_audit_at = now + self._period
+        if is_full or is_recheck:
+            self._recheck_at = math.inf
+        broken = (webhook.key for webhook, decision in report.audited if decision.state is State.BROKEN)
+        self._broken_since = {key: self._broken_since.get(key, now) for key in broken}
+        if any(now - since < RECHECK_FOR_SECONDS for since in self._broken_since.values()):
+            self._recheck_at = min(self._recheck_at, now + RECHECK_SECONDS)
+        return wall_clock() + timedelta(seconds=min(self._full_audit_at, self._recheck_at) - now)
+
+    async def _audit_changes(self, earlier: Report, *, is_recheck: bool) -> Report:
+        suspects = [
+            webhook
+            for webhook, decision in earlier.audited
+            if self._counters_moved(webhook, decision) or (is_recheck and decision.state is State.BROKEN)
+        ]
+        cached = {kind: dict(one.items) for kind, one in self._views.items() if one.synced and not one.error}
+        return await self._controller.audit_changes(earlier, suspects, cached)
 
     def _log_changes(self, report: Report) -> None:
         before = {_summary(decision) for decision in self._report.decisions} if self._report else None
@@ -115,7 +149,7 @@ class Exporter:
             if _summary(decision) not in (before or ()) and (decision.fault or before is not None):
                 _log_change(decision)
         if before is None:  # Otherwise the log of a healthy cluster would not show that the audit works.
-            counts = ", ".join(f"{count} {state}" for state, count in report.counts.items())
+            counts = ", ".join(f"{number} {state}" for state, number in report.counts.items())
             log.info("the first audit is done: %s", counts or "no webhook")
             if self._meter.fault:
                 log.warning("only handshakes tell whether calls pass: %s", self._meter.fault)

@@ -6,15 +6,19 @@ from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 
+from reloader import progress
 from reloader.audit.controller import Controller
 from reloader.audit.exporter import Exporter
 from reloader.audit.settings import Settings
+from reloader.errors import ConfigError
 from reloader.kube.client import apart_from, connect
 from reloader.kube.credentials import load_pod_credentials
 from reloader.kube.kubeconfig import default_loader
+from reloader.kube.resources import NAMESPACES
 from reloader.runtime.endpoints import serve_endpoints
 from reloader.runtime.metrics import new_registry
 from reloader.runtime.process import allow_open_files
+from reloader.survey.discovery import Discovery
 from reloader.survey.meter import Meter
 
 _OPEN_FILES = 10_240  # The most that macOS gives.
@@ -25,11 +29,13 @@ async def run(settings: Settings, *, as_json: bool) -> int:
     """Returns the exit status."""
     from reloader.audit import terminal
 
-    async with _controller(settings) as controller:
-        with terminal.progress() as progress:
-            report = await controller.audit(progress)
-        if not any(decision.impact for decision in report.decisions):
-            await controller.check_namespace()
+    with progress.shown("Connecting to the cluster") as show:
+        async with _controller(settings) as controller:
+            report = await controller.audit(show)
+            # A misspelt namespace has no webhooks, which must not pass for health.
+            namespace = None if report.audited else settings.namespace
+            if namespace and await Discovery(controller.client, show).get(NAMESPACES, namespace) is None:
+                raise ConfigError(f"namespace {namespace} does not exist", "see `kubectl get namespaces`")
     with suppress(BrokenPipeError):  # As under `head`.
         if as_json:
             print(json.dumps(report.as_json(), indent=2), flush=True)
@@ -55,4 +61,4 @@ async def _controller(settings: Settings) -> AsyncIterator[Controller]:
     load = default_loader(settings.kubeconfig, settings.context, read_only=True)
     async with connect(load) as client, apart_from(client) as second:
         is_inside = load is load_pod_credentials
-        yield Controller(settings, client, is_inside, sockets=files // 2, meter=Meter(second))
+        yield Controller(settings, client, is_inside, Meter(second), sockets=files // 2)

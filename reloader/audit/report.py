@@ -1,7 +1,7 @@
 """The outcome of one audit, its exit status, and its JSON."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -9,6 +9,7 @@ from reloader.errors import Fault, Reason
 from reloader.pki.info import describe, rfc3339
 from reloader.survey.evidence import Calls
 from reloader.survey.findings import Decision, Finding, Replica, State
+from reloader.survey.webhooks import Webhook
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Report:
     namespace: str | None = None
     #: What is worth knowing, and is about no webhook that has an object.
     notes: tuple[str, ...] = ()
+    #: Each audited webhook as it was read, and its decision before shared fixes were removed.
+    audited: Sequence[tuple[Webhook, Decision]] = ()
 
     @property
     def counts(self) -> Counter[State]:

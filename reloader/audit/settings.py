@@ -6,7 +6,8 @@ from fnmatch import fnmatchcase
 
 from reloader.kube.cabundles import Entry, Reference
 from reloader.runtime.settings import RoleSettings
-from reloader.survey import settings as survey
+from reloader.survey.facts import Options
+from reloader.survey.shell import Shell
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,13 +20,8 @@ class Settings(RoleSettings):
     warn_within: timedelta | None = None
 
     @property
-    def survey(self) -> survey.Settings:
-        return survey.Settings(
-            context=self.context,
-            kubeconfig=self.kubeconfig,
-            handshake_only=self.handshake_only,
-            warn_within=self.warn_within,
-        )
+    def options(self) -> Options:
+        return Options(Shell(self.context, self.kubeconfig), self.handshake_only, self.warn_within)
 
     def includes(self, entry: Entry) -> bool:
         return not self.namespace or (entry.service is not None and entry.service.namespace == self.namespace)

@@ -1,4 +1,4 @@
-"""The report as a table with the causes below it, and progress while it is made.
+"""Print the report as a table, with the causes below it.
 
 All text from the cluster goes through `_text`, which escapes control characters and reads no markup.
 """
@@ -6,12 +6,10 @@ All text from the cluster goes through `_text`, which escapes control characters
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -37,18 +35,6 @@ _LABEL = 8
 _UNWRAPPED = 10_000
 _NAMED = 5
 _INDENT = " " * (_LABEL + 1)
-
-
-@contextmanager
-def progress() -> Iterator[surveyor.Progress]:
-    """On standard error, if that is a terminal. It leaves nothing behind."""
-    console = Console(stderr=True)
-    columns = SpinnerColumn("line"), TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_interactive) as bar:
-        task = bar.add_task("Listing webhooks", total=None)
-        yield lambda done, total: bar.update(
-            task, description="Checking webhooks", completed=done, total=total
-        )
 
 
 def show(report: Report, width: int | None = None) -> None:

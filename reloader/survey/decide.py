@@ -73,9 +73,8 @@ def decide(facts: Facts, now: datetime) -> Decision:
         is_partial=_is_partial(facts, ready),
         is_hidden=calls.is_hidden(findings, facts.calls),
         calls=facts.calls,
-        counted_as=webhook.counted_as,
         notes=(*calls.notes(findings, facts.calls), *_unseen(server, ready), *_about_its_secret(server)),
-        audit=_audit_again(facts),
+        audit=facts.options.audit_command(webhook.reference),
     )
 
 
@@ -213,13 +212,12 @@ def _not_renewed(verifier: Verifier) -> Iterator[Finding]:
 
 def _issuer_failing(facts: Facts) -> Iterator[Finding]:
     issuer = facts.issuer
-    if issuer and issuer.definition and (issuer.complaint or not issuer.is_available):
-        trouble = (
-            f"reported a failure {issuer.complaint}" if issuer.is_available else "has no pod that is ready"
-        )
-        cause = f"our issuer, Deployment {issuer.namespace}/{issuer.deployment}, {trouble}"
+    if issuer and (issuer.failure or not issuer.deployment.is_available):
+        is_up = issuer.deployment.is_available
+        trouble = f"reported a failure {issuer.failure}" if is_up else "has no pod that is ready"
+        cause = f"our issuer, Deployment {issuer.deployment.name}, {trouble}"
         status = facts.shell.command("reloader", "status", str(issuer.definition.signer))
-        pods = facts.shell.kubectl("describe", f"deployment/{issuer.deployment}", namespace=issuer.namespace)
+        pods = issuer.on_deployment(facts.shell, "describe")
         yield Finding(State.WARNING, Fault(Reason.NOT_RENEWED, cause, f"see `{status}`, and `{pods}`"))
 
 
@@ -254,7 +252,7 @@ def _not_verified(facts: Facts) -> Iterator[Finding]:
 def _renews(facts: Facts, now: datetime) -> bool | None:
     if facts.is_manager_off or (facts.certificate and facts.certificate.exists is False):
         return False
-    if facts.manager is RELOADER and facts.issuer and not facts.issuer.is_available:
+    if facts.manager is RELOADER and facts.issuer and not facts.issuer.deployment.is_available:
         return False
     if facts.secret and renewal.our_issuer_is_overdue(facts.secret, now):
         return False
@@ -290,12 +288,6 @@ def _about_its_secret(facts: Facts) -> Iterator[str]:
     may_block = labels is not None and not facts.has_no_secret and guards(webhook, SECRETS, "UPDATE")
     if may_block and selects(webhook, labels, secret.labels if secret else {}):
         yield "it fails closed on its own Secret, so once it is broken it refuses the write that renews it"
-
-
-def _audit_again(facts: Facts) -> str:
-    return facts.shell.command(
-        "reloader", "audit", str(facts.webhook.reference), "-A", "--json", *facts.flags
-    )
 
 
 def _at_most_a_warning(finding: Finding) -> Finding:

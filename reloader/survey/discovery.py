@@ -1,15 +1,16 @@
-"""Follow a webhook to its Service, its pods and their Secret. It only reads, and reads each thing once."""
+"""Read webhooks, and follow each to its Service, its pods and their Secrets."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 from reloader.errors import Fault, Reason, ReloaderError, interpreting
 from reloader.kube.cabundles import KINDS, Entry, Reference, ServicePort
 from reloader.kube.client import Client
 from reloader.kube.resources import PODS, SECRETS, WORKLOADS, Object, Query, Resource
+from reloader.progress import Show, silent
 from reloader.survey.backend import Backend
 from reloader.survey.pods import Mount, Pod
 from reloader.survey.secrets import Secret, read_secret
@@ -17,158 +18,175 @@ from reloader.survey.webhooks import Webhook, webhooks_in
 from reloader.webhooks.routes import Route
 from reloader.webhooks.services import find_route, route_of_service
 
-#: The name in a Reference that stands for every object of its kind.
+#: A Reference with this name stands for every object of its kind.
 EVERY = "*"
-
 MOST_SECRETS = 32
-_REQUESTS_AT_ONCE = 16
+REQUESTS_AT_ONCE = 32
+
+#: The objects that call a server, by kind and then by name.
+Cached = Mapping[Resource, Mapping[str, Object]]
 
 _T = TypeVar("_T")
 
 
 class Discovery:
-    """One look at a cluster. What cannot be read is a value, not an error, so that the rest goes on."""
+    """Reads each thing once, a bounded number at a time. A failed read is returned, so that the rest goes on.
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._slots = asyncio.Semaphore(_REQUESTS_AT_ONCE)
-        self._reads: dict[Hashable, asyncio.Future[Any]] = {}
-        self._odd: dict[Reference, Fault] = {}
-        #: What would have told more but could not be read, such as `get secrets`, and the first error.
+    A kind that is in `cached` is not listed.
+    """
+
+    def __init__(self, client: Client, show: Show = silent, cached: Cached | None = None) -> None:
+        self.client, self._show, self._cached = client, show, cached or {}
+        self._slots = asyncio.Semaphore(REQUESTS_AT_ONCE)
+        self._results: dict[Hashable, asyncio.Future[Any]] = {}
+        self._waits: dict[object, tuple[str, datetime | None]] = {}
+        #: The first error of each optional read that failed, by its right, such as `get secrets`.
         self.missed: dict[str, Fault] = {}
 
     async def webhooks(
         self, references: Sequence[Reference] = ()
     ) -> tuple[list[Webhook], dict[Reference, Fault]]:
-        """Those in these objects, or in all; and why some objects could not be read."""
+        """Return the webhooks in these objects, or in all, and a fault for each object that was not read."""
         references = references or [Reference(kind, EVERY) for kind in KINDS]
-        found = await asyncio.gather(*(self._once(self._webhooks_in, each) for each in references))
-        unread = {
-            which: each for which, each in zip(references, found, strict=True) if isinstance(each, Fault)
-        }
-        odd = {
-            which: fault
-            for which, fault in self._odd.items()
-            if which in references or Reference(which.resource, EVERY) in references
-        }
-        # An object may be named both alone and by its kind.
-        hooks = (hook for listed in found if not isinstance(listed, Fault) for hook in listed)
-        return list({(hook.reference, hook.entry.pointer): hook for hook in hooks}.values()), unread | odd
+        results = await asyncio.gather(*(self._read(one, self._webhooks_in, one) for one in references))
+        webhooks, unread = dict[Hashable, Webhook](), dict[Reference, Fault]()
+        for reference, result in zip(references, results, strict=True):
+            found, faults = ([], {reference: result}) if isinstance(result, Fault) else result
+            webhooks |= {one.key: one for one in found}  # An object may be named alone and by its kind.
+            unread |= faults
+        return list(webhooks.values()), unread
 
     async def backend(self, entry: Entry) -> Backend:
         if not (called := entry.service):
-            return Backend(route=await find_route(self._client, entry))
-        route = await self._once(self._route, called)
+            return Backend(route=await find_route(self.client, entry))
+        route = await self._read(called, route_of_service, self.client, called)
         if isinstance(route, Fault):
             return Backend(route=Route(), unseen=route)
         pods = await self.pods(called.namespace, route.selector) if route.selector else None
         mounts = {
-            (one.namespace or called.namespace, one.secret): one for pod in pods or () for one in pod.mounts
+            f"{mount.namespace or called.namespace}/{mount.secret}": mount
+            for pod in pods or ()
+            for mount in pod.mounts
         }
-        if len(mounts) > MOST_SECRETS:
-            cause = f"the pods of {called} use {len(mounts):,} Secrets, and we read the first {MOST_SECRETS}"
+        names = list(mounts)
+        if names[MOST_SECRETS:]:
+            cause = f"the pods of {called} use {len(names):,} Secrets, and we read the first {MOST_SECRETS}"
             self.missed.setdefault(f"get {SECRETS}", Fault(Reason.TOO_LARGE, cause, "mount fewer"))
-        secrets = [
-            await self._secret(namespace, mount) if number < MOST_SECRETS else _unread(namespace, mount)
-            for number, ((namespace, _), mount) in enumerate(mounts.items())
-        ]
-        return Backend(route=route, pods=pods, secrets=tuple(secrets))
+        secrets = await asyncio.gather(*(self._secret(name, mounts[name]) for name in names[:MOST_SECRETS]))
+        unread = (Secret(name=name, mount=mounts[name], exists=None) for name in names[MOST_SECRETS:])
+        return Backend(route=route, pods=pods, secrets=(*secrets, *unread))
 
-    async def route_now(self, called: ServicePort) -> Route | None:
-        """Read again, since pods come and go. None if that fails."""
-        async with self._slots:
-            with suppress(ReloaderError), interpreting(called):
-                return await self._route(called)
-        return None
+    async def current_route(self, called: ServicePort) -> Route | None:
+        """Read a Service's route afresh. Return None if that fails."""
+        route = await self._attempt(called, route_of_service, self.client, called)
+        return None if isinstance(route, Fault) else route
+
+    async def pods(self, namespace: str, selector: Mapping[str, str]) -> tuple[Pod, ...] | None:
+        """Return the matching pods, newest first, or else the templates of the workloads that match.
+
+        An empty selector matches all. The result is None if a list fails.
+        """
+        labels = ",".join(f"{name}={value}" for name, value in sorted(selector.items()))
+        query = Query(PODS, namespace, labels, from_cache=True)
+        for each in (query, *(Query(kind, namespace) for kind in WORKLOADS)):
+            pods = self._noted("list", each.resource, await self._read(each, self._list_pods, each))
+            if isinstance(pods, Fault):
+                return None
+            if matching := [one for one in pods if each is query or selector.items() <= one.labels.items()]:
+                return tuple(matching)
+        return ()
 
     async def listed(self, query: Query) -> list[Object]:
-        """Any other list that would tell more. Empty if it cannot be read."""
-        found = self._noted("list", query.resource, await self._once(self._client.list, query))
+        """Return the objects that match, or none if they cannot be listed."""
+        found = self._noted("list", query.resource, await self._read(query, self.client.list, query))
         return [] if isinstance(found, Fault) else found.items
 
     async def get(self, resource: Resource, name: str, namespace: str | None = None) -> Object | Fault | None:
-        """Any other object that would tell more. None if it does not exist."""
-        return self._noted("get", resource, await self._once(self._client.get, resource, name, namespace))
+        """Return the object, the reason why it cannot be read, or None if it does not exist."""
+        found = await self._read(f"{resource.kind} {name}", self.client.get, resource, name, namespace)
+        return self._noted("get", resource, found)
 
     async def shared(self, work: Callable[..., Awaitable[_T]], *arguments: Hashable) -> _T:
-        """Run `work(self, *arguments)` once, however many webhooks ask for it."""
-        if (work, arguments) not in self._reads:
-            self._reads[work, arguments] = asyncio.ensure_future(work(self, *arguments))
-        result: _T = await self._reads[work, arguments]
+        """Run `work(*arguments)` once, however many callers ask for it."""
+        if (work, arguments) not in self._results:
+            self._results[work, arguments] = asyncio.ensure_future(work(*arguments))
+        result: _T = await self._results[work, arguments]
         return result
 
-    async def _once(self, read: Callable[..., Awaitable[_T]], *arguments: Hashable) -> _T | Fault:
-        async def attempt() -> _T | Fault:
-            try:
-                async with self._slots:
-                    with interpreting(arguments[-1]):
-                        return await read(*arguments)
-            except ReloaderError as error:
-                return error.fault
+    @contextmanager
+    def waiting_for(self, subject: object, seconds: float | None = None) -> Iterator[None]:
+        """Count the block as a wait. The progress line names the oldest wait that is under way."""
+        token, until = object(), datetime.now(UTC) + timedelta(seconds=seconds) if seconds else None
+        self._waits[token] = str(subject), until
+        self._show_oldest_wait()
+        try:
+            yield
+        finally:
+            del self._waits[token]
+            self._show_oldest_wait()
 
-        if (read, arguments) not in self._reads:
-            self._reads[read, arguments] = asyncio.ensure_future(attempt())
-        found: _T | Fault = await self._reads[read, arguments]
-        return found
+    def _show_oldest_wait(self) -> None:
+        subject, until = next(iter(self._waits.values()), (None, None))
+        others = f" and {len(self._waits) - 1} more" if len(self._waits) > 1 else ""
+        self._show(f"Waiting for {subject}{others}" if subject else "Checking what was read", until)
+
+    async def _read(
+        self, subject: Hashable, read: Callable[..., Awaitable[_T]], *arguments: Hashable
+    ) -> _T | Fault:
+        return await self.shared(self._attempt, subject, read, *arguments)
+
+    async def _attempt(
+        self, subject: Hashable, read: Callable[..., Awaitable[_T]], *arguments: Hashable
+    ) -> _T | Fault:
+        try:
+            with self.waiting_for(subject), interpreting(subject):
+                async with self._slots:
+                    return await read(*arguments)
+        except ReloaderError as error:
+            return error.fault
 
     def _noted(self, verb: str, resource: Resource, found: _T) -> _T:
         if isinstance(found, Fault):
             self.missed.setdefault(f"{verb} {resource}", found)
         return found
 
-    async def _webhooks_in(self, reference: Reference) -> list[Webhook] | Fault:
-        kind, is_every = reference.resource, reference.name == EVERY
-        every = Query(kind, managed_fields=True, page_size=reference.kind.page_size)
-        found, exists = [], is_every
-        async for page in self._client.pages(every if is_every else reference.query):
+    async def _webhooks_in(self, reference: Reference) -> tuple[list[Webhook], dict[Reference, Fault]]:
+        webhooks, faults, exists = [], {}, reference.name == EVERY
+        async for item in self._objects(reference):
+            listed, exists = Reference(reference.resource, item["metadata"]["name"]), True
+            try:
+                with interpreting(listed):
+                    webhooks += webhooks_in(listed, item)
+            except ReloaderError as error:
+                faults[listed] = error.fault
+        if not exists:
+            remedy = f"see `kubectl get {reference.resource.plural}` for those that do"
+            raise ReloaderError(Reason.NOT_FOUND, f"{reference} does not exist", remedy)
+        return webhooks, faults
+
+    async def _objects(self, reference: Reference) -> AsyncIterator[Object]:
+        cached, is_every = self._cached.get(reference.resource), reference.name == EVERY
+        if cached is not None and (is_every or reference.name in cached):
+            for name in sorted(cached) if is_every else [reference.name]:
+                yield cached[name]
+            return
+        every = Query(reference.resource, managed_fields=True, page_size=reference.kind.page_size)
+        async for page in self.client.pages(every if is_every else reference.query):
             for item in page.items:
-                listed = Reference(kind, item["metadata"]["name"])
-                try:
-                    with interpreting(listed):
-                        found += webhooks_in(listed, item)
-                except ReloaderError as error:
-                    self._odd[listed] = error.fault
-                exists = True
-        remedy = f"see `kubectl get {kind.plural}` for those that do"
-        return found if exists else Fault(Reason.NOT_FOUND, f"{reference} does not exist", remedy)
+                yield item
 
-    async def _route(self, called: ServicePort) -> Route:
-        return await route_of_service(self._client, called)
-
-    async def pods(self, namespace: str, selector: Mapping[str, str]) -> tuple[Pod, ...] | None:
-        """As in `Backend.pods`. An empty selector matches all."""
-        labels = ",".join(f"{name}={value}" for name, value in sorted(selector.items()))
-        query = Query(PODS, namespace, labels, from_cache=True)
-        pods = self._noted("list", PODS, await self._once(self._list_pods, query))
-        if isinstance(pods, Fault):
-            return None
-        for kind in () if pods else WORKLOADS:
-            templates = self._noted("list", kind, await self._once(self._templates, Query(kind, namespace)))
-            if isinstance(templates, Fault):
-                return None
-            if matching := tuple(each for each in templates if selector.items() <= each.labels.items()):
-                return matching
-        return pods
-
-    async def _list_pods(self, query: Query) -> tuple[Pod, ...]:
-        pods = (await self._client.list(query)).items
-        pods.sort(key=lambda each: each["metadata"]["creationTimestamp"], reverse=True)
+    async def _list_pods(self, query: Query) -> list[Pod]:
+        items = (await self.client.list(query)).items
+        if query.resource is not PODS:
+            return [Pod.template_of(query.resource.kind, item) for item in items]
+        items.sort(key=lambda item: item["metadata"]["creationTimestamp"], reverse=True)
         # A chart's finished Jobs often carry the same labels as its server.
-        return tuple(Pod.of(each) for each in pods if each.get("status", {}).get("phase") != "Succeeded")
+        return [Pod.of(item) for item in items if item.get("status", {}).get("phase") != "Succeeded"]
 
-    async def _templates(self, query: Query) -> list[Pod]:
-        return [Pod.template_of(query.resource.kind, each) for each in (await self._client.list(query)).items]
+    async def _secret(self, name: str, mount: Mount) -> Secret:
+        found = self._noted("get", SECRETS, await self._read(f"Secret {name}", self._get_secret, name, mount))
+        return Secret(name=name, mount=mount, exists=None) if isinstance(found, Fault) else found
 
-    async def _secret(self, namespace: str, mount: Mount) -> Secret:
-        found = self._noted("get", SECRETS, await self._once(self._read_secret, namespace, mount))
-        if isinstance(found, Secret):
-            return found
-        return replace(_unread(namespace, mount), exists=None if found else False)
-
-    async def _read_secret(self, namespace: str, mount: Mount) -> Secret | None:
-        item = await self._client.get(SECRETS, mount.secret, namespace, managed_fields=True)
-        return read_secret(item, mount) if item else None
-
-
-def _unread(namespace: str, mount: Mount) -> Secret:
-    return Secret(name=f"{namespace}/{mount.secret}", mount=mount, exists=None)
+    async def _get_secret(self, name: str, mount: Mount) -> Secret:
+        item = await self.client.get(SECRETS, mount.secret, name.partition("/")[0], managed_fields=True)
+        return read_secret(item, mount) if item else Secret(name=name, mount=mount, exists=False)

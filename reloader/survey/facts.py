@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 
+from reloader.durations import format_duration
 from reloader.issuer.config.definitions import Definition
+from reloader.issuer.deployment import IssuerDeployment
+from reloader.kube.cabundles import Reference
 from reloader.pki.paths import Validity, cas_in, skipped_in
 from reloader.survey.backend import Backend
 from reloader.survey.evidence import Calls, Outlook, Reach
@@ -23,6 +26,23 @@ from reloader.webhooks.served import Answer
 
 
 @dataclass(frozen=True)
+class Options:
+    """The audit's flags that bear on its verdicts and on its commands."""
+
+    shell: Shell = field(default_factory=Shell)
+    #: Leave out the request through the API server's pod proxy.
+    handshake_only: bool = False
+    #: With None, a chain gets a warning once its renewal is late.
+    warn_within: timedelta | None = None
+
+    def audit_command(self, reference: Reference) -> str:
+        flags = ["--handshake-only"] if self.handshake_only else []
+        if self.warn_within is not None:
+            flags.append(f"--warn-within={format_duration(self.warn_within)}")
+        return self.shell.command("reloader", "audit", str(reference), "-A", "--json", *flags)
+
+
+@dataclass(frozen=True)
 class Certificate:
     """The cert-manager Certificate that the Secret names, or else the object."""
 
@@ -35,26 +55,33 @@ class Certificate:
 
 
 @dataclass(frozen=True)
-class Issuer:
-    """A Deployment of our issuer, where its config is, and one definition from that."""
+class DeployedDefinition:
+    """One definition, and the Deployment of our issuer that runs it."""
 
-    namespace: str
-    deployment: str
-    config_map: str
-    key: str
-    #: Those of its settings that a run from outside needs too, as flags.
-    flags: tuple[str, ...] = ()
-    definition: Definition | None = None
-    is_available: bool = True
-    #: The name and the namespace of its Helm release.
-    release: tuple[str, str] | None = None
+    deployment: IssuerDeployment
+    definition: Definition
     #: The failure that it last reported in an Event, if nothing has succeeded since.
-    complaint: str | None = None
+    failure: str | None = None
+
+    @property
+    def flags(self) -> list[str]:
+        """These flags give a run from outside the cluster the Deployment's settings."""
+        issuer = self.deployment
+        settings = {
+            "namespace": issuer.default_namespace,
+            "identity": issuer.identity,
+            "settle": issuer.settle,
+        }
+        return [f"--{name}={value}" for name, value in settings.items() if value]
 
     def read_config(self, shell: Shell) -> str:
-        return shell.kubectl(
-            "get", f"configmap/{self.config_map}", "-o", jsonpath(self.key), namespace=self.namespace
-        )
+        issuer = self.deployment
+        words = "get", f"configmap/{issuer.config_map}", "-o", jsonpath(issuer.key)
+        return shell.kubectl(*words, namespace=issuer.name.namespace)
+
+    def on_deployment(self, shell: Shell, verb: str) -> str:
+        name = self.deployment.name
+        return shell.kubectl(verb, f"deployment/{name.name}", namespace=name.namespace)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,11 +104,12 @@ class Facts:
     #: Of the Service's namespace. None if they were not needed, or could not be read.
     namespace_labels: Mapping[str, str] | None = None
     certificate: Certificate | None = None
-    issuer: Issuer | None = None
-    warn_within: timedelta | None = None
-    shell: Shell = field(default_factory=Shell)
-    #: The audit's flags that bear on its verdict.
-    flags: tuple[str, ...] = ()
+    issuer: DeployedDefinition | None = None
+    options: Options = field(default_factory=Options)
+
+    @property
+    def shell(self) -> Shell:
+        return self.options.shell
 
     @cached_property
     def bundle(self) -> Bundle:

@@ -8,7 +8,7 @@ from typing import Self
 from reloader.errors import Fault, Reason
 from reloader.kube.cabundles import Reference
 from reloader.pki.info import CertInfo
-from reloader.survey.evidence import Calls, CountedAs, Reach
+from reloader.survey.evidence import Calls, Reach
 from reloader.survey.fixes.script import Fix, Script
 from reloader.survey.webhooks import Writer
 from reloader.webhooks.routes import Endpoint
@@ -92,7 +92,6 @@ class Decision:
     is_hidden: bool = False
     #: None if the API server's counters could not be read, or it has none for this kind.
     calls: Calls | None = field(default=None, compare=False)
-    counted_as: CountedAs | None = field(default=None, compare=False)
     #: What is worth knowing, and changes no state.
     notes: tuple[str, ...] = field(default=(), compare=False)
     #: The command that audits it again, which its fixes run before they change anything.

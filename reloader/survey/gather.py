@@ -21,16 +21,15 @@ from reloader.kube.resources import (
 from reloader.survey.backend import Backend
 from reloader.survey.discovery import Discovery
 from reloader.survey.evidence import Reach
-from reloader.survey.facts import Certificate, Facts
+from reloader.survey.facts import Certificate, Facts, Options
 from reloader.survey.fixes.lift import may_block_a_repair
 from reloader.survey.index import Index
-from reloader.survey.issuers import find_issuer, last_complaint
+from reloader.survey.issuers import issuers_by_target, last_failure
 from reloader.survey.managers import manager_named, program_of
 from reloader.survey.managers.table import CERT_MANAGER, CERTIFICATE_NAME, INJECT_CA_FROM, ITSELF, RELOADER
-from reloader.survey.pod_proxy import PodProxy
-from reloader.survey.settings import Settings
-from reloader.survey.shell import Shell
+from reloader.survey.pod_proxy import SILENCE_SECONDS, PodProxy
 from reloader.survey.webhooks import Webhook
+from reloader.tls.probe import TIMEOUT_SECONDS
 from reloader.webhooks.dialler import Dialler
 from reloader.webhooks.routes import Endpoint, Route
 
@@ -42,8 +41,8 @@ _MOST_NAMESAKES = 8
 
 
 class Gatherer:
-    def __init__(self, settings: Settings, discovery: Discovery, index: Index) -> None:
-        self._settings, self._discovery, self._index = settings, discovery, index
+    def __init__(self, options: Options, discovery: Discovery, index: Index) -> None:
+        self._options, self._discovery, self._index = options, discovery, index
 
     async def read(self, webhook: Webhook) -> Facts:
         if webhook.calls_api_server:
@@ -60,44 +59,44 @@ class Gatherer:
             namesakes=await self._namesakes(webhook) if has_no_service else (),
             system_roots=() if webhook.entry.ca_bundle else _system_roots(),
             namespace_labels=await self._namespace_labels(webhook) if needs_labels else None,
-            warn_within=self._settings.warn_within,
-            shell=Shell(self._settings.context, self._settings.kubeconfig),
-            flags=self._settings.flags,
+            options=self._options,
         )
 
-    async def look(self, facts: Facts, dialler: Dialler, proxy: PodProxy | None) -> Facts:
-        """A fault counts only against a pod that is still a ready endpoint afterwards."""
+    async def probe(self, facts: Facts, dialler: Dialler, proxy: PodProxy | None) -> Facts:
+        """Add what the replicas serve. A fault counts only against a pod that is still ready afterwards."""
         if facts.relay:
-            return replace(facts, relay=await self.look(facts.relay, dialler, proxy))
-        entry, route = facts.webhook.entry, facts.backend.route
+            return replace(facts, relay=await self.probe(facts.relay, dialler, proxy))
+        entry, route, discovery = facts.webhook.entry, facts.backend.route, self._discovery
+        longest = (
+            2 * SILENCE_SECONDS if proxy and any(one.pod for one in route.endpoints) else TIMEOUT_SECONDS
+        )
         for _ in range(_ROUNDS):
-            asking = proxy.reaches(route) if proxy else _nothing()
-            answers, reaches = await asyncio.gather(dialler.answers(entry, route), asking)
-            facts = replace(
-                facts, backend=replace(facts.backend, route=route), answers=answers, reaches=reaches
-            )
+            with discovery.waiting_for(f"the replicas of {entry.service or entry.host}", longest):
+                asking = proxy.reaches(route) if proxy else _nothing()
+                answers, reaches = await asyncio.gather(dialler.answers(entry, route), asking)
+            backend = replace(facts.backend, route=route)
+            facts = replace(facts, backend=backend, answers=answers, reaches=reaches)
             if not (entry.service and (troubled := _troubled(facts))):
                 break
-            await asyncio.sleep(ENDPOINTS_LAG_SECONDS)
-            route = await self._discovery.route_now(entry.service) or route
+            with discovery.waiting_for(f"{entry.service} to drop any stopped pod", ENDPOINTS_LAG_SECONDS):
+                await asyncio.sleep(ENDPOINTS_LAG_SECONDS)
+            route = await discovery.current_route(entry.service) or route
             if troubled <= set(route.endpoints):
                 break
-        namesakes = [await self.look(namesake, dialler, None) for namesake in facts.namesakes]
+        namesakes = await asyncio.gather(*(self.probe(one, dialler, None) for one in facts.namesakes))
         return await self._with_manager(replace(facts, namesakes=tuple(namesakes)))
 
     async def _with_manager(self, facts: Facts) -> Facts:
-        """Add what tells whether its manager is at work."""
+        """Add the objects that show whether the certificate's manager is at work."""
         secret, discovery = facts.secret, self._discovery
-        if (
-            facts.namespace
-            and facts.backend.pods
-            and (program_of([facts.webhook]) or facts.manager is ITSELF)
-        ):
+        may_rotate_itself = program_of([facts.webhook]) or facts.manager is ITSELF
+        if facts.namespace and facts.backend.pods and may_rotate_itself:
             facts = replace(facts, neighbours=await discovery.pods(facts.namespace, {}) or ())
         is_ours = secret and (secret.has_our_marks or manager_named(facts.webhook.writer) is RELOADER)
-        if secret and is_ours and (issuer := await find_issuer(discovery, secret.name)):
-            complaint = await last_complaint(discovery, issuer)
-            facts = replace(facts, issuer=replace(issuer, complaint=complaint))
+        issuers = await discovery.shared(issuers_by_target, discovery) if is_ours else {}
+        if secret and (issuer := issuers.get(secret.name)):
+            failure = await last_failure(discovery, issuer.definition)
+            facts = replace(facts, issuer=replace(issuer, failure=failure))
         return replace(facts, certificate=await self._certificate(facts))
 
     async def _namesakes(self, webhook: Webhook) -> tuple[Facts, ...]:
@@ -105,18 +104,17 @@ class Gatherer:
         assert called
         query = Query(SERVICES, fields=field_equals("metadata.name", called.name), from_cache=True)
         services = await self._discovery.listed(query) if is_namespace(called.name) else []
-        found = []
-        for namespace in sorted(one["metadata"]["namespace"] for one in services)[:_MOST_NAMESAKES]:
+
+        async def moved_to(namespace: str) -> Facts:
             host, service = f"{called.name}.{namespace}.svc", replace(called, namespace=namespace)
             moved = replace(webhook, entry=replace(webhook.entry, host=host, service=service))
-            found.append(Facts(webhook=moved, backend=await self._discovery.backend(moved.entry)))
-        return tuple(found)
+            return Facts(webhook=moved, backend=await self._discovery.backend(moved.entry))
+
+        namespaces = sorted(one["metadata"]["namespace"] for one in services)[:_MOST_NAMESAKES]
+        return tuple(await asyncio.gather(*map(moved_to, namespaces)))
 
     async def _read_relay(self, webhook: Webhook) -> Facts:
-        shell = Shell(self._settings.context, self._settings.kubeconfig)
-        facts = Facts(
-            webhook=webhook, backend=Backend(route=Route()), shell=shell, flags=self._settings.flags
-        )
+        facts = Facts(webhook=webhook, backend=Backend(route=Route()), options=self._options)
         if webhook.relay is None:
             return facts
         remote, unread = await self._discovery.webhooks([webhook.relay])

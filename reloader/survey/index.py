@@ -18,7 +18,7 @@ class Index:
         self.by_host: dict[str, list[Webhook]] = defaultdict(list)
         self._alike: dict[Hashable, list[Webhook]] = defaultdict(list)
         self._results: dict[Hashable, Any] = {}
-        for webhook in {(one.reference, one.entry.pointer): one for one in webhooks}.values():
+        for webhook in {one.key: one for one in webhooks}.values():
             self.objects.add(webhook.reference)
             self.by_host[webhook.entry.host].append(webhook)
             self._alike[likeness(webhook.entry)].append(webhook)

@@ -24,8 +24,8 @@ _GRACE = timedelta(hours=1)
 
 def ending(chain: Chain, facts: Facts, now: datetime) -> Fault | None:
     validity = facts.validity_of(chain)
-    if facts.warn_within is not None:
-        return near_end(chain, validity, now, facts.warn_within)
+    if facts.options.warn_within is not None:
+        return near_end(chain, validity, now, facts.options.warn_within)
     due, name = renewal_of(chain, facts), facts.manager and facts.manager.name
     ends_with_leaf = validity.not_after == chain.info.not_after
     if due and validity.not_after < due and not ends_with_leaf:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -55,6 +55,10 @@ class Webhook:
     complaint: str | None = None
     #: Whether it has marked this APIService as Available. That check verifies no certificate.
     is_available: bool = False
+
+    @property
+    def key(self) -> Hashable:
+        return self.reference, self.entry.pointer
 
     @property
     def counted_as(self) -> CountedAs | None:

@@ -17,13 +17,14 @@ from reloader.webhooks.loopback import shares_loopback
 from reloader.webhooks.routes import Endpoint, Route
 from reloader.webhooks.served import Answer
 
-_SOCKETS = 128
+#: At most this many endpoints are dialled at a time, unless the caller says otherwise.
+SOCKETS = 128
 
 
 class Dialler:
     """For one round. Leaving it ends the handshakes that are still under way."""
 
-    def __init__(self, client: Client, *, is_inside: bool, sockets: int = _SOCKETS) -> None:
+    def __init__(self, client: Client, *, is_inside: bool, sockets: int = SOCKETS) -> None:
         """Outside the cluster a pod's address means nothing, or means some other machine."""
         self._client, self._is_inside = client, is_inside
         self._dials: dict[tuple[Endpoint, str, bool], asyncio.Task[Answer]] = {}

@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from reloader.pki.info import rfc3339
-from reloader.survey.facts import Issuer
 from reloader.survey.webhooks import Writer
 from tests.adopt.cases import (
     BOTH,
@@ -21,6 +20,7 @@ from tests.adopt.cases import (
     outline,
     pair,
 )
+from tests.audit.cases import deployed
 from tests.audit.site import pod_spec
 from tests.audit.test_managers import ours
 from tests.harness import certs
@@ -165,7 +165,7 @@ TAKEN_BACK = {
     **ours(OTHER_CA.issue(HOST)),
     **our_bundle(0 * HOUR),
 }
-INSTALLED = {"facts": {"issuers": {"ns/tls": Issuer("certs", "issuer", "config", "config.yaml")}}}
+INSTALLED = {"facts": {"issuers": {"ns/tls": deployed()}}}
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,10 @@ import yaml
 from reloader.adopt.helm import Release, history_in, value_at
 from reloader.adopt.undo import Takeover, way_out
 from reloader.issuer.config.parse import parse_config
-from reloader.survey.facts import Issuer
 from reloader.survey.managers.table import CERT_MANAGER, PROGRAMS
 from tests.adopt.cases import hook
 from tests.adopt.test_recipes import CHARTS
+from tests.audit.cases import deployed
 from tests.audit.shell import SHELLS, paste
 from tests.harness import helm
 from tests.harness.cluster import ROOT
@@ -30,7 +30,7 @@ def taken_over(chart, *earlier, **fields):
     config = json.dumps({"certificates": list(ours["issuer"]["definitions"].values())})
     takeover = Takeover(
         named=("validating/web",),
-        issuer=Issuer("certs", "issuer", "config", "config.yaml", release=("certs", "certs")),
+        issuer=deployed(),
         definitions=tuple(parse_config(config.encode(), "certs", timedelta())),
         webhooks=(hook(),),
         ours=Release("certs", "certs", [ours]),
@@ -80,7 +80,7 @@ def test_our_last_leaf_is_deleted_only_for_a_manager_that_would_keep_it(chart, l
 
 
 def test_an_issuer_that_helm_did_not_install_is_waited_for_once_the_user_has_asked_it_to_hand_back():
-    takeover = taken_over("gatekeeper", ours=None, issuer=Issuer("certs", "issuer", "config", "config.yaml"))
+    takeover = taken_over("gatekeeper", ours=None)
     asked = replace(takeover, definitions=[replace(one, hand_back=True) for one in takeover.definitions])
 
     assert line_with("Add handBack: true", takeover).endswith("exit 1")

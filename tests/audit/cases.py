@@ -1,11 +1,14 @@
 """The facts on one webhook, made by hand for the decisions that need pods to come about."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
+from reloader.issuer.config.definitions import Name
+from reloader.issuer.config.parse import parse_config
+from reloader.issuer.deployment import IssuerDeployment
 from reloader.kube.cabundles import Entry, Reference, ServicePort
 from reloader.survey.backend import Backend
 from reloader.survey.decide import decide
-from reloader.survey.facts import Facts
+from reloader.survey.facts import DeployedDefinition, Facts
 from reloader.survey.index import Index
 from reloader.survey.pods import Mount, Pod
 from reloader.survey.secrets import Secret, read_secret
@@ -79,6 +82,13 @@ def judged(
         "reaches": dict(zip(answers, reach, strict=False)),
     } | facts
     return decide(Facts(webhook=own, backend=backend, answers=answers, **facts), datetime.now(UTC))
+
+
+def deployed(key="config.yaml", identity=""):
+    """A definition that the Deployment certs/issuer runs."""
+    config = b"certificates: [{signer: {secret: ca}, targets: [{secret: tls, service: web}]}]"
+    deployment = IssuerDeployment(Name("certs", "issuer"), "config", key, "team", identity, "", True, {})
+    return DeployedDefinition(deployment, *parse_config(config, "team", timedelta()))
 
 
 def outcome(decision):

@@ -8,8 +8,9 @@ from functools import cached_property
 from http.server import BaseHTTPRequestHandler
 
 from tests.harness.certs import b64
-from tests.harness.cluster import API_SERVICES, CRDS, VALIDATING, Refused, rule, unique
+from tests.harness.cluster import API_SERVICES, CRDS, ROOT, VALIDATING, Refused, rule, unique
 from tests.harness.command import Reloader
+from tests.harness.helm import Manifests
 from tests.harness.waiting import until
 from tests.harness.webhook import TlsServer
 
@@ -191,6 +192,16 @@ class Site:
         path = self.namespace.own(API_SERVICES, item)
         until(lambda: self.cluster.get(path)["status"].get("conditions"), "the API server to check it")
         return Hook(f"apiservice/v1.{group}", path, lambda: self.attempt("GET", f"/apis/{group}/v1/things"))
+
+    def issuer(self, config):
+        """Install examples/issuer.yaml with this config. No pod runs. Returns the Deployment's path."""
+        manifests = Manifests.parse((ROOT / "examples/issuer.yaml").read_text())
+        manifests.one("ConfigMap")["data"]["config.yaml"] = json.dumps(config)
+        deployments = f"/apis/apps/v1/namespaces/{self.namespace.name}/deployments"
+        for kind, path in (("ConfigMap", f"{self.namespace.path}/configmaps"), ("Deployment", deployments)):
+            manifests.one(kind)["metadata"]["namespace"] = self.namespace.name
+            name = self.cluster.post(path, manifests.one(kind))["metadata"]["name"]
+        return f"{deployments}/{name}"
 
     def trust(self, hook, ca):
         patch = [{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": b64(ca.pem)}]

@@ -20,7 +20,7 @@ from tests.harness.relay import answer
 LIST = rule("admissionregistration.k8s.io", "validatingwebhookconfigurations", "list")
 
 
-def test_on_a_terminal_it_has_progress_and_colour_and_shows_no_key(site, hook):
+def test_on_a_terminal_it_has_colour_and_shows_no_key(site, hook):
     site.trust(hook, certs.new_ca("other"))
     ours, its = pty.openpty()
     environment = {k: v for k, v in clean_environment().items() if "COLOR" not in k and "TTY_" not in k}
@@ -38,7 +38,7 @@ def test_on_a_terminal_it_has_progress_and_colour_and_shows_no_key(site, hook):
                 output += chunk
 
     assert process.returncode == 1
-    assert b"Checking webhooks" in output and b"\x1b[1;31mBROKEN" in output
+    assert b"\x1b[1;31mBROKEN" in output
     assert f"copy `ca.crt` of Secret {site.namespace.name}/tls".encode() in output
     assert b"PRIVATE" not in output and certs.b64(b"-----BEGIN PRIV").encode() not in output
 

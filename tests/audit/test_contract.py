@@ -140,7 +140,7 @@ def our_issuer_that_is_down_and_locked_out(site, deploy):
         "inject": [f"validating/{namespace.name}-web"],
         "targets": [target],
     }
-    manifests = render({"issuer": {"enabled": True, "certificates": [definition]}})
+    manifests = render({"issuer": {"enabled": True, "definitions": {"web": definition}}})
     for kind, path in (
         ("ConfigMap", f"{namespace.path}/configmaps"),
         ("Deployment", DEPLOYMENTS.path(namespace.name)),

@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 
 from reloader.errors import Fault, Reason
+from reloader.survey.facts import Options
 from reloader.survey.pods import Mount
 from reloader.survey.secrets import Secret
 from reloader.trust.bundle import Bundle
@@ -136,7 +137,7 @@ def test_it_warns_of_a_secret_that_would_break_the_next_pod(stored, reasons):
     ],
 )
 def test_the_warning_of_an_end_is_scaled_to_the_lifetime(age, left, within, state):
-    assert judged(CA.pem, leaf(age=age, left=left), warn_within=within).state == state
+    assert judged(CA.pem, leaf(age=age, left=left), options=Options(warn_within=within)).state == state
 
 
 def test_the_end_is_the_cas_if_that_comes_first():

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from reloader.issuer.stored.annotations import CERT_CONFIG, certificate_annotations
-from reloader.survey.facts import Certificate, Issuer
+from reloader.survey.facts import Certificate, Options
 from reloader.survey.index import Index
 from reloader.survey.secrets import Secret
 from reloader.survey.shell import Shell
@@ -21,6 +21,7 @@ from tests.audit.cases import (
     OTHER,
     POD,
     commands,
+    deployed,
     judged,
     leaf,
     outcome,
@@ -213,10 +214,10 @@ def test_a_rotator_that_took_the_secret_back_is_its_manager():
 
 def test_every_command_names_the_cluster_and_text_from_it_stays_text():
     odd = "a; echo $(id) '\n"
-    issuer, shell = Issuer("ns", "issuer", "config", odd, (f"--identity={odd}",)), Shell("my lab", "/a b")
+    issuer, shell = deployed(key=odd, identity=odd), Shell("my lab", "/a b")
     stored = stored_as(STANDARD, EXPIRED, **ours(EXPIRED))
 
-    decision = judged(CA.pem, EXPIRED, stored=stored, issuer=issuer, shell=shell)
+    decision = judged(CA.pem, EXPIRED, stored=stored, issuer=issuer, options=Options(shell))
 
     lines = decision.commands(decision.findings[0])
     for line in (line for line in lines if "kubectl" in line or "reloader " in line):

@@ -6,13 +6,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from reloader.kube.resources import DEPLOYMENTS
 from reloader.pki.info import rfc3339
 from tests.audit.site import Site
 from tests.harness import certs
 from tests.harness.certs import HOUR
-from tests.harness.cluster import CRDS, ROOT, Namespace, rule
-from tests.harness.helm import Manifests
+from tests.harness.cluster import CRDS, Namespace, rule
 from tests.harness.waiting import until
 
 DAY = 24 * HOUR
@@ -28,12 +26,8 @@ def test_an_issuer_that_is_down_or_cannot_write_is_reported(site, hook, reloader
     target = {"secret": "tls", "service": "web"}
     definition = {"signer": {"secret": "ca"}, "inject": [hook.reference], "targets": [target]}
     config = json.dumps({"certificates": [definition]})
-    manifests = Manifests.parse((ROOT / "examples/issuer.yaml").read_text())
-    manifests.one("ConfigMap")["data"]["config.yaml"] = config
-    deployments = DEPLOYMENTS.path(namespace.name)
-    for kind, path in (("ConfigMap", f"{namespace.path}/configmaps"), ("Deployment", deployments)):
-        manifests.one(kind)["metadata"]["namespace"] = namespace.name
-        name = cluster.post(path, manifests.one(kind))["metadata"]["name"]
+    deployment = site.issuer({"certificates": [definition]})
+    name = deployment.rpartition("/")[2]
     (namespace.folder / "config").write_text(config)
 
     def failures():
@@ -52,7 +46,7 @@ def test_an_issuer_that_is_down_or_cannot_write_is_reported(site, hook, reloader
     )
 
     counts = dict.fromkeys(["replicas", "readyReplicas", "availableReplicas"], 1)
-    cluster.patch(f"{deployments}/{name}/status", {"status": counts})
+    cluster.patch(f"{deployment}/status", {"status": counts})
     assert failures() == (True, [])
 
     cluster.patch(f"{namespace.path}/secrets/tls", {"immutable": True})

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 from reloader.kube.resources import SECRETS
 from reloader.pki.pair import CA
-from reloader.survey.facts import Facts, Issuer
+from reloader.survey.facts import DeployedDefinition, Facts
 from reloader.survey.fixes import pairs, steps
 from reloader.survey.fixes.script import Fix, Repair, Script
 from reloader.survey.managers.row import Reissue
@@ -158,7 +158,7 @@ class CertificateFixes:
             return Fix(f"{text}. First set {', '.join(pairs.VARIABLES)} to its files", script)
         return Fix(text)
 
-    def _by_our_issuer(self, issuer: Issuer, secret: Secret, is_urgent: bool) -> Fix:
+    def _by_our_issuer(self, issuer: DeployedDefinition, secret: Secret, is_urgent: bool) -> Fix:
         issue = self._shell.command("reloader", "issue", "--once", "--config=/dev/stdin", *issuer.flags)
         script = Script(
             repair=Repair.RUN_ISSUER,
@@ -166,7 +166,7 @@ class CertificateFixes:
             steps=(f"{issuer.read_config(self._shell)} | {issue}",),
             writes=frozenset({SECRETS}),
         )
-        logs = self._shell.kubectl("logs", f"deployment/{issuer.deployment}", namespace=issuer.namespace)
+        logs = issuer.on_deployment(self._shell, "logs")
         text = (
             f"run the issuer once from here, with its own config; then see `{logs}` for why it did not renew"
         )

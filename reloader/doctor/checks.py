@@ -1,10 +1,11 @@
-"""What the doctor has to say about one link."""
+"""The result of checking one link between a Secret and a trusted handshake."""
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import Self
 
 from reloader.errors import Fault, Reason
+from reloader.survey.findings import State
 
 
 class Link(StrEnum):
@@ -17,21 +18,14 @@ class Link(StrEnum):
     SERVICE = auto()
 
 
-class State(StrEnum):
-    OK = auto()
-    WARNING = auto()
-    BROKEN = auto()
-    SKIPPED = auto()
-
-
 @dataclass(frozen=True)
-class Finding:
+class Check:
     link: Link
     state: State
     message: str
     reason: Reason | None = None
     fix: str | None = None
-    #: The audit that prints the fix's commands, if it has any.
+    #: If the fix has commands, this is the audit that prints them.
     commands: tuple[str, ...] = ()
 
     @classmethod
