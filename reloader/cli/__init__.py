@@ -18,14 +18,14 @@ _HELP_FLAGS = ("-h", "--help")
 
 class _Commands(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """kubectl takes its flags before the command too, so those are handed on to it."""
+        """Move kubectl's flags behind the command's name, since kubectl also takes them before it."""
         end = 0
         while end < len(args) and args[end].partition("=")[0] in _KUBECTL_FLAGS:
             end += 1 if "=" in args[end] else 2
         return super().parse_args(ctx, [*args[end : end + 1], *args[:end], *args[end + 1 :]])
 
     def invoke(self, ctx: click.Context) -> object:
-        """A setting that seems to be missing is often there, under a mistyped name."""
+        """Add unknown variables to a usage error, since a missing setting is often a mistyped one."""
         try:
             return super().invoke(ctx)
         except click.UsageError as error:
@@ -51,7 +51,7 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """Wraps each summary, where click would cut it at the end of the line."""
+        """Wrap each summary, where click would cut it at the end of the line."""
         commands = {name: self.get_command(ctx, name) for name in COMMANDS}
         rows = [
             (name, command.get_short_help_str(sys.maxsize)) for name, command in commands.items() if command
@@ -92,6 +92,7 @@ def _import_aiohttp_without_trust_store() -> None:
     os.environ["SSL_CERT_FILE"] = os.devnull
     try:
         import_module("aiohttp")
+        gc.collect(0)  # Its classes leave garbage, whose memory the later imports can use.
     finally:
         if original is None:
             del os.environ["SSL_CERT_FILE"]

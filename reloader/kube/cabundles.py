@@ -40,20 +40,20 @@ def _aggregated_server(item: Object) -> Iterator[_Place]:
 
 @dataclass(frozen=True, kw_only=True)
 class Kind:
-    """All that sets one of the four apart."""
+    """The differences between the four kinds of object that have a caBundle."""
 
-    #: For where there is little room. It can be read back.
+    #: The name in tables, which `resource_named` also accepts.
     short_name: str
     places: Callable[[Object], Iterator[_Place]]
-    #: What becomes of requests while its server is broken, if it fails closed.
+    #: This says what happens to requests while the server is broken, if the entry fails closed.
     harm: str
     #: The `type` in the API server's admission metrics. Only these kinds have rules and a failure policy.
     admission_type: str | None = None
     #: The condition that the API server makes False when it finds such an object broken.
     condition: str | None = None
-    #: The API server passes requests on to it, with a client certificate, and over HTTP/2 if it can.
+    #: Whether the API server proxies requests to the server, with a client certificate and over HTTP/2.
     is_aggregated: bool = False
-    #: How many to list at a time.
+    #: The number of objects to list at a time.
     page_size: int = 100
 
 
@@ -79,7 +79,7 @@ KINDS = {
         is_aggregated=True,
     ),
 }
-#: What makes these objects large. A schema goes level by level, so that it is never whole in memory.
+#: These keys make the objects large. A schema is dropped level by level, so it is never whole in memory.
 _BULK = "properties", "openAPIV3Schema", "annotations", "fieldsV1", "rules"
 _SPELLINGS = {
     "crds": CRDS,
@@ -96,17 +96,17 @@ _SPELLINGS = {
 def entries_query(resource: Resource, name: str | None = None) -> Query:
     """Select the objects of a kind that have entries, or one by name. Little else of each is kept."""
 
-    def if_it_calls(item: Object) -> Object | None:
+    def if_it_has_entries(item: Object) -> Object | None:
         with suppress(ReloaderError), interpreting(resource):
             return item if any(KINDS[resource].places(item)) else None
-        return item  # Its reader reports that it is odd.
+        return item  # It is malformed, which whoever reads its entries will report.
 
-    every = Query(resource, keep=if_it_calls, page_size=KINDS[resource].page_size, page_bytes=2 * 2**20)
+    every = Query(resource, keep=if_it_has_entries, page_size=KINDS[resource].page_size, page_bytes=2 * 2**20)
     return replace(Query.named(resource, name) if name else every, managed_fields=True, omit=_BULK)
 
 
 def resource_named(word: str) -> Resource | None:
-    """One of the four, as kubectl spells it or by its short name."""
+    """Return the kind that has this short name or kubectl spelling, or None."""
     return _SPELLINGS.get(word.strip().lower())
 
 
@@ -131,25 +131,25 @@ class Entry:
     #: The name that the API server expects the server's certificate to cover.
     host: str
     ca_bundle: bytes
-    #: None if the server is called by its URL.
+    #: The Service that is called, or None if the entry has a URL.
     service: ServicePort | None = None
     #: The port of the Service, or of the URL.
     port: int = 443
-    #: False under `insecureSkipTLSVerify`.
+    #: Whether the API server verifies the server, which `insecureSkipTLSVerify` turns off.
     is_verified: bool = True
     #: The API server offers a webhook HTTP/1.1 alone, unless its URL is on loopback.
     offers_http2: bool = False
-    #: Of the request.
+    #: The path that the API server requests.
     path: str = ""
 
     @property
     def server(self) -> tuple[object, ...]:
-        """Equal for the entries that reach the same replicas in the same way."""
+        """A key that is equal for the entries that reach the same replicas in the same way."""
         return self.service, self.host, self.port, self.offers_http2
 
     @property
     def fault(self) -> Fault | None:
-        """Why its `url` cannot be dialled. The API server stores such a URL, and then fails each call."""
+        """The fault in a `url` that cannot be dialled. The API server stores one, and fails each call."""
         if self.service:
             return None
         address = self.host.partition("%")[0]  # Without an IPv6 zone.
@@ -186,11 +186,11 @@ class Reference:
         return replace(Query.named(self.resource, self.name), managed_fields=True)
 
     def entries(self, item: Object) -> list[Entry]:
-        """The places in `item` where the API server calls a server and verifies it."""
+        """Return the entries of `item` whose server the API server verifies."""
         return [each for each in self.calls(item) if each.is_verified]
 
     def calls(self, item: Object) -> list[Entry]:
-        """The same, and those where it does not verify."""
+        """Return all the entries of `item`, even those with `insecureSkipTLSVerify`."""
         return [_entry(self.kind, *place) for place in self.kind.places(item)]
 
     def __str__(self) -> str:
@@ -212,7 +212,7 @@ def _entry(kind: Kind, name: str, pointer: str, config: Object) -> Entry:
 
 
 def _host_and_port(url: str) -> tuple[str, int]:
-    """As Go splits them, with 0 for a port out of range. `urlsplit` raises on URLs that Go accepts."""
+    """Split a URL as Go does, with 0 for a port out of range. `urlsplit` raises on URLs that Go accepts."""
     authority = unquote(url.partition("://")[2].partition("/")[0]).lower()
     host, colon, digits = authority.rpartition(":")
     if not (colon and re.fullmatch("[0-9]*", digits)):

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import aiohttp
 
@@ -34,16 +34,14 @@ _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, connect=10)
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(connect=10)  # The view keeps a watch's deadline.
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(NamedTuple):
     items: list[Object]
     version: str
-    #: What counts towards the query's `max_bytes`.
+    #: The bytes that count towards the query's `max_bytes`.
     size: int = 0
 
 
-@dataclass(frozen=True)
-class WatchEvent:
+class WatchEvent(NamedTuple):
     #: ADDED, MODIFIED, DELETED or BOOKMARK.
     type: str
     item: Object
@@ -57,8 +55,13 @@ class Client:
 
     @property
     def namespace(self) -> str:
-        """Where to look when no namespace is configured."""
+        """The namespace to use when none is configured."""
         return self.transport.credentials.namespace or pod_namespace() or "default"
+
+    @property
+    def is_inside(self) -> bool:
+        """Whether we run in a pod of this cluster, and so can reach its other pods directly."""
+        return self.transport.credentials.is_service_account
 
     async def get(
         self, resource: Resource, name: str, namespace: str | None = None, *, managed_fields: bool = False
@@ -73,7 +76,7 @@ class Client:
             raise
 
     async def list(self, query: Query, *, metadata_only: bool = False) -> Listing:
-        """Every match, read page by page from one consistent snapshot."""
+        """Return every match, read page by page from one consistent snapshot."""
         items, size = [], 0
         async with aclosing(self.pages(query, metadata_only=metadata_only)) as pages:
             async for page in pages:
@@ -88,7 +91,7 @@ class Client:
         return Listing(items, page.version, size)
 
     async def pages(self, query: Query, *, metadata_only: bool = False) -> AsyncGenerator[Listing, None]:
-        """The same, for a caller that keeps only a little of each page.
+        """Yield the matches page by page, for a caller that keeps only a little of each.
 
         The server counts a page in objects. One that proves too large is asked for again, with fewer.
         """
@@ -127,7 +130,7 @@ class Client:
     ) -> Object:
         """Replace an object. A stale resourceVersion in it fails with `Reason.CONFLICT`.
 
-        With `metadata_only` the reply has nothing else, which spares the API server encoding the rest.
+        With `metadata_only` the reply holds only metadata, which spares the API server encoding the rest.
         """
         metadata, accept = item["metadata"], _METADATA if metadata_only else _JSON
         action = Action("update", resource, metadata.get("namespace"), metadata["name"], subresource)
@@ -145,7 +148,7 @@ class Client:
         await self._call("DELETE", action, body={"preconditions": {"uid": metadata["uid"]}})
 
     async def watch(self, query: Query, version: str, seconds: int) -> AsyncGenerator[WatchEvent, None]:
-        """The changes after `version`, until the server ends the stream. It is asked to after `seconds`."""
+        """Yield the changes after `version`. The server is asked to end the stream after `seconds`."""
         action = Action("watch", query.resource, query.namespace, selected=query.name)
         parameters = _selectors(query) | {
             "watch": "true",
@@ -166,7 +169,7 @@ class Client:
                         yield _event(action, query, line)
 
     async def server_addresses(self) -> tuple[str, ...]:
-        """Where the API server says that it is, as `host:port`."""
+        """Return the addresses that the API server advertises, as `host:port`."""
         async with self.open_path("/api") as response:
             reply = _json(await response.read()) or {}
         return tuple(one.get("serverAddress", "") for one in reply.get("serverAddressByClientCIDRs") or [])
@@ -174,11 +177,11 @@ class Client:
     def open_path(
         self, path: str, accept: str = _JSON
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        """GET what is no object, such as /metrics."""
+        """GET a path that names no object, such as /metrics."""
         return self._open("GET", PathAction(path), accept=accept)
 
     async def peek(self, action: Action, below: str) -> tuple[int, Object | None]:
-        """GET a path below a proxy. Returns the code, whichever it is, and the body if that is a Status."""
+        """GET a path below a proxy subresource. Return any HTTP status, and the body if it is a Status."""
         body = bytearray()
         headers = {"Accept": _JSON, "User-Agent": _USER_AGENT}
         try:
@@ -209,7 +212,7 @@ class Client:
             reply = _json(await response.read())
         if reply is None:
             raise _not_kubernetes(action)
-        return reply if managed_fields else _trimmed(reply)
+        return _trimmed(reply, managed_fields)
 
     @asynccontextmanager
     async def _open(
@@ -241,7 +244,7 @@ class Client:
 
 @asynccontextmanager
 async def connect(load: Loader | None = None) -> AsyncIterator[Client]:
-    """A client under the process's own credentials, or those that `load` reads. Raises ConfigError."""
+    """Open a client under the default credentials, or those that `load` reads. Raises ConfigError."""
     load = load or default_loader()
     transport = Transport(load, await load())
     try:
@@ -253,7 +256,7 @@ async def connect(load: Loader | None = None) -> AsyncIterator[Client]:
 
 @asynccontextmanager
 async def apart_from(client: Client) -> AsyncIterator[Client]:
-    """A second client under the same credentials, which shares no connection with the first."""
+    """Open a second client under the same credentials, which shares no connection with the first."""
 
     async def load() -> Credentials:
         await client.transport.reload(unless_newer_than=transport.credentials)
@@ -267,7 +270,7 @@ async def apart_from(client: Client) -> AsyncIterator[Client]:
 
 
 async def client_on(transport: Transport) -> Client:
-    """Puts the transport in place of the aiohttp session in kubernetes-asyncio's REST client."""
+    """Build kubernetes-asyncio's REST client, with the transport in place of its aiohttp session."""
     # That session is never used, but its constructor loads all the system's CAs unless it is given a file.
     ca = transport.credentials.ca[:1]
     with as_file(write_certificates(ca)) as path:
@@ -286,15 +289,15 @@ def _typed(resource: Resource, item: Object) -> Object:
     return {"apiVersion": resource.api_version, "kind": resource.kind} | item
 
 
-def _trimmed(item: Object, query: Query | None = None) -> Object:
-    """Drop what is large and seldom read. An update without managedFields leaves them as they are."""
-    if not (query and query.managed_fields):
+def _trimmed(item: Object, managed_fields: bool) -> Object:
+    """Drop the large managedFields unless they are wanted. An update without them leaves them as they are."""
+    if not managed_fields:
         (item.get("metadata") or {}).pop("managedFields", None)
     return item
 
 
 def _kept(item: Object, query: Query) -> Object | None:
-    item = _trimmed(item, query)
+    item = _trimmed(item, query.managed_fields)
     return query.keep(item) if query.keep else item
 
 

@@ -4,19 +4,19 @@ import time
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 
-#: Our wall clock and our timers drift apart by less than this, unless the one jumps or the other stops.
+#: The wall clock and the monotonic clock drift apart by less, unless the time is set or the machine sleeps.
 JUMP_SECONDS = 2.0
 
 
 class ServerClock:
-    """Runs on from the replies' `Date` headers, whatever happens to our own wall clock."""
+    """This clock follows the replies' `Date` headers, whatever happens to our own wall clock."""
 
     def __init__(self) -> None:
         self._header: str | None = None
         self._date: datetime | None = None
         self._read_at = 0.0
         self._wall_offset = wall_offset()
-        #: What the server's clock is thought to add to our timers.
+        #: The server's time is estimated as `time.monotonic()` plus this offset.
         self._server_offset = self._first_offset = self._wall_offset
 
     def set(self, header: str | None, *, asked_at: float) -> None:
@@ -40,11 +40,11 @@ class ServerClock:
         return abs(wall_offset() - self._wall_offset) > JUMP_SECONDS
 
     def now(self) -> datetime | None:
-        """Never ahead of the server, and about a second behind it at most. None before any reply."""
+        """Return a time up to a second behind the server's and never ahead, or None before a reply."""
         return self._date + timedelta(seconds=time.monotonic() - self._read_at) if self._date else None
 
     def estimate(self) -> datetime:
-        """Our own clock, which is finer than a header, moved only as far as the replies have proved it wrong.
+        """Return our own time, which is finer than a header, corrected as far as replies proved it wrong.
 
         A correction is kept, so the time does not swing between two clocks, and a wait is not cut short.
         """
@@ -52,12 +52,12 @@ class ServerClock:
 
     @property
     def lead(self) -> timedelta:
-        """How far the estimate is ahead of our own wall clock, if it is."""
+        """The time by which the estimate is ahead of our own wall clock, or zero."""
         return timedelta(seconds=max(self._offset - wall_offset(), 0))
 
     @property
     def drift(self) -> timedelta:
-        """The sum of the estimate's jumps. Less this, it is a timer."""
+        """The sum of the estimate's corrections. The estimate minus the drift never jumps."""
         return timedelta(seconds=self._offset - self._first_offset)
 
     @property

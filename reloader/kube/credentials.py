@@ -1,4 +1,4 @@
-"""Who we are to the API server: a kubeconfig's user, or the pod's ServiceAccount."""
+"""The credentials for an API server, and how to read those of the pod's ServiceAccount."""
 
 import os
 from collections.abc import Awaitable, Callable, Mapping
@@ -31,7 +31,9 @@ class Credentials:
     impersonation: tuple[tuple[str, str], ...] = ()
     #: Whether any server is accepted, as under `insecure-skip-tls-verify`.
     is_insecure: bool = False
-    #: Completes these credentials by running a program. It is run on first use, so failures are retried.
+    #: Whether these are the credentials of the pod that we run in.
+    is_service_account: bool = False
+    #: A program that completes these credentials. It runs at the first request, so a failure is retried.
     plugin: Callable[["Credentials"], Awaitable["Credentials"]] | None = field(default=None, repr=False)
     expires: datetime | None = None
     #: The files that these came from, as they were before they were read.
@@ -44,17 +46,17 @@ class Credentials:
         return self.sources.changed()
 
     def connect_like(self, other: "Credentials") -> bool:
-        """Whether a connection made with `other` is as good as one made with these."""
+        """Whether a connection that was made with `other` can be kept under these credentials."""
         names = ("server", "ca", "server_name", "proxy", "pair", "is_insecure")
         return all(getattr(self, name) == getattr(other, name) for name in names)
 
 
-#: Reads the credentials afresh. Raises ConfigError.
+#: A loader reads the credentials afresh, or raises ConfigError.
 Loader = Callable[[], Awaitable[Credentials]]
 
 
 class Sources(Stamps):
-    """Reads files, and remembers which, so that a change to any of them is noticed."""
+    """The files that credentials were read from, so that a change to any of them is noticed."""
 
     def read(self, path: Path, *, may_be_pipe: bool = False) -> bytes:
         self.add(str(path))
@@ -68,6 +70,7 @@ class Sources(Stamps):
 
 
 def in_pod() -> bool:
+    """Whether we run in a pod. `Client.is_inside` tells whether that pod is in a client's cluster."""
     return bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
 
 
@@ -95,5 +98,6 @@ async def load_pod_credentials() -> Credentials:
         namespace=pod_namespace(),
         ca=authorities,
         authorization=configuration.api_key["BearerToken"].strip(),
+        is_service_account=True,
         sources=sources,
     )

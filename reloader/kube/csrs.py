@@ -12,7 +12,7 @@ CSRS = Resource("certificates.k8s.io", "certificatesigningrequests", "Certificat
 
 
 class CsrState(StrEnum):
-    """How far a request has come. `Approved`, `Denied` and `Failed` are also the types of its conditions."""
+    """The state of a request. `Approved`, `Denied` and `Failed` are also the types of its conditions."""
 
     PENDING = "Pending"
     APPROVED = "Approved"
@@ -26,25 +26,24 @@ class CsrState(StrEnum):
 
 
 def state_of(csr: Object) -> CsrState:
-    """A refusal outranks all else: a Failed request is mostly Approved as well."""
-    in_force = {each["type"] for each in _conditions(csr) if each["status"] == "True"}
+    """Return the request's state. Denied and Failed come first, since a Failed request is Approved too."""
     for refusal in (CsrState.DENIED, CsrState.FAILED):
-        if refusal in in_force:
+        if condition(csr, refusal):
             return refusal
-    if CsrState.APPROVED not in in_force:
+    if not condition(csr, CsrState.APPROVED):
         return CsrState.PENDING
     return CsrState.ISSUED if _status(csr).get("certificate") else CsrState.APPROVED
 
 
 def condition(csr: Object, kind: CsrState) -> Object | None:
-    """The condition of that type, if it is in force. Its `reason` and `message` may be absent."""
+    """Return the condition of this type if its status is True. It may have no `reason` or `message`."""
     return next(
         (each for each in _conditions(csr) if each["type"] == kind and each["status"] == "True"), None
     )
 
 
 def certificate_of(csr: Object) -> bytes:
-    """The issued PEM, leaf first. Empty until there is one."""
+    """Return the issued chain as PEM, which is empty until the request is signed."""
     return base64.b64decode(_status(csr).get("certificate") or "")
 
 
@@ -60,20 +59,20 @@ def with_condition(csr: Object, kind: CsrState, reason: str, message: str, now: 
 
 
 def with_certificate(csr: Object, pem: bytes) -> Object:
-    """A body for `/status`. That keeps the stored spec whatever it is sent, so the spec is left out."""
+    """Return the body for an update of `/status`. It has no spec, which that subresource ignores."""
     status = _status(csr) | {"certificate": base64.b64encode(pem).decode()}
     return {"metadata": csr["metadata"], "status": status}
 
 
 def approve_command(name: str) -> str:
-    """To show between backticks. The API server takes almost any text as a request's name."""
+    """Return a command that is safe to show between backticks. A request's name can be almost any text."""
     if "`" in name or not name.isprintable():  # Even in quotes, it could pass for the end of the command.
         name = "NAME"
     return shlex.join(["kubectl", "certificate", "approve", *(["--"] if name.startswith("-") else []), name])
 
 
 def parse_signer_name(text: str) -> str:
-    """Raises ValueError for a name that the API server would accept in no request."""
+    """Return the name, or raise ValueError if the API server would refuse it as a `signerName`."""
     domain, _, path = text.partition("/")
     is_valid = "." in domain and is_object_name(domain) and all(map(is_object_name, path.split(".")))
     if not is_valid or len(text) > 571:

@@ -21,7 +21,7 @@ from reloader.pki.pair import PartNames, read_pair
 from reloader.programs import output_of, run_program, start_program
 
 TIMEOUT_SECONDS = 20.0
-#: The extension of a cluster that its plugin is given as `config`.
+#: A cluster's extension of this name is given to the plugin as `config`.
 EXTENSION = "client.authentication.k8s.io/exec"
 INTERACTIVE_MODES = ("Never", "IfAvailable", "Always")
 
@@ -38,7 +38,7 @@ class Plugin:
 
 
 def parse(entry: dict[str, Any], folder: Path, cluster: dict[str, Any], ca: bytes | None) -> Plugin:
-    """`entry` is the user's `exec`, and `cluster` the fields of the context's cluster."""
+    """Read a user's `exec` entry. `cluster` has the fields of the context's cluster."""
     command, mode = entry["command"], entry.get("interactiveMode") or "IfAvailable"
     if mode not in INTERACTIVE_MODES:
         raise ConfigError(
@@ -58,7 +58,7 @@ def parse(entry: dict[str, Any], folder: Path, cluster: dict[str, Any], ca: byte
 
 
 def _cluster_info(cluster: dict[str, Any], ca: bytes | None) -> dict[str, object]:
-    """What client-go's ConfigToExecCluster gives. Go leaves out what is empty, except for `config`."""
+    """Build what client-go's ConfigToExecCluster does. Go leaves out empty fields, except for `config`."""
     names = ("server", "tls-server-name", "proxy-url", "disable-compression")
     info = {name: cluster[name] for name in names if cluster.get(name)}
     if ca:
@@ -99,7 +99,7 @@ async def run(plugin: Plugin, credentials: Credentials) -> Credentials:
 
 
 async def _run_at_terminal(arguments: list[str], environment: dict[str, str], interactive: bool) -> bytes:
-    """A person may be logging in, so there is no time limit, and they see what it writes to stderr.
+    """Run the plugin with no time limit and with our stderr, since a person may be logging in.
 
     Unlike `run_program`, this keeps it in our process group, where it can open /dev/tty and gets Ctrl-C.
     """

@@ -1,4 +1,4 @@
-"""Turn what the API server or the wire did into an error that says what to do."""
+"""Turn a refusal by the API server, or a network failure, into an error that says what to do."""
 
 import json
 import ssl
@@ -9,7 +9,7 @@ import aiohttp
 from reloader.errors import Reason, ReloaderError
 from reloader.kube.resources import SECRETS, Resource
 
-#: What a request, or the read of its reply, raises when the wire fails. TimeoutError is an OSError.
+#: A request, or the read of its reply, raises one of these when the network fails or times out.
 WIRE_ERRORS = (aiohttp.ClientError, OSError)
 
 _REASONS = {
@@ -42,7 +42,7 @@ class ApiError(ReloaderError):
 
 @dataclass(frozen=True)
 class Action:
-    """What a request tries to do, in RBAC's terms."""
+    """A request, described in RBAC's terms."""
 
     verb: str
     resource: Resource
@@ -91,7 +91,7 @@ class PathAction:
 
 
 def refusal(action: Action | PathAction, code: int, status: object, retry_after: str = "") -> ApiError:
-    """The error for an HTTP status. Only a Kubernetes Status is quoted; any other body may hold anything."""
+    """Return the error for an HTTP status. Only a Kubernetes Status is quoted, since others may be secret."""
     fields = status if isinstance(status, dict) and status.get("kind") == "Status" else {}
     said = str(fields.get("message", ""))[:_LONGEST_MESSAGE]
     message = f"cannot {action}: the API server answered {code}" + (f" ({said})" if said else "")

@@ -8,10 +8,9 @@ import base64
 import binascii
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from reloader.errors import CertificateError, ConfigError
@@ -30,10 +29,10 @@ def default_loader(
     *,
     read_only: bool = False,
 ) -> Loader:
-    """`kubeconfig`, else `KUBECONFIG`, else the pod, else `~/.kube/config`. A pod has no contexts.
+    """Choose the first of `kubeconfig`, `KUBECONFIG`, the pod's ServiceAccount and `~/.kube/config`.
 
-    `called` is what errors call the first two arguments. Only a command that is `read_only` may skip
-    verifying the server, or impersonate, as kubectl does.
+    A `context` rules out the pod. `called` has the names that errors give the first two arguments. Only a
+    command that is `read_only` may skip verifying the server, or impersonate, as kubectl does.
     """
     kubeconfig_setting, context_setting = called
     if kubeconfig:
@@ -47,9 +46,9 @@ def default_loader(
     return _loader([DEFAULT_PATH], "not in a pod, and KUBECONFIG is not set", None, read_only)
 
 
-def kubeconfig_loader(paths: str, variable: str, context: str | None = None) -> Loader:
-    """`paths` is a list like KUBECONFIG's. Errors start with `variable`, the setting that named the files."""
-    return _loader(paths.split(os.pathsep), variable, context, read_only=False)
+def kubeconfig_loader(paths: str, variable: str) -> Loader:
+    """Load from a list of files like KUBECONFIG's. Errors start with `variable`, the setting that has it."""
+    return _loader(paths.split(os.pathsep), variable, None, read_only=False)
 
 
 def _loader(paths: list[str], variable: str, context: str | None, read_only: bool) -> Loader:
@@ -64,7 +63,7 @@ def _loader(paths: list[str], variable: str, context: str | None, read_only: boo
             name = context or kept or files.current_context()
             credentials = _credentials(files, name)
             if not read_only:
-                _refuse_what_only_readers_may(credentials)
+                _refuse_unsafe_for_writing(credentials)
             in_use = name
             return credentials
         except (ConfigError, CertificateError) as error:
@@ -77,8 +76,7 @@ def _loader(paths: list[str], variable: str, context: str | None, read_only: boo
     return load
 
 
-@dataclass(frozen=True)
-class _Entry:
+class _Entry(NamedTuple):
     """A cluster, user or context, and the folder that its relative paths start from."""
 
     fields: dict[str, Any]
@@ -99,7 +97,7 @@ class _Entry:
 
 
 class _Files:
-    """Kubeconfigs, merged: the first to define a name, or the current context, wins."""
+    """Several kubeconfigs read as one. The first to define a name or the current context wins."""
 
     def __init__(self, paths: list[str]) -> None:
         self.sources = Sources()
@@ -155,7 +153,7 @@ def _credentials(files: _Files, context_name: str) -> Credentials:
 
 
 def _is_insecure(cluster: _Entry, *, has_ca: bool) -> bool:
-    """kubectl refuses the same two forms."""
+    """Read `insecure-skip-tls-verify`, and refuse the two forms of it that kubectl refuses."""
     value = cluster.fields.get("insecure-skip-tls-verify") or False
     if not isinstance(value, bool):
         raise ConfigError("insecure-skip-tls-verify is neither true nor false", "write it without quotes")
@@ -164,7 +162,7 @@ def _is_insecure(cluster: _Entry, *, has_ca: bool) -> bool:
     return value
 
 
-def _refuse_what_only_readers_may(credentials: Credentials) -> None:
+def _refuse_unsafe_for_writing(credentials: Credentials) -> None:
     if credentials.is_insecure:
         raise ConfigError("insecure-skip-tls-verify is refused", "give the cluster's certificate-authority")
     if credentials.impersonation:
@@ -212,7 +210,7 @@ def _client_pair(user: _Entry) -> Pair | None:
 
 
 def _file_token(user: _Entry) -> str:
-    """As in kubectl, `token` stands in for as long as the file cannot be read, or is empty."""
+    """Read `tokenFile`. As in kubectl, an unreadable file is no error if the user also has a `token`."""
     try:
         return (user.file("tokenFile") or b"").decode("utf-8-sig").strip()
     except ConfigError:

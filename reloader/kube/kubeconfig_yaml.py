@@ -1,4 +1,4 @@
-"""A kubeconfig's YAML or JSON, read by libyaml. kubectl's parser is a port of it, so both take tabs."""
+"""Parse a kubeconfig's YAML or JSON with libyaml. kubectl's parser is a port of it, so both take tabs."""
 
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ MAX_DEPTH = 100
 
 
 class _Loader(yaml.CSafeLoader):
-    """Leaves as text what kubectl does: a plugin's arguments and config must reach it as they were typed."""
+    """This keeps the scalars as text that kubectl does, so a plugin gets its arguments as they were typed."""
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         kind = node.tag.removeprefix("tag:yaml.org,2002:")
@@ -26,7 +26,7 @@ class _Loader(yaml.CSafeLoader):
 
 
 def read_document(content: bytes, path: Path) -> dict[str, Any]:
-    """The first document that is not blank. Raises ConfigError."""
+    """Return the first document that is not blank. Raises ConfigError."""
     try:
         if _is_too_deep(content):
             raise ConfigError(f"{path} nests deeper than {MAX_DEPTH} levels", "check that it is a kubeconfig")
@@ -41,7 +41,7 @@ def read_document(content: bytes, path: Path) -> dict[str, Any]:
 
 
 def _is_too_deep(content: bytes) -> bool:
-    """Loading recurses in C, where deep nesting crashes the process. Parsing into events does not."""
+    """Measure the nesting from the parser's events, since loading recurses in C and could crash."""
     depth = 0
     for event in yaml.parse(content, _Loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)

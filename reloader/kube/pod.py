@@ -1,4 +1,4 @@
-"""The pod that we run in."""
+"""Identify the pod that we run in."""
 
 import base64
 import json
@@ -8,7 +8,7 @@ from reloader.kube.resources import Object
 
 
 def own_pod(credentials: Credentials) -> Object | None:
-    """Its metadata, from the claims of the token that the kubelet mounts. None under other credentials.
+    """Return the pod's metadata from the token that the kubelet mounts, or None under other credentials.
 
     The token names the pod's uid too, without which `kubectl describe` would not show an Event.
     """

@@ -1,4 +1,4 @@
-"""One connection to a pod's port, by way of the API server and the kubelet, as `kubectl port-forward` makes.
+"""Connect to a pod's port by way of the API server and the kubelet, as `kubectl port-forward` does.
 
 It speaks the kubelet's WebSocket protocol, which needs no SPDY: each message starts with its channel's
 number, and the first on each channel only repeats the port.
@@ -29,7 +29,7 @@ class Tunnel:
         self.has_answered = False
 
     async def read(self) -> bytes:
-        """Empty at the end. Raises ApiError if the node could not connect, or the tunnel broke."""
+        """Return the next bytes, or none at the end. Raises ApiError if the pod was never reached."""
         async for message in self._socket:
             if message.type is not aiohttp.WSMsgType.BINARY or not message.data:
                 continue
@@ -56,7 +56,7 @@ class Tunnel:
 
 @asynccontextmanager
 async def forward(client: Client, namespace: str, pod: str, port: int) -> AsyncIterator[Tunnel]:
-    """The node connects to the pod's loopback. Raises ApiError."""
+    """Open a tunnel to a port on the pod's loopback address. Raises ApiError."""
     action = Action("get", PODS, namespace, pod, "portforward")
     path = f"{PODS.path(namespace, pod, action.subresource)}?ports={port}"
     try:

@@ -15,7 +15,7 @@ _Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
 def proxy_for(server: str, proxy_url: str | None, environment: Mapping[str, str]) -> URL | None:
-    """A kubeconfig's `proxy-url` always applies. The variables spare loopback and `NO_PROXY`."""
+    """Return the kubeconfig's proxy, or else the environment's, which spares loopback and `NO_PROXY`."""
     if proxy_url:
         return _parse(proxy_url, "proxy-url")
 

@@ -62,17 +62,17 @@ class Query:
     namespace: str | None = None
     labels: str = ""
     fields: str = ""
-    #: Keep `metadata.managedFields`, which says who wrote what and when. It is large, so others drop it.
+    #: Whether to keep the large `metadata.managedFields`, which says who wrote what and when.
     managed_fields: bool = False
-    #: Cuts each object, as it arrives, down to what is needed of it: at least its name, namespace and
-    #: resourceVersion. None leaves the object out, as if it did not match.
+    #: This cuts each arriving object down to what is needed, which is at least its name, namespace and
+    #: resourceVersion. If it returns None, the object is left out as if it did not match.
     keep: Callable[[Object], Object | None] | None = None
     #: A list fails if what is kept comes to more than this, as JSON.
     max_bytes: int | None = None
     #: Let the API server list from its cache, which may be a moment behind. Otherwise an older one reads
     #: the whole namespace from etcd for each label selector.
     from_cache: bool = False
-    #: Keys to drop, at any depth, while the JSON is parsed. Parsed, it takes ten times the memory.
+    #: These keys are dropped at any depth during parsing, since parsed JSON takes ten times the memory.
     omit: tuple[str, ...] = ()
     #: The most objects to ask for at a time, and the most JSON to take in a page that has several.
     page_size: int = 100
@@ -82,11 +82,11 @@ class Query:
 
     @classmethod
     def named(cls, resource: Resource, name: str, namespace: str | None = None) -> Self:
-        """One object. RBAC can grant a list or watch of this form by `resourceNames`."""
+        """Select one object by name. RBAC can grant such a list or watch by `resourceNames`."""
         return cls(resource, namespace, fields=field_equals("metadata.name", name), name=name)
 
     def size_of(self, item: Object) -> int:
-        """What a kept object counts towards `max_bytes`."""
+        """Return the bytes that a kept object counts towards `max_bytes`."""
         return len(json.dumps(item)) if self.max_bytes else 0
 
     def __str__(self) -> str:
@@ -101,20 +101,20 @@ def field_equals(field: str, value: str) -> str:
 
 
 def key_of(item: Object) -> str:
-    """`namespace/name`, or the name alone if the object has no namespace."""
+    """Return `namespace/name`, or the name alone if the object has no namespace."""
     metadata = item["metadata"]
     return "/".join(filter(None, (metadata.get("namespace"), metadata["name"])))
 
 
 def same_version(one: Object | None, other: Object | None) -> bool:
-    """`==` will not do: a watch adds `kind` and `apiVersion` to an object, and a list leaves them out."""
+    """Compare by resourceVersion, since an object has `kind` and `apiVersion` in a watch, not in a list."""
     if one is None or other is None:
         return one is other
     return bool(one["metadata"]["resourceVersion"] == other["metadata"]["resourceVersion"])
 
 
 def unchanged_since(item: Object) -> datetime | None:
-    """A time after the object's last change, on the API server's clock. None if it does not tell."""
+    """Return a time just after the object's last change, on the API server's clock, or None if unknown."""
     metadata = item["metadata"]
     writes = [each.get("time") for each in metadata.get("managedFields") or [] if not each.get("subresource")]
     if metadata.get("generation") != 1 and not (writes and all(writes)):

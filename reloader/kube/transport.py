@@ -18,10 +18,9 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from reloader.errors import Fault, ReloaderError
-from reloader.kube.connector import Connector
+from reloader.kube.connector import Connector, SocksConnector
 from reloader.kube.credentials import Credentials, Loader
 from reloader.kube.proxies import proxy_for
-from reloader.kube.socks import SocksConnector
 from reloader.tls.client import ClientContext
 from reloader.tls.contexts import loaded
 
@@ -31,7 +30,7 @@ FOLLOW_SECONDS = 2.0
 
 
 class Transport:
-    """Adds credentials to each request, and closes every connection when those behind it change."""
+    """The transport adds credentials to each request, and reconnects when the TLS credentials change."""
 
     def __init__(self, load: Loader, credentials: Credentials) -> None:
         self.credentials = credentials
@@ -60,7 +59,7 @@ class Transport:
         return await self._pool.send(fresh, method, url, headers or {}, options)
 
     async def websocket(self, url: str, protocol: str) -> aiohttp.ClientWebSocketResponse:
-        """Raises WSServerHandshakeError if the server does not upgrade."""
+        """Open a WebSocket. Raises WSServerHandshakeError if the server does not upgrade."""
         credentials = await self._current()
         return await self._pool.websocket(credentials, url, protocol)
 
@@ -88,7 +87,7 @@ class Transport:
                     new = await new.plugin(new)
                 pool = self._pool if new.connect_like(old) else _Pool(new)
             except ReloaderError as error:
-                if old.plugin:  # It has never run, so there is nothing to fall back on.
+                if old.plugin:  # The plugin has never run, so there is nothing to fall back on.
                     raise
                 if error.fault != self._fault:
                     log.warning("%s; keeping the earlier credentials", error)

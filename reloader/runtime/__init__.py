@@ -1,1 +1,1 @@
-"""What every role process needs: the sync loop, logs, metrics and health endpoints."""
+"""The sync loop, logs, metrics, endpoints and signals that every role's process has."""

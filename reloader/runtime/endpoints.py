@@ -10,9 +10,8 @@ import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Protocol, cast
+from typing import NamedTuple, Protocol, cast
 
 from prometheus_client import CollectorRegistry, generate_latest
 
@@ -39,15 +38,14 @@ class Role(Protocol):
     def status(self) -> Mapping[str, object]: ...
 
 
-@dataclass(frozen=True)
-class _Reply:
+class _Reply(NamedTuple):
     status: HTTPStatus
-    body: bytes = b""
+    body: bytes | None = None
     content_type: str = "text/plain"
 
     def encode(self, method: str) -> bytes:
         status = f"{self.status.value} {self.status.phrase}"
-        body = self.body if self.status is HTTPStatus.OK else self.body or f"{status}\n".encode()
+        body = f"{status}\n".encode() if self.body is None else self.body
         head = (
             f"HTTP/1.1 {status}\r\n"
             f"Content-Type: {self.content_type}; charset=utf-8\r\n"

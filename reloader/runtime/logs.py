@@ -1,4 +1,4 @@
-"""One line per record, as text or JSON. What is passed as `extra=` becomes a JSON field."""
+"""Write each log record as one line of text or JSON. Whatever is passed as `extra=` becomes a JSON field."""
 
 import json
 import logging
@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 
 from reloader.text import one_line, shortened
 
-#: In characters, for a message and for each field.
+#: A message, and each field, is cut to this many characters.
 LONGEST_TEXT = 4096
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
 def configure(level: str, style: str | None) -> None:
-    """With no style, a terminal gets text and a log collector gets JSON."""
+    """Set up logging. With no style, a terminal gets text and a log collector gets JSON."""
     as_text = style == "text" if style else sys.stderr.isatty()
     handler = logging.StreamHandler()
     handler.setFormatter(_Text() if as_text else _Json())

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 # is cut into naps, and ends when the two have drifted apart.
 NAP_SECONDS = 5.0
 
-#: Gathers, decides and applies. Takes the time, and returns when to look again, if that matters.
+#: One pass of a controller. It takes the time, and returns when to run again, or None for the next period.
 Reconcile = Callable[[datetime], Awaitable[datetime | None]]
 
 
@@ -27,7 +27,7 @@ def wall_clock() -> datetime:
 
 
 class SyncLoop:
-    """A ReloaderError from `reconcile` is logged and retried with backoff. Anything else ends the loop."""
+    """The loop logs a ReloaderError from `reconcile` and retries with backoff. Any other error ends it."""
 
     def __init__(
         self, reconcile: Reconcile, period: timedelta, clock: Callable[[], datetime] = wall_clock
@@ -39,7 +39,7 @@ class SyncLoop:
         self._woken = asyncio.Event()
 
     def wake(self, _cause: object = None) -> None:
-        """Reconcile soon. Wakes that come before it starts are one; a wake during it is not lost."""
+        """Ask for a pass. Several calls before a pass count as one. A call during a pass causes another."""
         self._woken.set()
 
     async def run(self) -> None:

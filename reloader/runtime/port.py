@@ -1,7 +1,8 @@
 """A listening port that holds a bounded number of connections.
 
 asyncio's own server accepts until the descriptors run out, and shows no connection before its TLS handshake
-has ended. So it can neither count nor drop those that cost a stranger least.
+has ended. So it can neither count nor drop the connections that are cheapest to open. A stranger is a peer
+that has not authenticated.
 """
 
 import asyncio
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 HANDSHAKE_SECONDS = 10.0
 _BACKLOG = 1024
-# For each turn of the event loop. Few, so that a newcomer is read before later ones can push it out.
+# Each turn of the event loop accepts only a few, so that a newcomer is read before others can push it out.
 _ACCEPTS_AT_ONCE = 8
 _ACCEPT_RETRY_SECONDS = 0.5
 _WARNING_SECONDS = 60.0
@@ -36,7 +37,7 @@ class Peer(socket.socket):
         self._port = port
 
     def keep(self) -> None:
-        """It has authenticated, and is no longer dropped to make room."""
+        """Mark the peer as authenticated, so that it is never dropped to make room."""
         self._port.strangers.pop(self, None)
 
     def drop(self) -> None:
@@ -70,7 +71,7 @@ class Port:
     ) -> None:
         self.address: Address | None = None
         self.peers: set[Peer] = set()
-        #: The peers that have not authenticated, oldest first.
+        #: The oldest stranger comes first.
         self.strangers: dict[Peer, None] = {}
         self._protocol = protocol
         self._max_peers, self._max_strangers = max_peers, max_strangers
@@ -82,23 +83,20 @@ class Port:
         self._quiet_until = 0.0
 
     async def open(self, address: Address, remedy: str) -> None:
-        """Raises ReloaderError, with `remedy`."""
+        """Start to listen, or raise a ReloaderError that has this `remedy`."""
         try:
-            await self._listen(address)
+            # asyncio only binds: it knows which address families this machine has.
+            async with await self._loop.create_server(
+                asyncio.Protocol, address.host or None, address.port, start_serving=False
+            ) as bound:
+                self._listening = [each.dup() for each in bound.sockets]
+            for each in self._listening:
+                each.listen(_BACKLOG)
+                self._watch(each)
         except OSError as error:
             self.close()
             cause = f"cannot listen on {address}: {error.strerror}"
             raise ReloaderError(Reason.PORT_BUSY, cause, remedy) from error
-
-    async def _listen(self, address: Address) -> None:
-        # asyncio only binds: it knows which address families this machine has.
-        async with await self._loop.create_server(
-            asyncio.Protocol, address.host or None, address.port, start_serving=False
-        ) as bound:
-            self._listening = [each.dup() for each in bound.sockets]
-        for each in self._listening:
-            each.listen(_BACKLOG)
-            self._watch(each)
         self.address = Address(address.host, self._listening[0].getsockname()[1])
 
     def stop_accepting(self) -> None:
@@ -143,7 +141,7 @@ class Port:
         if not self.strangers:
             self._warn(f"has its limit of {self._max_peers} connections, and refuses more; add replicas")
             return False
-        # The oldest from the host that has most, so that one host's flood pushes out only its own.
+        # Drop the oldest from the host that has most, so that one host's flood pushes out only its own.
         ((host, count),) = Counter(each.host for each in self.strangers).most_common(1)
         next(each for each in self.strangers if each.host == host).drop()
         self._warn(f"is full, and drops unauthenticated connections; {count} are from {host}")

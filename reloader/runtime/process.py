@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import threading
+from asyncio.sslproto import SSLProtocol
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +26,7 @@ SHUTDOWN_SECONDS = 0.7
 #: The kubelet mounts this file.
 TERMINATION_LOG = Path("/dev/termination-log")
 _LONGEST_TERMINATION_MESSAGE = 2048
+_TLS_BUFFER_BYTES = 32 * 1024
 
 
 class StoppedBeforeStart(asyncio.CancelledError):
@@ -35,7 +37,7 @@ class StoppedBeforeStart(asyncio.CancelledError):
 
 
 def run_process(role: Callable[[], Awaitable[int | None]], *, daemon: bool) -> int:
-    """0 when done, 1 on failure, 2 for bad configuration.
+    """Run the role, and return the exit status: 0 when done, 1 on failure, 2 for bad configuration.
 
     Being told to stop is how a daemon ends, so that is 0 too. Any other role has then not done its job,
     and gives 128 + the signal, as a shell would.
@@ -46,11 +48,13 @@ def run_process(role: Callable[[], Awaitable[int | None]], *, daemon: bool) -> i
 
     signals.release(lambda number: os._exit(stopped_by(number)))
     disable_created_metrics()  # type: ignore[no-untyped-call]
+    # asyncio gives every TLS connection a buffer of 256 KiB, idle or not, and has no setting for that.
+    SSLProtocol.max_size = _TLS_BUFFER_BYTES
     return asyncio.run(_supervise(role, stopped_by, daemon))
 
 
 def allow_open_files(wanted: int) -> int:
-    """Raise the soft limit if it is lower. Returns how many of `wanted` the hard limit allows."""
+    """Raise the soft limit if it is lower. Return how many of `wanted` the hard limit allows."""
     if not IS_POSIX:  # Windows has no such limit.
         return wanted
     import resource
@@ -63,7 +67,7 @@ def allow_open_files(wanted: int) -> int:
 
 
 async def sigterm() -> None:
-    """Wait for SIGTERM, which then no longer cancels the role: it has to return. SIGINT still does."""
+    """Wait for SIGTERM. From now on only SIGINT cancels the role, which must return after SIGTERM."""
     received = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, received.set)
     await received.wait()
@@ -90,7 +94,7 @@ async def _supervise(
         error = failure if isinstance(failure, ReloaderError) else failure.error
         log.error("%s", error, extra={"reason": error.reason})
         if daemon:
-            _tell_the_kubelet(str(error))
+            _write_termination_log(str(error))
         status = 2 if isinstance(error, ConfigError) else 1
     except (Exception, asyncio.CancelledError):
         if stopped is not None:
@@ -101,7 +105,7 @@ async def _supervise(
     return status
 
 
-def _tell_the_kubelet(cause: str) -> None:
+def _write_termination_log(cause: str) -> None:
     """Leave the message that `kubectl describe pod` shows for a container that has ended."""
     if in_pod():
         with suppress(OSError), TERMINATION_LOG.open("r+", encoding="utf-8") as file:

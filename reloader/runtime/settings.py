@@ -11,7 +11,7 @@ from reloader.pki.hosts import parse_host
 
 @dataclass(frozen=True)
 class Address:
-    #: Empty for every interface.
+    #: An empty host means every interface.
     host: str
     port: int
 
@@ -34,7 +34,7 @@ class Address:
 
 @dataclass(frozen=True, kw_only=True)
 class RoleSettings:
-    #: None for the pod's, or the kubeconfig context's.
+    #: None means the namespace of the pod, or of the kubeconfig's context.
     namespace: str | None
     sync_period: timedelta
     metrics_address: Address | None

@@ -18,7 +18,7 @@ def hold() -> None:
 
 
 def release(handle: Callable[[int], object]) -> None:
-    """A signal that was held is handled before this returns."""
+    """Install the handler, and unblock the signals. One that was held is handled before this returns."""
     for number in STOP:
         signal.signal(number, lambda number, _frame: handle(number))
     if IS_POSIX:

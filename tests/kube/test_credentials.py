@@ -65,6 +65,7 @@ async def test_after_a_401_the_same_request_succeeds_with_the_new_token(
         with pytest.raises(ApiError, match="401") as failure:
             await client.list(Query(SECRETS, client.namespace))
         assert "revoked" not in str(failure.value)
+        assert client.is_inside == (kind == "pod")
 
         write(namespace.token(namespace.account()))
 
