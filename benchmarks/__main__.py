@@ -15,6 +15,7 @@ from tests.harness.controlplane import control_plane
 BENCHMARKS = {
     "latency": sidecar.latency,
     "start": sidecar.start,
+    "image": sidecar.image,
     "names": sidecar.names,
     "crds": sidecar.crds,
     "handshakes": handshakes.measure,
