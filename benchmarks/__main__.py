@@ -24,6 +24,7 @@ BENCHMARKS = {
     "proxy": proxy.measure,
     "issuer": issuer.measure,
     "definitions": issuer.definitions,
+    "issuer-remote": issuer.remote,
     "floods": floods.measure,
     "audit": audit.measure,
     "memory": sidecar.memory,  # Last, since it leaves 10,000 Secrets behind.
