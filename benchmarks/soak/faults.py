@@ -4,7 +4,7 @@ import signal
 import time
 
 from benchmarks.soak.rig import SECRET, SKEWS, Rig
-from reloader.sidecar.memory import GRACE
+from reloader.sidecar.known_bundles import GRACE
 from tests.harness.certs import new_ca
 
 #: Longer than the gate takes to believe that an object is gone.

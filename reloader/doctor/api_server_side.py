@@ -7,14 +7,12 @@ from datetime import datetime
 from reloader.doctor.checks import Check, Link
 from reloader.errors import Fault, Reason
 from reloader.runtime.settings import Address
-from reloader.sidecar.candidates import Candidate
 from reloader.sidecar.clusters import Clusters
 from reloader.sidecar.entries import our_entries
-from reloader.sidecar.facts import Auto
+from reloader.sidecar.facts import Auto, Candidate
 from reloader.sidecar.facts import Facts as GateFacts
 from reloader.sidecar.gate import no_caller_known
-from reloader.sidecar.memory import Memory
-from reloader.sidecar.objects import not_found
+from reloader.sidecar.known_bundles import KnownBundles, not_found
 from reloader.sidecar.settings import Settings
 from reloader.survey import renewal
 from reloader.survey.discovery import Discovery
@@ -72,7 +70,7 @@ class GateEntries:
             ours = self._ours(name, pairs, [bundle for bundle, _ in webhooks])
             found[name] = [one for bundle, one in webhooks if bundle in ours]
         if self._unseen and not any(found.values()):
-            self._warn(no_caller_known(self._unseen, self._settings).about("the trust gate is blind"))
+            self._warn(no_caller_known(self._unseen).about("the trust gate is blind"))
         elif trust.is_auto or webhooks:
             for name in (name for name in pairs if not found[name]):
                 self._skip(f"no webhook calls a host of {name}" if pairs[name] else NO_LEAF)
@@ -112,7 +110,8 @@ class GateEntries:
         return (covered_by(published.chain, ours) if published else []) or ours
 
     def _bundle(self, webhook: Webhook) -> Bundle:
-        (bundle,) = Memory(str(webhook.reference)).saw([webhook.entry], self._now, self._now).bundles.values()
+        known = KnownBundles(str(webhook.reference)).saw([webhook.entry], self._now, self._now)
+        (bundle,) = known.bundles.values()
         return bundle
 
     def _skip(self, why: str) -> None:

@@ -14,10 +14,9 @@ from reloader.kube.credentials import in_pod
 from reloader.kube.resources import Object, Query
 from reloader.pki.checks import check_servable
 from reloader.runtime.settings import Address
-from reloader.sidecar.candidates import Candidate
 from reloader.sidecar.clusters import Clusters
 from reloader.sidecar.decide import decide
-from reloader.sidecar.facts import Facts
+from reloader.sidecar.facts import Candidate, Facts
 from reloader.sidecar.near_misses import near_misses, no_match
 from reloader.sidecar.probe import look
 from reloader.sidecar.settings import Settings

@@ -3,44 +3,56 @@
 import asyncio
 import logging
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry
 
 from reloader.embedded import rights
-from reloader.embedded.issuance import Issuance, every_call_fails
 from reloader.embedded.metrics import Metrics
-from reloader.embedded.preflight import Preflight
+from reloader.embedded.settings import KEYWORDS
 from reloader.embedded.thread import PATIENCE_SECONDS, JobThread
 from reloader.errors import CertificateError, Reason, ReloaderError
 from reloader.kube.client import Client, connect
 from reloader.kube.credentials import Loader
 from reloader.pki.pair import Pair
 from reloader.pki.pem import write_certificates
+from reloader.sidecar import setting_names
 from reloader.sidecar.clusters import Clusters
 from reloader.sidecar.main import Sidecar
 from reloader.sidecar.settings import Settings
 from reloader.tasks import Background
 from reloader.tls.base import POLL_SECONDS
 from reloader.tls.serving import Serving
+from reloader.trust.bundle import Bundle
+from reloader.trust.chain import Chain
 
-# Users' logging configs know it by this name.
-log = logging.getLogger("reloader.embedded.watcher")
+if TYPE_CHECKING:
+    from reloader.embedded.issuance import Issuance
+
+log = logging.getLogger(__name__)
 
 #: A thread that has not polled for this long is stuck, as in an `on_reload` that never returns.
 STUCK_SECONDS = 30.0
 #: A first leaf may come a moment before its CA shows in the caBundles. The start waits this long for that.
 INJECTION_SECONDS = 10.0
 _WAIT_STEP_SECONDS = 0.005
+#: These are part of a first install. If they last, the issuer says why.
+_REPORTED_BY_ISSUER = {
+    ("SecretMissing", Reason.NO_MATCH),
+    ("GateBlind", Reason.NOT_FOUND),
+    ("GateBlind", Reason.BUNDLE_EMPTY),
+}
 
 
 class Follower:
     """The host's threads call its public members."""
 
     def __init__(
-        self, settings: Settings, credentials: Loader, serving: Serving, issuance: Issuance | None
+        self, settings: Settings, credentials: Loader, serving: Serving, issuance: "Issuance | None"
     ) -> None:
         self.metrics = Metrics(CollectorRegistry())
         self._settings, self._credentials = settings, credentials
@@ -104,18 +116,20 @@ class Follower:
         self.metrics.drop_roles()
 
     async def _run(self) -> None:
+        setting_names.NAMES.set(KEYWORDS | {"trust": "`inject`"} if self._issuance else KEYWORDS)
         async with AsyncExitStack() as stack:
             client = await stack.enter_async_context(connect(self._credentials))
-            preflight = None if self._has_started else await self._look_first(client)
+            wait = None if self._has_started else await self._prepare(client)
             if self._issuance:
                 issuing = self._issuance.running(client, self._settings, self.metrics.new_registry("issuer"))
                 await stack.enter_async_context(issuing)
             registry = self.metrics.new_registry("sidecar")
-            sidecar = Sidecar(self._settings, Clusters(client, client, client), registry, store=self._store)
+            clusters, muted = Clusters(client, client, client), _REPORTED_BY_ISSUER if self._issuance else ()
+            sidecar = Sidecar(self._settings, clusters, registry, store=self._store, muted=muted)
             await sidecar.controllers[0].load()  # After a crash or a fork, there is a pair to protect.
             await stack.enter_async_context(Background(sidecar.publish))
-            if preflight:
-                await self._first_pair(sidecar, preflight)
+            if wait:
+                await self._first_pair(sidecar, wait)
             if self._sidecar:
                 await sidecar.answer_trustz()  # Until then, the earlier one answers for `ready`.
             await sidecar.has_verified.wait()
@@ -127,7 +141,7 @@ class Follower:
                 self._poll(sidecar)
                 self._crash = None  # Only now, so that a crash at every start stays in sight.
 
-    async def _look_first(self, client: Client) -> Preflight:
+    async def _prepare(self, client: Client) -> rights.StartWait:
         settings, definition = self._settings, None
         namespace = settings.namespace or client.namespace
         if self._issuance:
@@ -136,20 +150,22 @@ class Follower:
             needed = rights.for_issuing(namespace, [*settings.secret, definition.signer.name], settings.trust)
         else:
             needed = rights.for_reading(namespace, settings.secret, settings.trust)
-        preflight = Preflight(client, needed, settings.startup_timeout)
-        await preflight.await_secrets(settings.query(namespace, settings.names))
+        wait = rights.StartWait(needed, settings.startup_timeout)
+        await wait.until_listed(client, settings.query(namespace, settings.names))
         if definition:
-            await preflight.refuse_others_objects(definition)
-        return preflight
+            from reloader.embedded.preflight import Preflight
 
-    async def _first_pair(self, sidecar: Sidecar, preflight: Preflight) -> None:
+            await Preflight(client, needed, settings.startup_timeout).refuse_others_objects(definition)
+        return wait
+
+    async def _first_pair(self, sidecar: Sidecar, wait: rights.StartWait) -> None:
         try:
-            await sidecar.wait_for_pairs(need_list=False, spent=preflight.spent)
+            await sidecar.wait_for_pairs(need_list=False, spent=wait.spent)
         except ReloaderError as error:
             # That the Secret is missing is of no help, when it is we who should have made it.
             unissued = self._issuance.fault() if self._issuance else None
             fault = unissued.about(f"cannot issue {self._serving.origin}") if unissued else error.fault
-            raise ReloaderError.of(preflight.with_whole_rule(fault)) from None
+            raise ReloaderError.of(wait.with_all_rules(fault)) from None
         if self._issuance:
             await self._issuance.first_look_at_signer()
             with suppress(TimeoutError):
@@ -165,7 +181,7 @@ class Follower:
             and self._settings.trust.objects
             and (published := sidecar.controllers[0].published)
         ):
-            return not every_call_fails(published.chain, sidecar.gate.bundles)
+            return not _every_call_fails(published.chain, sidecar.gate.bundles)
         return True
 
     def _poll(self, sidecar: Sidecar) -> None:
@@ -188,6 +204,13 @@ class Follower:
                 exc_info=None if isinstance(error, ReloaderError) else error,
             )
         return self._has_started
+
+
+def _every_call_fails(chain: Chain, entries: Sequence[Bundle]) -> bool:
+    """Return whether there are entries, and none accepts the chain. A blank one goes by the public roots."""
+    now = datetime.now(UTC)
+    accepting = (entry for entry in entries if entry.cas and not entry.rule_on(chain, now).refuses)
+    return bool(entries) and not any(accepting)
 
 
 @dataclass

@@ -9,7 +9,6 @@ from reloader.kube.credentials import Loader
 from reloader.kube.kubeconfig import default_loader
 from reloader.kube.resources import is_label_value, is_namespace, is_object_name
 from reloader.sidecar import settings as sidecar
-from reloader.sidecar.wording import Wording
 from reloader.tls import keywords
 
 #: Shorter than the issuer's, since no kubelet stands between the Secret and this process.
@@ -18,9 +17,12 @@ SETTLE = timedelta(seconds=30)
 SYNC_PERIOD = timedelta(minutes=5)
 IDENTITY = "reloader"
 
-KEYWORDS = Wording(
-    trust="`trust`", label_selector="`label_selector`", secret_keys="`cert_name` and `key_name`"
-)
+#: What messages call the sidecar's settings.
+KEYWORDS = {
+    "trust": "`trust`",
+    "label_selector": "`label_selector`",
+    "secret_keys": "`cert_name` and `key_name`",
+}
 
 _SECRET = is_object_name, "a Secret's name; give its namespace as namespace="
 _LABEL_VALUE = is_label_value, "a label value; use up to 63 letters, digits, '-', '_' and '.'"

@@ -4,13 +4,12 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Generator
-from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry
 
 from reloader.embedded import offline, settings
 from reloader.embedded.follower import Follower
-from reloader.embedded.issuance import Issuance
 from reloader.pki.hosts import required_host
 from reloader.pki.info import CertInfo
 from reloader.pki.pair import CA, CERT, KEY
@@ -20,6 +19,9 @@ from reloader.tls.base import Watcher
 from reloader.tls.keywords import Duration, Names
 from reloader.tls.serving import Serving
 from reloader.tls.swapping import Configure
+
+if TYPE_CHECKING:
+    from reloader.embedded.issuance import Issuance
 
 
 class SecretWatcher(Watcher):
@@ -47,8 +49,8 @@ class SecretWatcher(Watcher):
         kube_context: The kubeconfig's context. The default is its current one.
     """
 
-    #: ManagedCertificate's.
-    _issuance: Issuance | None = None
+    #: Only a ManagedCertificate has an issuer.
+    _issuance: "Issuance | None" = None
 
     def __init__(
         self,
@@ -87,8 +89,6 @@ class SecretWatcher(Watcher):
             startup_timeout=keywords.duration("wait", wait),
             sync_period=settings.SYNC_PERIOD,
             metrics_address=None,
-            wording=replace(settings.KEYWORDS, trust="`inject`") if self._issuance else settings.KEYWORDS,
-            has_issuer=self._issuance is not None,
         )
         super().__init__(Serving(f"Secret {chosen[0]}", client_ca, configure, on_reload))
         credentials = settings.credentials(kubeconfig, kube_context)

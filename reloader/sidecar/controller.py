@@ -1,4 +1,4 @@
-"""Keep one directory right: gather, decide, apply, and say what happened."""
+"""The controller of one directory gathers the facts, decides, publishes and reports."""
 
 import logging
 import time
@@ -14,17 +14,15 @@ from reloader.pki.checks import serving_fault
 from reloader.pki.info import describe
 from reloader.pki.pair import Pair
 from reloader.runtime.loop import SyncLoop
-from reloader.sidecar.alarms import Alarms
-from reloader.sidecar.candidates import Candidate
-from reloader.sidecar.decide import Decision, decide, next_date, refusals
-from reloader.sidecar.facts import Auto, Facts
+from reloader.sidecar.decide import Decision, decide, next_date
+from reloader.sidecar.facts import Auto, Candidate, Facts
 from reloader.sidecar.gate import Gate
 from reloader.sidecar.metrics import Metrics
 from reloader.sidecar.near_misses import no_match
 from reloader.sidecar.probe import Probe
-from reloader.sidecar.report import Report, trust_status
+from reloader.sidecar.report import PodEvents, Report, trust_status
 from reloader.sidecar.settings import Settings
-from reloader.sidecar.store import DirectoryStore, Store
+from reloader.sidecar.store import DirectoryStore, PairStore
 from reloader.trust.bundle import covered_by
 from reloader.trust.chain import Chain
 from reloader.trust.health import Health, check_health
@@ -52,9 +50,9 @@ class Controller:
         settings: Settings,
         source: Source,
         metrics: Metrics,
-        alarms: Alarms,
+        events: PodEvents,
         on_sync: Callable[[bool], object],
-        store: Store | None = None,
+        store: PairStore | None = None,
     ) -> None:
         """`on_sync` is called after each sync, with whether it wrote. `store` replaces the directory."""
         self.name = name
@@ -72,9 +70,10 @@ class Controller:
         self._settings = settings
         self._source = source
         self._metrics = metrics
-        self._report = Report(name, settings, metrics, alarms, str(store or "the directory"))
+        self._report = Report(name, str(store or "the directory"), settings.settle, metrics, events)
         self._on_sync = on_sync
-        self._decision = Decision(reason=Reason.WAITING)
+        self._decision = decide(Facts(None), datetime.now(UTC))
+        self._remembered: Sequence[Candidate] = ()
         self._health: Health | None = None
         #: When the probe was asked to confirm a loss of trust, on the monotonic clock.
         self._probe_asked_at: float | None = None
@@ -109,8 +108,8 @@ class Controller:
         """Whether the published pair, if there is one, has been put to the caBundles."""
         return self.published is None or self._health is not None
 
-    def worries(self) -> Iterator[Hashable]:
-        """What makes stale facts costly just now. A new value is a new cause to look afresh."""
+    def reasons_to_relist(self) -> Iterator[Hashable]:
+        """Yield one value for each state in which a stale fact could fail admissions."""
         if self._decision.held:
             yield self._decision.newest, self._decision.reason
         if self._health and self._health.trusted is False:
@@ -121,14 +120,14 @@ class Controller:
             yield self.name, Reason.MISSING
 
     def follows(self, key: str) -> bool:
-        """Whether a change to this Secret concerns this name."""
+        """Return whether a change to this Secret concerns this directory."""
         if key in self._secrets:
             return True
         secret = self._source.secrets.items.get(key)
         return secret is not None and self._settings.name_of(secret) == self.name
 
     def explain(self) -> Fault:
-        """Say how this name stands, even if all is well."""
+        """Return the directory's state as a reason and a message, even if all is well."""
         decision, secrets = self._decision, self._source.secrets
         if self._publish_fault:
             return self._publish_fault
@@ -162,24 +161,19 @@ class Controller:
 
     async def reconcile(self, now: datetime) -> datetime | None:
         gate = self._source.gate
-        has_listed, has_searched, has_written = (
-            self._source.secrets.tried.is_set(),
-            gate.has_searched(),
-            False,
-        )
+        has_listed, has_searched = self._source.secrets.tried.is_set(), gate.has_searched()
         facts = self._gather(now)
-        decision = decide(facts, now)
+        decision, has_written = decide(facts, now), False
         try:
             has_written = await self._apply(decision.chosen)
             self._publish_fault = None
         finally:
             # Nothing here waits, so /status, /trustz and the metrics all change at once.
-            self._decision = decision
+            self._decision, self._remembered = decision, decision.remembered
             self._ask_for_search(decision)
             awaits_search = decision.to_search and not (decision.chosen and gate.is_search_failing)
             self.has_tried = has_listed and not awaits_search
-            self._report.refusals(refusals(facts, now), self.store.pair)
-            self._report.decision(decision, self.explain(), self.store.pair, now)
+            self._report.decision(decision, self.explain(), self.store.pair)
             self._check_health(now)
             self.knows_callers = has_searched
             is_uncalled = bool(self.published) and has_searched and not self.is_called
@@ -198,32 +192,31 @@ class Controller:
         return Facts(
             secrets=secrets,
             published=self.published,
-            remembered=self._decision.remembered,
+            remembered=self._remembered,
             hostnames=self._settings.hostnames,
             bundles=source.gate.bundles,
             unanswered=source.gate.unanswered,
             skew=max(now - (server_now or now), timedelta(0)),
             other_names=[chain for chain in source.published() if chain is not ours],
             auto=auto,
-            wording=self._settings.wording,
         )
 
     def _candidates(self, now: datetime) -> Sequence[Candidate]:
-        """Each version of a Secret gives one candidate, so that it is reported once."""
+        """Read each version of a Secret once, so that it is also reported once."""
         settings, known, self._secrets = self._settings, self._secrets, {}
         for key, secret in self._source.secrets.items.items():
             if settings.name_of(secret) != self.name:
                 continue
             version, candidate = known.get(key, (None, None))
             if candidate is None or not same_version(version, secret):
-                candidate = Candidate.read(secret, settings.keys_to_read, now, settings.wording, candidate)
+                candidate = Candidate.read(secret, settings.keys_to_read, now, candidate)
             self._secrets[key] = secret, candidate
         return [candidate for _, candidate in self._secrets.values()]
 
     def _follow_callers(self, secrets: Sequence[Candidate]) -> Auto:
         gate, searches = self._source.gate, self._searches
         pairs = [each for each in (self.published, *secrets) if each and isinstance(each.content, Pair)]
-        gate.follow_callers(self.name, [each.chain for each in pairs])
+        gate.follow_callers(self.name, pairs)
         self._searches = {each.content: searches[each.content] for each in pairs if each.content in searches}
         searched = [content for content, search in self._searches.items() if gate.has_searched(search)]
         unsearched = [each for each in secrets if each.content not in searched]
@@ -237,7 +230,7 @@ class Controller:
             self._searches[self.published.content] = 0
 
     async def _apply(self, chosen: Candidate | None) -> bool:
-        """Returns whether it wrote."""
+        """Put the chosen pair in the store, and return whether that took a write."""
         if chosen is None:
             await self.load()
             return False
@@ -274,7 +267,9 @@ class Controller:
             return
         published, probe = self.published.chain, self._source.probe
         served = probe.served_as(published) if probe else published
-        health = check_health(served, published, self._decision.entries, now)
+        leftovers = {entry.key for entry in self._decision.leftovers}
+        entries = [entry for entry in self._decision.entries if entry.key not in leftovers]
+        health = check_health(served, published, entries, now)
         # The server may have reloaded since the probe saw that other leaf, so bad news needs a new look.
         if probe and served is not published and health.is_worse_than(self._health):
             if self._probe_asked_at is None:

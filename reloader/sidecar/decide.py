@@ -4,16 +4,16 @@ Every pair that can be served competes, the published one among them. The one of
 `_break_tie` chooses among equals. Nothing else decides.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from reloader.errors import Fault, Reason
 from reloader.pki.pair import Pair
-from reloader.sidecar.candidates import Candidate
 from reloader.sidecar.entries import our_entries, with_a_say
-from reloader.sidecar.facts import Facts
-from reloader.sidecar.standing import SEARCHING, Assessment, Standing, assess, needs_search
+from reloader.sidecar.facts import Candidate, Facts
+from reloader.sidecar.standing import SEARCHING, Assessment, Standing, assess
 from reloader.trust.bundle import Bundle, covered_by
 
 #: The last trusted pair is mostly the published one. A caBundle's rollback needs the one before.
@@ -23,94 +23,148 @@ FIRST_PAIR_WAIT = timedelta(seconds=2)
 _JUST_AFTER = timedelta(milliseconds=1)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Decision:
-    #: What belongs in the directory. None if nothing can be served, which leaves it as it is.
-    chosen: Candidate | None = None
-    #: The newest Secret, which the next four fields are about.
-    newest: Candidate | None = None
-    reason: Reason
-    #: Why it is not chosen, or may not work.
-    fault: Fault | None = None
-    #: It cannot be served.
-    rejected: bool = False
-    #: It can be served, but another pair stands higher.
-    held: bool = False
-    #: The latest pairs that were chosen and trusted, each from another CA.
-    remembered: Sequence[Candidate] = ()
+    """The fields are what it takes to choose a pair. The properties can wait until that is published."""
+
+    #: The facts, with only those entries that have a say.
+    facts: Facts
+    now: datetime
+    #: The newest Secret, which `fault`, `reason`, `rejected` and `held` are about.
+    newest: Candidate | None
+    #: The pairs that can be served, newest first.
+    usable: Sequence[Candidate]
+    refused: Mapping[Candidate, Fault]
     #: The entries that call this directory's server, those that have no say included.
     entries: Sequence[Bundle] = ()
-    #: The keys of those that have trusted a published leaf.
-    proven: frozenset[tuple[str, ...]] = frozenset()
-    #: The Secrets that wait for a search for callers.
-    to_search: Sequence[Candidate] = ()
-    #: The next date at which the same facts could give another decision.
-    look_again: datetime | None = None
+    contenders: Sequence[Assessment] = ()
+    winner: Assessment | None = None
+    #: If a first pair waits for the search for callers, this is when that wait ends.
+    waits_until: datetime | None = None
+
+    @property
+    def chosen(self) -> Candidate | None:
+        """The pair that belongs in the directory. With None, the directory stays as it is."""
+        return self.winner.candidate if self.winner else None
+
+    @property
+    def rejected(self) -> bool:
+        return self.newest in self.refused
+
+    @property
+    def held(self) -> bool:
+        """Whether the newest Secret can be served, but another pair stands higher."""
+        return self.newest in self.usable and self.chosen not in (None, self.newest)
+
+    @property
+    def fault(self) -> Fault | None:
+        """Why the newest Secret is not chosen, or may not work."""
+        if self.waits_until:
+            return SEARCHING
+        if self.newest is None:
+            return None
+        if self.rejected:
+            return self.refused[self.newest]
+        newest = self.contenders[0]
+        return _why_held(newest, self.facts) if self.held else _why_it_may_fail(newest)
+
+    @property
+    def reason(self) -> Reason:
+        if fault := self.fault:
+            return fault.reason
+        if self.facts.secrets is None:
+            return Reason.WAITING
+        return Reason.UP_TO_DATE if self.facts.secrets else Reason.NO_MATCH
+
+    @property
+    def refusals(self) -> dict[Candidate, Fault]:
+        """The unusable Secrets to report. Any that was made in the newest's second may be the latest."""
+        latest = self.newest and self.newest.created
+        secrets = (secret for secret in self.facts.secrets or [] if secret.created == latest)
+        return {secret: self.refused[secret] for secret in secrets if secret in self.refused}
+
+    @property
+    def to_search(self) -> Sequence[Candidate]:
+        """The Secrets that wait for a search for callers."""
+        if self.waits_until:
+            return self.usable
+        return [each.candidate for each in self.contenders if each.needs_search]
+
+    @property
+    def remembered(self) -> list[Candidate]:
+        """The latest pairs that were chosen and trusted, each from another CA."""
+        earlier = [candidate for candidate in self.facts.remembered if candidate not in self.refused]
+        if not (self.winner and self.winner.trusted_by) or self.chosen in earlier[:1]:
+            return earlier
+        # A pair replaces the earlier one from its CA, since that one's key may have leaked.
+        latest = self.winner.candidate
+        others = [candidate for candidate in earlier if not _share_a_ca(candidate, latest, self.facts)]
+        return [latest, *others][:KEPT_IN_MEMORY]
+
+    @cached_property
+    def proven(self) -> frozenset[tuple[str, ...]]:
+        """The keys of the entries that a search found, and that have trusted a published leaf."""
+        if not (auto := self.facts.auto):
+            return frozenset()
+        ours = [each for each in (self.facts.published, self.chosen) if each]
+        return frozenset(
+            entry.key for entry in self.entries if entry.key in auto.proven or self._trusts_any(entry, ours)
+        )
+
+    @property
+    def leftovers(self) -> list[Bundle]:
+        """The entries that have no say, trust none of the pairs, and have never trusted a published leaf."""
+        known = self.proven | {entry.key for entry in self.facts.bundles}
+        others = (entry for entry in self.entries if entry.key not in known)
+        return [entry for entry in others if not self._trusts_any(entry, self.usable)]
+
+    @property
+    def look_again(self) -> datetime | None:
+        """The next date at which the same facts could give another decision."""
+        return self.waits_until or next_date(self._dates(), self.now)
+
+    def _trusts_any(self, entry: Bundle, candidates: Iterable[Candidate]) -> bool:
+        return any(entry.trusts(candidate.chain, self.now) for candidate in candidates)
+
+    def _dates(self) -> Iterator[datetime]:
+        for contender in self.contenders:
+            yield from contender.dates
+            for entry in covered_by(contender.candidate.chain, self.entries):
+                yield from entry.dates(contender.candidate.chain)
+        for candidate in (*self.usable, *self.refused):
+            if isinstance(candidate.content, Pair):
+                for certificate in candidate.content.parsed:
+                    yield from (certificate.not_before, certificate.not_after)
 
 
 def decide(facts: Facts, now: datetime) -> Decision:
     secrets = sorted(facts.secrets or [], key=lambda secret: secret.recency, reverse=True)
-    candidates = _newest_first(secrets, facts)
-    refused = _refused(candidates, facts, now)
-    usable = [candidate for candidate in candidates if candidate not in refused]
+    faults = {each: each.refusal(now, facts.hostnames) for each in _newest_first(secrets, facts)}
+    refused = {candidate: fault for candidate, fault in faults.items() if fault}
+    usable = [candidate for candidate in faults if candidate not in refused]
     newest = secrets[0] if secrets else None
     if now < (deadline := _end_of_first_wait(usable, facts, now)):
-        return Decision(
-            newest=newest, reason=Reason.WAITING, fault=SEARCHING, to_search=usable, look_again=deadline
-        )
+        return Decision(facts, now, newest, usable, refused, waits_until=deadline)
 
     chains = [candidate.chain for candidate in usable]
     entries = our_entries(chains, facts, now)
     facts = replace(facts, bundles=with_a_say(entries, chains, now) if facts.auto else entries)
     contenders = [assess(candidate, facts, now) for candidate in usable]
-    winner = _winner(contenders, facts)
-
-    fault, held = None, False
-    if newest in refused:
-        fault = refused[newest]
-    elif newest:
-        held = contenders[0] is not winner
-        fault = _why_held(contenders[0], facts) if held else _why_it_may_fail(contenders[0])
-    still_usable = [candidate for candidate in facts.remembered if candidate not in refused]
-    return Decision(
-        chosen=winner.candidate if winner else None,
-        newest=newest,
-        reason=fault.reason if fault else _reason_without_fault(facts),
-        fault=fault,
-        rejected=newest in refused,
-        held=held,
-        remembered=_remember(winner, still_usable, facts),
-        entries=entries,
-        proven=_proven(entries, winner, facts, now),
-        to_search=[candidate for candidate in usable if needs_search(candidate, facts)],
-        look_again=next_date(_dates(candidates, contenders, entries), now),
-    )
-
-
-def refusals(facts: Facts, now: datetime) -> dict[Candidate, Fault]:
-    """The unusable Secrets worth reporting: any of those made in the newest's second may be the latest."""
-    secrets = facts.secrets or []
-    latest = max((secret.created for secret in secrets), default=None)
-    return _refused((secret for secret in secrets if secret.created == latest), facts, now)
+    return Decision(facts, now, newest, usable, refused, entries, contenders, _winner(contenders, facts))
 
 
 def next_date(dates: Iterable[datetime], now: datetime) -> datetime | None:
-    """A certificate is still valid at the instant of its notAfter, so this looks just after each date."""
+    """Return a moment just after the next date, since a certificate is still valid at its notAfter."""
     coming = [date for date in dates if date >= now]
     return min(coming) + _JUST_AFTER if coming else None
 
 
 def _newest_first(secrets: Sequence[Candidate], facts: Facts) -> list[Candidate]:
-    """A published pair whose Secret is gone or spoiled comes second, so that a bad Secret changes nothing."""
     candidates = list(secrets)
+    # A published pair whose Secret is gone or spoiled comes second, so that a bad Secret changes nothing.
     if facts.published and not any(map(facts.published.has_same_pair, secrets)):
         candidates.insert(1, facts.published)
     return candidates + [candidate for candidate in facts.remembered if candidate not in candidates]
-
-
-def _refused(candidates: Iterable[Candidate], facts: Facts, now: datetime) -> dict[Candidate, Fault]:
-    faults = {candidate: candidate.refusal(now, facts.hostnames) for candidate in candidates}
-    return {candidate: fault for candidate, fault in faults.items() if fault}
 
 
 def _end_of_first_wait(usable: Sequence[Candidate], facts: Facts, now: datetime) -> datetime:
@@ -131,7 +185,7 @@ def _winner(contenders: Sequence[Assessment], facts: Facts) -> Assessment | None
 
 
 def _break_tie(equals: Sequence[Assessment], facts: Facts) -> Assessment:
-    """The newest, unless the gate has cause to think that a change of CA could do harm."""
+    """Return the newest, unless the gate has cause to think that a change of CA could do harm."""
     standing, published = equals[0].standing, facts.published
     is_unsure = facts.unanswered or (facts.bundles and standing in (Standing.SETTLING, Standing.UNTRUSTED))
     if is_unsure and published and any(equal.candidate.has_same_pair(published) for equal in equals):
@@ -143,19 +197,13 @@ def _break_tie(equals: Sequence[Assessment], facts: Facts) -> Assessment:
 
 
 def _renews(new: Candidate, old: Candidate, facts: Facts) -> bool:
-    """Whoever accepts a pair accepts its renewal too."""
-    return new.has_names_of(old) and _share_a_ca(new, old, facts)
+    """Return whether every caller that accepts `old` accepts `new` too."""
+    return new.covers_hosts_of(old) and _share_a_ca(new, old, facts)
 
 
 def _share_a_ca(one: Candidate, other: Candidate, facts: Facts) -> bool:
-    """An issuer's name alone proves nothing."""
+    """Return whether one key signed both leaves. An issuer's name alone proves nothing."""
     return one.has_same_ca(other, facts.bundles) is True
-
-
-def _reason_without_fault(facts: Facts) -> Reason:
-    if facts.secrets is None:
-        return Reason.WAITING
-    return Reason.UP_TO_DATE if facts.secrets else Reason.NO_MATCH
 
 
 def _why_held(newest: Assessment, facts: Facts) -> Fault:
@@ -168,41 +216,7 @@ def _why_held(newest: Assessment, facts: Facts) -> Fault:
 
 
 def _why_it_may_fail(winner: Assessment) -> Fault | None:
-    """The other doubts, such as a CA that is settling, pass by themselves."""
+    """Return the winner's fault, unless it passes by itself, as a CA that is settling does."""
     if winner.fault and winner.fault.reason in (Reason.UNTRUSTED, Reason.WRONG_NAMES):
         return winner.fault
     return None
-
-
-def _remember(winner: Assessment | None, earlier: list[Candidate], facts: Facts) -> list[Candidate]:
-    """A pair takes the place of the earlier one from its CA, whose key may have been replaced for a cause."""
-    if winner is None or not winner.trusted_by or winner.candidate in earlier[:1]:
-        return earlier
-    others = [candidate for candidate in earlier if not _share_a_ca(candidate, winner.candidate, facts)]
-    return [winner.candidate, *others][:KEPT_IN_MEMORY]
-
-
-def _proven(
-    entries: Iterable[Bundle], winner: Assessment | None, facts: Facts, now: datetime
-) -> frozenset[tuple[str, ...]]:
-    if not facts.auto:
-        return frozenset()
-    ours = [each.chain for each in (facts.published, winner.candidate if winner else None) if each]
-    return frozenset(
-        entry.key
-        for entry in entries
-        if entry.key in facts.auto.proven or any(entry.trusts(chain, now) for chain in ours)
-    )
-
-
-def _dates(
-    candidates: Iterable[Candidate], contenders: Iterable[Assessment], entries: Sequence[Bundle]
-) -> Iterator[datetime]:
-    for contender in contenders:
-        yield from contender.dates
-        for entry in covered_by(contender.candidate.chain, entries):
-            yield from entry.dates(contender.candidate.chain)
-    for candidate in candidates:
-        if isinstance(candidate.content, Pair):
-            for certificate in candidate.content.parsed:
-                yield from (certificate.not_before, certificate.not_after)

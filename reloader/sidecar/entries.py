@@ -1,4 +1,4 @@
-"""Which entries judge a directory's pairs. Pure.
+"""Which entries judge a directory's pairs. This module is pure.
 
 The user vouches for the objects that they list. An entry that the search found only calls one of our hosts,
 so it may be a leftover, or belong to another server.
@@ -31,8 +31,8 @@ def our_entries(usable: Sequence[Chain], facts: Facts, now: datetime) -> list[Bu
 def with_a_say(callers: Sequence[Bundle], newest_first: Sequence[Chain], now: datetime) -> list[Bundle]:
     """Leave out the callers that would block every pair.
 
-    One that refuses every pair has no say, if another trusts one. If no pair suits all the rest, only those
-    that trust the newest trusted pair have.
+    A caller that refuses every pair has no say, if another caller trusts one. If no pair suits all the rest,
+    only the callers that trust the newest trusted pair have a say.
     """
     trusting = [[caller for caller in callers if caller.trusts(chain, now)] for chain in newest_first]
     keys = {caller.key for some in trusting for caller in some}
@@ -43,7 +43,10 @@ def with_a_say(callers: Sequence[Bundle], newest_first: Sequence[Chain], now: da
 
 
 def _callers(called: Sequence[Chain], proof: Sequence[Chain], facts: Facts, now: datetime) -> list[Bundle]:
-    """Return the entries that call a host of these chains, less the doubtful ones that trust no `proof`."""
+    """Return the entries that call a host of the `called` chains.
+
+    An entry that may be another server's counts only if it trusts a chain in `proof`, or has trusted ours.
+    """
     assert facts.auto
     proven = facts.auto.proven
 
@@ -54,7 +57,7 @@ def _callers(called: Sequence[Chain], proof: Sequence[Chain], facts: Facts, now:
         if entry.key in proven or any(entry.trusts(chain, now) for chain in proof):
             return True
         is_named = any(entry.host.lower() in map(str.lower, chain.info.names) for chain in covering)
-        is_another_names = any(entry.trusts(chain, now) for chain in facts.other_names)
-        return is_named and not entry.calls_url and not is_another_names
+        trusts_other_name = any(entry.trusts(chain, now) for chain in facts.other_names)
+        return is_named and not entry.calls_url and not trusts_other_name
 
     return list(filter(is_ours, facts.bundles))

@@ -9,14 +9,15 @@ from datetime import UTC, datetime, timedelta
 
 from prometheus_client import CollectorRegistry
 
-from reloader.durations import format_duration
+from reloader import progress
+from reloader.durations import brief_duration
 from reloader.errors import ConfigError, Reason, ReloaderError
 from reloader.kube.failures import ApiError
 from reloader.kube.view import View
 from reloader.runtime.endpoints import serve_endpoints
+from reloader.runtime.loop import SyncLoop
 from reloader.runtime.metrics import SyncMetrics, new_registry
 from reloader.runtime.process import StoppedBeforeStart
-from reloader.sidecar.alarms import Alarms
 from reloader.sidecar.clusters import Clusters, connect_all
 from reloader.sidecar.controller import Controller, Source
 from reloader.sidecar.decide import FIRST_PAIR_WAIT
@@ -25,9 +26,10 @@ from reloader.sidecar.metrics import Metrics
 from reloader.sidecar.near_misses import near_misses
 from reloader.sidecar.notify import notifiers
 from reloader.sidecar.probe import Probe
-from reloader.sidecar.recheck import Recheck
+from reloader.sidecar.report import Muted, PodEvents
+from reloader.sidecar.setting_names import setting
 from reloader.sidecar.settings import Settings
-from reloader.sidecar.store import Store
+from reloader.sidecar.store import PairStore
 from reloader.tasks import Background, forever
 from reloader.trust.chain import Chain
 
@@ -36,6 +38,7 @@ log = logging.getLogger(__name__)
 #: How long `/trustz` waits for the first search for callers. A readinessProbe should wait a little longer.
 FIRST_SEARCH_SECONDS = 4.0
 _NEAR_MISS_SECONDS = 5.0
+_FASTEST_RELIST, _SLOWEST_RELIST = timedelta(seconds=1), timedelta(seconds=20)
 
 
 async def run(settings: Settings, *, once: bool = False) -> None:
@@ -48,8 +51,10 @@ async def run(settings: Settings, *, once: bool = False) -> None:
             stack.enter_context(controller.directory.locked())
             await controller.load()
         if once:
-            async with Background(sidecar.publish):
-                await sidecar.wait_for_pairs(need_list=True)
+            with progress.shown(waiting := f"Waiting for a pair from {sidecar.following}") as show:
+                show(waiting, until=datetime.now(UTC) + settings.startup_timeout)
+                async with Background(sidecar.publish):
+                    await sidecar.wait_for_pairs(need_list=True)
             await sidecar.notify_once()
             return
         endpoints = serve_endpoints(settings.metrics_address, registry, sidecar, trustz=sidecar.answer_trustz)
@@ -74,11 +79,13 @@ class Sidecar:
         registry: CollectorRegistry,
         *,
         once: bool = False,
-        store: Store | None = None,
+        store: PairStore | None = None,
+        muted: Muted = (),
     ) -> None:
         """With `once` there is no later pass, so a pair is published without waiting for its CA to settle.
 
-        A `store` takes the place of the directory, for settings with one name.
+        A `store` takes the place of the directory, for settings with one name. The caller reports the
+        `muted` faults itself.
         """
         self._settings = settings = replace(settings, settle=timedelta(0)) if once else settings
         self._source = source = clusters.source
@@ -95,12 +102,14 @@ class Sidecar:
             for query in dict.fromkeys(queries.values())
         }
         self._secrets = list(views.values())
-        self._following = ", and ".join(map(str, views))
+        self.following = ", and ".join(map(str, views))
         metrics = Metrics(registry, settings.names)
-        self._alarms = Alarms(clusters.home)
-        self.gate = Gate(clusters, settings, metrics, self._alarms, self._secrets, self._wake)
+        self._events = PodEvents(clusters.home, muted)
+        self.gate = Gate(clusters, settings, metrics, self._events, self._secrets, self._wake)
         self._hosts: list[tuple[str, ...]] = []
-        self._recheck = Recheck(self._look_afresh, self._worries, settings.sync_period)
+        self._relisting = SyncLoop(self._relist, settings.sync_period)
+        self._relist_since: dict[Hashable, datetime] = {}
+        self._relisted_at: datetime | None = None
         self._probe = None
         if address := settings.probe_address:
             period, is_guess = settings.sync_period, settings.is_probe_a_guess
@@ -112,7 +121,7 @@ class Sidecar:
             for name, query in queries.items()
         }
         self.controllers = [
-            Controller(name, settings, sources[name], metrics, self._alarms, self._synced, store)
+            Controller(name, settings, sources[name], metrics, self._events, self._synced, store)
             for name in settings.names
         ]
         self._notifiers = notifiers(settings, self.controllers, metrics)
@@ -121,14 +130,14 @@ class Sidecar:
         return all(controller.is_ready() for controller in self.controllers)
 
     def is_trustworthy(self) -> bool:
-        """Whether admissions can work. If some pairs are called, the others do not count."""
+        """Return whether admissions can work. If some pairs are called, the others do not count."""
         called = [controller for controller in self.controllers if controller.is_called]
         return self._knows_callers.is_set() and all(
             each.is_trustworthy() for each in called or self.controllers
         )
 
     async def answer_trustz(self) -> bool:
-        """A pair is ready before it has been put to the caBundles, and before its callers are found."""
+        """Wait until the pairs are verified and their callers are found, which is later than `/readyz`."""
         await self.has_verified.wait()
         if self._published():
             await self._knows_callers.wait()
@@ -137,7 +146,7 @@ class Sidecar:
     def status(self) -> dict[str, object]:
         error = next((view.error for view in self._secrets if view.error), None)
         return {
-            "source": {"query": self._following, "error": str(error) if error else None},
+            "source": {"query": self.following, "error": str(error) if error else None},
             "names": {controller.name: controller.status() for controller in self.controllers},
             "gate": self.gate.status(),
             "served": self._probe.status() if self._probe else None,
@@ -146,25 +155,24 @@ class Sidecar:
 
     async def publish(self) -> None:
         """Follow the Secrets and the caBundles, and keep every directory right."""
-        log.info("following %s", self._following)
+        log.info("following %s", self.following)
         async with Background(*(view.run for view in self._secrets), self.gate.run):
             with suppress(TimeoutError):
                 async with asyncio.timeout(FIRST_PAIR_WAIT.total_seconds()):
                     await self.gate.first_answers()
-            loops = [*(controller.loop for controller in self.controllers), self._recheck.loop]
-            async with Background(*(loop.run for loop in loops), self._alarms.recorder.run):
+            loops = [*(controller.loop for controller in self.controllers), self._relisting]
+            async with Background(*(loop.run for loop in loops), self._events.recorder.run):
                 await self._secrets[0].tried.wait()
                 self._check_selector()
                 await forever()
 
     async def notify_and_probe(self) -> None:
-        """Notify the server and probe it."""
         probing = [self._probe.loop.run] if self._probe else []
         async with Background(*probing, *(notifier.loop.run for notifier in self._notifiers)):
             await forever()
 
     async def notify_once(self) -> None:
-        """A failure is only logged: after an init container, the server has yet to start."""
+        """Notify the server, and only log a failure, since a server starts after its init container."""
         await asyncio.gather(*(notifier.deliver(datetime.now(UTC)) for notifier in self._notifiers))
 
     async def wait_for_pairs(self, *, need_list: bool, spent: float = 0) -> None:
@@ -185,7 +193,7 @@ class Sidecar:
                 else:
                     await self._find_near_misses()
         self._check_selector()
-        when = f"within {format_duration(timeout)}" if timeout else "at the first try"
+        when = f"within {brief_duration(timeout)}" if timeout else "at the first try"
         if error := self.why_no_pair(when, need_list=need_list):
             raise error
 
@@ -193,7 +201,7 @@ class Sidecar:
         if not (faults := [controller.explain() for controller in self._lacking(need_list)]):
             return None
         causes = "; ".join(dict.fromkeys(map(str, faults)))
-        return ReloaderError(faults[0].reason, f"no usable pair from {self._following} {when}: {causes}")
+        return ReloaderError(faults[0].reason, f"no usable pair from {self.following} {when}: {causes}")
 
     def _lacking(self, need_list: bool) -> list[Controller]:
         return [
@@ -209,10 +217,12 @@ class Sidecar:
             self._progress.clear()
 
     async def _find_near_misses(self) -> None:
+        if ("SecretMissing", Reason.NO_MATCH) in self._events.muted:
+            return
         with suppress(TimeoutError):
             async with asyncio.timeout(_NEAR_MISS_SECONDS):
                 for controller in self._lacking(need_list=False):
-                    if controller.explain().reason is Reason.NO_MATCH and not self._settings.has_issuer:
+                    if controller.explain().reason is Reason.NO_MATCH:
                         controller.near_misses = await near_misses(self._source, controller.query)
                         controller.loop.wake()
 
@@ -223,13 +233,13 @@ class Sidecar:
 
     def _synced(self, written: bool) -> None:
         self._progress.set()
-        self._recheck.loop.wake()
+        self._relisting.wake()
         if all(controller.has_verified for controller in self.controllers):
             self.has_verified.set()
             if all(controller.knows_callers for controller in self.controllers):
                 self._knows_callers.set()
         if self._awaits_first_search and self._published():
-            # Only now, so that the search takes no time from the first pair.
+            # The search starts only now, so that it takes no time from the first pair.
             self._awaits_first_search = False
             self.gate.start_search()
             asyncio.get_running_loop().call_later(FIRST_SEARCH_SECONDS, self._knows_callers.set)
@@ -247,18 +257,27 @@ class Sidecar:
     def _published(self) -> list[Chain]:
         return [controller.published.chain for controller in self.controllers if controller.published]
 
-    def _worries(self) -> set[Hashable]:
-        worries: set[Hashable] = set(self.gate.worries())
-        return worries.union(*(controller.worries() for controller in self.controllers))
+    async def _relist(self, now: datetime) -> datetime | None:
+        """While a stale fact could fail admissions, list again and again, since a watch may have died.
 
-    async def _look_afresh(self) -> None:
-        if self._probe:
-            self._probe.recheck()
-        await asyncio.gather(self.gate.refresh(), *(view.refresh() for view in self._secrets))
+        The pause is a tenth of the age of the latest reason to do so.
+        """
+        reasons: list[Hashable] = [*self.gate.reasons_to_relist()]
+        reasons += (reason for each in self.controllers for reason in each.reasons_to_relist())
+        self._relist_since = {reason: self._relist_since.get(reason, now) for reason in reasons}
+        if not reasons:
+            return None
+        age = now - max(self._relist_since.values())
+        pause = min(max(age / 10, _FASTEST_RELIST), _SLOWEST_RELIST)
+        if self._relisted_at is None or not self._relisted_at <= now < self._relisted_at + pause:
+            self._relisted_at = now
+            if self._probe:
+                self._probe.recheck()
+            await asyncio.gather(self.gate.refresh(), *(view.refresh() for view in self._secrets))
+        return self._relisted_at + pause
 
     def _check_selector(self) -> None:
-        """We leave it to the API server to check a selector's syntax."""
+        """Raise ConfigError if the API server, which alone checks its syntax, refuses the selector."""
         error = self._secrets[0].error
         if self._settings.label_selector and isinstance(error, ApiError) and error.status == 400:
-            setting = self._settings.wording.label_selector
-            raise ConfigError.of(error.fault.about(f"{setting} is not a valid selector"))
+            raise ConfigError.of(error.fault.about(f"{setting('label_selector')} is not a valid selector"))

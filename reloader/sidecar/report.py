@@ -1,49 +1,105 @@
-"""Say what happened in one directory: metrics, the log and Events."""
+"""Say what happens in the sidecar, in the metrics, the log and Events on the pod."""
 
 import logging
-from collections.abc import Mapping
-from datetime import datetime
+from collections.abc import Collection, Hashable
+from datetime import datetime, timedelta
 
 from reloader.errors import Fault, Reason
+from reloader.kube.client import Client
+from reloader.kube.events import Recorder
+from reloader.kube.pod import own_pod
+from reloader.kube.resources import PODS
 from reloader.pki.pair import Pair
-from reloader.sidecar.alarms import Alarms
-from reloader.sidecar.candidates import Candidate
 from reloader.sidecar.decide import Decision
+from reloader.sidecar.facts import Candidate
 from reloader.sidecar.metrics import Metrics
-from reloader.sidecar.settings import Settings
 from reloader.trust.chain import Chain
 from reloader.trust.health import Health
 
 log = logging.getLogger(__name__)
 
+#: The API server keeps an Event for an hour, and a fault that lasts must stay in `kubectl describe`.
+RENEW_EVENT = timedelta(minutes=30)
+#: A fault that flaps writes each of its Events no more often than this.
+_REPEAT_SECONDS = 5.0
+
+#: Faults that are not to be reported, each as its Event's reason and its own.
+Muted = Collection[tuple[str, Reason]]
+
+
+class PodEvents:
+    """Writes Events on our own pod. Outside a pod it writes none."""
+
+    def __init__(self, client: Client, muted: Muted) -> None:
+        self.recorder = Recorder(client, "reloader", repeat_seconds=_REPEAT_SECONDS, optional=True)
+        self.muted = muted
+        self._transport = client.transport
+
+    def post(self, reason: str, message: str, *, warning: bool) -> None:
+        if pod := own_pod(self._transport.credentials):
+            self.recorder.post(PODS, pod, reason, message, warning=warning)
+
+
+class Alarm:
+    """A fault that comes and goes. Its start and its end are each a line in the log, and an Event."""
+
+    def __init__(self, events: PodEvents, begins: str, ends: str) -> None:
+        self._events = events
+        self._begins, self._ends = begins, ends
+        self._cause: Hashable = None
+        self._posted_at: datetime | None = None
+
+    def sound(
+        self,
+        reason: Reason,
+        message: str,
+        now: datetime,
+        *,
+        about: Hashable = None,
+        level: int | None = logging.WARNING,
+        **fields: object,
+    ) -> None:
+        """Call this for as long as the fault lasts. It is reported again when `reason` or `about` changes.
+
+        With no `level` there is only the Event.
+        """
+        if (self._begins, reason) in self._events.muted:
+            return
+        is_news = (reason, about) != self._cause
+        self._cause = reason, about
+        if is_news and level:
+            log.log(level, "%s", message, extra={"reason": reason, **fields})
+        if is_news or self._posted_at is None or now - self._posted_at >= RENEW_EVENT:
+            self._posted_at = now
+            self._events.post(self._begins, message, warning=level != logging.INFO)
+
+    def clear(self, message: str) -> None:
+        if self._cause:
+            self._cause = None
+            log.info("%s", message)
+            self._events.post(self._ends, message, warning=False)
+
 
 class Report:
-    def __init__(self, name: str, settings: Settings, metrics: Metrics, alarms: Alarms, holder: str) -> None:
-        """`holder` is what the messages call the place of the pair."""
-        self._name = name
-        self._holder = holder
-        self._settings = settings
+    """Reports on one directory. `holder` is what the messages call the place of its pair."""
+
+    def __init__(
+        self, name: str, holder: str, settle: timedelta, metrics: Metrics, events: PodEvents
+    ) -> None:
+        self._name, self._holder, self._settle = name, holder, settle
         self._metrics = metrics
-        self._absence = alarms.new("SecretMissing", "SecretFound")
-        self._rejection = alarms.new("SecretRejected", "SecretAccepted")
-        self._hold = alarms.new("LeafHeld", "HoldEnded")
-        self._distrust = alarms.new("TrustLost", "TrustRestored")
+        self._absence = Alarm(events, "SecretMissing", "SecretFound")
+        self._rejection = Alarm(events, "SecretRejected", "SecretAccepted")
+        self._hold = Alarm(events, "LeafHeld", "HoldEnded")
+        self._distrust = Alarm(events, "TrustLost", "TrustRestored")
+        self._leftover = Alarm(events, "CallerIgnored", "NoCallerIgnored")
         self._refused: set[tuple[Candidate, Reason]] = set()
         self._outcome: tuple[Candidate | None, Reason] | None = None
 
-    def refusals(self, refused: Mapping[Candidate, Fault], stored: Pair | None) -> None:
-        """Each Secret is logged and counted once for each fault, not at every sync."""
-        for candidate, fault in refused.items():
-            if (candidate, fault.reason) not in self._refused:
-                self._metrics.rejections.labels(fault.reason).inc()
-                fields = {"reason": fault.reason, "secret": candidate.secret}
-                log.warning(
-                    "rejected Secret %s: %s; %s", candidate.secret, fault, self._has(stored), extra=fields
-                )
-        self._refused = {(candidate, fault.reason) for candidate, fault in refused.items()}
-
-    def decision(self, decision: Decision, explanation: Fault, stored: Pair | None, now: datetime) -> None:
-        metrics, reason, newest = self._metrics, decision.reason, decision.newest
+    def decision(self, decision: Decision, explanation: Fault, stored: Pair | None) -> None:
+        metrics, reason, newest, now = self._metrics, decision.reason, decision.newest, decision.now
+        self._refusals(decision, stored)
+        self._leftovers(decision)
         metrics.held.labels(self._name).set(decision.held)
         metrics.rejected.labels(self._name).set(decision.rejected or reason is Reason.NO_MATCH)
         if stored:
@@ -52,7 +108,7 @@ class Report:
 
         message, secret = f"{explanation}; {self._has(stored)}", newest.secret if newest else None
         if decision.held:
-            self._held(decision, explanation, stored, now)
+            self._held(decision, explanation, stored)
         else:
             self._hold.clear(f"the hold is over; {self._has(stored)}")
         if decision.rejected:
@@ -60,9 +116,8 @@ class Report:
         elif newest:
             self._rejection.clear(f"Secret {secret} can be used")
 
-        is_being_issued = self._settings.has_issuer and stored is None
         is_unlisted = reason is Reason.WAITING and explanation.reason is not Reason.WAITING and not stored
-        if (reason is Reason.NO_MATCH or is_unlisted) and not is_being_issued:
+        if reason is Reason.NO_MATCH or is_unlisted:
             level = None if is_unlisted else logging.WARNING  # The view logs why it cannot list.
             about = None if is_unlisted else explanation
             self._absence.sound(explanation.reason, message, now, about=about, level=level)
@@ -75,12 +130,34 @@ class Report:
         if is_news and may_fail:
             log.warning("%s", message, extra={"reason": reason, "secret": secret})
 
-    def _held(self, decision: Decision, explanation: Fault, stored: Pair | None, now: datetime) -> None:
-        """Many a healthy rotation has a hold, so it is a warning only once it outlasts the settle time."""
-        newest, reason = decision.newest, decision.reason
+    def _refusals(self, decision: Decision, stored: Pair | None) -> None:
+        """Log and count each Secret once for each fault, and not at every sync."""
+        refusals = decision.refusals
+        for candidate, fault in refusals.items():
+            if (candidate, fault.reason) not in self._refused:
+                self._metrics.rejections.labels(fault.reason).inc()
+                fields = {"reason": fault.reason, "secret": candidate.secret}
+                log.warning(
+                    "rejected Secret %s: %s; %s", candidate.secret, fault, self._has(stored), extra=fields
+                )
+        self._refused = {(candidate, fault.reason) for candidate, fault in refusals.items()}
+
+    def _leftovers(self, decision: Decision) -> None:
+        if objects := ", ".join(sorted({entry.where for entry in decision.leftovers if entry.cas})):
+            message = (
+                f"ignoring {objects} as a leftover, since it calls our host and trusts none of our pairs; "
+                "delete it, or add the CA to its caBundle"
+            )
+            self._leftover.sound(Reason.UNTRUSTED, message, decision.now, about=objects)
+        elif decision.entries:
+            self._leftover.clear("no caller is ignored any more")
+
+    def _held(self, decision: Decision, explanation: Fault, stored: Pair | None) -> None:
+        """Report a hold. Healthy rotations have one too, so it is a warning only after the settle time."""
+        newest, reason, now = decision.newest, decision.reason, decision.now
         assert newest
         ends_by_itself = reason in (Reason.SETTLING, Reason.NOT_YET_VALID)
-        is_fault = not ends_by_itself and now - newest.seen_at >= self._settings.settle
+        is_fault = not ends_by_itself and now - newest.seen_at >= self._settle
         if is_fault or reason is not Reason.WAITING:
             level, why = (
                 (logging.WARNING, str(explanation)) if is_fault else (logging.INFO, explanation.cause)
@@ -104,7 +181,7 @@ class Report:
 
 
 def trust_status(health: Health | None) -> dict[str, object]:
-    """`trust` in `/status`."""
+    """Return the `trust` field of `/status`."""
     if health and health.fault:
         return {"trusted": health.trusted, "message": str(health.fault)}
     if health and health.trusted:

@@ -15,8 +15,7 @@ from reloader.kube.cabundles import Reference
 from reloader.kube.resources import SECRETS, Object, Query
 from reloader.pki.pair import STANDARD, PartNames
 from reloader.runtime.settings import Address, RoleSettings
-from reloader.sidecar.candidates import CERT_MANAGER_ANNOTATION
-from reloader.sidecar.wording import VARIABLES, Wording
+from reloader.sidecar.facts import CERT_MANAGER_ANNOTATION
 
 MAX_MATCHING_BYTES = 32 * 1024 * 1024
 AUTO, NONE = "auto", "none"
@@ -48,7 +47,7 @@ class Trust:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(RoleSettings):
-    """One field for each option of `reloader run`. The defaults and the last two are for the library."""
+    """There is one field for each option of `reloader run`."""
 
     server_secret_name: tuple[str, ...]
     identity: str | None
@@ -73,23 +72,22 @@ class Settings(RoleSettings):
     notify_command: tuple[str, ...] | None = None
     notify_pid_file: Path | None = None
     notify_signal: Signals | None = None
-    wording: Wording = VARIABLES
-    #: Whether an issuer in this process makes the Secret and fills the caBundles, and reports on those.
-    has_issuer: bool = False
 
     @property
     def names(self) -> tuple[str, ...]:
-        """One for each pair that is published. It is the `name` label of the metrics."""
+        """Each published pair has a name, which is the `name` label of its metrics."""
         return self.server_secret_name or self.secret or ("default",)
 
     @property
     def keys_to_read(self) -> PartNames:
-        """A CA that has no file is no part of the pair."""
+        """The Secret's keys, less the CA's if no file is to hold the CA."""
         return self.secret_keys if self.file_names.ca else replace(self.secret_keys, ca=None)
 
     def queries(self, default_namespace: str) -> dict[str, Query]:
-        """What to follow for each name. One list and watch by label serve them all, but RBAC can grant a
-        Secret by name only if it is asked for alone."""
+        """Return the query to follow for each name.
+
+        One query by label serves all names, but RBAC can grant a Secret by name only if it is listed alone.
+        """
         return {
             name: self.query(default_namespace, [name] if self.secret else self.names) for name in self.names
         }
@@ -99,7 +97,7 @@ class Settings(RoleSettings):
         return replace(matching, keep=self._needed_of, max_bytes=MAX_MATCHING_BYTES)
 
     def _needed_of(self, secret: Object) -> Object:
-        """Other keys keep their names, which help to explain a missing one."""
+        """Drop what we do not read. The other keys keep their names, which help to explain a missing one."""
         keys = vars(self.keys_to_read).values()
         data = {key: value if key in keys else "" for key, value in (secret.get("data") or {}).items()}
         annotations = secret["metadata"].get("annotations") or {}
@@ -117,7 +115,7 @@ class Settings(RoleSettings):
         )
 
     def name_of(self, secret: Object) -> str:
-        """Which of the names a Secret that matches the query is for."""
+        """Return the name that a matching Secret belongs to."""
         if len(self.names) == 1:
             return self.names[0]
         metadata = secret["metadata"]

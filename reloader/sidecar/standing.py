@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from enum import IntEnum, auto
 
 from reloader.errors import Fault, Reason
-from reloader.pki.info import CertInfo, rfc3339
-from reloader.sidecar.candidates import Candidate
-from reloader.sidecar.facts import Facts
+from reloader.pki.info import rfc3339
+from reloader.sidecar.facts import Candidate, Facts
+from reloader.sidecar.setting_names import setting
 from reloader.trust.bundle import Bundle, Ruling, covered_by
 from reloader.trust.chain import Chain
 
@@ -19,9 +19,9 @@ SEARCHING = Fault(Reason.WAITING, "the search for its callers has not ended", "i
 
 
 class Standing(IntEnum):
-    """Worst first."""
+    """The standings of a pair, from the worst to the best."""
 
-    #: In its last second. An untrusted pair may come right, but an expired one never does.
+    #: It is in its last second. An untrusted pair may come right, but an expired one never does.
     EXPIRING = auto()
     #: A caBundle does not trust it, or Go refuses it whatever the caBundle.
     UNTRUSTED = auto()
@@ -31,11 +31,11 @@ class Standing(IntEnum):
     ENDING = auto()
     #: It is no renewal, and waits for a search for callers or, if none is known, for its caBundle.
     WAITING = auto()
-    #: Nothing tells: no gate, no CA to go by, no entry of ours, or a chain that we cannot verify.
+    #: There is no gate, no CA or no entry of ours, or we cannot verify the chain.
     UNKNOWN = auto()
-    #: Trusted, but by a CA so new that another API server may not know it yet.
+    #: It is trusted, but by a CA so new that another API server may not know it yet.
     SETTLING = auto()
-    #: Trusted by a settled CA, in each of our entries that holds CAs.
+    #: It is trusted by a settled CA, in each of our entries that holds CAs.
     TRUSTED = auto()
 
 
@@ -65,30 +65,32 @@ class Assessment:
     fault: Fault | None
     #: How many of our entries trust it.
     trusted_by: int
-    #: When any of this may change.
+    #: Whether a search for callers must end before it replaces the published pair.
+    needs_search: bool
+    #: The dates at which the assessment may change.
     dates: Sequence[datetime]
 
     @property
     def rank(self) -> tuple[Standing, int]:
-        """Of two untrusted pairs, the better fails fewer webhooks, as when one of two objects is stale."""
-        if self.standing is Standing.UNTRUSTED:
-            return self.standing, self.trusted_by
-        return self.standing, 0
+        """A sort key. Of two untrusted pairs, the one that fails fewer webhooks is better."""
+        return self.standing, self.trusted_by if self.standing is Standing.UNTRUSTED else 0
 
 
 def assess(candidate: Candidate, facts: Facts, now: datetime) -> Assessment:
-    """For a candidate that can be served."""
+    """Find the standing of a candidate that can be served."""
     chain = candidate.chain
     ours = _our_entries(chain, facts)
     rulings = [(bundle, bundle.rule_on(chain, now)) for bundle in ours if bundle.cas]
     trusting = [ruling for _, ruling in rulings if ruling.paths]
-    life = _life(chain.info, trusting, facts.skew)
-    # The skew is known to a second only. Were the published pair to be doubted for it, it could come and go.
+    life = _life(chain, trusting, facts.skew)
+    # The skew is known only to a second. If it counted against the published pair, that could come and go.
     may_be_early = not candidate.has_same_pair(facts.published)
+    needs_search = _needs_search(candidate, facts)
 
     doubts = [
         *_doubts_of_trust(chain, facts, ours, rulings, now),
-        *_doubts_of_callers(candidate, facts, bool(rulings), now),
+        *([Doubt(Standing.WAITING, SEARCHING)] if needs_search else []),
+        *([] if rulings else _doubts_with_no_caller(candidate, facts, now)),
         *_doubts_of_time(life, may_be_early, now),
     ]
     gravest = min(doubts, key=lambda doubt: doubt.standing, default=Doubt(Standing.TRUSTED))
@@ -96,11 +98,11 @@ def assess(candidate: Candidate, facts: Facts, now: datetime) -> Assessment:
     dates = [life.last_stretch, life.last_second, _end_of_blind_wait(candidate, facts)]
     if may_be_early:
         dates.append(life.begun)
-    return Assessment(candidate, gravest.standing, gravest.fault, len(trusting), dates)
+    return Assessment(candidate, gravest.standing, gravest.fault, len(trusting), needs_search, dates)
 
 
 def _our_entries(chain: Chain, facts: Facts) -> list[Bundle]:
-    """The published pair tells which they are, so that a leaf cannot escape an entry by lacking its host."""
+    """Return the entries that call the published leaf, so that no leaf escapes one by lacking its host."""
     if facts.published and (covered := covered_by(facts.published.chain, facts.bundles)):
         return covered
     return covered_by(chain, facts.bundles)
@@ -118,7 +120,7 @@ def _doubts_of_trust(
     if facts.bundles and not ours:
         first = facts.bundles[0]
         cause = f"the leaf covers none of the hosts that {first.where} calls, such as {first.host}"
-        remedy = f"issue it with that name, or correct {facts.wording.trust}"
+        remedy = f"issue it with that name, or correct {setting('trust')}"
         yield Doubt(Standing.UNKNOWN, Fault(Reason.WRONG_NAMES, cause, remedy))
     if not rulings:
         yield Doubt(Standing.UNKNOWN)
@@ -130,18 +132,16 @@ def _doubts_of_trust(
             yield Doubt(Standing.SETTLING, Fault(Reason.SETTLING, cause))
 
 
-def needs_search(candidate: Candidate, facts: Facts) -> bool:
-    """Whether a search must end before it replaces the published pair. A renewal needs none."""
+def _needs_search(candidate: Candidate, facts: Facts) -> bool:
     if not (facts.auto and facts.published) or candidate not in facts.auto.unsearched:
         return False
-    is_from_its_ca = candidate.has_same_ca(facts.published, facts.bundles) is not False
-    return not (is_from_its_ca and candidate.has_names_of(facts.published))
+    has_same_ca = candidate.has_same_ca(facts.published, facts.bundles) is not False
+    is_renewal = has_same_ca and candidate.covers_hosts_of(facts.published)
+    return not is_renewal
 
 
-def _doubts_of_callers(candidate: Candidate, facts: Facts, is_judged: bool, now: datetime) -> Iterator[Doubt]:
-    if needs_search(candidate, facts):
-        yield Doubt(Standing.WAITING, SEARCHING)
-    if is_judged or not facts.published or now >= (end := _end_of_blind_wait(candidate, facts)):
+def _doubts_with_no_caller(candidate: Candidate, facts: Facts, now: datetime) -> Iterator[Doubt]:
+    if not facts.published or now >= (end := _end_of_blind_wait(candidate, facts)):
         return
     if candidate.has_same_ca(facts.published, facts.bundles) is False:
         cause = f"its CA is new and no caller is known, so it waits for its caBundle until {rfc3339(end)}"
@@ -154,17 +154,16 @@ def _end_of_blind_wait(candidate: Candidate, facts: Facts) -> datetime:
 
 
 def _doubts_of_time(life: Life, may_be_early: bool, now: datetime) -> Iterator[Doubt]:
-    ending = Fault(Reason.ENDING, f"its chain ends at {rfc3339(life.end)}", "renew it")
-    if now >= life.last_second:
-        yield Doubt(Standing.EXPIRING, ending)
-    if now >= life.last_stretch:
-        yield Doubt(Standing.ENDING, ending)
+    if now >= min(life.last_stretch, life.last_second):
+        standing = Standing.EXPIRING if now >= life.last_second else Standing.ENDING
+        yield Doubt(standing, Fault(Reason.ENDING, f"its chain ends at {rfc3339(life.end)}", "renew it"))
     if may_be_early and now < life.begun:
         cause = f"it begins at {rfc3339(life.start)}, which the API server's clock may not have reached"
         yield Doubt(Standing.EARLY, Fault(Reason.NOT_YET_VALID, cause, "if this lasts, check the clocks"))
 
 
-def _life(leaf: CertInfo, trusting: Sequence[Ruling], skew: timedelta) -> Life:
+def _life(chain: Chain, trusting: Sequence[Ruling], skew: timedelta) -> Life:
+    leaf = chain.certificates[0]
     start, end = leaf.not_before, leaf.not_after
     stretch = min(LAST_STRETCH, (end - start) / 10)
     for ruling in trusting:

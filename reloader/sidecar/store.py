@@ -8,8 +8,8 @@ from reloader.errors import CertificateError
 from reloader.pki.pair import Pair, read_pair
 
 
-class Store(Protocol):
-    """Its `str` names it in the log and in `/status`."""
+class PairStore(Protocol):
+    """Holds the published pair. Its `str` names it in the log and in `/status`."""
 
     #: What it held at the latest `read` or `publish`.
     pair: Pair | None
@@ -19,11 +19,11 @@ class Store(Protocol):
     async def read(self) -> None: ...
 
     async def publish(self, pair: Pair) -> None:
-        """Raises ReloaderError."""
+        """Replace the pair, or raise ReloaderError."""
 
 
 class DirectoryStore:
-    """It works in a thread, since a disk may hang and the probes must not."""
+    """Uses the directory from a thread, since a disk may hang and the health endpoints must not."""
 
     def __init__(self, directory: CertDir) -> None:
         self.pair: Pair | None = None

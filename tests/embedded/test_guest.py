@@ -27,6 +27,24 @@ def test_asyncio_uvloop_forking_and_threaded_hosts_are_left_as_they_were(cluster
     assert "Traceback" not in host.output()
 
 
+def test_a_secret_watcher_loads_no_issuer_no_web_server_and_no_generated_code(namespace, ca, tmp_path):
+    namespace.put_secret("tls", ca.issue().files)
+    program = """
+import sys
+from reloader.embedded import SecretWatcher
+with SecretWatcher("tls") as watcher:
+    watcher.register_metrics()
+    print(watcher.status, *sys.modules)
+"""
+
+    with python(tmp_path, "-c", program, KUBECONFIG=namespace.kubeconfig()) as host:
+        assert host.process.wait(60) == 0, host.output()
+
+    unwanted = "reloader.issuer", "aiohttp.web", "kubernetes_asyncio.client.models.", "click", "rich"
+    assert "reloader.sidecar.main" in (modules := host.output().split())
+    assert [name for name in modules if name.startswith(unwanted)] == []
+
+
 def test_it_exports_these_and_no_more():
     def members(kind):
         return {name for name in dir(kind) if not name.startswith("_")}

@@ -14,7 +14,9 @@ from reloader.embedded import ManagedCertificate, SecretWatcher
 from reloader.embedded.kopf import ManagedWebhookServer
 from reloader.sidecar import controller
 from tests.embedded.rig import LOCAL, ca_bundle, documented_rbac, ours, serves
+from tests.harness.callers import caller
 from tests.harness.certs import new_ca, served, trusting
+from tests.harness.cluster import documented_rules
 from tests.harness.relay import answer
 from tests.harness.waiting import PATIENCE, free_port, until
 from tests.harness.webhook import Registration, TlsServer
@@ -60,6 +62,20 @@ def test_the_gate_holds_a_leaf_and_ready_follows_the_ca_bundle(namespace, use, c
 
         registration.trust(other)
         until(lambda: watcher.ready and serves(server.port) == second.certificate)
+
+
+def test_by_default_a_leaf_is_held_until_its_caller_trusts_it(namespace, use, ca):
+    called, other, host = caller(namespace, "mutating", ca), new_ca("other"), f"webhook.{namespace.name}.svc"
+    use(namespace.kubeconfig(None, documented_rules("ClusterRole")))
+    first, second = ca.issue(host), other.issue(host)
+    namespace.put_secret("tls", first.files)
+    with SecretWatcher("tls", settle=0) as watcher, TlsServer(watcher.context) as server:
+        namespace.put_secret("tls", second.files)
+        until(lambda: state(watcher)["held"] and called.reference in state(watcher)["message"])
+        assert (serves(server.port), watcher.ready) == (first.certificate, True)
+
+        called.trust(ca, other)
+        until(lambda: serves(server.port) == second.certificate)
 
 
 def test_an_outage_stops_neither_the_serving_nor_the_probes(namespace, relay, use, secrets):

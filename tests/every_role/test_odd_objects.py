@@ -41,9 +41,8 @@ from reloader.pki.pair import STANDARD
 from reloader.proxy.control import certificate, load_balancer
 from reloader.proxy.control.config import read_config
 from reloader.sidecar import decide as sidecar
-from reloader.sidecar.candidates import Candidate
-from reloader.sidecar.facts import Auto, Facts
-from reloader.sidecar.memory import Memory
+from reloader.sidecar.facts import Auto, Candidate, Facts
+from reloader.sidecar.known_bundles import KnownBundles
 from reloader.signer.names import AllowedNames
 from reloader.signer.policy import Policy, PolicyName
 from reloader.signer.reasons import Breach
@@ -115,7 +114,7 @@ def the_sidecar(scene, now):
     for reference in scene.references:
         item = scene.items[reference.resource]
         unchanged_since(item)
-        memories.append(Memory(str(reference)).saw(reference.entries(item), now, now))
+        memories.append(KnownBundles(str(reference)).saw(reference.entries(item), now, now))
     candidate = Candidate.read(scene.items[SECRETS], STANDARD, now)
     bundles = [bundle for memory in memories for bundle in memory.bundles.values()]
     decision = sidecar.decide(Facts([candidate], bundles=bundles, skew=HOUR, auto=Auto(HOUR)), now)

@@ -241,10 +241,25 @@ def test_a_leftover_has_no_say_and_another_servers_url_is_no_fault(namespace, st
     leaf = write(namespace, new.issue(host, "127.0.0.1"))
 
     holds(running, "settling")
-    running.reports("names", "webhook", "trust", trusted=False, message=containing(leftover.reference))
+    running.logged(f"ignoring {leftover.reference} as a leftover")
+    running.shows("reloader_trusted", 1)
     running.answers("/trustz", 200)
     ours.trust(new)
     running.publishes(leaf)
+    assert "admissions may fail" not in running.output()
+
+
+def test_a_caller_that_has_trusted_us_is_no_leftover(namespace, start, ca, host):
+    caller(namespace, "validating", ca)
+    spoiled = caller(namespace, "mutating", ca)
+    write(namespace, ca.issue(host))
+    running = start()
+    running.answers("/trustz", 200)
+
+    spoiled.trust(new_ca())
+
+    running.reports("names", "webhook", "trust", trusted=False, message=containing(spoiled.reference))
+    assert "leftover" not in running.output()
 
 
 def test_without_the_cluster_role_it_starts_and_says_what_to_grant(auto, namespace):

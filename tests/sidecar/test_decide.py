@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from reloader.errors import Fault, Reason
+from reloader.pki.go import certificate
 from reloader.pki.pair import read_pair
-from reloader.sidecar.candidates import Candidate
-from reloader.sidecar.decide import decide, refusals
-from reloader.sidecar.facts import Auto, Facts
+from reloader.sidecar.decide import decide
+from reloader.sidecar.facts import Auto, Candidate, Facts
 from reloader.trust.bundle import LONG_AGO, Bundle
 from tests.harness.certs import HOUR, make, new_ca
 
@@ -243,6 +243,16 @@ def test_decision_on_auto(contents, current, more, chosen, reason):
     assert (decision.chosen and decision.chosen.content, decision.reason) == (chosen, reason)
 
 
+def test_a_renewal_is_chosen_after_one_check_of_a_signature(monkeypatch):
+    given = auto_facts([RENEWED], CURRENT, is_searched=False)
+    published, checked, check = decide(given, NOW).chosen, [], certificate.is_signature_of
+    monkeypatch.setattr(certificate, "is_signature_of", lambda *parts: checked.append(parts) or check(*parts))
+
+    given = replace(auto_facts([OLDER], None, is_searched=False), published=published)
+
+    assert (decide(given, NOW).chosen.content, len(checked)) == (OLDER, 1)
+
+
 def test_a_url_that_has_trusted_us_still_counts_when_it_stops():
     proven = decide(auto_facts([CURRENT], CURRENT, **found(url=[bundle(OLD_CA)])), NOW).proven
     later = auto_facts([CURRENT], CURRENT, **found(url=[STALE]))
@@ -281,7 +291,7 @@ def test_a_tie_goes_to_the_later_not_before_and_then_to_the_name():
 def test_a_broken_secret_from_the_same_second_blocks_nothing_and_is_still_reported():
     both = Facts([Candidate(NEW, "a", NOW), broken := Candidate(BROKEN, "z", NOW)], Candidate(CURRENT))
 
-    assert (decide(both, NOW).chosen.content, refusals(both, NOW)) == (NEW, {broken: BROKEN})
+    assert (decide(both, NOW).chosen.content, decide(both, NOW).refusals) == (NEW, {broken: BROKEN})
 
 
 @pytest.mark.parametrize(

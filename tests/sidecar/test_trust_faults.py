@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from reloader.sidecar.memory import GRACE
+from reloader.sidecar.known_bundles import GRACE
 from tests.harness.certs import new_ca
 from tests.harness.cluster import VALIDATING
 from tests.harness.command import with_clock_ahead

@@ -9,10 +9,9 @@ from datetime import UTC, datetime, timedelta
 from reloader.errors import Fault, Reason
 from reloader.kube.cabundles import Entry
 from reloader.pki.pair import read_pair
-from reloader.sidecar.candidates import Candidate
 from reloader.sidecar.decide import decide
-from reloader.sidecar.facts import Facts
-from reloader.sidecar.memory import Memory
+from reloader.sidecar.facts import Candidate, Facts
+from reloader.sidecar.known_bundles import KnownBundles
 from tests.harness.certs import make, new_ca
 
 SECOND = timedelta(seconds=1)
@@ -114,7 +113,7 @@ class Replica:
 
     def restart(self):
         self.published = self.published and Candidate(self.published.pair)
-        self.memories = {name: Memory(name) for name in OBJECTS}
+        self.memories = {name: KnownBundles(name) for name in OBJECTS}
         #: The CAs that it has been shown, for as long as it should go by them.
         self.shown = dict.fromkeys(OBJECTS)
         self.secrets, self.remembered, self.look_again, self.recheck = None, (), None, None

@@ -1,4 +1,4 @@
-"""Follow the objects that hold the gate's caBundles, and keep a memory of each."""
+"""Watch the objects that hold the gate's caBundles."""
 
 import asyncio
 from collections import Counter
@@ -6,14 +6,13 @@ from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from reloader.errors import Fault, Reason, ReloaderError, interpreting
+from reloader.errors import Reason, ReloaderError, interpreting
 from reloader.kube.cabundles import CRDS, Reference, entries_query
 from reloader.kube.client import Client
 from reloader.kube.resources import Resource, unchanged_since
 from reloader.kube.view import View
-from reloader.sidecar.memory import Memory
+from reloader.sidecar.known_bundles import KnownBundles, not_found
 from reloader.sidecar.settings import Settings
-from reloader.sidecar.wording import VARIABLES, Wording
 from reloader.tasks import Background
 from reloader.webhooks.callers import Caller
 
@@ -24,8 +23,8 @@ MOST_WATCHED_BY_NAME = 8
 _Scope = tuple[Resource, str | None]
 
 
-class Objects:
-    """`on_change` is called when a memory has changed."""
+class BundleWatches:
+    """Keeps `known` current for each object, and calls `on_change` when that changes."""
 
     def __init__(
         self, client: Client, settings: Settings, secrets: Sequence[View], on_change: Callable[[], object]
@@ -35,7 +34,7 @@ class Objects:
         self._on_change = on_change
         self._views: dict[_Scope, View] = {}
         self._views_changed = asyncio.Event()
-        self.memories = {reference: Memory(str(reference)) for reference in settings.trust.objects}
+        self.known = {reference: KnownBundles(str(reference)) for reference in settings.trust.objects}
         self._choose_views()
 
     @property
@@ -44,11 +43,12 @@ class Objects:
 
     def add(self, reference: Reference, caller: Caller) -> None:
         """Follow an object that a search has found. Until its view answers, the search's copy stands."""
-        self.memories[reference] = self._saw(Memory(str(reference), is_found=True), caller, datetime.now(UTC))
+        unread = KnownBundles(str(reference), is_found=True)
+        self.known[reference] = self._saw(unread, caller, datetime.now(UTC))
         self._choose_views()
 
     def remove(self, reference: Reference) -> None:
-        del self.memories[reference]
+        del self.known[reference]
         self._choose_views()
 
     async def run(self) -> None:
@@ -71,11 +71,11 @@ class Objects:
                 self._update(scope, None)
 
     def _choose_views(self) -> None:
-        """Listed objects are always watched by name, so that RBAC can grant them by name."""
-        counts = Counter(each.resource for each in self.memories if self._settings.trust.is_auto)
+        # Listed objects are always watched by name, so that RBAC can grant them by name.
+        counts = Counter(each.resource for each in self.known if self._settings.trust.is_auto)
         scopes = [
             (each.resource, each.name if counts[each.resource] <= MOST_WATCHED_BY_NAME else None)
-            for each in self.memories
+            for each in self.known
         ]
         self._views = {
             scope: self._views.get(scope) or self._new_view(scope) for scope in dict.fromkeys(scopes)
@@ -98,38 +98,35 @@ class Objects:
         if view is None or (_is_forbidden(view) and not all(each.tried.is_set() for each in self._secrets)):
             return
         kind, name = scope[0], scope[1] or changed
-        for reference, before in list(self.memories.items()):
+        for reference, before in list(self.known.items()):
             if reference.resource == kind and name in (None, reference.name):
-                self.memories[reference] = after = self._with_answer(reference, before, view, now)
+                self.known[reference] = after = self._with_answer(reference, before, view, now)
                 if after != before:
                     self._on_change()
 
-    def _with_answer(self, reference: Reference, memory: Memory, view: View, now: datetime) -> Memory:
+    def _with_answer(
+        self, reference: Reference, known: KnownBundles, view: View, now: datetime
+    ) -> KnownBundles:
         if view.error:
             fault = view.error.fault.about(f"{reference} cannot be read")
         elif (item := view.items.get(reference.name)) is None:
-            fault = not_found(reference, self._settings.wording)
+            fault = not_found(reference)
         else:
             try:
                 with interpreting(reference):
-                    return self._saw(
-                        memory, Caller(tuple(reference.entries(item)), unchanged_since(item)), now
-                    )
+                    caller = Caller(tuple(reference.entries(item)), unchanged_since(item))
+                    return self._saw(known, caller, now)
             except ReloaderError as error:
                 fault = error.fault
         can_read_secrets = any(secrets.synced and not secrets.error for secrets in self._secrets)
-        return memory.failed(fault, now, can_read_secrets=can_read_secrets)
+        return known.failed(fault, now, can_read_secrets=can_read_secrets)
 
-    def _saw(self, memory: Memory, caller: Caller, now: datetime) -> Memory:
-        """A CA that we have not seen before is as old as the object's last change, at least."""
+    def _saw(self, known: KnownBundles, caller: Caller, now: datetime) -> KnownBundles:
+        # A CA that we have not seen before is at least as old as the object's last change.
         changed, server_now, settle = caller.unchanged_since, self._client.clock.now(), self._settings.settle
         age = server_now - changed if changed and server_now else timedelta(0)
-        return memory.saw(caller.entries, now, now + settle - min(max(age, timedelta(0)), settle))
+        return known.saw(caller.entries, now, now + settle - min(max(age, timedelta(0)), settle))
 
 
 def _is_forbidden(view: View) -> bool:
     return view.error is not None and view.error.reason is Reason.FORBIDDEN
-
-
-def not_found(reference: Reference, wording: Wording = VARIABLES) -> Fault:
-    return Fault(Reason.NOT_FOUND, f"{reference} does not exist", f"create it, or correct {wording.trust}")

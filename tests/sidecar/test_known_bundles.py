@@ -7,7 +7,7 @@ import pytest
 from reloader.errors import Fault, Reason
 from reloader.kube.cabundles import Entry
 from reloader.kube.resources import unchanged_since
-from reloader.sidecar.memory import Memory
+from reloader.sidecar.known_bundles import KnownBundles
 from reloader.trust.chain import Chain
 from reloader.trust.health import check_health
 from tests.harness.certs import new_ca
@@ -33,7 +33,7 @@ def at(seconds):
 
 
 def remember(answers):
-    memory = Memory("kind/name")
+    memory = KnownBundles("kind/name")
     for seconds, answer in answers.items():
         if isinstance(answer, list):
             memory = memory.saw(answer, at(seconds), at(seconds + 30))
@@ -70,7 +70,7 @@ TABLE = {
 
 
 @pytest.mark.parametrize(("answers", "trusted", "blind"), TABLE.values(), ids=TABLE)
-def test_memory(answers, trusted, blind):
+def test_trust_and_blindness(answers, trusted, blind):
     memory = remember(answers)
 
     health = check_health(SERVED, SERVED, list(memory.bundles.values()), at(3600))

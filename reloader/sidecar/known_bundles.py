@@ -1,4 +1,4 @@
-"""What the gate remembers of one object, so that a blip is not news. Pure.
+"""The last known caBundles of one object, which outlast a short absence. This module is pure.
 
 An entry whose CAs go missing keeps them until the API server says so again, `GRACE` later. So time alone
 never takes a CA away, and neither does an outage, nor the loss of our credentials or of all our rights.
@@ -11,13 +11,13 @@ from functools import partial
 from typing import Self
 
 from reloader.errors import Fault, Reason
-from reloader.kube.cabundles import Entry
+from reloader.kube.cabundles import Entry, Reference
 from reloader.pki.paths import cas_in, skipped_in
-from reloader.sidecar.wording import VARIABLES, Wording
+from reloader.sidecar.setting_names import setting
 from reloader.trust.bundle import Bundle, covered_by
 from reloader.trust.chain import Chain
 
-#: Longer than a GitOps tool's blank or re-creation. Short, since the object may be gone for a reason.
+#: This outlasts a GitOps tool's re-creation of an object. It is short, since a deletion may be meant.
 GRACE = timedelta(seconds=5)
 #: An outage is reported once it has lasted longer than an API server's restart.
 LONG_OUTAGE = timedelta(seconds=30)
@@ -27,15 +27,7 @@ _Key = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Outage:
-    """A time in which the API server tells us nothing about the object."""
-
-    since: datetime
-    fault: Fault
-
-
-@dataclass(frozen=True)
-class Memory:
+class KnownBundles:
     #: The object, as `KIND/NAME`.
     where: str
     #: Whether a search found it. Such an object is no fault if it goes away or has never had a CA.
@@ -46,12 +38,13 @@ class Memory:
     missing_since: Mapping[_Key, datetime] = field(default_factory=dict)
     #: Why the latest answer did not show the object.
     absence: Fault | None = None
-    outage: Outage | None = None
+    #: Since when the API server has told us nothing about the object, and why.
+    outage: tuple[datetime, Fault] | None = None
     #: When an outage gave way to a 403, for an object that has had no other answer.
     forbidden_since: datetime | None = None
 
     def saw(self, entries: Sequence[Entry], now: datetime, new_cas_settle_at: datetime) -> Self:
-        """The object exists, and has these entries."""
+        """Take an answer that shows the object with these entries."""
         values = {entry.ca_bundle for entry in entries}
         read = {value: (cas_in(value), skipped_in(value)) for value in values}
         bundles, missing = {}, {}
@@ -70,7 +63,7 @@ class Memory:
         return self._answered(bundles, missing)
 
     def failed(self, fault: Fault, now: datetime, *, can_read_secrets: bool) -> Self:
-        """The object could not be read.
+        """Take a failure to read the object.
 
         A 401 says nothing about the object. Nor does a 403 while the Secrets cannot be read either: then our
         account has lost all its rights.
@@ -80,15 +73,13 @@ class Memory:
         if fault.reason is Reason.FORBIDDEN and can_read_secrets:
             return self._forbidden(fault, now)
         # The grace starts afresh afterwards: an API server that is starting may refuse us for a moment.
-        outage = Outage(self.outage.since if self.outage else now, fault)
-        return replace(self, outage=outage, missing_since={}, forbidden_since=None)
+        since = self.outage[0] if self.outage else now
+        return replace(self, outage=(since, fault), missing_since={}, forbidden_since=None)
 
-    def blindness(
-        self, published: Sequence[Chain], now: datetime, wording: Wording = VARIABLES
-    ) -> Fault | None:
-        """Why the object does not protect the `published` chains, if it does not."""
-        if self.outage and now - self.outage.since >= LONG_OUTAGE:
-            return self.outage.fault
+    def blindness(self, published: Sequence[Chain], now: datetime) -> Fault | None:
+        """Return why the object does not protect the `published` chains, or None if it does."""
+        if self.outage and now - self.outage[0] >= LONG_OUTAGE:
+            return self.outage[1]
         if self.is_found and (self.bundles or (self.absence and self.absence.reason is Reason.NOT_FOUND)):
             return None
         if not self.bundles:
@@ -96,16 +87,15 @@ class Memory:
         ours = [bundle for chain in published for bundle in covered_by(chain, self.bundles.values())]
         if published and not ours:
             cause = f"{self.where} calls no host that the published leaf covers"
-            return Fault(
-                Reason.WRONG_NAMES, cause, f"issue the leaf with its host, or correct {wording.trust}"
-            )
+            remedy = f"issue the leaf with its host, or correct {setting('trust')}"
+            return Fault(Reason.WRONG_NAMES, cause, remedy)
         if not any(bundle.cas for bundle in ours or self.bundles.values()):
-            remedy = f"add the CA, or take the object out of {wording.trust} if a public CA signs"
+            remedy = f"add the CA, or take the object out of {setting('trust')} if a public CA signs"
             return Fault(Reason.BUNDLE_EMPTY, f"the caBundle of {self.where} holds no CA", remedy)
         return None
 
     def _forbidden(self, fault: Fault, now: datetime) -> Self:
-        """Rights come back one by one, so a first answer that follows an outage gets the grace too."""
+        # Rights come back one by one, so a first answer that follows an outage gets the grace too.
         if not self.has_answered and (self.outage or self.forbidden_since):
             since = self.forbidden_since or now
             if now - since < GRACE:
@@ -113,7 +103,7 @@ class Memory:
         return self._missed(fault, now)
 
     def _missed(self, fault: Fault, now: datetime) -> Self:
-        """The API server says that the object is gone, or is not for us to read."""
+        """Take an answer that the object is gone, or that we may not read it."""
         kept = {key: bundle for key, bundle in self.bundles.items() if self._is_in_grace(key, now)}
         missing = {key: self.missing_since.get(key, now) for key in kept}
         return replace(self._answered(kept, missing), absence=fault)
@@ -128,7 +118,7 @@ class Memory:
         return had_cas and now - self.missing_since.get(key, now) < GRACE
 
     def _settled_at(self, key: _Key) -> Mapping[bytes, datetime]:
-        """A webhook that is added or renamed starts from what another of the same host knows."""
+        """Return when the entry's CAs settle. A new or renamed webhook goes by another of the same host."""
         if key in self.bundles:
             return self.bundles[key].settled_at
         _, host = key
@@ -145,3 +135,8 @@ class Memory:
             remedy = "put the CA back, or restart the pod if a public CA signs now"
             return Fault(Reason.BUNDLE_EMPTY, f"the caBundle of {self.where} has gone blank", remedy)
         return None
+
+
+def not_found(reference: Reference) -> Fault:
+    remedy = f"create it, or correct {setting('trust')}"
+    return Fault(Reason.NOT_FOUND, f"{reference} does not exist", remedy)
