@@ -20,6 +20,7 @@ BENCHMARKS = {
     "crds": sidecar.crds,
     "handshakes": handshakes.measure,
     "embedded": embedded.measure,
+    "remote": embedded.remote,
     "signer": signer.measure,
     "proxy": proxy.measure,
     "issuer": issuer.measure,
