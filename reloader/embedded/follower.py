@@ -49,7 +49,7 @@ _REPORTED_BY_ISSUER = {
 
 
 class Follower:
-    """The host's threads call its public members."""
+    """Follows a Secret on a thread of its own. The host's threads call its public members."""
 
     def __init__(
         self, settings: Settings, credentials: Loader, serving: Serving, issuance: "Issuance | None"
@@ -82,7 +82,7 @@ class Follower:
 
     @property
     def ca_bundle(self) -> bytes:
-        """Raises CertificateError."""
+        """The CAs that a client must trust. It raises CertificateError while there is no pair."""
         if (pair := self._store.pair) is None:
             raise self._serving.unusable()
         # Until the signer has been read, the leaf's own Secret is the best that we know.
@@ -94,12 +94,12 @@ class Follower:
         return {"crash": crash and repr(crash)} | self._status
 
     def starting(self) -> Generator[float, None, None]:
-        """Yields the seconds to pause until a pair is served. Raises CertificateError."""
+        """Start, and yield the seconds to pause until a pair is served. Raises CertificateError."""
         if not self.is_running:
             self._has_started, self._crash = False, None
             self._thread.start()
         while not self._has_started:
-            has_ended = not self.is_running  # First, since it notes its crash before it ends.
+            has_ended = not self.is_running  # This comes first, since a crash is noted before the end.
             if isinstance(self._crash, ReloaderError):
                 raise CertificateError.of(self._crash.fault)
             if self._crash:
@@ -139,7 +139,7 @@ class Follower:
             while True:
                 await asyncio.sleep(POLL_SECONDS)
                 self._poll(sidecar)
-                self._crash = None  # Only now, so that a crash at every start stays in sight.
+                self._crash = None  # It is cleared this late so that a crash at every start shows.
 
     async def _prepare(self, client: Client) -> rights.StartWait:
         settings, definition = self._settings, None
@@ -162,7 +162,7 @@ class Follower:
         try:
             await sidecar.wait_for_pairs(need_list=False, spent=wait.spent)
         except ReloaderError as error:
-            # That the Secret is missing is of no help, when it is we who should have made it.
+            # The issuer's fault says why the Secret is missing.
             unissued = self._issuance.fault() if self._issuance else None
             fault = unissued.about(f"cannot issue {self._serving.origin}") if unissued else error.fault
             raise ReloaderError.of(wait.with_all_rules(fault)) from None
@@ -193,7 +193,7 @@ class Follower:
         self._polled = time.monotonic()
 
     def _crashed(self, error: BaseException) -> bool:
-        """Returns whether to start again. Before the first pair, it is for `starting` to raise the error."""
+        """Return whether to start again. Before the first pair, `starting` raises the error instead."""
         self._crash = error
         if self._has_started:
             self.metrics.crashes.inc()
@@ -222,7 +222,7 @@ class _ContextStore:
     is_intact: bool = True
 
     async def read(self) -> None:
-        """Only a test's stand-in can have put another pair in service, and that one counts for nothing."""
+        """Forget our pair if a test's stand-in has put another in service."""
         if self.pair and self.serving.pair and self.pair.chain != self.serving.pair.chain:
             self.pair = None
 

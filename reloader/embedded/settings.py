@@ -1,4 +1,4 @@
-"""From keywords to the sidecar's and the issuer's settings. A bad one is a ValueError that names it."""
+"""Turn the watchers' keywords into settings. A bad keyword is a ValueError that names it."""
 
 import os
 from datetime import timedelta
@@ -11,9 +11,9 @@ from reloader.kube.resources import is_label_value, is_namespace, is_object_name
 from reloader.sidecar import settings as sidecar
 from reloader.tls import keywords
 
-#: Shorter than the issuer's, since no kubelet stands between the Secret and this process.
+#: This is shorter than the issuer's, since no kubelet stands between the Secret and this process.
 SETTLE = timedelta(seconds=30)
-# The commands' defaults, so that `reloader issue` takes over with nothing to change.
+# These are the commands' defaults, so that `reloader issue` takes over with nothing to change.
 SYNC_PERIOD = timedelta(minutes=5)
 IDENTITY = "reloader"
 
@@ -51,7 +51,7 @@ def trust(given: keywords.Names) -> sidecar.Trust:
 
 
 def credentials(kubeconfig: str | os.PathLike[str] | None, kube_context: str | None) -> Loader:
-    """An empty value is refused: taken for none, it would choose some other cluster."""
+    """Choose the cluster. An empty value is refused, since the default may be quite another cluster."""
     path = os.fspath(kubeconfig) if isinstance(kubeconfig, os.PathLike) else kubeconfig
     for keyword, value in (("kubeconfig", path), ("kube_context", kube_context)):
         if value is not None and not keywords.text(keyword, value, str):

@@ -1,4 +1,4 @@
-"""SecretWatcher: the sidecar, publishing to a server's SSLContext."""
+"""SecretWatcher runs the sidecar in the server's process, and publishes to its SSLContext."""
 
 import asyncio
 import os
@@ -98,12 +98,12 @@ class SecretWatcher(Watcher):
 
     @property
     def ready(self) -> bool:
-        """For a readinessProbe: whether admissions can work. An API outage does not change it."""
+        """Whether admissions can work, for a readinessProbe. An API outage does not change it."""
         return self._source.is_ready
 
     @property
     def alive(self) -> bool:
-        """For a livenessProbe: whether the background work runs. An outage does not change it."""
+        """Whether the background work runs, for a livenessProbe. An API outage does not change it."""
         return self._source.is_alive
 
     @property
@@ -130,7 +130,7 @@ class SecretWatcher(Watcher):
             self._source = offline.stand_in(self._serving, self._hosts()) or self._follower
         try:
             yield from self._source.starting()
-        except BaseException:  # A cancellation or an interrupt too.
+        except BaseException:  # This includes a cancellation and an interrupt.
             self.close()
             raise
 
