@@ -20,6 +20,7 @@ from reloader.issuer.callers import CallerWatch
 from reloader.issuer.config.definitions import Address
 from reloader.issuer.memory import Memory
 from reloader.issuer.metrics import Metrics
+from reloader.issuer.reading import READS_AT_ONCE, side_by_side
 from reloader.issuer.report import Report
 from reloader.issuer.rules.step import Write, earliest
 from reloader.issuer.stored.bundles import injection
@@ -43,9 +44,10 @@ log = logging.getLogger(__name__)
 LISTS_AT_ONCE = 16
 WRITES_AT_ONCE = 64
 ROUNDS_AT_ONCE = 8
-TARGETS_OF_ONE_DEFINITION_AT_ONCE = 8
+TARGETS_OF_ONE_DEFINITION_AT_ONCE = 16
 #: A conflict means that another replica wrote first. More in a row than this are a refusal like any other.
 RACES_IN_A_ROW = 5
+LONG_REVIEW_SECONDS = 0.02
 #: How many objects a shared view asks for at a time, as kubectl does.
 PAGE_SIZE = 500
 
@@ -63,6 +65,7 @@ class Context:
     callers: Callers
     #: Whether pods can be dialled by their addresses. From outside, the way is a port-forward.
     is_inside: bool
+    reads: asyncio.Semaphore = field(default_factory=partial(asyncio.Semaphore, READS_AT_ONCE))
     writes: asyncio.Semaphore = field(default_factory=partial(asyncio.Semaphore, WRITES_AT_ONCE))
     rounds: asyncio.Semaphore = field(default_factory=partial(asyncio.Semaphore, ROUNDS_AT_ONCE))
 
@@ -90,6 +93,7 @@ class Controller:
         self._backoffs: dict[Address, Backoff] = {}
         self._failed_reads: Counter[Address] = Counter()
         self._reviewed_all_at = time.monotonic()
+        self._next_review = 0.0
         self._reconciled = asyncio.Event()
         self._is_observing = False
 
@@ -115,6 +119,8 @@ class Controller:
 
     async def reconcile(self, _now: datetime) -> datetime | None:
         """Returns when to look again."""
+        if (pause := self._next_review - time.monotonic()) > 0:
+            await asyncio.sleep(pause)
         if self._context.client.clock.is_in_doubt:
             await self._ask_the_time()
         self._set_time()
@@ -122,7 +128,11 @@ class Controller:
             self._reviewed_all_at = time.monotonic()
             self.agenda.review_all()
         self.callers.update()
+        began = time.thread_time()
         steps = self.agenda.review()
+        if (spent := time.thread_time() - began) > LONG_REVIEW_SECONDS:
+            # Each reply can cause another review. A pause lets the replies arrive, so that one serves many.
+            self._next_review = time.monotonic() + spent
         for address, step in steps.items():
             self.report.planned(address, step)
         for address in writes_in(steps):
@@ -231,8 +241,10 @@ class Controller:
     async def _read_afresh(self, address: Address) -> None:
         """A watch may lag. The signer is read last, or another replica's newer write would look wrong."""
         if address == self.agenda.signer:
-            for bundle in self.agenda.memory.snapshot.bundles:
-                await self._read_bundle_for_the_signer(bundle)
+            bundles = self.agenda.memory.snapshot.bundles
+            await side_by_side(
+                (partial(self._read_bundle_for_the_signer, one) for one in bundles), self._context.reads
+            )
         else:
             await self._objects[address].fetch()
         await self._objects[self.agenda.signer].fetch()

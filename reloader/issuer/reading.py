@@ -42,9 +42,8 @@ class ClusterReader:
     async def agenda(self, definition: Definition, identity: str) -> Agenda:
         """Return an agenda with every object read, and nothing planned yet. Raises ReloaderError."""
         client, addresses = self._client, definition.addresses
-        items = await self._read(
-            partial(client.get, one.resource, one.name, one.namespace) for one in addresses
-        )
+        reads = (partial(client.get, one.resource, one.name, one.namespace) for one in addresses)
+        items = await side_by_side(reads, self._reads)
         agenda = Agenda(Memory(definition, identity, Origin.ONCE))
         agenda.set_time(client.clock.estimate(), client.clock.lead)
         for address, item in zip(addresses, items, strict=True):
@@ -60,7 +59,7 @@ class ClusterReader:
         if self.search_failure:
             raise ReloaderError.of(self.search_failure)
         found = uninjected(self._callers, agenda.memory)
-        listings = await self._read(partial(self._client.list, reference.query) for reference in found)
+        listings = await side_by_side((partial(self._client.list, one.query) for one in found), self._reads)
         for reference, listing in zip(found, listings, strict=True):
             agenda.saw_caller(reference, next(iter(listing.items), None))
         agenda.searched(Search(agenda.memory.now, self._callers.forbidden))
@@ -70,16 +69,19 @@ class ClusterReader:
             entries = agenda.memory.snapshot.entries_to_dial
             return await observe(self._client, entries, is_inside=self._is_inside)
 
-    async def _read(self, requests: Iterable[Callable[[], Awaitable[_Result]]]) -> list[_Result]:
-        """Make the requests side by side. Once all have ended, raise the error of the first that failed."""
 
-        async def in_turn(request: Callable[[], Awaitable[_Result]]) -> _Result:
-            async with self._reads:
-                return await request()
+async def side_by_side(
+    requests: Iterable[Callable[[], Awaitable[_Result]]], turns: asyncio.Semaphore
+) -> list[_Result]:
+    """Make the requests, a few at a time. Once all have ended, raise the error of the first that failed."""
 
-        tasks = [asyncio.create_task(in_turn(request)) for request in requests]
-        await asyncio.gather(*tasks, return_exceptions=True)
-        return [task.result() for task in tasks]
+    async def in_turn(request: Callable[[], Awaitable[_Result]]) -> _Result:
+        async with turns:
+            return await request()
+
+    tasks = [asyncio.create_task(in_turn(request)) for request in requests]
+    await asyncio.gather(*tasks, return_exceptions=True)
+    return [task.result() for task in tasks]
 
 
 async def read_all(readings: Sequence[Awaitable[_Result]], show: Show) -> list[_Result]:

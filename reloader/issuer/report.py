@@ -195,7 +195,7 @@ class Report:
         subject = address if address.namespace else self._agenda.signer
         item = self._agenda.memory.snapshot[subject].item
         stub = item or {"metadata": {"namespace": subject.namespace, "name": subject.name}}
-        self._events.post(subject.resource, stub, reason, message, warning=warning)
+        self._events.post(subject.resource, stub, reason, message, warning=warning, topic=address)
 
 
 def _is_news(step: Step) -> bool:

@@ -5,6 +5,7 @@ import hashlib
 import logging
 import os
 import time
+from collections.abc import Hashable
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import NamedTuple
@@ -43,7 +44,7 @@ class Recorder:
     """`post` queues an Event and `run` sends it, since a webhook that is down can hold each for its timeout.
 
     An Event waits out an outage. One that is refused is logged and dropped. An identical Event is not soon
-    repeated, and the Events about one object keep their order.
+    repeated, and Events with the same `topic` keep their order.
     """
 
     def __init__(
@@ -72,7 +73,14 @@ class Recorder:
         self.pending = 0
 
     def post(
-        self, resource: Resource, item: Object, reason: str, message: str, *, warning: bool = False
+        self,
+        resource: Resource,
+        item: Object,
+        reason: str,
+        message: str,
+        *,
+        warning: bool = False,
+        topic: Hashable = None,
     ) -> None:
         """`item` needs only its metadata: the name, and the namespace and uid if it has them."""
         namespace, name, uid = map(item["metadata"].get, ("namespace", "name", "uid"))
@@ -81,7 +89,7 @@ class Recorder:
             log.debug("dropped the Event %s: too many are waiting", reason)
         elif self._is_due(hash(notice)):
             self.pending += 1
-            self._queues[hash((namespace, name)) % len(self._queues)].put_nowait((notice, datetime.now(UTC)))
+            self._queues[hash(topic) % len(self._queues)].put_nowait((notice, datetime.now(UTC)))
 
     async def run(self) -> None:
         async with Background(*(partial(self._drain, queue) for queue in self._queues)):

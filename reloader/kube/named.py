@@ -31,7 +31,7 @@ class NamedObject:
     """One object, as a view or our latest request showed it.
 
     `item` may lag, so `fetch` before a write that must rest on the newest version. `on_change` is called when
-    `item` or `error` may have changed.
+    `item` has changed, and after each attempt to list.
     """
 
     def __init__(self, client: Client, query: Query, on_change: Callable[[], object]) -> None:
@@ -53,14 +53,10 @@ class NamedObject:
 
     def copy_from(self, view: View) -> None:
         """Take the object, or the error, from a view that has just changed."""
-        has_recovered, self.error = self.error is not None, view.error
+        self.error = view.error
+        self.synced = self.synced or not view.error
         self.tried.set()
-        if view.error:
-            self._on_change()
-        else:
-            self.synced = True
-            if not self._set(view.items.get(self.key)) and has_recovered:
-                self._on_change()
+        self._set(self.item if view.error else view.items.get(self.key))
 
     @property
     def stub(self) -> Object:
@@ -92,17 +88,14 @@ class NamedObject:
 
     def _take_reply(self, item: Object | None, changes: int) -> None:
         """Take a reply, unless `item` changed during the request: that copy may be newer than the reply."""
-        if changes == self._changes:
+        if changes == self._changes and not same_version(item, self.item):
             self._set(item)
 
-    def _set(self, item: Object | None) -> bool:
-        """Return whether the item is another version."""
-        if same_version(item, self.item):
-            return False
-        self.item = item
-        self._changes += 1
+    def _set(self, item: Object | None) -> None:
+        if not same_version(item, self.item):
+            self.item = item
+            self._changes += 1
         self._on_change()
-        return True
 
     def __str__(self) -> str:
         return f"{self.resource.kind} {self.key}"

@@ -12,7 +12,7 @@ from reloader.errors import Reason, ReloaderError
 from reloader.kube.cabundles import CRDS
 from reloader.kube.client import Client
 from reloader.kube.named import NamedObject
-from reloader.kube.resources import Object, Query, key_of
+from reloader.kube.resources import Object, Query, Resource, key_of
 from reloader.kube.view import GRACE_SECONDS, Observer, Turns, View
 from reloader.tasks import Background
 
@@ -34,8 +34,14 @@ class Watches:
         *,
         observer: Observer | None = None,
         turns: Turns | None = None,
+        shared_query: Callable[[Resource], Query] | None = None,
     ) -> None:
-        self._client = client
+        """A shared view keeps only the followed objects, so it lists again when one is added.
+
+        Where that costs too much, the `keep` of a `shared_query` can say what to keep. An added object is
+        then first reported at its next change, or at the next list.
+        """
+        self._client, self._shared_query = client, shared_query
         self._jobs = Background()
         new_view = partial(View, client, period=period, observer=observer, turns=turns)
         self._new_group = partial(_Group, client, period, new_view, self._jobs)
@@ -46,7 +52,9 @@ class Watches:
         """Follow the object that `query` names. Without `watch`, it may be read only once in each period."""
         named, scope = NamedObject(self._client, query, on_change), _scope(query)
         if scope not in self._groups:
-            self._groups[scope] = self._new_group(scope)
+            self._groups[scope] = self._new_group(
+                self._shared_query(query.resource) if self._shared_query else scope
+            )
         self._groups[scope].add(named, watch=watch)
         self._changed.set()
         return named
@@ -83,7 +91,8 @@ class _Group:
         #: Each object, and whether it wants a watch.
         self._members: dict[NamedObject, bool] = {}
         self._by_key: dict[str, list[NamedObject]] = {}
-        self._has_grown = False
+        #: Whether the shared view may have discarded an object that is now a member.
+        self._must_list = False
         self._own_views: dict[NamedObject, tuple[View, asyncio.Task[None]]] = {}
         self._shared_view: View | None = None
         self._sharing: asyncio.Task[None] | None = None
@@ -96,7 +105,7 @@ class _Group:
     def add(self, named: NamedObject, *, watch: bool) -> None:
         self._members[named] = watch
         self._by_key.setdefault(named.key, []).append(named)
-        self._has_grown = True
+        self._must_list = self._scope.keep is None
 
     def remove(self, named: NamedObject) -> None:
         del self._members[named]
@@ -107,12 +116,12 @@ class _Group:
             self._jobs.stop(self._own_views.pop(named)[1])
 
     def start_views(self) -> None:
-        """Suit the views to the members. A shared view has discarded a new member, so it starts again."""
+        """Start and stop views to suit the present members."""
         are_few = len(self._members) <= MOST_WATCHED_BY_NAME
-        if self._sharing and (are_few or self._has_grown):
+        if self._sharing and (are_few or self._must_list):
             self._jobs.stop(self._sharing)
             self._sharing = self._shared_view = None
-        self._has_grown = False
+        self._must_list = False
         if are_few:
             self._start_own_views()
         elif not self._sharing:
@@ -133,7 +142,7 @@ class _Group:
         pause = 1.0
         while True:
             self._shared_view = self._new_view(
-                replace(self._scope, keep=self._if_followed),
+                replace(self._scope, keep=self._scope.keep or self._if_followed),
                 self._shared_view_changed,
                 watch=any(self._members.values()),
                 resumes=self._scope.resource == CRDS,
@@ -154,7 +163,7 @@ class _Group:
     async def _check_sharing(self) -> None:
         """Raise ReloaderError if a shared view is forbidden, or would list too many unrelated objects."""
         most, count = len(self._members) * MOST_LISTED_FOR_EACH, 0
-        query = replace(self._scope, page_size=most + 1)
+        query = replace(self._scope, page_size=most + 1, keep=None)
         async with aclosing(self._client.pages(query, metadata_only=True)) as pages:
             async for page in pages:
                 count += len(page.items)
@@ -173,7 +182,7 @@ class _Group:
 
     def _shared_view_changed(self, key: str | None) -> None:
         view = self._shared_view
-        if view is None or (self._has_grown and key is None):  # It may have discarded a new member.
+        if view is None or (self._must_list and key is None):
             return
         while self._own_views and not view.error:
             self._jobs.stop(self._own_views.popitem()[1][1])

@@ -53,7 +53,7 @@ async def test_a_flush_lasts_for_as_long_as_events_are_answered(namespace, monke
     assert len(namespace.cluster.get(f"{namespace.path}/events")["items"]) == 30
 
 
-async def test_events_that_go_side_by_side_keep_their_order_for_each_object(namespace, monkeypatch):
+async def test_events_that_go_side_by_side_keep_their_order_for_each_topic(namespace, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(namespace.kubeconfig(user={"token": namespace.cluster.token})))
     names, messages = ["one", "two", "three"], list(map(str, range(QUEUED)))
 
@@ -61,7 +61,11 @@ async def test_events_that_go_side_by_side_keep_their_order_for_each_object(name
         recorder = Recorder(client, "test", at_once=16)
         for message, name in product(messages, names):
             recorder.post(
-                SECRETS, {"metadata": {"namespace": namespace.name, "name": name}}, "Counted", message
+                SECRETS,
+                {"metadata": {"namespace": namespace.name, "name": name}},
+                "Counted",
+                message,
+                topic=name,
             )
         async with Background(recorder.run):
             await recorder.flush()

@@ -34,9 +34,9 @@ class Follower:
         return self.namespace._owned[-1]
 
     @asynccontextmanager
-    async def following(self, names=NAMES, period=timedelta(hours=1)):
+    async def following(self, names=NAMES, period=timedelta(hours=1), **options):
         async with connect() as client:
-            self.watches = Watches(client, period)
+            self.watches = Watches(client, period, **options)
             for name in names:
                 self.follow(name)
             async with Background(self.watches.run):
@@ -103,6 +103,19 @@ async def test_a_name_that_is_added_later_is_never_taken_for_absent(follower, na
             follower.watches.drop(follower.objects.pop(name))
         await follower.watches_by_name()
         await follower.sees_a_write("later")
+
+
+async def test_a_view_that_keeps_more_does_not_list_again_for_a_new_name(follower, namespace, relay):
+    follower.grant(ALL)
+    async with follower.following(
+        shared_query=lambda kind: Query(kind, namespace.name, keep=lambda item: item)
+    ):
+        await follower.shares()
+        relay.seen.clear()
+        follower.follow("later")
+        await follower.sees_a_write("later")
+
+    assert relay.lists() == []
 
 
 async def test_a_few_objects_never_list_their_namespace(follower, relay):
