@@ -1,34 +1,40 @@
-"""Each role keeps its metrics in a registry of its own. The host's gets their sum, on request."""
+"""A watcher's metrics. Each role has a registry of its own, which is exported only on request."""
 
-import weakref
-from collections.abc import Iterator
+import atexit
+import math
+import os
+import threading
+from collections.abc import Iterable, Iterator
 
-from prometheus_client import REGISTRY, CollectorRegistry, Metric
+from prometheus_client import CollectorRegistry, Counter, Gauge, Metric
+from prometheus_client.multiprocess import mark_process_dead
 from prometheus_client.registry import Collector
-from prometheus_client.samples import Sample
 
-from reloader.embedded import multiprocess
 from reloader.runtime.metrics import Factory
+from reloader.tls.forks import at_fork
+from reloader.tls.metrics import Merged, export
+
+#: A sample's name, and its labels.
+_Key = tuple[str, tuple[tuple[str, str], ...]]
 
 
-class Metrics:
-    """One watcher's. Only its own outlast a crash: the roles' start again, as a restarted process's do."""
+class Metrics(Collector):
+    """Only the count of crashes outlasts a crash. The roles' metrics start again, as in a new process."""
 
     def __init__(self, registry: CollectorRegistry) -> None:
         self._own = registry
         self.crashes = Factory(self._own).counter(
             "reloader_embedded_crashes_total", "Times that the background work had to start again."
         )
-        self._is_exported = False
         self._roles: dict[str, CollectorRegistry] = {}
 
     def new_registry(self, role: str) -> CollectorRegistry:
         registry = CollectorRegistry()
-        self._roles = self._roles | {role: registry}  # A copy, since the host may be collecting.
+        self._roles = self._roles | {role: registry}  # This is a copy, since the host may be collecting.
         return registry
 
     def drop_roles(self) -> None:
-        """A series that nothing updates any more would set off the expiry alert."""
+        """Drop the roles' series, since a date that nothing updates would set off the expiry alert."""
         self._roles = {}
         self.share_with_other_workers()
 
@@ -37,44 +43,78 @@ class Metrics:
             yield from registry.collect()
 
     def export(self, registry: CollectorRegistry | None) -> None:
-        registry = REGISTRY if registry is None else registry
-        if registry not in _merged:
-            merged = _Merged()
-            registry.register(merged)
-            _merged[registry] = merged
-        _merged[registry].sources = _merged[registry].sources | {self}
-        if multiprocess.is_on():
-            _shared.sources |= {self}
-            self._is_exported = True
+        export(self, registry)
+        if _is_multiprocess():
+            _files.metrics.sources |= {self}
 
     def share_with_other_workers(self) -> None:
-        """Under `PROMETHEUS_MULTIPROC_DIR` a scrape reads files, and no registry. Call this now and then."""
-        if self._is_exported:
-            multiprocess.write(_shared.collect)
+        """Call this now and then, since under `PROMETHEUS_MULTIPROC_DIR` a scrape reads only files."""
+        if self in _files.metrics.sources:
+            _files.write()
 
 
-class _Merged(Collector):
-    """Prometheus refuses a series that comes twice. So counters add up, and of gauges the highest stands."""
+def _is_multiprocess() -> bool:
+    return bool(os.environ.get("PROMETHEUS_MULTIPROC_DIR"))
+
+
+class _MultiprocessFiles:
+    """Copies metrics to the files of prometheus_client's multiprocess mode. A process has one set of those.
+
+    Counters stay when the process ends, so that their sum never falls. Gauges go with it.
+    """
 
     def __init__(self) -> None:
-        self.sources: frozenset[Metrics] = frozenset()
+        self.metrics = Merged()
+        self._is_exiting = False
+        self._counters: dict[_Key, tuple[Counter, float]] = {}
+        self._gauges: dict[_Key, Gauge] = {}
+        self._new_lock()
+        at_fork(after_in_child=self._new_lock)
+        atexit.register(self._forget_gauges)
 
-    def collect(self) -> Iterator[Metric]:
-        families: dict[str, Metric] = {}
-        for found in (family for source in self.sources for family in source.collect()):
-            family = families.setdefault(found.name, Metric(found.name, found.documentation, found.type))
-            family.samples += found.samples
-        for family in families.values():
-            combine = sum if family.type == "counter" else max
-            series: dict[object, list[Sample]] = {}
-            for each in family.samples:
-                series.setdefault((each.name, frozenset(each.labels.items())), []).append(each)
-            family.samples = [
-                same[0]._replace(value=combine(each.value for each in same)) for same in series.values()
-            ]
-            yield family
+    def write(self) -> None:
+        with self._lock:
+            if not self._is_exiting:
+                self._copy(self.metrics.collect())
+
+    def _copy(self, families: Iterable[Metric]) -> None:
+        gone = set(self._gauges)
+        for family in families:
+            for sample in family.samples:
+                key = sample.name, tuple(sample.labels.items())
+                if family.type == "counter":
+                    self._count(key, family.documentation, sample.value)
+                else:
+                    self._gauge(key, family.documentation).set(sample.value)
+                    gone.discard(key)
+        for key in gone:  # A series cannot be taken out of its file. NaN matches no alert.
+            self._gauges[key].set(math.nan)
+
+    def _forget_gauges(self) -> None:
+        with self._lock:
+            self._is_exiting = True  # Our thread is still running, and must not write the file again.
+            if self._gauges and _is_multiprocess():
+                mark_process_dead(os.getpid())  # type: ignore[no-untyped-call]
+
+    def _new_lock(self) -> None:
+        self._lock = threading.Lock()
+
+    def _count(self, key: _Key, meaning: str, total: float) -> None:
+        name, labels = key[0], dict(key[1])
+        if key not in self._counters:
+            family = Counter(name, meaning, labels, registry=None)
+            self._counters[key] = family.labels(**labels) if labels else family, 0
+        counter, counted = self._counters[key]
+        has_started_again = total < counted
+        counter.inc(total if has_started_again else total - counted)
+        self._counters[key] = counter, total
+
+    def _gauge(self, key: _Key, meaning: str) -> Gauge:
+        name, labels = key[0], dict(key[1])
+        if key not in self._gauges:
+            family = Gauge(name, meaning, labels, registry=None, multiprocess_mode="liveall")
+            self._gauges[key] = family.labels(**labels) if labels else family
+        return self._gauges[key]
 
 
-_merged: weakref.WeakKeyDictionary[CollectorRegistry, _Merged] = weakref.WeakKeyDictionary()
-#: All that are exported, since a process has one set of files whatever its registries.
-_shared = _Merged()
+_files = _MultiprocessFiles()

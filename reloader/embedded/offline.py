@@ -1,5 +1,6 @@
-"""What takes the cluster's place in a test. `reloader.testing` is its public face."""
+"""A fake that takes the cluster's place in a test. `reloader.testing` exports it."""
 
+import ssl
 import threading
 import weakref
 from collections.abc import Generator, Iterator, Sequence
@@ -17,11 +18,29 @@ _CA_LIFETIME = timedelta(days=3650)
 _LEAF_LIFETIME = timedelta(days=7)
 
 
-class Switch:
-    """One `offline()` block."""
+class Fake:
+    """Stands in for the cluster. `offline()` gives one."""
 
-    #: What the watchers' `ready` says.
-    is_ready = True
+    #: The value of the watchers' `ready`. Set it to test a readiness probe.
+    ready: bool = True
+
+    @property
+    def ca_bundle(self) -> bytes:
+        """The CA of every fake leaf, in PEM. Its key exists only in this process's memory."""
+        return _authority().cert_pem
+
+    def client_context(self) -> ssl.SSLContext:
+        """Return a context that trusts only the fake leaves, from before and after a rotation."""
+        return ssl.create_default_context(cadata=self.ca_bundle.decode())
+
+    def rotate(self) -> None:
+        """Give each running watcher a new leaf. On return it is served, and `on_reload` has been called."""
+        with _lock:
+            running = list(_running)
+        if not running:
+            raise RuntimeError("no watcher is running offline; start the application before rotate()")
+        for each in running:
+            each.issue()
 
 
 class StandIn:
@@ -37,7 +56,7 @@ class StandIn:
 
     @property
     def is_ready(self) -> bool:
-        return self._serving.pair is not None and all(switch.is_ready for switch in _switches)
+        return self._serving.pair is not None and all(fake.ready for fake in _fakes)
 
     @property
     def is_alive(self) -> bool:
@@ -45,7 +64,7 @@ class StandIn:
 
     @property
     def ca_bundle(self) -> bytes:
-        return authority().cert_pem
+        return _authority().cert_pem
 
     def status(self) -> dict[str, object]:
         return {"crash": None, "offline": True}
@@ -64,37 +83,36 @@ class StandIn:
 
     def issue(self) -> None:
         now = datetime.now(UTC)
-        self._serving.serve(serving_pair(authority(), generate_key(), self._hosts, _LEAF_LIFETIME, now))
+        self._serving.serve(serving_pair(_authority(), generate_key(), self._hosts, _LEAF_LIFETIME, now))
 
 
-# For the whole process, and not one context: a test client starts the application on another thread.
-_switches: list[Switch] = []
-#: One that a module started at its import is still here in later tests.
+#: This is for the whole process, since a test client starts the application on another thread.
+_fakes: list[Fake] = []
+#: A watcher that a module started at its import is still here in later tests.
 _running: weakref.WeakSet[StandIn] = weakref.WeakSet()
 _lock = threading.Lock()
 
 
 @contextmanager
-def switched_on() -> Iterator[Switch]:
-    authority()  # Now, so that two threads cannot each make one.
-    _switches.append(switch := Switch())
+def offline() -> Iterator[Fake]:
+    """A SecretWatcher or ManagedCertificate that starts in this block starts at once, and calls no cluster.
+
+    That holds on every thread, and the watcher stays so until it is closed.
+    """
+    _authority()  # It is made now, so that two threads cannot each make one.
+    _fakes.append(fake := Fake())
     try:
-        yield switch
+        yield fake
     finally:
-        _switches.remove(switch)
+        _fakes.remove(fake)
 
 
 def stand_in(serving: Serving, hosts: Sequence[str]) -> StandIn | None:
-    """None outside a test."""
-    return StandIn(serving, hosts) if _switches else None
-
-
-def running() -> list[StandIn]:
-    with _lock:
-        return list(_running)
+    """Return what replaces a watcher's Follower in an `offline()` block, or None outside one."""
+    return StandIn(serving, hosts) if _fakes else None
 
 
 @cache
-def authority() -> Pair:
-    """One for the process, so that a watcher which outlives a test is still trusted in the next."""
+def _authority() -> Pair:
+    """Return the process's one fake CA, so that a watcher which outlives a test is trusted in the next."""
     return new_ca(subject_name("reloader.testing"), generate_key(), _CA_LIFETIME, datetime.now(UTC))

@@ -1,9 +1,7 @@
 """Run a job on an event loop of its own, so that it and the host can neither stall nor cancel each other."""
 
 import asyncio
-import os
 import threading
-import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -13,8 +11,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from reloader.backoff import CAP, Backoff
-from reloader.system import IS_POSIX
 from reloader.tasks import Job, keeping_cancellation
+from reloader.tls.forks import at_fork
 
 NAME = "reloader"
 #: The host waits no longer than this for our thread, which a slow callback of its own may hold.
@@ -33,13 +31,11 @@ class JobThread:
         self._job, self._on_crash = job, on_crash
         self._run: _Run | None = None
         self._forking = threading.local()
-        call = partial(_call_if_alive, weakref.ref(self))
-        if IS_POSIX:
-            os.register_at_fork(
-                before=partial(call, JobThread._before_fork),
-                after_in_parent=partial(call, JobThread._after_fork_in_parent),
-                after_in_child=partial(call, JobThread._after_fork_in_child),
-            )
+        at_fork(
+            before=self._before_fork,
+            after_in_parent=self._after_fork_in_parent,
+            after_in_child=self._after_fork_in_child,
+        )
 
     @property
     def is_running(self) -> bool:
@@ -51,7 +47,7 @@ class JobThread:
             self._begin_run()
 
     def stop(self) -> threading.Thread | None:
-        """Tell it to end. Returns the thread to wait for, unless that is the caller's."""
+        """Cancel the job, and return the thread to wait for, unless that is the caller's."""
         run, self._run = self._run, None
         if run is None:
             return None
@@ -76,31 +72,31 @@ class JobThread:
             done.set()
 
     def _after_fork_in_child(self) -> None:
-        """The old loop's selector and sockets are the parent's too, so it is dropped and never closed."""
+        # The old loop's selector and sockets are the parent's too, so it is dropped and never closed.
         if self._run:
             self._begin_run()
 
     def _begin_run(self) -> None:
         run = self._run = _Run(self._job, self._on_crash)
-        run.thread.start()  # Only now, so that a `stop` on another thread cannot miss it.
+        run.thread.start()  # This comes second, so that a `stop` on another thread cannot miss it.
 
 
 class _Run:
-    """One thread, from its start to its end."""
+    """One thread and its event loop, which serve from one start to the next stop or fork."""
 
     def __init__(self, job: Job, on_crash: Callable[[BaseException], bool]) -> None:
         self._job, self._on_crash = job, on_crash
         self._is_stopping = False
-        # Not the host's kind: once uvloop has looked up a name, each forked child crashes at its exit.
+        # The host's kind of loop will not do: after a name lookup in uvloop, a forked child crashes at exit.
         self._loop = asyncio.SelectorEventLoop()
         self.helpers = _ThreadPerCall()
         self._loop.set_default_executor(self.helpers)
-        # In a blank context, since the caller's variables may belong to one request.
+        # The context is blank, since the caller's variables may belong to one request.
         self._task = self._loop.create_task(self._supervise(), context=Context())
         self.thread = threading.Thread(target=self._main, name=NAME, daemon=True)
 
     def call_soon(self, callback: Callable[[], object]) -> bool:
-        """Returns False if the loop has ended."""
+        """Schedule a callback from any thread. Return False if the loop has ended."""
         try:
             self._loop.call_soon_threadsafe(callback)
         except RuntimeError:
@@ -132,8 +128,10 @@ class _Run:
 
 
 class _ThreadPerCall(ThreadPoolExecutor):
-    """For keys and name lookups. A pool would refuse work once the host's main thread has returned, and a
-    lookup that hangs would hold up the host's exit."""
+    """Runs each key generation and name lookup on a daemon thread of its own.
+
+    A pool would refuse work once the host's main thread has returned, and would hold up the host's exit.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -157,8 +155,3 @@ class _ThreadPerCall(ThreadPoolExecutor):
         thread.start()
         self._calls = [*filter(threading.Thread.is_alive, self._calls), thread]
         return future
-
-
-def _call_if_alive(reference: "weakref.ref[JobThread]", method: Callable[[JobThread], None]) -> None:
-    if thread := reference():
-        method(thread)

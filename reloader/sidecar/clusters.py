@@ -1,4 +1,4 @@
-"""The clusters that a sidecar talks to. Mostly they are one."""
+"""The clusters that a sidecar talks to. Usually all three are the same."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -13,19 +13,19 @@ from reloader.sidecar.settings import Settings
 
 @dataclass(frozen=True)
 class Clusters:
-    #: The one with the Secrets.
+    #: The cluster with the Secrets.
     source: Client
-    #: The pod's own, for Events. If that is not needed or has no credentials, it is the source.
+    #: The pod's own cluster, for Events. If that is not needed or has no credentials, it is the source.
     home: Client
-    #: The one whose API server calls the webhook. None if we do not talk to it.
+    #: The cluster whose API server calls the webhook, or None if we do not talk to it.
     callers: Client | None
-    #: Why we cannot talk to it.
+    #: Why we cannot talk to the callers' cluster.
     no_credentials: Fault | None = None
 
 
 @asynccontextmanager
 async def connect_all(settings: Settings, *, read_only: bool = False) -> AsyncIterator[Clusters]:
-    """Raises ConfigError, except for credentials that only the search for callers needs."""
+    """Connect to each cluster. Missing credentials are a ConfigError, unless only the search needs them."""
     async with AsyncExitStack() as stack:
 
         async def unless_missing(load: Loader) -> Client | Fault:

@@ -20,12 +20,12 @@ class Metrics:
         )
         self.chain_expiration = new.gauge(
             "reloader_chain_expiration_timestamp_seconds",
-            "When the chain in service ends, its CA included.",
+            "When the chain in service expires, its CA included.",
             "name",
         )
         self.chain_not_before = new.gauge(
             "reloader_chain_not_before_timestamp_seconds",
-            "When the certificate that ends it became valid.",
+            "When the first certificate to expire in the chain in service became valid.",
             "name",
         )
         self._trusted = new.gauge(
@@ -44,7 +44,7 @@ class Metrics:
         )
         self.rejections = new.counter("reloader_rejections_total", "Secrets refused, by reason.", "reason")
         self.notifications = new.counter(
-            "reloader_notifications_total", "Notifications, by result.", "result"
+            "reloader_notifications_total", "Notifications of the server, by result.", "result"
         )
         for name in names:
             for metric in (self.held, self.rejected, self.publishes, self.publish_errors):
@@ -53,7 +53,7 @@ class Metrics:
             self.rejections.labels(reason)
 
     def set_trusted(self, name: str, trusted: bool | None) -> None:
-        """If no caBundle tells, there is no sample."""
+        """Set `reloader_trusted`, or remove its sample if there is no caBundle to go by."""
         if trusted is None:
             self._trusted.remove(name)
         else:

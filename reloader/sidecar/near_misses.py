@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from difflib import SequenceMatcher
 
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.kube.client import Client
@@ -39,7 +38,7 @@ def _score(query: Query, name: str, labels: Mapping[str, str]) -> tuple[float, s
 
 
 def _nearest(key: str, value: str, labels: Mapping[str, str]) -> tuple[float, str]:
-    """The key may be what is mistyped."""
+    """Return the label that is most like the wanted one, whose key may be mistyped too."""
     likeness, found = max(((_likeness(key, each), each) for each in labels), default=(0, ""))
     if likeness < 0.75:
         return 0, f"no {key} label"
@@ -47,4 +46,6 @@ def _nearest(key: str, value: str, labels: Mapping[str, str]) -> tuple[float, st
 
 
 def _likeness(one: str, other: str) -> float:
+    from difflib import SequenceMatcher  # A sidecar that finds its Secret never needs this.
+
     return SequenceMatcher(None, one, other).ratio()

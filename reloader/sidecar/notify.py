@@ -56,7 +56,7 @@ def notifiers(settings: Settings, controllers: Sequence[Controller], metrics: Me
 
 
 class Notifier:
-    """It has a loop of its own, so it never delays a publish, and it retries until the server has heard.
+    """Notifies the server in one way, until it has heard. It has its own loop, so it delays no publish.
 
     What was last delivered is noted in the directory, so that a restart neither loses nor repeats news.
 
@@ -143,10 +143,8 @@ class Notifier:
 
 
 async def _post(url: URL, news: Mapping[str, str]) -> None:
-    tls, timeout = (
-        ClientContext(()) if url.scheme == "https" else True,
-        aiohttp.ClientTimeout(TIMEOUT_SECONDS),
-    )
+    tls = ClientContext(()) if url.scheme == "https" else True
+    timeout = aiohttp.ClientTimeout(TIMEOUT_SECONDS)
     try:
         async with (
             aiohttp.ClientSession(connector=Connector(), timeout=timeout) as session,
@@ -167,7 +165,7 @@ async def _run(command: Sequence[str], news: Mapping[str, str]) -> None:
     variables = {f"CERT_{name.upper()}": value for name, value in news.items()}
     try:
         await run_program(command, variables, TIMEOUT_SECONDS)
-    except ExitStatusError as error:  # All that `nginx -s reload` or curl can tell us of a missing server.
+    except ExitStatusError as error:  # This is how `nginx -s reload` and curl report a missing server.
         raise ServerAbsentError(f"the command ran, and {error}") from error
 
 
@@ -187,7 +185,7 @@ async def _signal(pid_file: Path, number: signal.Signals, _news: Mapping[str, st
 
 
 async def _read_pid(pid_file: Path) -> int:
-    """Returns once the file is old enough for its writer to be signalled."""
+    """Return the process id, once the file is old enough for its writer to be signalled."""
     try:
         text = (await _read(pid_file)).strip()
         age = time.time() - await aiofiles.os.path.getmtime(pid_file)

@@ -13,11 +13,13 @@ from prometheus_client.registry import Collector
 
 from reloader.backoff import Backoff
 from reloader.errors import Fault, Reason, ReloaderError
+from reloader.pki import pem
+from reloader.pki.go.certificate import Parsed
 from reloader.pki.hosts import is_dns_name
 from reloader.pki.info import describe, dns_names
 from reloader.runtime.loop import SyncLoop
 from reloader.runtime.settings import Address
-from reloader.tls.probe import served_chain
+from reloader.tls.probe import TIMEOUT_SECONDS, Handshake, connect, shake_hands
 from reloader.trust.chain import Chain
 
 log = logging.getLogger(__name__)
@@ -44,7 +46,7 @@ async def look(address: Address, published: Sequence[Chain], *, is_guess: bool) 
 
     If the address is a guess, only a server with a leaf for one of our hosts is ours.
     """
-    seen = await _shake_hands(address, published)
+    seen = await _compare(address, published)
     hosts = [name for chain in published for name in chain.info.names]
     is_ours = seen.chain and any(host in seen.chain.info.names or seen.chain.covers(host) for host in hosts)
     if is_guess and seen.fault and not is_ours:
@@ -54,11 +56,11 @@ async def look(address: Address, published: Sequence[Chain], *, is_guess: bool) 
     return seen
 
 
-async def _shake_hands(address: Address, published: Sequence[Chain]) -> Sighting:
+async def _compare(address: Address, published: Sequence[Chain]) -> Sighting:
     # A server may choose its certificate by the name asked for. `ssl` refuses to send an invalid one.
     names = [name for chain in published for name in dns_names(chain.leaf) if is_dns_name(name)]
     try:
-        sent = await asyncio.to_thread(served_chain, address.host or "127.0.0.1", address.port, *names[:1])
+        sent = await _served_chain(address.host or "127.0.0.1", address.port, next(iter(names), None))
         served = next((chain for chain in published if chain.certificates == sent), None) or Chain(sent)
     except ReloaderError as error:
         return Sighting(fault=error.fault)
@@ -67,6 +69,23 @@ async def _shake_hands(address: Address, published: Sequence[Chain]) -> Sighting
     cause = f"{address} serves {served.info}, not {' or '.join(str(chain.info) for chain in published)}"
     remedy = "have it follow the directory with CertWatcher or a RELOADER_NOTIFY_* setting"
     return Sighting(served, Fault(Reason.SERVES_OTHER, cause, remedy))
+
+
+async def _served_chain(host: str, port: int, server_name: str | None) -> tuple[Parsed, ...]:
+    stream = None
+    try:
+        async with asyncio.timeout(TIMEOUT_SECONDS), connect(host, port) as stream:
+            handshake = await shake_hands(stream, server_name, offers_http2=True)
+    except OSError as error:
+        handshake = Handshake((), error.strerror or str(error) or "timed out")
+    if stream is None:
+        cause = f"nothing answers on {host}:{port} ({handshake.failure})"
+        remedy = "start the server, or correct RELOADER_PROBE_ADDRESS"
+        raise ReloaderError(Reason.NOT_LISTENING, cause, remedy)
+    if not handshake.chain:  # A server that wants a client certificate refuses us, but shows its own first.
+        cause = f"the handshake with {host}:{port} failed ({handshake.failure or 'no certificate'})"
+        raise ReloaderError(Reason.HANDSHAKE_FAILED, cause, "check that this port serves TLS")
+    return pem.read_cas(pem.write_certificates(handshake.chain), "the served chain")
 
 
 class Probe(Collector):
@@ -101,11 +120,11 @@ class Probe(Collector):
             self.loop.wake()
 
     def has_looked_since(self, moment: float) -> bool:
-        """`moment` is on the monotonic clock."""
+        """Return whether a handshake has begun and ended since `moment`, on the monotonic clock."""
         return self._latest_began_at >= moment
 
     def served_as(self, published: Chain) -> Chain:
-        """What the server presents for this published chain. Unless we saw another, it is that chain."""
+        """Return the chain that is served for `published`, which is that one unless we saw another."""
         served = self._latest.chain
         if served is None or served.certificates == published.certificates:
             return published
@@ -120,8 +139,8 @@ class Probe(Collector):
         }
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        """A server that is not up is no fault, so it has no sample."""
         reason, chain = self._latest.reason, self._latest.chain
+        # A server that is not up is no fault, so it has no sample.
         is_up = reason not in (Reason.WAITING, Reason.NOT_LISTENING)
         yield GaugeMetricFamily(
             "reloader_served_matches",

@@ -1,1 +1,1 @@
-"""TLS: contexts that swap their certificate, and the watcher that feeds them."""
+"""SSLContexts that can swap their certificate, and the watchers that keep them current."""

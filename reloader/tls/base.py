@@ -21,11 +21,11 @@ POLL_SECONDS = 1.0
 class Pem(NamedTuple):
     #: The leaf, then its issuers.
     chain: bytes
-    #: PKCS#8, not encrypted.
+    #: The key, in PKCS#8 and not encrypted.
     key: bytes
 
     def __repr__(self) -> str:
-        return "Pem(chain=..., key=...)"  # So that no log or traceback shows the key.
+        return "Pem(chain=..., key=...)"  # No log or traceback may show the key.
 
 
 class Watcher(ABC):
@@ -45,12 +45,12 @@ class Watcher(ABC):
         return self._serving.next_pair().info
 
     def pem(self) -> Pem:
-        """The chain and key in service, for a server that takes no SSLContext. The two always match."""
+        """Return the chain and key in service, for a server that takes no SSLContext. The two always match."""
         pair = self._serving.next_pair()
         return Pem(pair.cert_pem, pair.key_pem)
 
     def start(self) -> Self:
-        """Wait for a usable pair, as `with` does. For servers that ask a function for their context."""
+        """Wait for a usable pair, as `with` does. Use it where a server asks a function for its context."""
         with closing(self._starting()) as pauses:
             for pause in pauses:
                 time.sleep(pause)
@@ -62,9 +62,9 @@ class Watcher(ABC):
 
     def register_metrics(self, registry: "CollectorRegistry | None" = None) -> None:
         """Export controller-runtime's two `certwatcher_read_certificate_*` counters."""
-        from reloader.tls.counters import register
+        from reloader.tls.metrics import ReadCounters, export
 
-        register(self, lambda: (self._serving.reads, self._serving.errors), registry)
+        export(ReadCounters(self._serving), registry)
 
     def __enter__(self) -> Self:
         return self.start()

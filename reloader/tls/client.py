@@ -84,7 +84,7 @@ class _VerifiedByOpenssl(ssl.SSLObject):
 
 
 class _VerifiedAsGo(ssl.SSLObject):
-    """OpenSSL still checks that the server holds the leaf's key."""
+    """Verifies the chain with `pki/go/`. OpenSSL still checks that the server holds the leaf's key."""
 
     refusal: Callable[[ssl.SSLObject], str | None]
     discard_output: Callable[[], object]
@@ -92,7 +92,7 @@ class _VerifiedAsGo(ssl.SSLObject):
     def do_handshake(self) -> None:
         try:
             super().do_handshake()
-        except ssl.SSLError:  # Mostly a wait for the server.
+        except ssl.SSLError:  # This mostly means that it waits for the server.
             if sent_chain(self):  # In TLS 1.2 our certificate goes out before the handshake ends.
                 self._verify()
             raise

@@ -18,7 +18,7 @@ _MFD_CLOEXEC = 1
 
 
 def server_context(pair: Pair, client_ca: Sequence[AnyCertificate] = ()) -> ssl.SSLContext:
-    """TLS 1.2 or later. With `client_ca`, a client must show a certificate from it."""
+    """Build a context for TLS 1.2 or later. With `client_ca`, a client must show a certificate from it."""
     context = loaded(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), pair, for_openssl(client_ca))
     if client_ca:
         context.verify_mode = ssl.CERT_REQUIRED
@@ -26,8 +26,8 @@ def server_context(pair: Pair, client_ca: Sequence[AnyCertificate] = ()) -> ssl.
 
 
 def loaded(context: ssl.SSLContext, pair: Pair | None, ca: Sequence[AnyCertificate]) -> ssl.SSLContext:
-    # Not create_default_context: from Python 3.13 it is strict, and refuses old cluster CAs that have
-    # no key identifiers. Go takes those, and takes an intermediate as an anchor.
+    # From Python 3.13 create_default_context is strict, and refuses old cluster CAs that have no key
+    # identifiers. Go takes those, and takes an intermediate as an anchor.
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     try:
@@ -45,7 +45,7 @@ def loaded(context: ssl.SSLContext, pair: Pair | None, ca: Sequence[AnyCertifica
 
 @contextmanager
 def as_file(content: bytes) -> Iterator[str]:
-    """A path to `content`, for OpenSSL, which loads keys from files only.
+    """Yield a path to `content`, for OpenSSL, which loads keys from files only.
 
     On Linux the file is anonymous memory: no key reaches a disk, and a read-only root is no obstacle.
     """
@@ -55,7 +55,7 @@ def as_file(content: bytes) -> Iterator[str]:
             file.flush()
             yield f"/proc/self/fd/{file.fileno()}"
     else:
-        # Closed before it is used, since Windows lets nobody else open a temporary file that is open.
+        # The file is closed before use, since Windows lets nobody else open a temporary file that is open.
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "pem")
             path.write_bytes(content)
@@ -74,7 +74,7 @@ def _memory_file() -> int:
 
 
 def sent_chain(tls: ssl.SSLSocket | ssl.SSLObject) -> list[bytes]:
-    """The DER of what the peer sent, verified or not, even if the handshake then failed."""
+    """Return the DER of what the peer sent, verified or not, even if the handshake then failed."""
     if sys.version_info >= (3, 13):
         return list(tls.get_unverified_chain())
     chain = tls._sslobj.get_unverified_chain() or []  # type: ignore[union-attr]

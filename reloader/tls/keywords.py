@@ -16,7 +16,7 @@ _T = TypeVar("_T")
 
 
 def seconds(keyword: str, value: Duration) -> float:
-    """Text is read as the commands read it, so `6M` is refused for a lifetime and is minutes for a wait."""
+    """Read a duration as the commands do, so `6M` is refused for a lifetime and is minutes for a wait."""
     if isinstance(value, str):
         value = text(keyword, value, parse_duration if keyword.endswith("lifetime") else parse_interval)
     found = value.total_seconds() if isinstance(value, timedelta) else value
@@ -34,7 +34,7 @@ def duration(keyword: str, value: Duration) -> timedelta:
 
 
 def text(keyword: str, value: object, parse: Callable[[str], _T]) -> _T:
-    """`parse` raises InvalidValue."""
+    """Parse a string, and turn the InvalidValue of `parse` into an error that names the keyword."""
     if not isinstance(value, str):
         raise ValueError(f"{keyword}: {value!r} is not a string; if it comes from a variable, is that set?")
     try:
@@ -44,12 +44,12 @@ def text(keyword: str, value: object, parse: Callable[[str], _T]) -> _T:
 
 
 def each_of(keyword: str, values: Names, parse: Callable[[str], _T]) -> tuple[_T, ...]:
-    """One string is one item."""
+    """Parse each item, and drop repeats. A lone string counts as one item."""
     is_one = isinstance(values, str | bytes) or not isinstance(values, Iterable)
     items = [values] if is_one else values
     return tuple(dict.fromkeys(text(keyword, item, parse) for item in items))
 
 
 def part_names(cert_name: str, key_name: str, ca: str | None = None) -> PartNames:
-    """For a watcher that only reads, so one name may serve for both parts."""
+    """Check the names for a watcher that only reads, so one name may serve for both parts."""
     return PartNames(text("cert_name", cert_name, data_key), text("key_name", key_name, data_key), ca)

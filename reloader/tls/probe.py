@@ -1,17 +1,13 @@
 """Ask a TLS server which chain it serves."""
 
 import asyncio
-import socket
 import ssl
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Protocol
 
-from reloader.errors import Reason, ReloaderError
-from reloader.pki import pem
-from reloader.pki.go.certificate import Parsed
 from reloader.tls.contexts import sent_chain
 
 TIMEOUT_SECONDS = 5.0
@@ -23,7 +19,7 @@ TOO_MUCH = "it sent too much"
 
 class Stream(Protocol):
     async def read(self) -> bytes:
-        """Empty at the end."""
+        """Return the next bytes, which are empty at the end."""
 
     async def write(self, data: bytes) -> None: ...
 
@@ -38,43 +34,29 @@ class Handshake:
     is_finished: bool = False
 
 
-def served_chain(host: str, port: int, server_name: str | None = None) -> tuple[Parsed, ...]:
-    """Blocks. Nothing is sent after the handshake and nothing is trusted, so nothing is verified."""
-    context = _unverified()
-    try:
-        connection = socket.create_connection((host, port), TIMEOUT_SECONDS)
-    except OSError as error:
-        raise ReloaderError(
-            Reason.NOT_LISTENING,
-            f"nothing answers on {host}:{port} ({error.strerror or error})",
-            "start the server, or correct RELOADER_PROBE_ADDRESS",
-        ) from error
-    cause, chain = "no certificate", []
-    try:
-        with (
-            connection,
-            context.wrap_socket(
-                connection, server_hostname=server_name, do_handshake_on_connect=False
-            ) as tls,
-        ):
-            try:
-                tls.do_handshake()
-            finally:
-                # A TLS 1.2 server that wants a client certificate refuses us, but after showing its own.
-                chain = sent_chain(tls)
-    except OSError as error:
-        cause = _words(error)
-    if not chain:
-        raise ReloaderError(
-            Reason.HANDSHAKE_FAILED,
-            f"the handshake with {host}:{port} failed ({cause})",
-            "check that this port serves TLS",
-        )
-    return pem.read_cas(pem.write_certificates(chain), "the served chain")
+@dataclass(frozen=True)
+class _Socket:
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+
+    async def read(self) -> bytes:
+        return await self.reader.read(65536)
+
+    async def write(self, data: bytes) -> None:
+        self.writer.write(data)
 
 
-async def shake_hands(stream: Stream, server_name: str, *, offers_http2: bool = False) -> Handshake:
-    """The same over any stream, offering what the API server would. The caller sets the deadline."""
+@asynccontextmanager
+async def connect(host: str, port: int) -> AsyncIterator[Stream]:
+    reader, writer = await asyncio.open_connection(host, port)
+    try:
+        yield _Socket(reader, writer)
+    finally:
+        writer.close()
+
+
+async def shake_hands(stream: Stream, server_name: str | None, *, offers_http2: bool = False) -> Handshake:
+    """Make a handshake as the API server would, but verify nothing. The caller sets the deadline."""
     incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
     tls = _like_go(offers_http2).wrap_bio(incoming, outgoing, server_hostname=server_name)
     received = 0
@@ -113,16 +95,11 @@ async def shake_hands(stream: Stream, server_name: str, *, offers_http2: bool = 
     return Handshake(chain, is_finished=True)
 
 
-def _unverified() -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context
-
-
 @cache
 def _like_go(offers_http2: bool) -> ssl.SSLContext:
-    """TLS 1.2 or later with ECDHE. Go takes some ciphers and key sizes that Python's defaults do not."""
-    context = _unverified()
+    """Offer TLS 1.2 and up with ECDHE. Go takes some ciphers and key sizes that Python does not."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.set_ciphers("ECDHE+AESGCM:ECDHE+CHACHA20:ECDHE+AES+SHA1:@SECLEVEL=1")
     context.set_alpn_protocols(["h2", "http/1.1"] if offers_http2 else ["http/1.1"])

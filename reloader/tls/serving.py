@@ -2,11 +2,8 @@
 
 import logging
 import os
-import threading
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 from reloader.errors import CertificateError, Fault, Reason, ReloaderError
@@ -15,15 +12,13 @@ from reloader.pki.go.certificate import Parsed
 from reloader.pki.info import CertInfo
 from reloader.pki.pair import Pair
 from reloader.pki.pem import read_cas
-from reloader.system import IS_POSIX
 from reloader.tls.swapping import Configure, SwappingContext
 
-# Users' logging configs know it by this name.
-log = logging.getLogger("reloader.tls.watcher")
+log = logging.getLogger(__name__)
 
 
 class Serving:
-    """It follows the client CA's file by itself. Its owner brings each pair, from any thread."""
+    """Keeps a context current. It follows the client CA's file, and its owner brings each pair."""
 
     def __init__(
         self,
@@ -45,15 +40,13 @@ class Serving:
         self._client_ca: Sequence[Parsed] = ()
         self._client_ca_stamps = Stamps()
         self._material: tuple[Pair, Sequence[Parsed]] | None = None
-        if IS_POSIX:
-            os.register_at_fork(after_in_child=partial(_renew_lock, weakref.ref(self.context)))
 
     @property
     def pair(self) -> Pair | None:
         return self._material[0] if self._material else None
 
     def next_pair(self) -> Pair:
-        """The pair of the next handshake. Raises CertificateError."""
+        """Return the pair that the next handshake will serve, or raise CertificateError."""
         self._catch_up()
         if (pair := self.pair) is None:
             raise self.unusable()
@@ -68,7 +61,7 @@ class Serving:
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        """Holds the lock. `on_reload` is called after that, so that a slow one stalls no handshake."""
+        """Hold the lock, and call `on_reload` only afterwards, so that a slow one stalls no handshake."""
         with self.context.lock:
             before = self._material
             yield
@@ -77,13 +70,13 @@ class Serving:
             self._announce(after[0].info)
 
     def offer(self, pair: Pair | None, fault: Fault | None = None) -> None:
-        """Call this in `changing`. `pair` is the owner's last good one, and `fault` why it has no newer."""
+        """Take the owner's last good pair, and the fault of a newer one. Call this inside `changing`."""
         # Each part keeps its own last good value: a bad client CA does not hold back a new pair.
         client_ca_fault = self._read_client_ca()
         swap_fault = self._swap(pair)
         self._record(fault or client_ca_fault or swap_fault)
         if self._client_ca_file:
-            # Stored only after the swap, so that a handshake on another thread waits for it.
+            # These are stored only after the swap, so that a handshake on another thread waits for it.
             self._client_ca_stamps = self._client_ca_file.stamps
 
     def serve(self, pair: Pair) -> None:
@@ -151,9 +144,3 @@ def _follow(client_ca: str) -> Followed[Sequence[Parsed]]:
             raise CertificateError(Reason.MISSING, cause, "mount it there") from error
 
     return Followed([client_ca], read, lambda contents: read_cas(contents[client_ca], client_ca))
-
-
-def _renew_lock(reference: "weakref.ref[SwappingContext]") -> None:
-    """A forked worker has none of its parent's threads, and one of them may have held the lock."""
-    if context := reference():
-        context.lock = threading.RLock()

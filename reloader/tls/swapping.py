@@ -22,6 +22,7 @@ from typing import Any, Self
 from reloader.pki.go.certificate import Parsed
 from reloader.pki.pair import Pair
 from reloader.tls.contexts import as_file, server_context
+from reloader.tls.forks import at_fork
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +76,8 @@ class SwappingContext(ssl.SSLContext):
         self._settings: dict[Hashable, tuple[object, Configure]] = {}
         self._material: tuple[Pair, Sequence[Parsed]] | None = None
         self._active = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self.lock = threading.RLock()
+        self._new_lock()
+        at_fork(after_in_child=self._new_lock)  # One of the parent's threads may have held the lock.
 
     def swap(self, pair: Pair, client_ca: Sequence[Parsed] = ()) -> None:
         """Serve `pair` from the next connection on. On any failure, nothing changes."""
@@ -103,7 +105,7 @@ class SwappingContext(ssl.SSLContext):
         return self._for_handshake().wrap_socket(sock, *args, **kwargs)
 
     def load_cert_chain(self, *_args: object, **_kwargs: object) -> None:
-        """Ignored. Some servers load the files into any context that they are given."""
+        """Do nothing. Some servers load the files into any context that they are given."""
 
     def load_verify_locations(self, cafile: Any = None, capath: Any = None, cadata: Any = None) -> None:
         if cafile is not None:
@@ -146,6 +148,9 @@ class SwappingContext(ssl.SSLContext):
     @sni_callback.setter
     def sni_callback(self, callback: Any) -> None:
         self._remember("sni_callback", callback, lambda context: setattr(context, "sni_callback", callback))
+
+    def _new_lock(self) -> None:
+        self.lock = threading.RLock()
 
     def _for_handshake(self) -> ssl.SSLContext:
         self._before_handshake()

@@ -5,10 +5,8 @@ import os
 import ssl
 import threading
 import time
-import weakref
 from collections.abc import Callable, Generator
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 
 from reloader.certdir import CertDir
@@ -17,9 +15,9 @@ from reloader.files import Stamps
 from reloader.pki.checks import serving_fault
 from reloader.pki.info import CertInfo
 from reloader.pki.pair import CERT, KEY, Pair
-from reloader.system import IS_POSIX
 from reloader.tls import keywords
 from reloader.tls.base import POLL_SECONDS, Watcher
+from reloader.tls.forks import at_fork
 from reloader.tls.keywords import Duration
 from reloader.tls.serving import Serving
 
@@ -66,8 +64,7 @@ class CertWatcher(Watcher):
         self._stop: threading.Event | None = None
         origin = str(self._directory.path)
         super().__init__(Serving(origin, client_ca, configure, on_reload, self._reload_if_changed))
-        if IS_POSIX:
-            os.register_at_fork(after_in_child=partial(_resume_polling, weakref.ref(self)))
+        at_fork(after_in_child=self._resume_polling)
 
     def close(self) -> None:
         """Stop the background check. The context goes on working."""
@@ -99,6 +96,11 @@ class CertWatcher(Watcher):
 
         threading.Thread(target=poll, name="CertWatcher", daemon=True).start()
 
+    def _resume_polling(self) -> None:
+        if self._stop:
+            self._stop = None  # The parent's thread is gone, and may have held this event's lock.
+            self._start_polling()
+
     def _reload_if_changed(self) -> None:
         if self._stamps is None or self._stamps.changed() or self._serving.client_ca_has_changed():
             self._reload()
@@ -107,7 +109,7 @@ class CertWatcher(Watcher):
         with self._serving.changing():
             fault = self._read_pair()
             self._serving.offer(self._last_good, fault)
-            # Stored only after the swap, so that a handshake on another thread waits for it.
+            # These are stored only after the swap, so that a handshake on another thread waits for it.
             self._stamps = self._files.stamps
 
     def _read_pair(self) -> Fault | None:
@@ -120,10 +122,3 @@ class CertWatcher(Watcher):
                 return fault
             self._last_good = found
         return None
-
-
-def _resume_polling(reference: "weakref.ref[CertWatcher]") -> None:
-    """A forked worker has none of its parent's threads."""
-    if (watcher := reference()) and watcher._stop:
-        watcher._stop = None
-        watcher._start_polling()
