@@ -16,7 +16,9 @@ from reloader.certdir import DEFAULT_PATH, Layout
 from reloader.cli.options import (
     PosixCommand,
     address_or_off,
+    examples,
     file_mode,
+    kubectl_options,
     label_value,
     launch,
     list_option,
@@ -25,7 +27,7 @@ from reloader.cli.options import (
     option,
     options,
     path,
-    role_options,
+    process_options,
     split_items,
     unqualified,
 )
@@ -35,7 +37,7 @@ from reloader.pki.hosts import required_host
 from reloader.pki.pair import CA, CERT, KEY, PartNames
 from reloader.sidecar.settings import AUTO, Settings, Trust
 
-#: Each has a watch, and so a connection, of its own.
+#: Each named Secret has a watch, and so a connection, of its own.
 MAX_NAMED_SECRETS = 100
 #: Where controller-runtime's webhook server listens.
 DEFAULT_PROBE_ADDRESS = "127.0.0.1:9443"
@@ -83,21 +85,21 @@ def _signal(text: str) -> Signals:
 sidecar_options = options(
     list_option(
         "--secret",
-        "Follow the Secret of this name. Several, comma-separated, go to CERT_DIR/NAME.",
+        "Follow the Secret of this name. With several, comma-separated, each goes to CERT_DIR/NAME.",
         unqualified(object_name),
         "NAMES",
     ),
     list_option(
         "--server-secret-name",
-        "Instead, follow the Secrets with this `name` label. Several, comma-separated, go to CERT_DIR/NAME.",
+        "Follow the Secrets with this `name` label instead, as Gardener writes them. It takes several too.",
         unqualified(label_value),
         "NAMES",
     ),
-    option("--identity", "Their `manager-identity` label.", label_value, "NAME"),
-    option("--label-selector", "Instead, follow the Secrets that match this selector.", str, "SELECTOR"),
+    option("--identity", "Select those Secrets by this `manager-identity` label too.", label_value, "NAME"),
+    option("--label-selector", "Follow the Secrets that match this selector instead.", str, "SELECTOR"),
     option(
         "--secret-keys",
-        "The Secret's keys for the certificate, the key and, optionally, the CA.",
+        "Read the certificate, the key and, optionally, the CA from these keys of the Secret.",
         _part_names,
         "NAMES",
         default=_STANDARD_NAMES,
@@ -105,47 +107,62 @@ sidecar_options = options(
     option(
         "--source-kubeconfig", "Read the Secrets from the cluster of this kubeconfig.", _kubeconfig, "FILE"
     ),
-    option("--cert-dir", "Where to publish the pair.", path, "DIRECTORY", default=str(DEFAULT_PATH)),
+    option("--cert-dir", "Publish the pair in this directory.", path, "DIRECTORY", default=str(DEFAULT_PATH)),
     option(
         "--file-names",
-        "The names of their files, in the same order.",
+        "Write the certificate, the key and, optionally, the CA to these files.",
         _part_names,
         "NAMES",
         default=_STANDARD_NAMES,
     ),
-    option("--file-mode", "The files' permissions.", file_mode, "MODE", default="0640"),
+    option("--file-mode", "Give the files these permissions.", file_mode, "MODE", default="0640"),
     option(
         "--layout",
-        "symlink, or files for servers that resolve links once.",
+        "Publish behind a `symlink`, or as plain `files` for a server that resolves links once.",
         one_of(*Layout),
         "LAYOUT",
         default="symlink",
     ),
-    option("--watch", "Watch between lists. false needs only the list verb.", type=bool, default=True),
+    option(
+        "--watch",
+        "Watch for changes between lists. Without that, only the list verb is needed.",
+        type=bool,
+        default=True,
+    ),
     option(
         "--startup-timeout",
-        "Exit 1 with no usable pair by then. 0 allows one try.",
+        "Exit 1 if there is no usable pair after this long. Zero allows one try.",
         parse_interval,
         "DURATION",
         default="2m",
     ),
-    list_option("--hostnames", "Names that a leaf must cover, comma-separated.", required_host, "NAMES"),
+    list_option(
+        "--hostnames",
+        "Refuse a leaf that does not cover these comma-separated names.",
+        required_host,
+        "NAMES",
+    ),
     option(
         "--trust",
-        "Whose caBundles must trust a new leaf: auto for its callers, a list of KIND/NAME, or none.",
+        "Hold a new leaf until these objects trust it. "
+        "Give `auto` for its callers, a list of KIND/NAME, or `none`.",
         lambda text: Trust.parse(split_items(text)),
         "OBJECTS",
         default=AUTO,
     ),
     option(
-        "--trust-kubeconfig", "Read those objects from the cluster of this kubeconfig.", _kubeconfig, "FILE"
+        "--trust-kubeconfig", "Read the caBundles from the cluster of this kubeconfig.", _kubeconfig, "FILE"
     ),
     option(
-        "--settle", "How long a new CA must have been trusted.", parse_interval, "DURATION", default="30s"
+        "--settle",
+        "Hold a leaf until its new CA has been trusted this long.",
+        parse_interval,
+        "DURATION",
+        default="30s",
     ),
     option(
         "--probe-address",
-        "Check what the server at this address serves, or off.",
+        "Check what the server at this address serves, unless it is `off`.",
         address_or_off,
         "ADDRESS",
         default=DEFAULT_PROBE_ADDRESS,
@@ -153,7 +170,7 @@ sidecar_options = options(
     option("--notify-url", "After a change, POST to this URL.", _url, "URL"),
     option("--notify-command", "After a change, run this command, without a shell.", _command, "COMMAND"),
     option("--notify-pid-file", "After a change, signal the process named in this file.", path, "FILE"),
-    option("--notify-signal", "The signal to send it.", _signal, "SIGNAL", default="SIGHUP"),
+    option("--notify-signal", "Send that process this signal.", _signal, "SIGNAL", default="SIGHUP"),
 )
 
 
@@ -177,12 +194,20 @@ def read_settings(values: dict[str, Any]) -> Settings:
     return Settings(**values, is_probe_a_guess=probe_source is ParameterSource.DEFAULT)
 
 
-@click.command("run", cls=PosixCommand)
-@option("--once", "Publish the pair and exit.", is_flag=True)
+@click.command(
+    "run",
+    cls=PosixCommand,
+    epilog=examples(
+        "reloader run --secret webhook-server",
+        "reloader run --secret webhook-server -n policy --cert-dir ./certs --once",
+    ),
+)
 @sidecar_options
-@role_options
+@option("--once", "Publish the pair and exit.", is_flag=True)
+@kubectl_options
+@process_options
 def command(once: bool, log_level: str, log_format: str | None, **values: Any) -> None:
-    """The sidecar: publish a Secret's pair to a directory, and keep it current."""
+    """Run the sidecar, which publishes a Secret's pair to a directory and keeps it current."""
     settings = read_settings(values)
 
     from reloader.sidecar.main import run
