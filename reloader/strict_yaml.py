@@ -39,7 +39,7 @@ class Node:
         return ConfigError(f"{self.path or 'the file'}: {cause}", remedy)
 
     def mapping(self, *keys: str, optional: bool = False) -> dict[str, "Node"]:
-        """A node for each of `keys`, whether or not it is there."""
+        """Return a node for each of `keys`, present or not, and refuse any other key."""
         value = {} if optional and self.value is None else self.value
         if not isinstance(value, dict):
             raise self.error("must be a mapping", f"give it keys from: {', '.join(keys)}")
@@ -60,7 +60,7 @@ class Node:
         return [Node(each, f"{self.path}[{index}]") for index, each in enumerate(self.value)]
 
     def required(self, parse: Callable[[str], _T]) -> _T:
-        """`parse` raises InvalidValue."""
+        """Parse a single value. `parse` refuses it by raising InvalidValue."""
         if self.value is None:
             raise self.error("is missing", "add it")
         if not isinstance(self.value, str):
@@ -73,9 +73,12 @@ class Node:
     def optional(self, parse: Callable[[str], _T]) -> _T | None:
         return None if self.value is None else self.required(parse)
 
+    def get(self, parse: Callable[[str], _T], default: _T) -> _T:
+        return default if self.value is None else self.required(parse)
+
 
 def load(text: bytes) -> Node:
-    """The one document that is not empty. The caller limits the size. Raises ConfigError."""
+    """Read the one document that is not empty. The caller limits the size. Raises ConfigError."""
     try:
         return Node(_only_document(_LibyamlLoader(text)))
     except (yaml.YAMLError, RecursionError) as error:
@@ -92,12 +95,12 @@ def load(text: bytes) -> Node:
 
 
 def syntax_remedy(text: bytes) -> str:
-    """What to do about a file that does not parse. It quotes nothing of the file."""
+    """Say what to do about a file that does not parse, without quoting any of it."""
     return next((remedy for trace, remedy in _PASTED.items() if trace in text), _SYNTAX_REMEDY)
 
 
 class _Rules(Composer, SafeConstructor):
-    """Composes in Python, to a limited depth: libyaml's binding recurses until the process crashes."""
+    """Nodes are composed in Python, to a limited depth, since libyaml's binding recurses until it crashes."""
 
     # A user named `no` is not False, nor the address `1:2` a number.
     yaml_constructors: ClassVar[dict[Any, Any]] = {
@@ -135,7 +138,7 @@ class _Rules(Composer, SafeConstructor):
 
 
 class _LibyamlLoader(_Rules, yaml.CSafeLoader):
-    """Unlike PyYAML's own parser, it takes tabs wherever kubectl does."""
+    """Unlike PyYAML's own parser, libyaml takes tabs wherever kubectl does."""
 
     def __init__(self, text: bytes) -> None:
         yaml.CSafeLoader.__init__(self, text)

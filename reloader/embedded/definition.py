@@ -1,96 +1,71 @@
-"""The issuer's definition and settings for a ManagedCertificate."""
+"""Turn a ManagedCertificate's keywords into a definition. A bad one is a ValueError that names it."""
 
-import os
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
+from typing import TypeVar
 
-from reloader.durations import format_duration
-from reloader.embedded.settings import IDENTITY
-from reloader.errors import ConfigError
-from reloader.issuer import settings as issuer
-from reloader.issuer.config.definitions import Definition
-from reloader.issuer.config.parse import read_definition
+from reloader.errors import InvalidValue
+from reloader.issuer.config.definitions import SIGNER_DEFAULTS, TARGET_DEFAULTS, Definition, Name, Target
+from reloader.issuer.config.parse import parse_hostname, parse_service, service_hosts
 from reloader.kube.cabundles import Reference
-from reloader.sidecar import settings as sidecar
-from reloader.strict_yaml import Node
+from reloader.pki.pair import CA, PartNames
+from reloader.tls import keywords
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Wanted:
-    """What a ManagedCertificate issues. It is read as a config file is, so that the same rules hold."""
+    """The keywords that say what to issue. They become a definition once the namespace is known."""
 
     secret: str
-    #: None for `<secret>-ca`.
     ca_secret: str | None
     services: tuple[str, ...]
     hostnames: tuple[str, ...]
     inject: tuple[str, ...]
-    #: None for the issuer's default.
     lifetime: timedelta | None
     ca_lifetime: timedelta | None
-    keys: Mapping[str, str]
+    keys: PartNames
     settle: timedelta
-    #: Those of `inject` that the host itself writes once we have started, as kopf does.
-    hosts_own: frozenset[Reference] = frozenset()
 
     def definition(self, namespace: str) -> Definition:
-        try:
-            read = read_definition(self._as_config(), namespace, self.settle, "settle")
-        except ConfigError as error:
-            raise ValueError(str(error)) from None
-        return replace(
-            read,
-            may_adopt=self.ca_secret is not None,
-            observe=False,
-            doubted=frozenset(read.places) - self.hosts_own,
-            awaited=self.hosts_own,
-        )
-
-    def _as_config(self) -> Node:
-        signer = {
-            "secret": Node(self.ca_secret or f"{self.secret}-ca", "ca_secret"),
-            "lifetime": _duration(self.ca_lifetime, "ca_lifetime"),
-            "refresh": Node(None, "ca_lifetime"),
-        }
-        target = {
-            "secret": Node(self.secret, "secret"),
-            "service": Node(list(self.services), "service"),
-            "hostnames": Node(list(self.hostnames), "hostnames"),
-            "lifetime": _duration(self.lifetime, "lifetime"),
-            "refresh": Node(None, "lifetime"),
-            "keys": Node(dict(self.keys), "cert_name, key_name"),
-        }
-        inject = Node(list(self.inject), "inject")
-        return _Named({"signer": _Named(signer), "inject": inject, "targets": _Named([_Named(target)])})
+        if not (self.services or self.hostnames):
+            raise ValueError("the certificate would have no names; give service= or hostnames=")
+        if self.secret == self.ca_secret:
+            raise ValueError(f"secret: {self.secret!r} is already used by ca_secret; name each Secret once")
+        hostnames = set(_each("hostnames", self.hostnames, parse_hostname))
+        for service in _each("service", self.services, lambda text: parse_service(text, namespace)):
+            hostnames |= service_hosts(service.name, service.namespace)
+        places = tuple(dict.fromkeys(_each("inject", self.inject, Reference.parse)))
+        with _blaming("cert_name, key_name"):
+            keys = PartNames.checked(self.keys.cert, self.keys.key, CA)
+        with _blaming("lifetime"):
+            profile = TARGET_DEFAULTS.profile(self.lifetime)
+        with _blaming("ca_secret"):
+            signer = Name.parse(self.ca_secret or f"{self.secret}-ca", namespace)
+        with _blaming("ca_lifetime"):
+            definition = Definition(
+                signer,
+                SIGNER_DEFAULTS.profile(self.ca_lifetime),
+                places,
+                (Target(Name(namespace, self.secret), profile, tuple(sorted(hostnames)), keys=keys),),
+                settle=self.settle,
+                observe=False,
+                adopt=self.ca_secret is not None,
+            )
+            definition.validate()
+        return definition
 
 
-class _Named(Node):
-    """A part of a config whose own parts are nodes already, each with a keyword for its path."""
-
-    def mapping(self, *keys: str, optional: bool = False) -> dict[str, Node]:
-        return {key: _given(node) for key, node in super().mapping(*keys, optional=optional).items()}
-
-    def items(self, limit: int) -> list[Node]:
-        return [_given(node) for node in super().items(limit)]
+def _each(keyword: str, values: Sequence[str], parse: Callable[[str], _T]) -> list[_T]:
+    return [keywords.text(f"{keyword}[{index}]", value.strip(), parse) for index, value in enumerate(values)]
 
 
-def _duration(value: timedelta | None, keyword: str) -> Node:
-    return Node(None if value is None else format_duration(value), keyword)
-
-
-def _given(node: Node) -> Node:
-    return node.value if isinstance(node.value, Node) else node
-
-
-def issuer_settings(following: sidecar.Settings) -> issuer.Settings:
-    return issuer.Settings(
-        namespace=following.namespace,
-        sync_period=following.sync_period,
-        metrics_address=None,
-        config=Path(os.devnull),
-        identity=IDENTITY,
-        settle=following.settle,
-        watched_targets=1,
-    )
+@contextmanager
+def _blaming(keyword: str) -> Iterator[None]:
+    try:
+        yield
+    except InvalidValue as error:
+        raise ValueError(f"{keyword}: {error}") from None

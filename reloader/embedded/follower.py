@@ -142,20 +142,18 @@ class Follower:
                 self._crash = None  # It is cleared this late so that a crash at every start shows.
 
     async def _prepare(self, client: Client) -> rights.StartWait:
-        settings, definition = self._settings, None
+        settings, issuance = self._settings, self._issuance
         namespace = settings.namespace or client.namespace
-        if self._issuance:
-            self._issuance.namespace = namespace
-            definition = self._issuance.wanted.definition(namespace)
-            needed = rights.for_issuing(namespace, [*settings.secret, definition.signer.name], settings.trust)
+        if issuance:
+            issuance.use_namespace(namespace)
+            secrets = [*settings.secret, issuance.definition.signer.name]
+            needed = rights.for_issuing(namespace, secrets, settings.trust)
         else:
             needed = rights.for_reading(namespace, settings.secret, settings.trust)
         wait = rights.StartWait(needed, settings.startup_timeout)
         await wait.until_listed(client, settings.query(namespace, settings.names))
-        if definition:
-            from reloader.embedded.preflight import Preflight
-
-            await Preflight(client, needed, settings.startup_timeout).refuse_others_objects(definition)
+        if issuance:
+            await issuance.refuse_foreign_objects(client, wait)
         return wait
 
     async def _first_pair(self, sidecar: Sidecar, wait: rights.StartWait) -> None:

@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, suppress
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
@@ -26,12 +25,12 @@ if TYPE_CHECKING:
 
 __all__ = ["ManagedWebhookServer"]
 
-#: 48 characters of the old id, a hyphen and 8 of its hash.
+#: A new id has 48 characters of the old one, a hyphen, and 8 characters of its hash.
 _LONGEST_NEW_ID = 57
 
 
 class _Options(TypedDict, total=False):
-    """ManagedCertificate's keywords, so that a type checker knows them."""
+    """These repeat ManagedCertificate's keywords, so that a type checker knows them."""
 
     service: Names
     hostnames: Names
@@ -52,7 +51,7 @@ class _Options(TypedDict, total=False):
 
 
 class ManagedWebhookServer:
-    """For `settings.admission.server`. Declare the handlers with `persistent=True`.
+    """Assign this to `settings.admission.server`. Declare the handlers with `persistent=True`.
 
     Args:
         secret: The name of the leaf's Secret.
@@ -83,15 +82,15 @@ class ManagedWebhookServer:
                 raise ValueError(f"{keyword}: {number!r} is not a port; give a number from 1 to 65535")
         kopfs = [f"{kind}webhookconfiguration/{configuration}" for kind in ("validating", "mutating")]
         options["inject"] = [*kopfs, *each_of("inject", options.get("inject", ()), str)]
-        #: For its health, its metrics and its `ca_bundle`. kopf starts and closes it.
+        #: This gives the health, the metrics and the `ca_bundle`. kopf starts and closes it.
         self.certificate: ManagedCertificate = ManagedCertificate(secret, **options)
-        self._issuance = issuance = self.certificate._issuance
-        issuance.wanted = replace(issuance.wanted, hosts_own=frozenset(map(Reference.parse, kopfs)))
+        self._issuance = self.certificate._issuance
+        self._issuance.written_by_host = frozenset(map(Reference.parse, kopfs))
         self._addr, self._port, self._service_port = addr, port, service_port
         self._configuration = configuration
 
     async def __aenter__(self) -> Self:
-        import kopf  # Only here, since it is no dependency of ours.
+        import kopf  # It is imported only here, since it is not a dependency of ours.
 
         self._changed = asyncio.Event()
         self._issuance.on_ca_bundle = partial(
@@ -134,7 +133,7 @@ class ManagedWebhookServer:
         if not wanted.services:
             url = URL.build(scheme="https", host=wanted.hostnames[0], port=self._port)
             return {"url": str(url), "caBundle": ca_bundle}
-        name = Name.parse(wanted.services[0], self._issuance.namespace)
+        name = Name.parse(wanted.services[0], self._issuance.definition.targets[0].secret.namespace)
         return {
             "service": {
                 "namespace": name.namespace,
@@ -147,7 +146,7 @@ class ManagedWebhookServer:
 
 
 def _handlers(fn: Any) -> Iterable[Any]:
-    """kopf has no public way to its admission handlers. Should this one close, their ids stay as they are."""
+    """kopf has no public way to its admission handlers. If this one breaks, their ids stay as they are."""
     with suppress(AttributeError, KeyError):
         return list(fn.keywords["registry"]._webhooks.get_all_handlers())
     return ()

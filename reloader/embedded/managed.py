@@ -1,4 +1,4 @@
-"""ManagedCertificate: a SecretWatcher, with the issuer beside it."""
+"""ManagedCertificate is a SecretWatcher with the issuer beside it."""
 
 import os
 from collections.abc import Callable
@@ -25,8 +25,8 @@ class ManagedCertificate(SecretWatcher):
         service: The Service that the API server calls, as `NAME` or `NAMESPACE/NAME`; or several.
         hostnames: DNS names and IP addresses, instead of `service` or beside it.
         inject: The objects whose caBundles to set, each `KIND/NAME`. They need not exist yet.
-        lifetime: Each leaf's. It is renewed at half of that. None is 90 days, from the next renewal.
-        ca_lifetime: Each CA's. It is replaced at two thirds of that. None is a year, from the next CA.
+        lifetime: How long a leaf lasts. It is renewed at half of that. The default is 90 days.
+        ca_lifetime: How long a CA lasts. It is replaced at two thirds of that. The default is a year.
         ca_secret: The CA's Secret, in place of `<secret>-ca`. Another program's CA in it is adopted, and in
             time replaced. The default Secret is refused if another program made it.
     """
@@ -55,7 +55,6 @@ class ManagedCertificate(SecretWatcher):
         kube_context: str | None = None,
     ) -> None:
         settings.check_names(secret=secret or "", ca_secret=ca_secret, namespace=namespace)
-        names = keywords.part_names(cert_name, key_name)
         wanted = Wanted(
             secret=secret,
             ca_secret=ca_secret,
@@ -64,13 +63,10 @@ class ManagedCertificate(SecretWatcher):
             inject=keywords.each_of("inject", inject, str),
             lifetime=None if lifetime is None else keywords.duration("lifetime", lifetime),
             ca_lifetime=None if ca_lifetime is None else keywords.duration("ca_lifetime", ca_lifetime),
-            keys={"cert": names.cert, "key": names.key},
+            keys=keywords.part_names(cert_name, key_name),
             settle=keywords.duration("settle", settle),
         )
-        if not (wanted.services or wanted.hostnames):
-            raise ValueError("the certificate would have no names; give service= or hostnames=")
         self._issuance = Issuance(wanted, namespace)
-        wanted.definition(self._issuance.namespace)  # Refuse now what the thread would refuse later.
         super().__init__(
             secret,
             trust=wanted.inject,

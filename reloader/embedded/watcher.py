@@ -137,5 +137,5 @@ class SecretWatcher(Watcher):
     def _hosts(self) -> tuple[str, ...]:
         """The names that a real leaf would have, as far as the keywords tell."""
         if self._issuance:
-            return self._issuance.wanted.definition(self._issuance.namespace).targets[0].hostnames
+            return self._issuance.definition.targets[0].hostnames
         return self._settings.hostnames

@@ -1,4 +1,4 @@
-"""Which objects of a definition to plan again, and when. Pure, so that the simulation runs it as it is.
+"""Which objects of a definition to plan again, and when. It is pure, so the simulation runs it as it is.
 
 Only what a change can affect is planned again, so the work for one target does not grow with their number:
 
@@ -7,11 +7,10 @@ Only what a change can affect is planned again, so the work for one target does 
 - a change to a target affects the signer, the bundles that are not at rest, and the peers that wait for it.
 """
 
-import heapq
 import itertools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.issuer import rounds
@@ -24,22 +23,21 @@ from reloader.kube.cabundles import Entry, Reference
 from reloader.kube.resources import Object, same_version
 from reloader.webhooks.served import Served
 
-#: Failures in a row after which an object counts as stuck.
+#: After this many failures in a row, an object counts as stuck.
 ATTEMPTS = 3
-#: How many targets one review plans, so that its caller can breathe between them.
+#: One review plans at most this many targets, so that it never holds the event loop for long.
 BATCH = 50
 
 _UNREAD = Wait(Reason.WAITING, "it has not been read yet")
 
 
-@dataclass(frozen=True)
-class _Failure:
+class _Failure(NamedTuple):
     fault: Fault
     in_a_row: int
 
 
 class Agenda:
-    """Its caller sets the time, reports reads and writes, and calls `review` then and at `look_again`."""
+    """The controller sets the time, reports reads and writes, and calls `review` then and at `look_again`."""
 
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
@@ -50,19 +48,20 @@ class Agenda:
         self._bundles = addresses[1 : 1 + len(memory.definition.places)]
         self._unread = set(addresses)
         self._to_plan = dict.fromkeys(addresses)  # A set that keeps its order.
-        self._restless = set(addresses)
-        #: Those whose steps a round of handshakes or a search may change, and those that ask for one.
-        self._looking: set[Address] = set()
+        # The next four index `steps`. They are the objects that are not at rest, those whose steps a round of
+        # handshakes or a search may change, those that ask for either, and those that wait for each target.
+        self._pending = set(addresses)
+        self._observing: set[Address] = set()
         self._asking: dict[Address, Step] = {}
         self._waiting_for: dict[Address, set[Address]] = {}
         self._writing: set[Address] = set()
         self._failures: dict[Address, _Failure] = {}
-        self._timers = _Timers()
+        self._timers: dict[Address, datetime] = {}
 
     def set_time(
         self, now: datetime, lead: timedelta = timedelta(0), drift: timedelta = timedelta(0)
     ) -> None:
-        """They are as in `Snapshot`."""
+        """`Snapshot` explains the three values."""
         self.memory.now, self.memory.lead, self.memory.drift = now, lead, drift
 
     def saw(self, address: Address, item: Object | None) -> None:
@@ -80,7 +79,7 @@ class Agenda:
 
     def could_not_read(self, address: Address, fault: Fault, *, is_lasting: bool = False) -> None:
         self._count_failure(address, fault, ATTEMPTS if is_lasting else 1)
-        self.memory.mark(address, unreadable=fault, unwritable=None)
+        self.memory.set_faults(address, unreadable=fault, unwritable=None)
         self._unread.discard(address)
         self._changed(address)
 
@@ -102,7 +101,7 @@ class Agenda:
 
     @property
     def wants_search(self) -> bool:
-        """A running issuer makes one at the start, so as to know whose replicas to look at."""
+        """Whether to search for callers now. A running issuer does at its start, to find the replicas."""
         snapshot = self.memory.snapshot
         is_watching = snapshot.definition.observe and snapshot.origin is not Origin.ONCE
         is_first = is_watching and snapshot.definition.servers and not snapshot.search.began_at
@@ -113,25 +112,25 @@ class Agenda:
 
     def observed(self, began: datetime, served: Mapping[Entry, Served]) -> None:
         self.memory.observed(began, served)
-        self._plan_again([self.signer, *self._looking])
+        self._plan_again([self.signer, *self._observing])
 
     @property
     def round_at(self) -> datetime | None:
-        """When a step wants a round of handshakes."""
+        """This is the earliest time at which any step wants a round of handshakes."""
         return earliest(*(step.round_at for step in self._asking.values()))
 
     def next_round(self, period: timedelta) -> datetime | None:
-        return (
-            None
-            if self._unread
-            else rounds.next_round(self.memory, self.steps[self.signer], self.round_at, period)
-        )
+        signer = self.steps[self.signer]
+        return None if self._unread else rounds.next_round(self.memory, signer, self.round_at, period)
 
     def review(self) -> dict[Address, Step]:
-        """Plan what has changed or is due. Each write in the result is the caller's until `end_write`."""
+        """Plan what has changed or is due. An object with a write is then skipped until `end_write`."""
         if self._unread:  # An object that has not been read must not be taken for one that is absent.
             return {}
-        self._plan_again(self._timers.pop_due(self.memory.now))
+        now = self.memory.now
+        for address in [address for address, at in self._timers.items() if at <= now]:
+            del self._timers[address]
+            self._to_plan[address] = None
         first = [address for address in (self.signer, *self._bundles) if address in self._to_plan]
         batch = dict.fromkeys([*first, *itertools.islice(self._to_plan, BATCH)])
         for address in batch:
@@ -145,7 +144,7 @@ class Agenda:
         self._plan_again(self.steps)
 
     def confirm(self, address: Address) -> Step:
-        """Plan a write again, after the caller has read afresh what it rests on."""
+        """Plan a write again, after the controller has read its object and the signer afresh."""
         return self._plan([address])[address]
 
     def wrote(
@@ -157,19 +156,19 @@ class Agenda:
 
     def write_failed(self, address: Address, fault: Fault) -> None:
         self._count_failure(address, fault, 1)
-        self._share_fault(address)
+        self._tell_others_if_stuck(address)
 
     def end_write(self, address: Address, retry_at: datetime | None = None) -> None:
         self._writing.discard(address)
         if retry_at:
-            self._timers.set(address, retry_at)
+            self._timers[address] = retry_at
         else:
             self._to_plan[address] = None
 
     def look_again(self) -> datetime | None:
         if self._unread:
             return None
-        return self.memory.now if self._to_plan else self._timers.next()
+        return self.memory.now if self._to_plan else min(self._timers.values(), default=None)
 
     def fault(self, address: Address) -> Fault | None:
         if failure := self._failures.get(address):
@@ -179,19 +178,19 @@ class Agenda:
 
     @property
     def is_at_rest(self) -> bool:
-        return not self._restless
+        return not self._pending
 
     @property
     def is_finished(self) -> bool:
-        """Whether all that is left is far off, or stuck."""
+        """Whether `--once` may end, since all that is left is far off, or stuck."""
         if self._unread or self._to_plan or self._writing or self.round_at:
             return False
         if self.wants_search and not self.memory.search.failure:
             return False
         is_retrying = any(failure.in_a_row < ATTEMPTS for failure in self._failures.values())
-        return not is_retrying and not any(map(self._moves_soon, self._restless))
+        return not is_retrying and not any(map(self._will_progress, self._pending))
 
-    def _moves_soon(self, address: Address) -> bool:
+    def _will_progress(self, address: Address) -> bool:
         """A write that has met a conflict is not among the failures, and is still to be made."""
         step = self.steps[address]
         if isinstance(step, Write):
@@ -201,42 +200,44 @@ class Agenda:
     def _plan(self, addresses: list[Address]) -> dict[Address, Step]:
         steps = plan(self.memory.snapshot, addresses)
         for address, step in steps.items():
-            self._note(address, step)
+            self._record(address, step)
             if not isinstance(step, Write) and not self.memory.snapshot[address].unreadable:
                 self.memory.took(address, step)
                 self._failures.pop(address, None)
-            self._share_fault(address)
+            self._tell_others_if_stuck(address)
         return steps
 
-    def _note(self, address: Address, step: Step) -> None:
+    def _record(self, address: Address, step: Step) -> None:
         self.steps[address] = step
-        self._timers.set(address, step.look_again)
-        self._restless.discard(address)
-        self._looking.discard(address)
+        self._timers.pop(address, None)
+        if step.look_again:
+            self._timers[address] = step.look_again
+        self._pending.discard(address)
+        self._observing.discard(address)
         self._asking.pop(address, None)
         if not isinstance(step, Rest):
-            self._restless.add(address)
+            self._pending.add(address)
         if step.round_at or step.wants_search:
             self._asking[address] = step
         if step.round_at or isinstance(step, Blocked) or (isinstance(step, Rest) and step.message):
-            self._looking.add(address)
+            self._observing.add(address)
         if step.peer:
             self._waiting_for.setdefault(step.peer, set()).add(address)
 
-    def _share_fault(self, address: Address) -> None:
-        """The others wait for an object that lags, but not in silence for one that is stuck."""
+    def _tell_others_if_stuck(self, address: Address) -> None:
+        """The others wait quietly for an object that lags. If it is stuck, they report its fault."""
         known, failure, step = self.memory.snapshot[address], self._failures.get(address), self.steps[address]
         if address == self.signer or known.unreadable:
             return
         stuck = step.fault if isinstance(step, Blocked) and not step.peer else None
         stuck = failure.fault if failure and failure.in_a_row >= ATTEMPTS else stuck
         if stuck != known.unwritable:
-            self.memory.mark(address, unreadable=None, unwritable=stuck)
+            self.memory.set_faults(address, unreadable=None, unwritable=stuck)
             self._plan_again(other for other in self._affected_by(address) if other != address)
 
     def _count_failure(self, address: Address, fault: Fault, count: int) -> None:
-        earlier = self._failures.get(address, _Failure(fault, 0))
-        self._failures[address] = replace(earlier, fault=fault, in_a_row=earlier.in_a_row + count)
+        earlier = self._failures[address].in_a_row if address in self._failures else 0
+        self._failures[address] = _Failure(fault, earlier + count)
 
     def _changed(self, address: Address) -> None:
         if not self._unread:  # Until then, all are still to be planned.
@@ -249,13 +250,13 @@ class Agenda:
             return self._affected_by_a_store()
         # In a hand-back the targets' goals decide what the bundles hold.
         bundles = (
-            each for each in self._bundles if self.memory.definition.hand_back or each in self._restless
+            each for each in self._bundles if self.memory.definition.hand_back or each in self._pending
         )
         return [self.signer, *bundles, *self._waiting_for.pop(address, ())]
 
     def _affected_by_a_store(self) -> list[Address]:
-        """By a bundle, a caller, or the search for callers."""
-        return [self.signer, *self._restless, *self._looking]
+        """Return the objects that a change to a bundle, a caller or the search for callers can affect."""
+        return [self.signer, *self._pending, *self._observing]
 
     def _plan_again(self, addresses: Iterable[Address]) -> None:
         self._to_plan.update(dict.fromkeys(addresses))
@@ -263,34 +264,3 @@ class Agenda:
 
 def writes_in(steps: Mapping[Address, Step]) -> list[Address]:
     return [address for address, step in steps.items() if isinstance(step, Write)]
-
-
-class _Timers:
-    """One time for each object. The earliest is found without looking at all of them."""
-
-    def __init__(self) -> None:
-        self._times: dict[Address, datetime | None] = {}
-        #: It also has times that were since replaced. They are dropped when they come to the top.
-        self._heap: list[tuple[datetime, int, Address]] = []
-        self._serial = itertools.count()
-
-    def set(self, address: Address, time: datetime | None) -> None:
-        if time and time != self._times.get(address):
-            heapq.heappush(self._heap, (time, next(self._serial), address))
-        self._times[address] = time
-
-    def next(self) -> datetime | None:
-        while self._heap:
-            time, _, address = self._heap[0]
-            if self._times.get(address) == time:
-                return time
-            heapq.heappop(self._heap)
-        return None
-
-    def pop_due(self, now: datetime) -> list[Address]:
-        due = []
-        while (time := self.next()) and time <= now:
-            *_, address = heapq.heappop(self._heap)
-            self._times[address] = None
-            due.append(address)
-        return due

@@ -8,7 +8,7 @@ from reloader.issuer.stored.ca_state import CaState
 
 
 class State(StrEnum):
-    """The first that applies is the definition's."""
+    """A definition has the first of these states that applies."""
 
     FAILING = auto()
     HANDED_BACK = auto()

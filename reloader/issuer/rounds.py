@@ -1,4 +1,4 @@
-"""When to shake hands with the replicas next. Pure, so that the simulation runs it as it is."""
+"""When to shake hands with the replicas next. It is pure, so the simulation runs it as it is."""
 
 from datetime import datetime, timedelta
 
@@ -10,14 +10,14 @@ from reloader.issuer.rules.step import IssuerReason, Step, earliest
 
 
 def next_round(memory: Memory, signer: Step, wanted: datetime | None, period: timedelta) -> datetime | None:
-    """When a step wants one; after a new leaf, until all have followed; and each sync period."""
+    """A round is due when a step wants one, after a new leaf until all follow it, and each sync period."""
     snapshot = memory.snapshot
     if wanted is None and (snapshot.origin is Origin.ONCE or signer.reason is IssuerReason.HANDED_BACK):
         return None
     last, now, entries = snapshot.round, snapshot.now, snapshot.entries_to_dial
     if not entries:
         return None
-    if last is None or now < last.began - period:  # The second is a clock that was set back.
+    if last is None or now < last.began - period:  # That means that the clock was set back.
         return now
     due = earliest(wanted, last.began + period, *_polls(memory, last)) if last.has_dialled(entries) else now
     assert due is not None

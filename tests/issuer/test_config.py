@@ -137,7 +137,7 @@ REFUSALS = [
     (signer("colour: red"), "signer.colour: is not a setting; use secret, lifetime, refresh"),
     (signer("lifetime: 6M"), "signer.lifetime: '6M' could mean months or minutes"),
     (signer("lifetime: 0"), "signer.lifetime: is too short"),
-    ("certificates: [{signer: {secret: ca, lifetime: 1h}, settle: 30m}]", "lower `settle` from 30m"),
+    ("certificates: [{signer: {secret: ca, lifetime: 1h}, settle: 30m}]", "lower the settle time from 30m"),
     ("certificates: [{signer: {secret: ca, external: true}, handBack: true}]", "handBack: does not apply"),
     (signer("lifetime: 1m"), "signer.lifetime: must be at least three times the settle time"),
     (signer("lifetime: 5m, refresh: 30s"), "signer.refresh: must be longer than the settle time"),

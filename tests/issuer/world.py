@@ -146,7 +146,7 @@ class World:
             config = {"url": f"https://{host}", "caBundle": b64(pem)}
             self[place] = {"metadata": {}, "webhooks": [{"clientConfig": config}]}
         else:
-            self[place] = bundles.holding(place, None, {place.key: pem})
+            self[place] = bundles.write_bundle(place, None, {place.key: pem})
 
     def patch(self, named, changes):
         """Change some of a Secret's values, as `kubectl apply` does. None removes one."""

@@ -20,7 +20,7 @@ class ConfigFile:
         self._loaded: tuple[Definition, ...] | ReloaderError | None = None
 
     async def load(self) -> tuple[Definition, ...]:
-        """Raises ConfigError."""
+        """Read the file as it is now. Raises ConfigError."""
         self._loaded = found = await asyncio.to_thread(self._file.read)
         if isinstance(found, ReloaderError):
             raise ConfigError.of(found.fault)

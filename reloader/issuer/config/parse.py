@@ -1,17 +1,22 @@
 """Read the config file. A fault is named by the path of its key."""
 
-from collections.abc import Hashable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import cast
 
-from reloader.durations import format_duration, parse_duration
+from reloader.durations import parse_duration
 from reloader.errors import ConfigError, InvalidValue
 from reloader.issuer.config.definitions import (
     BUNDLE_KEY,
     FOLLOW_WITHIN,
     SETTLE,
+    SIGNER_DEFAULTS,
+    TARGET_DEFAULTS,
     BundleKey,
+    Defaults,
     Definition,
+    InvalidSetting,
     Name,
     Place,
     Profile,
@@ -31,20 +36,14 @@ MAX_ITEMS = 10_000
 MAX_NAMES = 100
 MAX_SERVICES = 25
 MAX_INJECTED = 500
-#: A CA stays in the bundles until it expires, so they hold lifetime / refresh of them.
-MAX_OVERLAP = 100
-SHORTEST_LIFETIME = timedelta(seconds=5)
-SHORTEST_REFRESH = timedelta(seconds=1)
-SIGNER_LIFETIME, TARGET_LIFETIME = timedelta(days=365), timedelta(days=90)
-#: The lifetimes beside a `refresh` or `renewBefore`.
-SHORT_SIGNER_LIFETIME, SHORT_TARGET_LIFETIME = timedelta(days=30), timedelta(days=7)
+SIGNER_LIFETIME, TARGET_LIFETIME = SIGNER_DEFAULTS.lifetime, TARGET_DEFAULTS.lifetime
 DEFAULT_DOMAIN = "cluster.local"
 
 _PROFILE_KEYS = ("lifetime", "refresh", "renewBefore", "key")
 
 
 def parse_config(text: bytes, namespace: str, settle: timedelta | None = None) -> tuple[Definition, ...]:
-    """`namespace` is for the names that have none, and `settle` for the definitions. Raises ConfigError."""
+    """Read a config. `namespace` and `settle` apply wherever it gives none. Raises ConfigError."""
     return read_config(load_document(text), namespace, settle)
 
 
@@ -64,22 +63,15 @@ def read_config(document: Node, namespace: str, settle: timedelta | None) -> tup
 def read_definitions(
     nodes: list[Node], domain: Node, namespace: str, settle: timedelta | None
 ) -> tuple[Definition, ...]:
-    reader = _Reader(namespace, settle, domain.optional(_domain) or DEFAULT_DOMAIN)
+    reader = _Reader(namespace, settle, domain.get(_domain, DEFAULT_DOMAIN))
     return tuple(map(reader.definition, nodes))
 
 
-def read_definition(node: Node, namespace: str, settle: timedelta, settle_name: str) -> Definition:
-    """For a caller that builds the nodes itself, and names them after its own settings."""
-    return _Reader(namespace, settle, DEFAULT_DOMAIN, settle_name).definition(node)
-
-
 class _Reader:
-    def __init__(
-        self, namespace: str, settle: timedelta | None, domain: str, settle_name: str = "RELOADER_SETTLE"
-    ) -> None:
-        self._settle_name = settle_name
+    def __init__(self, namespace: str, settle: timedelta | None, domain: str) -> None:
         self._namespace, self._settle, self._domain = namespace, settle, domain
-        self._claims: dict[Hashable, str] = {}
+        #: The path of the key that names each object.
+        self._claims: dict[str, str] = {}
 
     def definition(self, node: Node) -> Definition:
         fields = node.mapping(
@@ -87,43 +79,36 @@ class _Reader:
         )
         signer = fields["signer"].mapping("secret", *_PROFILE_KEYS, "external", "adopt")
         name = self._name(signer["secret"], "Secret")
-        is_external = bool(signer["external"].optional(_boolean))
+        is_external = signer["external"].get(_boolean, False)
         for key in ("external", "adopt"):  # Left to its default, either would have a user's CA rotated away.
             if signer[key].value is None and key in cast(dict[str, object], fields["signer"].value):
                 raise signer[key].error("is empty", "write true or false")
         for key in _PROFILE_KEYS if is_external else ():
             if signer[key].value is not None:
                 raise signer[key].error("does not apply to an external CA", "remove it, or `external`")
-        profile = _profile(signer, SIGNER_LIFETIME, SHORT_SIGNER_LIFETIME, share=2 / 3)
-        own_settle = fields["settle"].optional(parse_duration)
-        settle = self._settle if own_settle is None else own_settle
-        if settle is None:
-            settle = min(SETTLE, profile.lifetime / 4, profile.refresh / 2)
-        _check_rotation(profile, signer, settle, self._settle_name if own_settle is None else "`settle`")
-        hand_back = bool(fields["handBack"].optional(_boolean))
-        if hand_back and is_external:
-            remedy = "take the definition out instead, since your CA stays in the bundles"
-            raise fields["handBack"].error("does not apply to an external CA", remedy)
-        follow_within = fields["followWithin"].optional(parse_duration)
-        places: list[Place] = []
-        if fields["bundle"].value is not None:
-            places.append(self._bundle(fields["bundle"]))
+        profile = _profile(fields["signer"], signer, SIGNER_DEFAULTS)
+        settle = (
+            min(SETTLE, profile.lifetime / 4, profile.refresh / 2) if self._settle is None else self._settle
+        )
+        places: list[Place] = [] if fields["bundle"].value is None else [self._bundle(fields["bundle"])]
         for each in fields["inject"].items(MAX_INJECTED):
             places.append(reference := each.required(Reference.parse))
             self._claim(str(reference), each)
-        targets = tuple(self._target(each) for each in fields["targets"].items(MAX_ITEMS))
-        return Definition(
+        definition = Definition(
             name,
             profile,
             tuple(places),
-            targets,
+            tuple(map(self._target, fields["targets"].items(MAX_ITEMS))),
             is_external,
-            settle,
-            observe=fields["observe"].optional(_boolean) is not False,
-            follow_within=FOLLOW_WITHIN if follow_within is None else follow_within,
-            hand_back=hand_back,
-            may_adopt=signer["adopt"].optional(_boolean) is not False,
+            settle=fields["settle"].get(parse_duration, settle),
+            observe=fields["observe"].get(_boolean, True),
+            follow_within=fields["followWithin"].get(parse_duration, FOLLOW_WITHIN),
+            hand_back=fields["handBack"].get(_boolean, False),
+            adopt=signer["adopt"].get(_boolean, True),
         )
+        with _settings_of(node):
+            definition.validate()
+        return definition
 
     def _bundle(self, node: Node) -> BundleKey:
         fields = node.mapping("configMap", "secret", "key")
@@ -132,41 +117,30 @@ class _Reader:
             raise node.error("must name one object", "give it either `configMap` or `secret`")
         field, resource = ("secret", SECRETS) if is_secret else ("configMap", CONFIG_MAPS)
         name = self._name(fields[field], resource.kind)
-        return BundleKey(name, resource, fields["key"].optional(data_key) or BUNDLE_KEY)
+        return BundleKey(name, resource, fields["key"].get(data_key, BUNDLE_KEY))
 
     def _target(self, node: Node) -> Target:
-        fields = node.mapping(
-            "secret",
-            "service",
-            "hostnames",
-            "user",
-            "groups",
-            "usages",
-            "keys",
-            "keepPreviousCa",
-            *_PROFILE_KEYS,
-        )
+        subject = "service", "hostnames", "user", "groups", "usages"
+        fields = node.mapping("secret", *subject, "keys", "keepPreviousCa", *_PROFILE_KEYS)
         secret = self._name(fields["secret"], "Secret")
-        hostnames = {each.required(_host) for each in fields["hostnames"].items(MAX_NAMES)}
+        hostnames = {each.required(parse_hostname) for each in fields["hostnames"].items(MAX_NAMES)}
         for each in _one_or_more(fields["service"], MAX_SERVICES):
-            service = each.required(lambda text: _service(text, secret.namespace))
+            service = each.required(lambda text: parse_service(text, secret.namespace))
             hostnames |= service_hosts(service.name, service.namespace, self._domain)
-        user = fields["user"].optional(subject_part)
+        user = fields["user"].get(subject_part, "")
         groups = {each.required(subject_part) for each in fields["groups"].items(MAX_NAMES)}
         usages = _usages(fields, node, has_hosts=bool(hostnames), has_user=bool(user))
         if groups and not user:
             raise fields["groups"].error("is for a client", "remove it from a serving certificate")
-        profile = _profile(fields, TARGET_LIFETIME, SHORT_TARGET_LIFETIME, share=1 / 2)
-        keys = _part_names(fields["keys"])
         return Target(
             secret,
-            profile,
+            _profile(node, fields, TARGET_DEFAULTS),
             tuple(sorted(hostnames)),
-            user or "",
+            user,
             tuple(sorted(groups)),
-            keys,
+            _part_names(fields["keys"]),
             usages,
-            bool(fields["keepPreviousCa"].optional(_boolean)),
+            fields["keepPreviousCa"].get(_boolean, False),
         )
 
     def _name(self, node: Node, kind: str) -> Name:
@@ -175,7 +149,7 @@ class _Reader:
         return name
 
     def _claim(self, what: str, node: Node) -> None:
-        """Two entries for one object would undo each other's writes."""
+        """Refuse a second entry for one object, since the two would undo each other's writes."""
         if (first := self._claims.setdefault(what, node.path)) != node.path:
             raise node.error(f"{what} is already used by {first}", "name each object once")
         if len(self._claims) > MAX_ITEMS:
@@ -184,19 +158,16 @@ class _Reader:
             )
 
 
-def _check_rotation(profile: Profile, signer: dict[str, Node], settle: timedelta, settle_name: str) -> None:
-    remedy = f"raise it, or lower {settle_name} from {format_duration(settle)}"
-    if profile.lifetime < 3 * settle:
-        raise signer["lifetime"].error("must be at least three times the settle time", remedy)
-    if profile.refresh <= settle:
-        raise signer["refresh"].error("must be longer than the settle time", remedy)
-    if profile.lifetime > MAX_OVERLAP * profile.refresh:
-        raise signer["refresh"].error(
-            f"would keep over {MAX_OVERLAP} CAs in the bundles", "raise it, or lower the lifetime"
-        )
+@contextmanager
+def _settings_of(node: Node) -> Iterator[None]:
+    """Give an InvalidSetting the whole path of its key."""
+    try:
+        yield
+    except InvalidSetting as error:
+        raise ConfigError(f"{node.path}.{error.setting}: {error.cause}", error.remedy) from None
 
 
-def service_hosts(name: str, namespace: str, domain: str) -> set[str]:
+def service_hosts(name: str, namespace: str, domain: str = DEFAULT_DOMAIN) -> set[str]:
     return {name, f"{name}.{namespace}", f"{name}.{namespace}.svc", f"{name}.{namespace}.svc.{domain}"}
 
 
@@ -205,7 +176,7 @@ def _one_or_more(node: Node, limit: int) -> list[Node]:
 
 
 def _usages(fields: dict[str, Node], node: Node, *, has_hosts: bool, has_user: bool) -> tuple[Usage, ...]:
-    """Empty if they are the usual ones, so that spelling those out changes nothing."""
+    """Return no usages for the default ones, so that spelling those out changes nothing."""
     usages = {each.required(_usage) for each in _one_or_more(fields["usages"], MAX_NAMES)}
     if has_hosts == has_user and not (has_user and Usage.CLIENT in usages):
         raise node.error(
@@ -234,27 +205,14 @@ def _part_names(node: Node) -> PartNames:
         raise node.error(error.cause, error.remedy) from None
 
 
-def _profile(fields: dict[str, Node], default: timedelta, short: timedelta, share: float) -> Profile:
-    """`share` is the part of the lifetime that the refresh defaults to."""
-    lifetime = fields["lifetime"].optional(parse_duration)
-    is_default = all(fields[key].value is None for key in ("lifetime", "refresh", "renewBefore"))
-    if lifetime is None:
-        lifetime = default if is_default else short
-    if lifetime < SHORTEST_LIFETIME:
-        raise fields["lifetime"].error("is too short", f"the least is {format_duration(SHORTEST_LIFETIME)}")
-    source, refresh = fields["refresh"], fields["refresh"].optional(parse_duration)
-    if (before := fields["renewBefore"].optional(parse_duration)) is not None:
-        if refresh is not None:
-            raise fields["renewBefore"].error("says the same as `refresh`", "keep one of them")
-        source, refresh = fields["renewBefore"], lifetime - before
-    if refresh is None:
-        refresh = timedelta(seconds=round(lifetime.total_seconds() * share))
-    if not SHORTEST_REFRESH <= refresh <= lifetime:
-        raise source.error(
-            f"must give a refresh between 1s and the lifetime, {format_duration(lifetime)}",
-            "change it, or the lifetime",
+def _profile(node: Node, fields: dict[str, Node], defaults: Defaults) -> Profile:
+    with _settings_of(node):
+        return defaults.profile(
+            fields["lifetime"].optional(parse_duration),
+            fields["refresh"].optional(parse_duration),
+            fields["renewBefore"].optional(parse_duration),
+            fields["key"].optional(_key_type),
         )
-    return Profile(lifetime, refresh, fields["key"].optional(_key_type) or KeyType.ECDSA_P256, is_default)
 
 
 def _boolean(text: str) -> bool:
@@ -271,11 +229,11 @@ def _key_type(text: str) -> KeyType:
         raise InvalidValue(f"{text[:80]!r} is not a key type", f"use one of {', '.join(KeyType)}") from None
 
 
-def _host(text: str) -> str:
+def parse_hostname(text: str) -> str:
     return parse_host(text, wildcard=True)
 
 
-def _service(text: str, namespace: str) -> Name:
+def parse_service(text: str, namespace: str) -> Name:
     service = Name.parse(text, namespace)
     if not is_namespace(service.name):  # Both are one DNS label.
         raise InvalidValue(f"{text!r} is not a Service's name", "write NAME or NAMESPACE/NAME")

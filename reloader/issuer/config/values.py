@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from reloader.durations import parse_duration
 from reloader.issuer.config.definitions import Definition
-from reloader.issuer.config.parse import MAX_ITEMS, read_definitions
+from reloader.issuer.config.parse import read_definitions
 from reloader.strict_yaml import Node
 
 _KEYS = (
@@ -28,12 +28,15 @@ def issuer_part(document: Node) -> Node | None:
 def read_values(
     issuer: Node, namespace: str, settle: timedelta | None, identity: str
 ) -> tuple[Definition, ...]:
-    """Raises ConfigError."""
+    """Read the definitions as the chart's issuer would get them. Raises ConfigError."""
     fields = issuer.mapping(*_KEYS, optional=True)
     named = [node for node in _children(fields["definitions"]).values() if node.value]
     if isinstance(fields["definitions"].value, list | str):
         raise fields["definitions"].error("must be a mapping", "put each definition under a name")
-    if not (nodes := fields["certificates"].items(MAX_ITEMS) + named):
+    if fields["certificates"].value:
+        remedy = "put each entry under a name of your choice in `definitions`"
+        raise fields["certificates"].error("is no longer read", remedy)
+    if not named:
         raise issuer.error(
             "has no `definitions`, and those that the chart derives depend on the release",
             "`reloader status` finds them without --config",
@@ -44,7 +47,7 @@ def read_values(
         raise node.error(f"is {theirs[:80]!r}, and not {identity!r}", "pass the same with --identity")
     if settle is None and (node := env.get("RELOADER_SETTLE")) and node.value:
         settle = node.required(parse_duration)
-    return read_definitions(nodes, fields["clusterDomain"], namespace, settle)
+    return read_definitions(named, fields["clusterDomain"], namespace, settle)
 
 
 def _children(node: Node) -> dict[str, Node]:

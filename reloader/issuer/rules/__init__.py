@@ -1,14 +1,9 @@
-"""What each object needs next. All of it is pure: a rule takes a snapshot, and returns a `Step`.
+"""The issuer's rules. All of them are pure: a rule takes a `Snapshot`, and returns a `Step`.
 
-Each target has a goal, which is a leaf from one CA (`goals.py`). Every change of CA takes the same order:
+`issuer/plan.py` applies them, and shows their order. Read that first, and then:
 
-1. The goal's CA joins each trust store that we write (`bundle.py`, `leaves.py`).
-2. **Switch.** A leaf that works is replaced once every store that trusts it has held that CA for the settle
-   time (`switch.py`).
-3. **Drop.** A CA leaves a store once it has expired, is distrusted, or is seen to be unused (`drop.py`).
-
-A rotation, a takeover, a lost signer, a distrust and a hand-back differ only in their goals.
-
-`signer.py`, `bundle.py` and `target.py` plan one object each. `limiter.py` then slows a write that another
-writer keeps undoing.
+- the two rules, `switch.py` and `drop.py`;
+- the step of each kind of object, in `signer.py`, `bundle.py` and `target.py`;
+- the cases with other goals or shorter waits, in `first_ca.py`, `hand_back/` and `distrust.py`;
+- what happens when another writer disagrees, in `limiter.py` and `config_change.py`.
 """

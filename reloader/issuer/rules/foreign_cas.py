@@ -1,4 +1,4 @@
-"""Which of others' CAs the signer has on record, so that they stay in a bundle."""
+"""Which foreign CAs the signer records, so that they stay in a bundle."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -6,22 +6,22 @@ from functools import partial
 from itertools import islice
 
 from reloader.issuer.config.definitions import Address
-from reloader.issuer.rules.objects import BundleObject, Slot
+from reloader.issuer.rules.cluster_objects import BundleObject, Slot
 from reloader.issuer.rules.snapshot import Snapshot
-from reloader.issuer.stored import custody
+from reloader.issuer.stored.ca_names import is_generated_for
 from reloader.issuer.stored.ca_state import Cas, CaState
-from reloader.issuer.stored.switches import tag
+from reloader.issuer.stored.records import tag
 from reloader.pki.go.certificate import Parsed
 from reloader.pki.info import covers
 
-#: How many CAs a store keeps beyond those that it had at the takeover.
+#: A store keeps this many foreign CAs beyond those that it had at the takeover.
 MAX_LATECOMERS = 8
 
 
 def unrecorded(snapshot: Snapshot, state: CaState | None, bundle: BundleObject) -> Cas:
-    """Those that a leaf in service may need. Any other was put there by another writer, and is removed.
+    """Return the bundle's foreign CAs that a leaf in service may need, and that `state` does not list yet.
 
-    With no `state`, as at a takeover, that is all of them.
+    At a takeover that is all of them. One that another writer adds later is removed, unless a leaf needs it.
     """
     own = state.own if state else ()
     known = {*own, *(state.inherited.get(str(bundle), ()) if state else ())}
@@ -33,7 +33,7 @@ def unrecorded(snapshot: Snapshot, state: CaState | None, bundle: BundleObject) 
         is_takeover = not any((slot.host, ca) in bundle.once_held for ca in own)
         # A CA with our signer's name that the signer does not list means that the signer was restored from
         # a backup. The state that was lost may have known the other CAs too.
-        was_restored = any(custody.is_generated_for(snapshot.definition.signer, ca) for ca in unknown)
+        was_restored = any(is_generated_for(snapshot.definition.signer, ca) for ca in unknown)
         if is_takeover or was_restored or snapshot.definition.is_external:
             found += unknown
         elif slot.cas:
@@ -46,8 +46,8 @@ def all_unrecorded(snapshot: Snapshot, state: CaState | None) -> dict[str, Cas]:
     return {place: cas for place, cas in found.items() if cas}
 
 
-def recording(state: CaState, found: Mapping[str, Cas]) -> CaState:
-    """Their time begins again."""
+def inherit(state: CaState, found: Mapping[str, Cas]) -> CaState:
+    """Record the CAs that were found in each bundle. The time for which inherited CAs stay begins again."""
     found = {place: tuple(ca for ca in cas if ca not in state.own) for place, cas in found.items()}
     late = {tag(ca.der) for place, cas in found.items() if place in state.inherited for ca in cas}
     more = {place: (*state.inherited.get(place, ()), *cas) for place, cas in found.items() if cas}
@@ -55,45 +55,41 @@ def recording(state: CaState, found: Mapping[str, Cas]) -> CaState:
     return replace(state, inherited=inherited, inherited_until=None, latecomers=state.latecomers | late)
 
 
-def as_once_inherited(state: CaState) -> CaState:
-    new = [ca for ca in state.foreign if ca not in state.once_inherited]
+def drop_inherited(state: CaState) -> CaState:
+    """The inherited CAs leave the bundles, and are remembered for a hand-back."""
+    new = [ca for ca in state.all_inherited if ca not in state.once_inherited]
     late = {tag(ca.der) for ca in new if state.once_inherited}
-    return replace(
-        state,
-        inherited={},
-        inherited_until=None,
-        once_inherited=(*state.once_inherited, *new),
-        latecomers=state.latecomers | late,
-    )
+    state = replace(state, inherited={}, inherited_until=None)
+    return replace(state, once_inherited=(*state.once_inherited, *new), latecomers=state.latecomers | late)
 
 
-def bounded(snapshot: Snapshot, state: CaState) -> CaState:
-    """The state without the latecomers that are too many."""
+def limit_latecomers(snapshot: Snapshot, state: CaState) -> CaState:
+    """Drop the latecomers that are over the limit. The oldest that no known leaf needs goes first."""
     if not state.latecomers:
         return state
     bundles = {str(bundle): bundle for bundle in snapshot.bundles.values()}
 
-    def may_leave(place: str, ca: Parsed) -> bool:
+    def limited(cas: Cas, may_leave: Callable[[Parsed], bool]) -> Cas:
+        late = sorted((ca for ca in cas if tag(ca.der) in state.latecomers), key=lambda ca: ca.not_before)
+        leaving = set(islice(filter(may_leave, late), max(len(late) - MAX_LATECOMERS, 0)))
+        return tuple(ca for ca in cas if ca not in leaving)
+
+    def may_leave_bundle(place: str, ca: Parsed) -> bool:
         bundle = bundles.get(place)  # Until it has our CA, all that it holds would be recorded again.
         is_unwritten = bundle and ca in bundle.cas and not bundle.holds(state.current.certificate)
-        return not (is_unwritten or snapshot.is_ours(ca) or _may_be_served(snapshot, ca))
+        return not (is_unwritten or snapshot.is_generated_here(ca) or _may_be_served(snapshot, ca))
 
     inherited = {
-        place: _at_most(cas, state.latecomers, partial(may_leave, place))
-        for place, cas in state.inherited.items()
+        place: limited(cas, partial(may_leave_bundle, place)) for place, cas in state.inherited.items()
     }
-    once_inherited = _at_most(
-        state.once_inherited, state.latecomers, lambda ca: not _has_a_backup_from(snapshot, ca)
-    )
-    state = replace(state, inherited=inherited, once_inherited=once_inherited)
-    return replace(state, latecomers=state.latecomers & {tag(ca.der) for ca in state.on_record})
+    once_inherited = limited(state.once_inherited, lambda ca: not _has_a_backup_from(snapshot, ca))
+    after = replace(state, inherited=inherited, once_inherited=once_inherited)
+    return replace(after, latecomers=state.latecomers & {tag(ca.der) for ca in after.recorded_foreign})
 
 
 def _may_be_served(snapshot: Snapshot, ca: Parsed) -> bool:
-    """Whether a known leaf needs it: a target's, a replica's, or one that has only just been replaced."""
-    if snapshot.target_that_needs(ca) or (
-        snapshot.round and snapshot.round.replica_that_needs([ca], snapshot.now)
-    ):
+    """Whether the CA is in use, or signed a leaf that was just replaced and may still be served."""
+    if snapshot.is_in_use(ca):
         return True
     is_recent = snapshot.now < snapshot.last_switch + snapshot.definition.follow_within
     is_dropped = snapshot.state is not None and ca in snapshot.state.once_inherited
@@ -101,19 +97,13 @@ def _may_be_served(snapshot: Snapshot, ca: Parsed) -> bool:
 
 
 def _has_a_backup_from(snapshot: Snapshot, ca: Parsed) -> bool:
-    return any(backup.leads_to(ca) for present in snapshot.targets.values() for backup in present.backups)
-
-
-def _at_most(cas: Cas, latecomers: frozenset[str], may_leave: Callable[[Parsed], bool]) -> Cas:
-    late = sorted((ca for ca in cas if tag(ca.der) in latecomers), key=lambda ca: ca.not_before)
-    leaving = set(islice(filter(may_leave, late), max(len(late) - MAX_LATECOMERS, 0)))
-    return tuple(ca for ca in cas if ca not in leaving)
+    return any(target.has_a_backup_from(ca) for target in snapshot.targets.values())
 
 
 def _in_place_of_system_roots(snapshot: Snapshot, slot: Slot, own: Cas) -> Iterator[Parsed]:
     """A blank caBundle means the API server's system roots, which stop counting once it holds any CA."""
-    for target in snapshot.definition.targets_for(slot.host) if slot.entry else ():
-        found = snapshot.targets[Address.of(target.secret)].contents
+    for spec in snapshot.definition.targets_for(slot.host) if slot.entry else ():
+        found = snapshot.targets[Address.of(spec.secret)].contents
         is_served = found.leaf and not snapshot.has_expired(found.leaf) and covers(found.leaf, slot.host)
-        if is_served and found.anchor and not any(map(found.leads_to, own)):
+        if is_served and found.anchor and not any(map(found.chains_to, own)):
             yield found.anchor

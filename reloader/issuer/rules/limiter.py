@@ -1,4 +1,8 @@
-"""The one limit on writes to an object, for when another writer undoes them or a policy rewrites them."""
+"""Limit the writes to an object that another writer keeps undoing, or that a mutating policy rewrites.
+
+A *repair* is a write that only restores what we wrote before. After a burst, repairs are spaced out. If
+admissions pass without them they pause, for longer each time. Either is reported as a fault.
+"""
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
@@ -12,7 +16,7 @@ from reloader.pki.info import rfc3339
 #: After this many repairs in a row, each waits for an interval.
 REPAIR_BURST = 5
 REPAIR_INTERVAL, URGENT_REPAIR_INTERVAL = timedelta(seconds=10), timedelta(seconds=1)
-#: A write that is undone this often pauses, if all works without it. A quiet time ends the count.
+#: A write that is undone this often pauses, if all works without it. A quiet time resets the count.
 UNDONE_BEFORE_A_PAUSE = 3
 QUIET = timedelta(minutes=10)
 FIRST_PAUSE, LONGEST_PAUSE = timedelta(minutes=1), timedelta(hours=1)
@@ -20,13 +24,13 @@ FIRST_PAUSE, LONGEST_PAUSE = timedelta(minutes=1), timedelta(hours=1)
 
 @dataclass(frozen=True, kw_only=True)
 class Held(Blocked):
-    """A write that the limiter holds back."""
+    """The limiter holds a write back."""
 
     is_pause: bool = False
 
     @classmethod
     def until(cls, end: datetime, step: Step, fault: Fault, *, is_pause: bool = False) -> Self:
-        """What the step waited for besides is still awaited."""
+        """Hold the step until `end`. It is still planned again for whatever else it waited for."""
         held = cls.by(fault, end).looking_again(step.look_again)
         return replace(held, peer=step.peer, wants_search=step.wants_search, is_pause=is_pause)
 
@@ -42,7 +46,7 @@ class Altered:
 
 @dataclass(frozen=True)
 class Repairs:
-    """What this process has seen become of one object, while what we want of it has stayed the same."""
+    """The history of this process's repairs of one object. It begins again when our `aim` for it changes."""
 
     aim: Hashable = None
     #: The object's version when it last needed no write.
@@ -52,11 +56,11 @@ class Repairs:
     in_a_row: int = 0
     paused_until: datetime | None = None
     next_pause: timedelta = FIRST_PAUSE
-    #: Who last undid a write of ours, if that is known.
+    #: The writer who last undid a write of ours, if that is known.
     writer: str = ""
 
     def after(self, step: Step, aim: Hashable, version: str, now: datetime, altered: tuple[str, ...]) -> Self:
-        """Once the step is taken, and has left the object at this version."""
+        """Return the history once the step has been taken, and has left the object at this version."""
         if isinstance(step, Held):
             if not step.is_pause or self.paused_until:
                 return self
@@ -74,7 +78,7 @@ class Repairs:
     def keep_recurring(self, since: datetime) -> bool:
         return self.in_a_row >= UNDONE_BEFORE_A_PAUSE and self.latest is not None and self.latest >= since
 
-    def restrain(
+    def limit(
         self,
         step: Step,
         aim: Hashable,
@@ -82,9 +86,9 @@ class Repairs:
         now: datetime,
         works_until: Callable[[], datetime | None],
     ) -> Step:
-        """The step, slowed if it only restores what another has undone, and with any fight as a fault.
+        """Return the step, or hold it back if it is one repair too many.
 
-        `works_until` tells how long admissions would pass without the write, if they would.
+        `works_until` tells until when admissions would pass without the write, if they would.
         """
         if aim != self.aim or not isinstance(step, Write | Rest):
             return step
@@ -96,7 +100,7 @@ class Repairs:
             is_fighting = last and now < last + REPAIR_INTERVAL
             return Held.until(last + REPAIR_INTERVAL, step, fight) if last and is_fighting else step
         if version == self.version:
-            return self._in_vain(step, now) or step
+            return self._was_altered(step, now) or step
         if step.is_progress:
             return step
         if (until := self._pause_ends(now)) and (safe_until := works_until()):
@@ -107,8 +111,8 @@ class Repairs:
             return Held.until(allowed, step, fight)
         return replace(step, undone_by=who)
 
-    def _in_vain(self, step: Write, now: datetime) -> Held | None:
-        """The reply to a write needs the same write again."""
+    def _was_altered(self, step: Write, now: datetime) -> Held | None:
+        """If the reply to a write needs the same write again, that is tried only once a minute."""
         altered = self.altered
         if not (altered and altered.message == step.message and altered.at <= now < altered.at + FIRST_PAUSE):
             return None
@@ -117,7 +121,7 @@ class Repairs:
         return Held.until(altered.at + FIRST_PAUSE, step, fault)
 
     def _pause_ends(self, now: datetime) -> datetime | None:
-        """For a write that has just been undone once more. None if it need not pause."""
+        """Return until when a write that has just been undone again pauses, or None if it does not."""
         if self.paused_until:
             return min(self.paused_until, now + LONGEST_PAUSE) if now < self.paused_until else None
         is_due = self._is_fighting(now) and self.in_a_row + 1 >= UNDONE_BEFORE_A_PAUSE
@@ -128,7 +132,7 @@ class Repairs:
 
 
 def altered_fields(before: object, sent: object, stored: object, path: str = "") -> Iterator[str]:
-    """The paths of the values that a write changed, and that were stored otherwise."""
+    """Yield the paths of the values that a write changed, and that the API server stored otherwise."""
     if sent in (before, stored):
         return
     if isinstance(sent, dict):

@@ -7,8 +7,7 @@ from functools import cached_property
 
 from reloader.errors import Fault
 from reloader.issuer.config.definitions import Address, Definition
-from reloader.issuer.rules.objects import BundleObject, Slot
-from reloader.issuer.rules.target_object import TargetObject
+from reloader.issuer.rules.cluster_objects import BundleObject, Slot, TargetObject
 from reloader.kube.cabundles import Entry
 from reloader.pki.go.certificate import Parsed
 from reloader.pki.info import rfc3339
@@ -30,18 +29,18 @@ class Replica:
     name: str
     host: str
     chain: Chain
-    #: Since when it has been seen on another leaf than its target's.
+    #: Since when it has been seen to serve another leaf than its target's.
     behind_since: datetime | None = None
 
     def trusted_until(self, cas: Iterable[Parsed], now: datetime) -> datetime | None:
-        """None if these CAs do not trust it now."""
+        """Return until when these CAs trust the replica's chain, or None if they do not."""
         if not self.chain.covers(self.host):
             return None
         paths = self.chain.paths_to(tuple(ca.der for ca in cas)).valid_at(now)
         return max((path.not_after for path in paths), default=None)
 
     def accepted_until(self, calls: Calls, now: datetime) -> datetime | None:
-        """None if an entry that calls it refuses it now."""
+        """Return until when every entry that calls the replica accepts it, or None if one refuses it."""
         ends = [self.trusted_until(slot.cas, now) for _, slot in calls if slot.host == self.host]
         return min(filter(None, ends), default=None) if all(ends) else None
 
@@ -52,7 +51,7 @@ class Round:
     #: The `server` of each entry that was dialled.
     servers: frozenset[tuple[object, ...]]
     replicas: tuple[Replica, ...]
-    #: Why these are not all the ready replicas, if they are not.
+    #: Why some of the ready replicas are missing from `replicas`, if any are.
     gap: Fault | None
 
     @classmethod
@@ -80,7 +79,7 @@ class Round:
         return all(entry.server in self.servers for entry in entries)
 
     def replica_that_needs(self, cas: Iterable[Parsed], now: datetime) -> Replica | None:
-        """What a replica sends can only keep a CA that is there or on record. It never adds one."""
+        """What a replica sends can keep a CA that is in a store or on record, but can never add one."""
         cas = tuple(cas)
         return next((replica for replica in self.replicas if replica.trusted_until(cas, now)), None)
 
@@ -89,7 +88,7 @@ class Round:
         return {(replica.name, replica.host): replica for replica in self.replicas}
 
     def _behind_since(self, later: Replica, targets: Iterable[TargetObject]) -> datetime | None:
-        """None if it was not behind in this round, or has since moved on as its target has."""
+        """A replica that was behind in this round still is, unless both it and its target have moved on."""
         before = self._by_name_and_host.get((later.name, later.host))
         if before is None:
             return None
@@ -97,7 +96,7 @@ class Round:
         return None if has_a_new_leaf and later.chain.leaf != before.chain.leaf else before.behind_since
 
     def next_poll(self, since: datetime) -> datetime:
-        """When to look again for a change that has been awaited since then."""
+        """Return when to look again for a change that has been awaited `since` then."""
         return self.began + max((self.began - since) / 5, SHORTEST_PAUSE)
 
 
@@ -105,7 +104,7 @@ class Round:
 class StaleReplica:
     name: str
     host: str
-    #: When the API server will stop trusting its leaf. None if it has.
+    #: When the API server will stop trusting its leaf. None means that it has stopped.
     fails_at: datetime | None
 
     def __str__(self) -> str:
@@ -114,7 +113,7 @@ class StaleReplica:
 
 
 def stale_replicas(seen: Round, calls: Calls, follow_within: timedelta) -> list[StaleReplica]:
-    """Each once, and those that fail soonest first."""
+    """Return each replica that has been behind for too long, once. Those that fail soonest come first."""
     stale = []
     for replica in seen.replicas:
         if replica.behind_since and seen.began - replica.behind_since >= follow_within:

@@ -1,7 +1,7 @@
 """When a certificate is due, by its own dates.
 
 `lead` is how far the API server's clock is ahead of ours. A certificate begins, and so ages, by the earlier
-of the two. It ends by the server's.
+of the two clocks. It ends by the server's.
 """
 
 from datetime import datetime, timedelta
@@ -11,9 +11,9 @@ from reloader.pki.go.certificate import Parsed
 from reloader.pki.issue import backdate
 from reloader.trust.expiry import warning_time
 
-LATEST_RENEWAL = 0.8
-OVERDUE = 0.9
-#: How far ahead a certificate of ours may begin before it is replaced.
+#: At these shares of its life, a certificate is renewed whatever its `refresh`, and counts as overdue.
+LATEST_RENEWAL, OVERDUE = 0.8, 0.9
+#: A certificate of ours that begins further ahead than this is replaced.
 CLOCK_SKEW = timedelta(minutes=5)
 
 
@@ -25,12 +25,12 @@ def leaf_renewal(leaf: Parsed, ca: Parsed, profile: Profile, lead: timedelta) ->
 
 
 def overdue(leaf: Parsed) -> datetime:
-    """When a running replica would have renewed it, whatever its config."""
+    """By this time any running issuer would have renewed the leaf, whatever its config."""
     return leaf.not_before + validity(leaf) * OVERDUE
 
 
 def ca_renewal(ca: Parsed, profile: Profile, settle: timedelta, lead: timedelta) -> datetime:
-    """When to stage a successor: early enough for it to settle."""
+    """Return when to stage the CA's successor, which is early enough for that to settle."""
     stretch = min(_last_stretch(ca), profile.lifetime / 10)
     return min(_renewal(ca, profile, lead), ca.not_after - stretch - 1.5 * settle)
 
@@ -40,15 +40,15 @@ def near_its_end(ca: Parsed) -> datetime:
 
 
 def last_call(certificate: Parsed, *, is_blocked: bool) -> datetime:
-    """When to stop waiting for a store, and move off a certificate that is about to expire.
+    """Return when to stop waiting for a trust store, and move off a certificate that is about to expire.
 
-    If no store is at fault, we were merely late, as after an outage. Then wait almost to the end.
+    If no store is at fault, we were merely late, as after an outage. Then the wait lasts almost to the end.
     """
     return certificate.not_after - _last_stretch(certificate) / (1 if is_blocked else 10)
 
 
 def issued_at(certificate: Parsed, lifetime: timedelta) -> datetime:
-    """notBefore is backdated. Counted from it, a short refresh would be due as soon as it is issued."""
+    """notBefore is backdated. Counted from there, a short refresh would be due as soon as it is issued."""
     return certificate.not_before + backdate(lifetime)
 
 
@@ -57,7 +57,7 @@ def validity(certificate: Parsed) -> timedelta:
 
 
 def _last_stretch(certificate: Parsed) -> timedelta:
-    """The time before its end that new leaves need to reach their servers."""
+    """New leaves need this long to reach their servers before the certificate ends."""
     return min(validity(certificate) / 20, timedelta(hours=1))
 
 

@@ -8,35 +8,41 @@ from functools import cached_property
 
 from reloader.errors import Fault
 from reloader.issuer.config.definitions import Address, Definition
+from reloader.issuer.rules.cluster_objects import (
+    BundleObject,
+    CaKeyIndex,
+    ClusterObject,
+    SignerObject,
+    Slot,
+    TargetObject,
+)
 from reloader.issuer.rules.limiter import Repairs
-from reloader.issuer.rules.objects import BundleObject, ClusterObject, SignerObject, Slot
 from reloader.issuer.rules.replicas import Round
-from reloader.issuer.rules.target_object import CaKeys, TargetObject
-from reloader.issuer.stored import custody
+from reloader.issuer.stored.ca_names import generated_at, is_generated_for
 from reloader.issuer.stored.ca_state import CaState, fingerprint
-from reloader.issuer.stored.predecessor import Predecessor
+from reloader.issuer.stored.records import PreviousConfig
 from reloader.kube.cabundles import Entry
 from reloader.pki.go.certificate import Parsed
 
 
 class Origin(Enum):
-    """How this process came by the definition. Only one that it started with may be an outdated one."""
+    """How this process got the definition. One that it started with may be outdated, as in a rollout."""
 
     START = auto()
     EDIT = auto()
-    #: `--once` and `--dry-run`, which never give way to another writer.
+    #: `--once` and `--dry-run` never give way to another writer.
     ONCE = auto()
 
 
 @dataclass(frozen=True)
 class Search:
-    """How the search for callers stands."""
+    """The state of the search for callers."""
 
-    #: When the latest one that has ended began, on our own timer.
+    #: When the latest finished search began, on our own timer.
     began_at: datetime | None = None
-    #: Which kinds it could not list for lack of a right.
+    #: This names the kinds that it could not list for lack of a right.
     forbidden: Fault | None = None
-    #: Why the next one does not end.
+    #: Why the next search does not finish.
     failure: Fault | None = None
 
     def is_since(self, at: datetime | None) -> bool:
@@ -50,29 +56,31 @@ class Snapshot:
     identity: str
     origin: Origin
 
-    #: The API server's time, since that one verifies the leaves.
+    #: This is the API server's time, since the API server verifies the leaves.
     now: datetime
-    #: How far that is ahead of our own wall clock.
+    #: How far `now` is ahead of our own wall clock.
     lead: timedelta
-    #: What turns a time on our own timer into one on the API server's clock.
+    #: Adding this to a time on our own timer gives that time on the API server's clock.
     drift: timedelta
 
     signer: SignerObject
+    #: The `bundle`, and the objects in `inject`.
     bundles: Mapping[Address, BundleObject]
-    targets: dict[Address, TargetObject]
-    ca_keys: CaKeys
-    #: The objects that call a target's host, and are not in `inject`.
+    #: The objects that call a target's host, and are not in `inject`. They are never written.
     callers: Mapping[Address, BundleObject]
+    targets: dict[Address, TargetObject]
+    ca_keys: CaKeyIndex
 
-    # The rest is what this process remembers. A new one must do right without it.
-    #: The CAs that it has seen distrusted. This outlasts a Secret that is deleted or restored.
+    # The rest is what this process remembers. A new process must do right without it.
+    #: The fingerprints that it has seen distrusted. They outlast a signer that is deleted or restored.
     distrusted: frozenset[str]
     #: When it saw the signer's newest CA change, on our own timer.
     ca_changed_at: datetime | None
     repairs: Mapping[Address, Repairs]
-    #: The records of a config change that the objects had when it first read them.
-    first_records: Mapping[Address, Predecessor]
+    #: The config changes that were on record already when it first read each object.
+    earlier_changes: Mapping[Address, PreviousConfig]
     search: Search
+    #: Its latest round of handshakes with the replicas.
     round: Round | None
 
     def __getitem__(self, address: Address) -> ClusterObject:
@@ -80,11 +88,15 @@ class Snapshot:
 
     @property
     def state(self) -> CaState | None:
-        """What bundles and targets follow. While there is none, they are not written."""
+        """The bundles and targets follow this state of the signer. Without one, they are not written."""
         content = self.signer.content
         if self.signer.unreadable or not isinstance(content, CaState):
             return None
-        return content if content.fingerprints.isdisjoint(self.distrusted) else None
+        return content if self.distrusted.isdisjoint(content.trusted) else None
+
+    @property
+    def bundles_and_callers(self) -> list[BundleObject]:
+        return [*self.bundles.values(), *self.callers.values()]
 
     @property
     def last_targets_first(self) -> Iterator[TargetObject]:
@@ -97,10 +109,13 @@ class Snapshot:
 
     @cached_property
     def calls(self) -> list[tuple[BundleObject, Slot]]:
-        """The entries that are injected, and the others that call a server of ours."""
+        """These are all the entries that we inject, and the other entries that call one of our servers."""
         injected = [(bundle, slot) for bundle in self.bundles.values() for slot in bundle.slots if slot.entry]
         found = [(caller, slot) for caller in self.callers.values() for slot in caller.slots]
         return injected + [(caller, slot) for caller, slot in found if self._is_our_caller(slot)]
+
+    def calls_to(self, target: TargetObject) -> list[Slot]:
+        return [slot for _, slot in self.calls if target.spec.serves(slot.host)]
 
     @property
     def entries_to_dial(self) -> list[Entry]:
@@ -109,13 +124,16 @@ class Snapshot:
 
     @property
     def last_switch(self) -> datetime:
-        """When a target's leaf last came from another CA. With no target, when the newest CA was made."""
-        times = [present.switched_at + self.drift for present in self.targets.values() if present.switched_at]
-        made = custody.made_at(self.state.newest.certificate) if self.state else None
+        """This is when any leaf last changed its CA or, with no target, when the newest CA was generated."""
+        times = [target.switched_at + self.drift for target in self.targets.values() if target.switched_at]
+        made = generated_at(self.state.newest.certificate) if self.state else None
         return max(times, default=min(made, self.now) if made else datetime.fromtimestamp(0, UTC))
 
+    def expiry(self, certificate: Parsed) -> datetime:
+        """A certificate counts as expired only once our own clock says so too."""
+        return certificate.not_after + self.lead
+
     def has_expired(self, certificate: Parsed) -> bool:
-        """By both clocks."""
         return self.now - self.lead >= certificate.not_after
 
     def is_distrusted(self, ca: Parsed) -> bool:
@@ -124,20 +142,26 @@ class Snapshot:
     def is_live(self, ca: Parsed) -> bool:
         return not (self.has_expired(ca) or self.is_distrusted(ca))
 
-    def is_ours(self, ca: Parsed) -> bool:
-        """Whether this signer made it, even if the signer has since lost it. One that it adopted is not."""
+    def is_generated_here(self, ca: Parsed) -> bool:
+        """Whether this signer generated the CA, even one that it has lost. An adopted CA does not count."""
         is_adopted = isinstance(self.signer.content, CaState) and ca in self.signer.content.adopted.cas
-        return custody.is_generated_for(self.definition.signer, ca) and not is_adopted
+        return is_generated_for(self.definition.signer, ca) and not is_adopted
 
-    def needs(self, present: TargetObject, ca: Parsed) -> bool:
-        """Whether the target has a leaf that has not expired, and leads up to this CA."""
-        return bool(present.leaf and not self.has_expired(present.leaf) and present.contents.leads_to(ca))
+    def needs(self, target: TargetObject, ca: Parsed) -> bool:
+        """Whether the target has an unexpired leaf that chains to this CA."""
+        return bool(target.leaf and not self.has_expired(target.leaf) and target.contents.chains_to(ca))
 
     def target_that_needs(self, ca: Parsed) -> TargetObject | None:
-        return next((present for present in self.last_targets_first if self.needs(present, ca)), None)
+        return next((target for target in self.last_targets_first if self.needs(target, ca)), None)
+
+    def is_in_use(self, ca: Parsed) -> bool:
+        """Whether a target's leaf needs the CA, or a replica's did in the latest round."""
+        return bool(
+            self.target_that_needs(ca) or (self.round and self.round.replica_that_needs([ca], self.now))
+        )
 
     def _is_our_caller(self, slot: Slot) -> bool:
-        """Many servers share a URL's host, so such an entry counts only if it trusts a CA of our leaves."""
+        """Many servers may share a URL's host, so such an entry counts only if it trusts our leaves' CA."""
         if slot.entry and slot.entry.service:
             return True
-        return any(self.is_ours(ca) or self.target_that_needs(ca) for ca in slot.cas)
+        return any(self.is_generated_here(ca) or self.target_that_needs(ca) for ca in slot.cas)

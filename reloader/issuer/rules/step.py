@@ -36,13 +36,13 @@ class _Step:
     reason: Reason | IssuerReason
     message: str = ""
     _: KW_ONLY
-    #: Nothing has failed, but not all is as the config asks.
+    #: A warning says that nothing has failed, but that not all is as the config asks.
     warning: str = ""
 
-    # What may change the step, although its own object has not changed.
+    # The step may change at this time, when that target changes, after a round of handshakes that is due at
+    # `round_at`, or after a search for callers.
     look_again: datetime | None = None
     peer: Address | None = None
-    #: When it wants a round of handshakes.
     round_at: datetime | None = None
     wants_search: bool = False
 
@@ -52,18 +52,18 @@ class _Step:
 
 @dataclass(frozen=True)
 class Rest(_Step):
-    """There is nothing to do. A message tells of a CA that only waits to be dropped."""
+    """There is nothing to do. If there is a message, it tells of a CA that only waits to be dropped."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Wait(_Step):
-    #: Whether the wait has an end that is near, so that `--once` sits through it.
+    #: Whether the wait ends by itself and soon, so that `--once` sits through it.
     is_timed: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Blocked(_Step):
-    """Someone has to act."""
+    """Nothing happens until a person mends the fault."""
 
     fault: Fault
 
@@ -74,23 +74,25 @@ class Blocked(_Step):
 
 @dataclass(frozen=True, kw_only=True)
 class Write(_Step):
-    #: Gives the whole object as it is to be stored. It takes the new key, if there is one, and the time.
+    #: Given the new key, if one is needed, and the time, this returns the whole object to store.
     build: Callable[[PrivateKey | None, datetime], Object]
-    #: The kind of key that it needs. Making one can take seconds, so that is left to the writer.
+    #: The kind of key that `build` needs. Generating one can take seconds, so the controller does that.
     new_key: KeyType | None = None
     #: Whether admissions may be failing until the write, so that it must not be slowed much.
     is_urgent: bool = False
     #: Whether it puts a new CA or leaf to use.
     rotates: bool = False
-    #: Whether it is the next step of our own work, and so no repair, whoever wrote the object last.
+    #: Whether it is the next step of our own work. The limiter does not count that as a repair.
     is_progress: bool = False
-    #: Whether it only notes progress for those who wait, so that its failure is no fault.
+    #: Whether it only tells `reloader rotate --wait` of progress, so that its failure is no fault.
     is_only_a_note: bool = False
-    #: Who undid our last write, if this one only restores it.
+    #: The writer who undid our last write, if this one is a repair.
     undone_by: str | None = None
 
 
 Step = Rest | Wait | Blocked | Write
+
+HANDED_BACK = Rest(IssuerReason.HANDED_BACK, "it is no longer ours")
 
 
 def blocked(cause: str, remedy: str = "", look_again: datetime | None = None) -> Blocked:

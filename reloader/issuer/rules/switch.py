@@ -1,5 +1,7 @@
-"""The first rule. A leaf that works is replaced by one from another CA only when every store that trusts it
-has held that CA for the settle time, and the new leaf covers every host on which the present one is called.
+"""The first rule: when a leaf may be replaced by one from another CA.
+
+A leaf that works is replaced only when every trust store that trusts it has held the new CA for the settle
+time, and the new leaf covers every host on which the present one is called.
 """
 
 from collections.abc import Iterable
@@ -9,192 +11,181 @@ from functools import cached_property
 
 from reloader.errors import Reason
 from reloader.issuer.rules import distrust, schedule
+from reloader.issuer.rules.cluster_objects import BundleObject, TargetObject
 from reloader.issuer.rules.goals import Goal, Goals
-from reloader.issuer.rules.objects import BundleObject
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.step import Blocked, IssuerReason, Wait, blocked, waiting
-from reloader.issuer.rules.stores import Store, Trust, store_of
-from reloader.issuer.rules.target_object import TargetObject
-from reloader.issuer.stored import custody
-from reloader.issuer.stored.switches import Switching, tag
+from reloader.issuer.rules.trust_stores import TrustStore
+from reloader.issuer.stored.ca_names import generated_at
+from reloader.issuer.stored.records import Switching, tag
 from reloader.pki.go.certificate import Parsed
 from reloader.pki.info import rfc3339
 
-#: A store that has not gained the CA after this many settle times, and a moment, is at fault.
+#: A caller that has not gained the CA after this many settle times, and a moment, is at fault.
 PATIENCE, MOMENT = 3, timedelta(seconds=5)
 
 _KEEPS = "it keeps its leaf"
 
 
 @dataclass(frozen=True)
-class Go:
-    """The switch may be made now."""
-
+class Allowed:
     reason: Reason | IssuerReason
     why: str
 
 
-@dataclass(frozen=True)
 class Switch:
-    goals: Goals
-    trust: Trust
-    goal: Goal
+    def __init__(self, goals: Goals, target: TargetObject, goal: Goal) -> None:
+        self._goals, self._target, self._goal = goals, target, goal
+        self._snapshot, self._trust = goals.snapshot, goals.trust(target)
 
-    def verdict(self) -> Go | Wait | Blocked:
-        snapshot, present, trust = self.snapshot, self.present, self.trust
-        if present.leaf is None:
-            return self._for_an_empty_target() or Go(Reason.EMPTY, "it has no leaf")
-        if present.contents.is_signed_by(self.goal.ca):
-            return Go(IssuerReason.HANDING_BACK, "its CA stays the same")
+    def verdict(self) -> Allowed | Wait | Blocked:
+        target, trust = self._target, self._trust
+        if target.leaf is None:
+            return self._empty_target_waits() or Allowed(Reason.EMPTY, "it has no leaf")
+        if target.contents.is_signed_by(self._goal.ca):
+            return Allowed(IssuerReason.HANDING_BACK, "its CA stays the same")
         if trust.is_distrusted:
-            return self._in_a_distrust() or Go(IssuerReason.DISTRUSTED, "its CA is distrusted")
+            return self._distrusted_leaf_waits() or Allowed(IssuerReason.DISTRUSTED, "its CA is distrusted")
+        if not trust.is_in_date:
+            return Allowed(Reason.EXPIRED, "its leaf does not work")
         if not trust.works:
-            # In a takeover, a caller that is yet to be found may accept it.
-            search = self._search() if trust.is_in_date and not present.is_marked else None
-            return search or Go(
-                Reason.UNTRUSTED if trust.is_in_date else Reason.EXPIRED, "its leaf does not work"
-            )
+            # In a takeover, a caller that is yet to be found may accept the leaf.
+            search = None if target.has_our_labels else self._callers_unknown()
+            return search or Allowed(Reason.UNTRUSTED, "its leaf does not work")
 
-        obstacle = self._lost_host() or self._lagging_store() or self._search() or self._settling()
+        obstacle = self._host_lost() or self._store_lacks_ca() or self._callers_unknown() or self._unsettled()
         if obstacle is None:
-            return Go(IssuerReason.NEW_SIGNER, "every store has held the new CA for the settle time")
-        deadline = self._deadline(is_blocked=isinstance(obstacle, Blocked))
-        if snapshot.now >= deadline:
-            return Go(
-                IssuerReason.FORCED, "its leaf or CA is about to expire, and the new CA has not settled"
-            )
+            return Allowed(IssuerReason.NEW_SIGNER, "every store has held the new CA for the settle time")
+        deadline = self._deadline(target.leaf, is_blocked=isinstance(obstacle, Blocked))
+        if self._snapshot.now >= deadline:
+            why = "its leaf or CA is about to expire, and the new CA has not settled"
+            return Allowed(IssuerReason.FORCED, why)
         if isinstance(obstacle, Blocked):
             cause = f"{_KEEPS} until {rfc3339(deadline)} at the latest, since {obstacle.fault.cause}"
             obstacle = replace(blocked(cause, obstacle.fault.remedy, obstacle.look_again), peer=obstacle.peer)
         return replace(obstacle, wants_search=not self._has_searched).looking_again(deadline)
 
     @cached_property
-    def clock(self) -> Switching:
-        """What the target should store. Another replica's config may add stores that ours does not name."""
-        now, ca = self.snapshot.now, tag(self.goal.ca.der)
-        clock = self.present.switching
-        if clock is None or clock.ca != ca:
-            clock = Switching(ca, now, frozenset(), now)
+    def record(self) -> Switching:
+        """The target stores this while it waits, so that a restart does not begin the wait again.
+
+        The settle time begins when the last store gains the CA. A store that loses it is taken off the list.
+        A store that we do not know stays on it, since another replica's config may name it.
+        """
+        target, now, ca = self._target, self._snapshot.now, tag(self._goal.ca.der)
+        record = target.switching
+        if record is None or record.ca != ca:
+            record = Switching(ca, now, frozenset(), now)
         stores = {tag(store.name.encode()): store for store in self._stores if store.holds is not None}
         lacking = {name for name, store in stores.items() if not store.holds}
-        held_at = self.present.held_at or now
+        held_at = target.held_at or now
         regained = {name for name, store in stores.items() if store.gained_at and store.gained_at > held_at}
-        listed = clock.stores - lacking - regained
-        # The write that stores the clock also puts the CA in the target's own `ca` key.
-        if all(stores[name].address == self.present.address for name in lacking) and stores.keys() - listed:
-            return replace(clock, stores=listed.union(stores), held=now)
-        return replace(clock, stores=listed)
-
-    @property
-    def snapshot(self) -> Snapshot:
-        return self.trust.snapshot
-
-    @property
-    def present(self) -> TargetObject:
-        return self.trust.present
+        listed = record.stores - lacking - regained
+        # The write that stores the record also puts the CA in the target's own `ca` key.
+        if all(stores[name].address == target.address for name in lacking) and stores.keys() - listed:
+            return replace(record, stores=listed.union(stores), held=now)
+        return replace(record, stores=listed)
 
     @cached_property
-    def _stores(self) -> list[Store]:
-        trust, present, ca = self.trust, self.present, self.goal.ca
-        stores = [*(trust.bundles(ca) if self.goals.joins_all(ca) else ()), *trust.callers(ca)]
-        if trust.among(present.cas):
-            stores.append(Store(present.address, f"its {present.target.keys.ca}", ca in present.cas))
+    def _stores(self) -> list[TrustStore]:
+        trust, target, ca = self._trust, self._target, self._goal.ca
+        stores = [*(trust.bundles(ca) if self._goals.joins_bundles(ca) else ()), *trust.callers(ca)]
+        if trust.anchors_among(target.cas):
+            stores.append(TrustStore(target.address, f"its {target.spec.keys.ca}", ca in target.cas))
         return stores
 
     @property
     def _has_searched(self) -> bool:
-        """Nothing calls a client."""
-        return not self.present.target.hostnames or self.snapshot.search.is_since(self.snapshot.ca_changed_at)
+        """A client's leaf has no callers to search for."""
+        return not self._target.spec.hostnames or self._snapshot.search.is_since(self._snapshot.ca_changed_at)
 
-    def _lost_host(self) -> Blocked | None:
-        for caller, slot in self.trust.accepting:
-            if not self.goal.covers(slot.host):
+    def _host_lost(self) -> Blocked | None:
+        for caller, slot in self._trust.accepting:
+            if not self._goal.covers(slot.host):
                 cause = f"{caller} calls {slot.host}, which the new leaf would not cover"
                 return blocked(cause, "correct `service` or `hostnames`")
         return None
 
-    def _lagging_store(self) -> Wait | Blocked | None:
-        lagging = [store for store in self._stores if not store.holds]
-        peers = self.trust.peers_without(self.goal.ca)
-        if peer := next((peer for peer in peers if self.goals.joins(peer, self.goal.ca)), None):
-            lagging.append(Store(peer.address, str(peer.address), holds=False, fault=peer.fault))
-        if not lagging:
+    def _store_lacks_ca(self) -> Wait | Blocked | None:
+        snapshot, ca = self._snapshot, self._goal.ca
+        lacking = [store for store in self._stores if not store.holds]
+        peers = (peer for peer in self._trust.peers_without(ca) if self._goals.joins_ca_key(peer, ca))
+        if peer := next(peers, None):
+            lacking.append(TrustStore(peer.address, str(peer.address), holds=False, fault=peer.fault))
+        if not lacking:
             return None
-        store = next((store for store in lagging if store.fault), lagging[0])
-        on = store.address if store.address in self.snapshot.targets else None
-        overdue = (
-            min(self.clock.began, self.snapshot.now) + PATIENCE * self.snapshot.definition.settle + MOMENT
-        )
+        store = next((store for store in lacking if store.fault), lacking[0])
+        its_target = store.address if store.address in snapshot.targets else None
         if store.fault:
-            return replace(blocked(f"{store.name} is not ready: {store.fault}"), peer=on)
+            return replace(blocked(f"{store.name} is not ready: {store.fault}"), peer=its_target)
         message = f"{_KEEPS} until {store.name} has the new CA"
-        if store.address not in self.snapshot.callers:
-            return Wait(Reason.WAITING, message, peer=on)
-        if self.snapshot.now < overdue:
+        if store.address not in snapshot.callers:
+            return Wait(Reason.WAITING, message, peer=its_target)
+        overdue = min(self.record.began, snapshot.now) + PATIENCE * snapshot.definition.settle + MOMENT
+        if snapshot.now < overdue:
             return waiting(message, overdue)
         cause = f"{store.name} calls it, and has not gained the new CA"
         return blocked(cause, "add that object to `inject`, restart the program that writes it, or delete it")
 
-    def _search(self) -> Wait | Blocked | None:
+    def _callers_unknown(self) -> Wait | Blocked | None:
         if self._has_searched:
             return None
-        if failure := self.snapshot.search.failure:
+        if failure := self._snapshot.search.failure:
             return blocked(f"its callers are not known: {failure}")
         return Wait(Reason.WAITING, f"{_KEEPS} until the search for its callers has ended", wants_search=True)
 
-    def _settling(self) -> Wait | Blocked | None:
-        snapshot, present, ca = self.snapshot, self.present, self.goal.ca
-        held_at = present.held_at if self.clock == present.switching else snapshot.now - snapshot.drift
+    def _unsettled(self) -> Wait | Blocked | None:
+        snapshot, target, ca = self._snapshot, self._target, self._goal.ca
+        held_at = target.held_at if self.record == target.switching else snapshot.now - snapshot.drift
         times = [held_at, snapshot.ca_keys.gained_at.get(ca), *(store.gained_at for store in self._stores)]
         ready = max(max(filter(None, times)) + snapshot.drift + snapshot.definition.settle, ca.not_before)
         if snapshot.now >= ready:
             return None
         for store in self._stores:
-            if (repairs := snapshot.repairs.get(store.address)) and repairs.keep_recurring(self.clock.began):
+            if (repairs := snapshot.repairs.get(store.address)) and repairs.keep_recurring(self.record.began):
                 return blocked(f"{store.name} keeps losing the new CA", "stop its other writer", ready)
         return waiting(f"{_KEEPS} until the new CA has settled, at {rfc3339(ready)}", ready, Reason.SETTLING)
 
-    def _deadline(self, *, is_blocked: bool) -> datetime:
-        """A leaf of the current CA is renewed meanwhile, so there only the CA's end counts."""
-        assert self.present.leaf is not None
-        ends = [max(self.trust.anchors or [self.present.leaf], key=lambda ca: ca.not_after)]
-        if not self.present.contents.is_signed_by(self.trust.state.current.certificate):
-            ends.append(self.present.leaf)
-        return min(schedule.last_call(each, is_blocked=is_blocked) for each in ends) + self.snapshot.lead
+    def _deadline(self, leaf: Parsed, *, is_blocked: bool) -> datetime:
+        """The current CA renews its leaves meanwhile, so for those only the CA's own end counts."""
+        ends = [max(self._trust.anchors or [leaf], key=lambda ca: ca.not_after)]
+        if not self._target.contents.is_signed_by(self._goals.state.current.certificate):
+            ends.append(leaf)
+        return min(schedule.last_call(each, is_blocked=is_blocked) for each in ends) + self._snapshot.lead
 
-    def _in_a_distrust(self) -> Wait | None:
-        """The webhook itself may stand before this write, so the bundles get the new CA first."""
-        snapshot = self.snapshot
-        until = distrust.began(snapshot, self.trust.state) + distrust.SWITCH_WAIT
+    def _distrusted_leaf_waits(self) -> Wait | None:
+        """The webhook itself may have to admit this write, so the bundles get a moment to gain the CA."""
+        snapshot = self._snapshot
+        until = distrust.began(snapshot, self._goals.state) + distrust.SWITCH_WAIT
         for bundle in snapshot.bundles.values() if snapshot.now < until else ():
-            if bundle.slots and not bundle.holds(self.goal.ca):
+            if bundle.slots and not bundle.holds(self._goal.ca):
                 return waiting(f"it keeps its distrusted leaf until {bundle} has the new CA", until)
         return None
 
-    def _for_an_empty_target(self) -> Wait | Blocked | None:
-        """Its server may have a leaf from elsewhere, wherever a bundle holds another CA.
+    def _empty_target_waits(self) -> Wait | Blocked | None:
+        """A bundle that holds a foreign CA must settle, since the server may have a leaf from elsewhere.
 
         Waiting for any other could deadlock: a fail-closed webhook with no leaf may refuse the write to it.
         """
-        snapshot, state = self.snapshot, self.trust.state
+        snapshot, state = self._snapshot, self._goals.state
 
-        def holds_another(bundle: BundleObject) -> bool:
+        def holds_a_foreign_ca(bundle: BundleObject) -> bool:
             held = (*bundle.cas, *state.inherited.get(str(bundle), ()))
             return any(snapshot.is_live(ca) and ca not in state.own for ca in held)
 
-        return unsettled(snapshot, filter(holds_another, snapshot.bundles.values()), self.goal.ca)
+        return why_unsettled(snapshot, filter(holds_a_foreign_ca, snapshot.bundles.values()), self._goal.ca)
 
 
-def unsettled(snapshot: Snapshot, bundles: Iterable[BundleObject], ca: Parsed) -> Wait | Blocked | None:
-    """The same rule where there is no leaf, and so no stored clock. The CA's own age stands in for that."""
-    stores = [store_of(each, ca, holds=each.holds(ca)) for each in bundles if each.slots or each.unreadable]
-    for store in sorted((store for store in stores if not store.holds), key=lambda store: not store.fault):
-        if store.fault:
-            return blocked(f"the new CA waits for {store.name}: {store.fault}")
-        return Wait(Reason.WAITING, f"the new CA is not yet in {store.name}")
-    made = custody.made_at(ca)
-    times = [store.gained_at + snapshot.drift for store in stores if store.gained_at]
-    times += [made] if made and stores and made <= snapshot.now + schedule.CLOCK_SKEW else []
+def why_unsettled(snapshot: Snapshot, bundles: Iterable[BundleObject], ca: Parsed) -> Wait | Blocked | None:
+    """Apply the rule where there is no leaf, and so no stored record. The CA's own age stands in for that."""
+    stores = [bundle for bundle in bundles if bundle.slots or bundle.unreadable]
+    if lacking := [store for store in stores if not store.holds(ca)]:
+        if faulty := next((store for store in lacking if store.fault), None):
+            return blocked(f"the new CA waits for {faulty}: {faulty.fault}")
+        return Wait(Reason.WAITING, f"the new CA is not yet in {lacking[0]}")
+    times = [store.gained_at[ca] + snapshot.drift for store in stores if ca in store.gained_at]
+    if stores and (made := generated_at(ca)) and made <= snapshot.now + schedule.CLOCK_SKEW:
+        times.append(made)
     if times and snapshot.now < (ready := max(times) + snapshot.definition.settle):
         return waiting(f"the new CA settles until {rfc3339(ready)}", ready, Reason.SETTLING)
     return None

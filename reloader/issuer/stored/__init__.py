@@ -1,1 +1,1 @@
-"""What the issuer keeps in the cluster. docs/issuer-format.md gives the format."""
+"""The format of what the issuer keeps in the cluster. Every later release must be able to read it."""

@@ -19,33 +19,42 @@ TYPE_LABEL = "auth.openshift.io/managed-certificate-type"
 NOT_BEFORE = "auth.openshift.io/certificate-not-before"
 NOT_AFTER = "auth.openshift.io/certificate-not-after"
 ISSUER = "auth.openshift.io/certificate-issuer"
-HOSTNAMES = "auth.openshift.io/certificate-hostnames"
 CERT_CONFIG = "operator.cdi.kubevirt.io/certConfig"
-USAGES = "webhook-cert-reloader/usages"
-TLS_TYPE, OPAQUE_TYPE = "kubernetes.io/tls", "Opaque"
 REFRESH_PERIOD = "certificates.openshift.io/refresh-period"
 ABOUT_A_CERTIFICATE = NOT_BEFORE, NOT_AFTER, ISSUER, CERT_CONFIG, REFRESH_PERIOD
+TLS_TYPE, OPAQUE_TYPE = "kubernetes.io/tls", "Opaque"
+
+#: Changes to an object's labels, annotations or data. None removes a key.
+Changes = Mapping[str, str | None]
+
+
+def ignoring_damage() -> suppress:
+    """Ignore whatever can go wrong in reading stored JSON that someone has edited."""
+    return suppress(ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+
+
+def compact_json(**fields: object) -> str:
+    return json.dumps(fields, separators=(",", ":"))
 
 
 def cert_config(profile: Profile) -> str:
-    """CDI compares this as a string, so the order of the keys and the lack of spaces matter."""
-    durations = {"lifetime": format_duration(profile.lifetime), "refresh": format_duration(profile.refresh)}
-    return json.dumps(durations, separators=(",", ":"))
+    """CDI compares this annotation as a string, so the order of the keys and the lack of spaces matter."""
+    return compact_json(lifetime=format_duration(profile.lifetime), refresh=format_duration(profile.refresh))
 
 
 @lru_cache
 def profile_in(cert_config: str | None) -> Profile | None:
-    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    with ignoring_damage():
         durations = json.loads(cert_config or "")
         profile = Profile(parse_duration(durations["lifetime"]), parse_duration(durations["refresh"]))
         return profile if profile.refresh else None
     return None
 
 
-def in_force(profile: Profile, recorded: str | None) -> Profile:
-    """A default applies from the next renewal. Until then a certificate goes by what it was made under."""
-    made_under = profile_in(recorded) if profile.is_default else None
-    return replace(made_under, key=profile.key) if made_under else profile
+def profile_in_force(configured: Profile, cert_config: str | None) -> Profile:
+    """Default durations apply from the next renewal. Until then, a certificate keeps its recorded ones."""
+    recorded = profile_in(cert_config) if configured.is_default else None
+    return replace(recorded, key=configured.key) if recorded else configured
 
 
 def certificate_annotations(certificate: x509.Certificate) -> dict[str, str]:
@@ -57,7 +66,7 @@ def certificate_annotations(certificate: x509.Certificate) -> dict[str, str]:
 
 
 def describe(item: Object | None, certificate: x509.Certificate) -> bool:
-    """Whether library-go's annotations are about this very certificate. CDI edits `not-after`."""
+    """Whether the object's annotations are about this certificate. `not-after` is CDI's to edit."""
     expected = certificate_annotations(certificate)
     return all(annotation(item, key) == value for key, value in expected.items() if key != NOT_AFTER)
 
@@ -76,24 +85,32 @@ def label(item: Object | None, key: str) -> str | None:
     return value
 
 
+def new_object(name: Name, **fields: str) -> Object:
+    return {"metadata": {"namespace": name.namespace, "name": name.name}, **fields}
+
+
+def amended(item: Object, data: Changes, labels: Changes | None, annotations: Changes | None) -> Object:
+    """Return the object with these changes, and everything else as it was."""
+    metadata = _merged(_merged(item["metadata"], "labels", labels), "annotations", annotations)
+    return _merged(item, "data", data) | {"metadata": metadata}
+
+
 def amended_secret(
-    item: Object | None,
-    name: Name,
-    *,
-    labels: Mapping[str, str | None],
-    annotations: Mapping[str, str | None],
+    item: Object,
     files: Mapping[str, bytes],
-    type_if_new: str = TLS_TYPE,
+    *,
+    labels: Changes | None = None,
+    annotations: Changes | None = None,
 ) -> Object:
-    """The Secret with these values, and all else as it was. None, or an empty file, removes a key."""
+    """Return the Secret with these changes. An empty file removes its key."""
     data = {key: base64.b64encode(value).decode() or None for key, value in files.items()}
-    if item and item.get("type") == TLS_TYPE:  # That type must have both keys, even if they are empty.
+    if item.get("type") == TLS_TYPE:  # That type must have both keys, even if they are empty.
         data |= {key: "" for key in (CERT, KEY) if files.get(key) == b""}
-    return amended(item or blank(name) | {"type": type_if_new}, labels, annotations, data)
+    return amended(item, data, labels, annotations)
 
 
 def is_same(one: Object, other: Object) -> bool:
-    """In what we write. The API server leaves out a mapping that is empty."""
+    """Whether two objects have the same data, labels and annotations. An empty mapping equals none."""
 
     def written(item: Object) -> list[Object]:
         return [
@@ -104,22 +121,8 @@ def is_same(one: Object, other: Object) -> bool:
     return written(one) == written(other)
 
 
-def blank(name: Name) -> Object:
-    return {"metadata": {"namespace": name.namespace, "name": name.name}}
-
-
-def amended(
-    item: Object,
-    labels: Mapping[str, str | None],
-    annotations: Mapping[str, str | None],
-    data: Mapping[str, str | None],
-) -> Object:
-    metadata = _merged(_merged(item["metadata"], "labels", labels), "annotations", annotations)
-    return _merged(item, "data", data) | {"metadata": metadata}
-
-
-def _merged(parent: Object, field: str, changes: Mapping[str, str | None]) -> Object:
-    values = {
-        key: value for key, value in {**(parent.get(field) or {}), **changes}.items() if value is not None
-    }
-    return parent | {field: values} if changes else parent
+def _merged(parent: Object, field: str, changes: Changes | None) -> Object:
+    if not changes:
+        return parent
+    values = {**(parent.get(field) or {}), **changes}
+    return parent | {field: {key: value for key, value in values.items() if value is not None}}

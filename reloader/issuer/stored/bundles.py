@@ -1,38 +1,30 @@
-"""A ConfigMap or Secret with a bundle, or an object with caBundles, as it is after a write."""
+"""Write CAs to a bundle's ConfigMap or Secret, or to the caBundles of an object in `inject`."""
 
 import base64
 import copy
 from collections.abc import Mapping
 
 from reloader.issuer.config.definitions import BundleKey
-from reloader.issuer.stored import annotations
+from reloader.issuer.stored.annotations import OPAQUE_TYPE, TYPE_LABEL, amended, amended_secret, new_object
 from reloader.kube.cabundles import Reference
 from reloader.kube.resources import SECRETS, Object
 
-LABELS = {annotations.TYPE_LABEL: "ca-bundle"}
+BUNDLE_TYPE = "ca-bundle"
 
 
-def is_marked(item: Object | None) -> bool:
-    return annotations.label(item, annotations.TYPE_LABEL) == LABELS[annotations.TYPE_LABEL]
-
-
-def holding(
-    place: BundleKey,
-    item: Object | None,
-    files: Mapping[str, bytes],
-    labels: Mapping[str, str | None] = LABELS,
+def write_bundle(
+    place: BundleKey, item: Object | None, files: Mapping[str, bytes], *, is_ours: bool = True
 ) -> Object:
-    """The ConfigMap or Secret with these values and labels, and all else as it was."""
+    """Return the ConfigMap or Secret with these values, and with our label if it `is_ours`."""
+    labels = {TYPE_LABEL: BUNDLE_TYPE if is_ours else None}
     if place.resource is SECRETS:
-        return annotations.amended_secret(
-            item, place.name, labels=labels, annotations={}, files=files, type_if_new=annotations.OPAQUE_TYPE
-        )
+        return amended_secret(item or new_object(place.name, type=OPAQUE_TYPE), files, labels=labels)
     data = {key: value.decode() or None for key, value in files.items()}
-    return annotations.amended(item or annotations.blank(place.name), labels, {}, data)
+    return amended(item or new_object(place.name), data, labels, None)
 
 
 def injected(item: Object, by_pointer: Mapping[str, bytes]) -> Object:
-    """The object with these caBundles. Each pointer is an `Entry`'s."""
+    """Return the object with these caBundles, which are given by the JSON Pointers of their entries."""
     item = copy.deepcopy(item)
     for pointer, value in by_pointer.items():
         node = item
@@ -43,7 +35,7 @@ def injected(item: Object, by_pointer: Mapping[str, bytes]) -> Object:
 
 
 def injection(reference: Reference, before: Object, after: Object) -> list[Object]:
-    """A JSON patch of the caBundles alone. It names webhooks by position, so it holds for one version."""
+    """Return a JSON patch of the caBundles. It names webhooks by position, so it fits only one version."""
     version = before["metadata"]["resourceVersion"]
     return [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}] + [
         {"op": "add", "path": f"{new.pointer}/caBundle", "value": base64.b64encode(new.ca_bundle).decode()}

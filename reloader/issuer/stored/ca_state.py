@@ -1,4 +1,8 @@
-"""The CAs of one signer."""
+"""The CAs of one signer.
+
+Our own CAs are *staged*, then *current*, then *retired*. Any other CA is *foreign*: it is *inherited* if it
+was found in a bundle, and *adopted* if it was found with its key in the signer Secret.
+"""
 
 import hashlib
 from collections.abc import Iterable, Mapping
@@ -8,10 +12,11 @@ from enum import StrEnum, auto
 from functools import cached_property
 
 from reloader.errors import Reason
-from reloader.issuer.stored import custody
+from reloader.issuer.stored.ca_names import is_generated
+from reloader.issuer.stored.pem_values import appended, key_for, readable_certificates, readable_keys
 from reloader.pki import pem
 from reloader.pki.go.certificate import Parsed
-from reloader.pki.pair import Pair
+from reloader.pki.pair import CERT, KEY, Pair, is_key_of
 
 Cas = tuple[Parsed, ...]
 
@@ -23,7 +28,7 @@ class RotationRequest(StrEnum):
 
 @dataclass(frozen=True)
 class ManagedCa:
-    """A CA with its key, and the config that it was made or adopted under."""
+    """A CA with its key, and the config that was in force when it was generated or adopted."""
 
     pair: Pair
     cert_config: str
@@ -34,33 +39,64 @@ class ManagedCa:
         return self.pair.parsed[0]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Records:
-    """What a signer Secret keeps, whatever becomes of its own CAs."""
+@dataclass(frozen=True, repr=False)
+class Adopted:
+    """The backups of the adopted CAs and their keys, byte for byte, one after another."""
 
+    certs: bytes = b""
+    keys: bytes = b""
+
+    def adding(self, cert: bytes, key: bytes) -> "Adopted":
+        return Adopted(appended(self.certs, cert), appended(self.keys, key))
+
+    def saving(self, ca: Pair) -> "Adopted":
+        """Back up a CA whose key is about to be dropped, unless it was generated or has a backup."""
+        if is_generated(ca.parsed[0]) or key_for(ca.parsed[0], self.keys):
+            return self
+        return self.adding(ca.cert_pem, ca.key_pem)
+
+    @cached_property
+    def cas(self) -> list[Parsed]:
+        """The certificates whose keys are here. The others are their issuers."""
+        keys = readable_keys(self.keys)
+        return [ca for ca in readable_certificates(self.certs) if any(is_key_of(ca, key) for key in keys)]
+
+    @property
+    def latest(self) -> dict[str, bytes]:
+        """The files of the CA that was adopted last. If there is only one, they are exactly as found."""
+        if len(self.cas) > 1 and (key := key_for(self.cas[-1], self.keys)):
+            return {CERT: pem.write_certificates(self.cas[-1:]), KEY: pem.write_key(key)}
+        return {CERT: self.certs, KEY: self.keys} if self.cas else {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class History:
+    """These parts of a signer Secret can be read, and are kept, even if its own CAs are damaged."""
+
+    #: The fingerprints of the distrusted CAs.
     distrusted: frozenset[str] = frozenset()
     request: RotationRequest | None = None
-    adopted: custody.Adopted = field(default_factory=custody.Adopted)
+    adopted: Adopted = field(default_factory=Adopted)
     #: The inherited CAs that have been dropped. A hand-back may return to them.
     once_inherited: Cas = ()
-    #: The tags of the others' CAs that came on record after a takeover. Their number is bounded.
+    #: The tags of the foreign CAs that were recorded after the takeover. Their number is bounded.
     latecomers: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, kw_only=True)
-class CaState(Records):
+class CaState(History):
     current: ManagedCa
     #: The CA that the targets are switching to. It becomes the current one once they all have.
     staged: ManagedCa | None = None
     retired: Cas = ()
-    #: The CAs that were found in each bundle, and stay in that one alone.
+    #: The foreign CAs that were found in each bundle. They stay in that bundle alone.
     inherited: Mapping[str, Cas] = field(default_factory=dict)
-    #: They are not dropped before this.
+    #: No inherited CA is dropped before this time.
     inherited_until: datetime | None = None
     #: Whether the Secret is the user's. Then it holds a current CA, and none of the rest is stored.
     is_external: bool = False
-    #: The other certificates in the Secret, among which are an intermediate's issuers. Only read.
-    beside: Cas = field(default=(), compare=False)
+    #: The other certificates in the Secret, which include an intermediate's issuers. They are only read.
+    issuers: Cas = field(default=(), compare=False)
 
     @property
     def newest(self) -> ManagedCa:
@@ -72,62 +108,41 @@ class CaState(Records):
 
     @cached_property
     def own_with_roots(self) -> frozenset[Parsed]:
-        return frozenset(each for ca in self.own for each in self.path_up(ca))
+        return frozenset(each for ca in self.own for each in self.path_to_root(ca))
 
     @cached_property
-    def foreign(self) -> Cas:
+    def all_inherited(self) -> Cas:
         return tuple(dict.fromkeys(ca for each in self.inherited.values() for ca in each))
 
     @cached_property
-    def on_record(self) -> Cas:
-        """Only these of others' may join a bundle: a target's writer must not choose what is trusted."""
-        return tuple(dict.fromkeys((*self.foreign, *self.once_inherited, *self.adopted.cas)))
+    def recorded_foreign(self) -> Cas:
+        """No other foreign CA may join a bundle, so a target's writer cannot choose what is trusted."""
+        return tuple(dict.fromkeys((*self.all_inherited, *self.once_inherited, *self.adopted.cas)))
 
     @cached_property
-    def fingerprints(self) -> frozenset[str]:
-        return frozenset(map(fingerprint, (*self.own, *self.foreign)))
+    def trusted(self) -> dict[str, Parsed]:
+        """The CAs that belong in any of the bundles, by their fingerprints."""
+        return {fingerprint(ca): ca for ca in (*self.own, *self.all_inherited)}
 
-    @property
-    def whole_bundle(self) -> bytes:
-        """Our own CAs, and those inherited in any place."""
-        return as_bundle((*self.own, *self.foreign))
-
-    def path_up(self, ca: Parsed) -> list[Parsed]:
-        """The CA, and those above it."""
+    def path_to_root(self, ca: Parsed) -> list[Parsed]:
         path = [ca]
         for child in path:
             if not child.is_self_issued:
-                path += [each for each in self.beside if each not in path and child.is_issued_by(each)]
+                path += [each for each in self.issuers if each not in path and child.is_issued_by(each)]
         return path
 
 
 @dataclass(frozen=True, kw_only=True)
 class UnmanagedSecret:
-    """What is of use in a signer Secret that is absent, damaged, or another tool's."""
+    """A signer Secret that is absent, damaged, or another tool's, with whatever can be used of it."""
 
     reason: Reason
     message: str
-    records: Records = Records()
+    history: History = History()
     pair: Pair | None = None
     cert_config: str | None = None
     #: The fingerprints that its `state.json` gives for the current and the staged CA.
-    described: frozenset[str] = frozenset()
-
-    @property
-    def distrusted(self) -> frozenset[str]:
-        return self.records.distrusted
-
-
-def state_with(records: Records, current: ManagedCa) -> CaState:
-    """A signer with these records, and no other CA."""
-    return CaState(
-        current=current,
-        distrusted=records.distrusted,
-        request=records.request,
-        adopted=records.adopted,
-        once_inherited=records.once_inherited,
-        latecomers=records.latecomers,
-    )
+    listed: frozenset[str] = frozenset()
 
 
 def fingerprint(certificate: Parsed) -> str:
@@ -135,5 +150,5 @@ def fingerprint(certificate: Parsed) -> str:
 
 
 def as_bundle(certificates: Iterable[Parsed]) -> bytes:
-    """In library-go's order."""
+    """Write the certificates as PEM, sorted as library-go sorts them."""
     return pem.write_certificates(sorted({ca.der for ca in certificates}))

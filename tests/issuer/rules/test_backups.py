@@ -210,7 +210,7 @@ def test_a_signer_keeps_what_its_secret_held():
 )
 def test_a_signer_that_the_user_did_not_name_must_be_empty_or_ours(values, is_taken):
     world = World()
-    world.configure(may_adopt=False)
+    world.configure(adopt=False)
     world.signer_secret = secret(SIGNER, values)
     assert (fault(world.converge()) is None) == is_taken
     assert (files(world.signer_secret) != values) == is_taken

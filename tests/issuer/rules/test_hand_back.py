@@ -6,7 +6,7 @@ import pytest
 from cryptography import x509
 
 from reloader.issuer.rules.step import IssuerReason
-from reloader.issuer.stored.copies import without_copies
+from reloader.issuer.stored.backups import without_backups
 from reloader.issuer.stored.signer_secret import REQUEST
 from tests.harness import certs
 from tests.issuer.site import is_signed
@@ -80,7 +80,7 @@ def test_a_leaf_near_its_end_is_replaced_by_a_last_one_from_their_ca():
     assert leaf.extensions.get_extension_for_class(x509.AuthorityKeyIdentifier).value.key_identifier
     left = files(world.target_secret)
     assert left["replaced.tls.crt"] == theirs.leaf.pem, "its bytes are not back in place"
-    assert without_copies(left) == theirs.files | {"tls.crt": left["tls.crt"]}
+    assert without_backups(left) == theirs.files | {"tls.crt": left["tls.crt"]}
 
 
 @pytest.mark.parametrize("has_a_copy", [True, False], ids=["no CA key", "no copy"])

@@ -12,7 +12,7 @@ from reloader.issuer.rules.config_change import FIRST_CONFIG_BACKOFF
 from reloader.issuer.rules.limiter import QUIET, REPAIR_BURST, REPAIR_INTERVAL
 from reloader.issuer.rules.snapshot import Origin
 from reloader.issuer.rules.step import IssuerReason
-from reloader.issuer.stored.predecessor import ANNOTATION, Predecessor
+from reloader.issuer.stored.records import PREVIOUS_CONFIG, PreviousConfig
 from reloader.issuer.stored.signer_secret import DISTRUSTED, REQUEST
 from tests.harness import certs
 from tests.issuer.site import certificates, is_signed
@@ -114,7 +114,7 @@ def test_two_configs_whose_processes_keep_starting_make_few_cas():
     "text", ["", "[]", '{"config": 1}', '{"config": "", "until": "x", "seconds": 1e999}']
 )
 def test_a_damaged_record_of_a_config_change_is_no_record(text):
-    assert Predecessor.read({"metadata": {"annotations": {ANNOTATION: text}}}) is None
+    assert PreviousConfig.read({"metadata": {"annotations": {PREVIOUS_CONFIG: text}}}) is None
 
 
 def test_a_leaf_that_lacks_a_called_host_is_never_contested():
