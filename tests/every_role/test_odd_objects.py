@@ -15,8 +15,8 @@ import pytest
 
 from reloader.adopt import decide as adopt
 from reloader.adopt.gather import gather
+from reloader.adopt.inputs import Settings as AdoptSettings
 from reloader.adopt.render import render
-from reloader.adopt.settings import Settings as AdoptSettings
 from reloader.audit import controller as audit
 from reloader.audit import terminal
 from reloader.audit.settings import Settings as AuditSettings
@@ -75,6 +75,8 @@ def changer(request, odd_values):
 class Scene:
     """One webhook's objects as the API server would store them, behind the client's reading methods."""
 
+    is_inside = False
+
     clock = ServerClock()
 
     def __init__(self, namespace):
@@ -124,7 +126,7 @@ def the_sidecar(scene, now):
 
 
 async def the_audit(scene):
-    report = await audit.Controller(AuditSettings(**ROLE), scene, is_inside=False).audit()
+    report = await audit.Controller(AuditSettings(**ROLE), scene).audit()
     terminal.show(report, 100)
     return json.dumps(report.as_json())
 

@@ -66,7 +66,7 @@ async def test_a_reader_that_trips_costs_the_audit_one_row(namespace, cluster, m
     monkeypatch.setattr(module, reader, tripping)
     settings = Settings(**ROLE, objects=tuple(Reference.parse(each.reference) for each in (odd, sound)))
     async with connect(default_loader(str(namespace.kubeconfig(user={"token": cluster.token})))) as client:
-        report = await controller.Controller(settings, client, is_inside=False).audit()
+        report = await controller.Controller(settings, client).audit()
 
     reasons = {row["object"]: row["reason"] for row in report.as_json()["webhooks"]}
     assert reasons == {odd.reference: "not_understood", sound.reference: "unreachable"}
