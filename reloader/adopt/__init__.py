@@ -1,1 +1,1 @@
-"""`reloader adopt`: the issuer config that takes over a running webhook's certificate, and the steps."""
+"""`reloader adopt` prints the config and the steps that move a webhook's certificate to our issuer."""

@@ -1,16 +1,23 @@
-"""The definitions that take over, and what to tell their reader. Pure."""
+"""Decide on the definitions that take over, and on what to tell their reader."""
 
 import json
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from reloader.adopt import sightings
-from reloader.adopt.facts import Facts
 from reloader.adopt.groups import Group, groups
 from reloader.adopt.handover import checks, follow_up, handover
-from reloader.adopt.notes import Note, merged
+from reloader.adopt.inputs import Facts
+from reloader.adopt.notes import (
+    SETTLE_FOR_MOUNTS,
+    Note,
+    handshake_doubts,
+    handshake_notes,
+    has_mounting_clients,
+    merged,
+    risks,
+    unknowns,
+)
 from reloader.adopt.obstacles import obstacles
-from reloader.adopt.risks import SETTLE_FOR_MOUNTS, has_mounting_clients, risks, unknowns
 from reloader.adopt.target import target_for
 from reloader.errors import ConfigError, Fault, Reason
 from reloader.issuer.config.definitions import Name
@@ -20,19 +27,17 @@ from reloader.kube.resources import Object
 
 @dataclass(frozen=True, kw_only=True)
 class Decision:
-    #: Why there is no config. Half of one would fail admissions, so all else is then empty.
+    #: If there are obstacles, all else is empty, since half of a config would fail admissions.
     obstacles: tuple[Fault, ...] = ()
-    #: The config file's `certificates`.
+    #: These are the config file's `certificates`.
     definitions: tuple[Object, ...] = ()
-    #: A name for each of those, as a key of the chart's `issuer.definitions`.
+    #: These are the definitions' keys in the chart's `issuer.definitions`.
     names: tuple[str, ...] = ()
-    #: What the handshakes showed.
+    #: These notes say what the handshakes showed.
     seen: tuple[Note, ...] = ()
-    #: The objects that it takes over.
     objects: tuple[str, ...] = ()
-    #: What to check before anything changes.
+    #: The checks run before anything changes, `before` before the issuer starts, and `after` last.
     checks: tuple[Note, ...] = ()
-    #: What to do before the issuer starts, and once it has taken over.
     before: tuple[Note, ...] = ()
     after: tuple[Note, ...] = ()
     risks: tuple[Note, ...] = ()
@@ -54,14 +59,14 @@ def decide(facts: Facts, now: datetime) -> Decision:
     return Decision(
         definitions=definitions,
         names=tuple(_name(facts, group) for group in found),
-        seen=merged(note for group in found for note in sightings.seen(facts, group, now)),
+        seen=merged(note for group in found for note in handshake_notes(facts, group, now)),
         objects=tuple(str(reference) for group in found for reference in group.objects),
         checks=merged(step for group in found for step in checks(group, facts.shell)),
         before=merged(step for group in found for step in handover(group, facts.shell)),
         after=merged(step for group in found for step in follow_up(group, facts.shell)),
         risks=merged(note for group in found for note in risks(facts, group, _signer(facts, group), now)),
         unknowns=merged(
-            note for group in found for note in (*unknowns(facts, group), *sightings.doubts(facts, group))
+            note for group in found for note in (*unknowns(facts, group), *handshake_doubts(facts, group))
         ),
     )
 
@@ -86,7 +91,7 @@ def _signer(facts: Facts, group: Group) -> Name:
 
 
 def _settle(facts: Facts, group: Group) -> str | None:
-    """None if the issuer's default will do."""
+    """Return None if the issuer's default will do."""
     if group.recipe:
         return group.recipe.settle
     has_peers = any(has_mounting_clients(facts, server) for server in group.servers)

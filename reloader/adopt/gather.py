@@ -3,16 +3,15 @@
 import asyncio
 from dataclasses import replace
 
-from reloader.adopt.facts import Facts
 from reloader.adopt.groups import Group, groups
-from reloader.adopt.settings import Settings
+from reloader.adopt.inputs import Facts, Settings
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.issuer.config.definitions import Name
 from reloader.kube.cabundles import Entry, Reference
 from reloader.kube.resources import NAMESPACES, SECRETS, is_namespace
-from reloader.survey.backend import Backend
 from reloader.survey.discovery import Discovery
 from reloader.survey.issuers import issuers_by_target
+from reloader.survey.observations import WebhookBackend
 from reloader.survey.pods import Pod
 from reloader.survey.webhooks import Webhook
 from reloader.tls.probe import TIMEOUT_SECONDS
@@ -58,7 +57,7 @@ async def gather(discovery: Discovery, dialler: Dialler, settings: Settings) -> 
             raise ReloaderError(Reason.NOT_FOUND, cause, "create it, or name another with -n")
         if isinstance(item, dict):
             labels[namespace] = item["metadata"].get("labels") or {}
-    needs_issuers = any(server.has_met_our_issuer for server in servers)
+    needs_issuers = any(server.was_written_by_us for server in servers)
     return replace(
         facts,
         labels=labels,
@@ -79,7 +78,7 @@ async def _with_namespaces(discovery: Discovery, dialler: Dialler, facts: Facts,
     async def pods_in(namespace: str) -> tuple[Pod, ...]:
         return (await discovery.pods(namespace, {}) or ()) if is_namespace(namespace) else ()
 
-    async def shake_hands(entry: Entry, backend: Backend) -> Served:
+    async def shake_hands(entry: Entry, backend: WebhookBackend) -> Served:
         # With no Secret to compare, a handshake would tell nothing.
         with discovery.waiting_for(f"the replicas of {entry.service}", TIMEOUT_SECONDS):
             answers = await dialler.answers(entry, backend.route) if backend.secrets else {}

@@ -1,4 +1,4 @@
-"""Which objects and Secrets have to move together. Pure.
+"""Work out which objects and Secrets have to move together.
 
 The issuer sets every caBundle of an object, and a leaf must be trusted by every object that calls its server.
 So an object brings in the Secrets of all its servers, and a Secret brings in all the objects that reach it.
@@ -9,8 +9,8 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from reloader.adopt.facts import Facts
 from reloader.adopt.helm import Release, release_of
+from reloader.adopt.inputs import Facts
 from reloader.kube.cabundles import Reference
 from reloader.pki.go.certificate import AnyCertificate, parse
 from reloader.pki.go.pool import certificates_in
@@ -40,7 +40,7 @@ _GENERAL_MANAGERS = CERT_MANAGER, OPENSHIFT, OLM, GARDENER, ARGO_CD, FLUX
 
 @dataclass(frozen=True)
 class Server:
-    """A Secret, and the webhooks whose server shows its pair."""
+    """A server is a Secret together with the webhooks whose replicas serve its pair."""
 
     secret: Secret
     webhooks: tuple[Webhook, ...]
@@ -54,9 +54,9 @@ class Server:
         return list(dict.fromkeys(manager_of(Installation(one, self.secret)) for one in self.webhooks))
 
     @property
-    def has_met_our_issuer(self) -> bool:
-        """Whether it has ever written the Secret, or was the last to write a caBundle."""
-        return self.secret.has_our_marks or any(
+    def was_written_by_us(self) -> bool:
+        """Whether our issuer has ever written the Secret, or was the last to write a caBundle."""
+        return self.secret.has_our_labels or any(
             manager_named(one.writer) is RELOADER for one in self.webhooks
         )
 
@@ -64,7 +64,7 @@ class Server:
         return f"{mount.namespace or pod_namespace}/{mount.secret}" == self.secret.name
 
     def trusted_chain(self, now: datetime) -> Chain | None:
-        """The Secret's, if a caBundle trusts it, or did until it expired.
+        """Return the Secret's chain if a caBundle trusts it, or did until it expired.
 
         Whoever can write the Secret can put any name in a leaf of their own, for our CA to sign.
         """
@@ -77,20 +77,19 @@ class Server:
 
 @dataclass(frozen=True)
 class Group:
-    """What one signer takes over."""
+    """A group is what one signer Secret takes over."""
 
     objects: tuple[Reference, ...]
     webhooks: tuple[Webhook, ...]
     servers: tuple[Server, ...]
 
     @property
-    def strays(self) -> list[Webhook]:
-        """The webhooks whose Secret was not found."""
+    def without_secret(self) -> list[Webhook]:
         return [each for each in self.webhooks if not any(each in one.webhooks for one in self.servers)]
 
     @property
     def recipe(self) -> Recipe | None:
-        """The one for its program, if that was installed in the way that the recipe starts from."""
+        """Return the program's recipe, if the program was installed in the way that the recipe expects."""
         program = program_of(self.webhooks)
         recipe = program.recipe if program else None
         managers = [manager for server in self.servers for manager in server.managers]
@@ -102,13 +101,13 @@ class Group:
 
     @property
     def upgrade(self) -> tuple[Recipe, Release] | None:
-        """The recipe and the release, if an upgrade with the recipe's values stops the earlier manager."""
+        """Return the recipe and the release, if an upgrade with its values stops the earlier manager."""
         recipe, release = self.recipe, release_of(self.webhooks)
         return (recipe, release) if recipe and recipe.values and release else None
 
     @property
     def injected(self) -> tuple[Webhook, ...]:
-        """The webhooks whose caBundles the issuer writes: none, if their program insists on doing that."""
+        """Return the webhooks that the issuer injects. There are none if their program injects itself."""
         managers = (manager for server in self.servers for manager in server.managers)
         return () if any(manager and manager.injects_itself for manager in managers) else self.webhooks
 
@@ -127,7 +126,7 @@ def groups(facts: Facts) -> list[Group]:
 
 
 def leads_to(chain: Chain, cas: Iterable[AnyCertificate]) -> bool:
-    """Whatever the date, since an expired leaf is still the one to replace."""
+    """Whether a CA signed the chain. Dates are ignored, since an expired leaf still needs replacing."""
     return bool(chain.paths_to(tuple(parse(ca).der for ca in cas)).found)
 
 
@@ -164,13 +163,13 @@ def _group(facts: Facts, ties: list[tuple[Webhook, set[Hashable]]], start: list[
 
 
 def _program(webhook: Webhook) -> tuple[Manager, str] | None:
-    """One installation of a program that has a recipe."""
+    """Identify one installation of a program that has a recipe, by its namespace."""
     program, service = program_of([webhook]), webhook.entry.service
     return (program, service.namespace) if program and service else None
 
 
 def _own_secrets(facts: Facts, webhook: Webhook) -> list[Secret]:
-    """The issuer overwrites a target, so a pair that may be for something else is never one."""
+    """Return the Secrets that clearly hold this webhook's pair, since the issuer will overwrite them."""
     if not (backend := facts.backend(webhook)):
         return []
     shown = {chain.certificates[0] for chain in facts.served_by(webhook).chains.values()}
@@ -192,7 +191,7 @@ def _own_secrets(facts: Facts, webhook: Webhook) -> list[Secret]:
 
 
 def _only_candidate(secrets: Iterable[Secret]) -> Secret | None:
-    """With no pair for the host, the one Secret that could have been meant."""
+    """Return the only Secret that could be meant for the pair, if there is exactly one."""
     possible = [secret for secret in secrets if _may_serve(secret)]
     return possible[0] if len(possible) == 1 else None
 

@@ -1,4 +1,4 @@
-"""The steps that stop whatever wrote the Secrets and the caBundles so far. Pure.
+"""Write the steps that stop whatever wrote the Secrets and the caBundles so far.
 
 Each command may be run twice. A note without commands is a step that the user takes by hand.
 """
@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from reloader.adopt.groups import Group, Server
 from reloader.adopt.helm import Release, setting
 from reloader.adopt.notes import Note, listed
-from reloader.survey.managers import HELM_RELEASE, helm_release, injector_marks, manager_named
+from reloader.survey.managers import HELM_RELEASE, helm_release, injector_annotations, manager_named
 from reloader.survey.managers.row import Manager, Recipe
 from reloader.survey.managers.table import OLM
 from reloader.survey.shell import Raw, Shell, requiring
 from reloader.survey.webhooks import Webhook
 
 _CHART = '"$CHART"'
-_SELF_INJECTING = "docs/charts.md#programs-that-inject-for-themselves"
+_SELF_INJECTING = "docs/takeover.md#recipes-for-charts"
 
 
 def checks(group: Group, shell: Shell) -> Iterator[Note]:
@@ -27,21 +27,21 @@ def checks(group: Group, shell: Shell) -> Iterator[Note]:
 
 def handover(group: Group, shell: Shell) -> Iterator[Note]:
     """Yield what to do before the issuer starts."""
-    if any(server.has_met_our_issuer for server in group.servers):
+    if any(server.was_written_by_us for server in group.servers):
         yield Note(
             "An issuer of ours has written these objects before, and no Deployment of it was found. If it "
             "runs elsewhere, stop it, or the two will fight."
         )
     if not (upgrade := group.upgrade):
-        yield from _by_the_marks(group, shell)
+        yield from _without_recipe(group, shell)
     elif not upgrade[0].is_issuer_first:
-        yield from _by_the_recipe(group, *upgrade, shell)
+        yield from _with_recipe(group, *upgrade, shell)
 
 
 def follow_up(group: Group, shell: Shell) -> Iterator[Note]:
-    """These come last: a field that is no longer rendered is removed, and the old CA with it."""
+    """Yield the steps that come last, since a field that is no longer rendered takes the old CA along."""
     if upgrade := group.upgrade:
-        yield from _by_the_recipe(group, *upgrade, shell) if upgrade[0].is_issuer_first else ()
+        yield from _with_recipe(group, *upgrade, shell) if upgrade[0].is_issuer_first else ()
     elif rendered := listed(each.reference for each in group.injected if _is_in_manifests(each)):
         yield Note(
             f"Take the caBundle out of the manifests of {rendered}. A client-side apply, as Helm 3's, then "
@@ -49,7 +49,7 @@ def follow_up(group: Group, shell: Shell) -> Iterator[Note]:
         )
 
 
-def _by_the_recipe(group: Group, recipe: Recipe, release: Release, shell: Shell) -> Iterator[Note]:
+def _with_recipe(group: Group, recipe: Recipe, release: Release, shell: Shell) -> Iterator[Note]:
     for server in group.servers:
         if recipe.renders_certificates:
             yield _keep_from_helm(server, shell)
@@ -63,7 +63,7 @@ def _by_the_recipe(group: Group, recipe: Recipe, release: Release, shell: Shell)
     )
 
 
-def _by_the_marks(group: Group, shell: Shell) -> Iterator[Note]:
+def _without_recipe(group: Group, shell: Shell) -> Iterator[Note]:
     writers: dict[str, list[Webhook]] = {}
     for webhook in group.injected:
         yield from _stop_injector(webhook, shell)
@@ -82,11 +82,11 @@ def _by_the_marks(group: Group, shell: Shell) -> Iterator[Note]:
 
 
 def _stop_injector(webhook: Webhook, shell: Shell) -> Iterator[Note]:
-    if marks := [f"{name}-" for name in injector_marks(webhook)]:
+    if removals := [f"{name}-" for name in injector_annotations(webhook)]:
         yield Note(
             "Stop the injector, which would put its own CA back. Take the annotation out of your manifests "
             "too.",
-            (shell.kubectl("annotate", str(webhook.reference), *marks),),
+            (shell.kubectl("annotate", str(webhook.reference), *removals),),
         )
 
 
@@ -95,7 +95,7 @@ def _stop_writer(name: str, webhooks: list[Webhook]) -> Note:
     if _is_in_manifests(webhooks[0]):
         return Note(
             f"The caBundle of {where} is in the manifests that {name!r} applies. Hold back their next apply, "
-            "which would reset it. Have a GitOps tool ignore the field: docs/migration.md#argo-cd-and-flux."
+            "which would reset it. Have a GitOps tool ignore the field: examples/gitops."
         )
     return Note(
         f"The caBundle of {where} was last written by {name!r}. If that still runs, stop it from doing so, "

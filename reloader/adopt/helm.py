@@ -1,4 +1,4 @@
-"""Helm's record of a release, and the commands that upgrade one without changing its chart. Pure."""
+"""Read Helm's record of a release, and write the commands that upgrade it on the same chart."""
 
 import base64
 import json
@@ -19,7 +19,7 @@ _FLUX_RELEASE = "helm.toolkit.fluxcd.io/name"
 class Release:
     name: str
     namespace: str
-    #: The user's values in each revision that was deployed, newest first. Empty if they were not read.
+    #: These are the user's values in each deployed revision, newest first.
     history: Sequence[Object] = ()
 
     @property
@@ -45,7 +45,7 @@ class Release:
 
 
 def release_of(webhooks: Sequence[Webhook]) -> Release | None:
-    """Return None for a release of Flux's, which would undo an upgrade by hand."""
+    """Return the webhooks' Helm release, unless Flux manages it and would undo an upgrade by hand."""
     if any(_FLUX_RELEASE in webhook.labels for webhook in webhooks):
         return None
     found = next(filter(None, (helm_release(webhook.annotations) for webhook in webhooks)), None)

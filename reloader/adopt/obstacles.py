@@ -1,11 +1,11 @@
-"""Why no config can be given: it would rest on a guess, or the issuer could not carry it out. Pure."""
+"""Find the reasons to give no config: it would rest on a guess, or the issuer could not follow it."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from reloader.adopt.facts import Facts
 from reloader.adopt.groups import Group, Server
+from reloader.adopt.inputs import Facts
 from reloader.adopt.target import part_names
 from reloader.errors import Fault, Reason
 from reloader.issuer.stored.annotations import TLS_TYPE
@@ -16,21 +16,21 @@ from reloader.survey.managers.table import GARDENER, RELOADER
 from reloader.survey.renewal import our_issuer_is_overdue
 from reloader.survey.webhooks import Webhook
 
-_BY_HAND = "write the config by hand, as in docs/migration.md#takeover"
+_BY_HAND = "write the config by hand, as in docs/takeover.md#taking-over-by-hand"
 #: The issuer writes a caBundle first, and the leaf once that has settled.
 _LONGEST_TAKEOVER = timedelta(hours=1)
 
 
 def obstacles(facts: Facts, group: Group, now: datetime) -> Iterator[Fault]:
     if (recipe := group.recipe) and recipe.why_not_derived:
-        remedy = f"use the recipe in {recipe.folder}, by the steps in docs/charts.md"
+        remedy = f"use the recipe in {recipe.folder}, by the steps in docs/takeover.md#recipes-for-charts"
         yield Fault(
             Reason.BAD_CONFIG, f"{group.objects[0]} is {recipe.name}'s, and {recipe.why_not_derived}", remedy
         )
         return
     if not group.webhooks:
         yield Fault(Reason.NOT_FOUND, f"{group.objects[0]} calls no server", "name an object that does")
-    for webhook in group.strays:
+    for webhook in group.without_secret:
         fault = _why_no_secret(facts, webhook)
         if any(webhook.reference == one.reference for each in group.servers for one in each.webhooks):
             remedy = "the issuer sets every caBundle of an object, so move that webhook to another one"
@@ -62,7 +62,9 @@ def _why_no_secret(facts: Facts, webhook: Webhook) -> Fault:
         return facts.missed["get secrets"]
     if not backend.secrets:
         cause = f"the pods of {called} mount no Secret, so they make their pair or fetch it themselves"
-        return Fault(Reason.MISSING, cause, f"look for a recipe in docs/charts.md, or {_BY_HAND}")
+        return Fault(
+            Reason.MISSING, cause, f"look for a recipe in docs/takeover.md#recipes-for-charts, or {_BY_HAND}"
+        )
     for secret in backend.secrets:
         if secret.chain and secret.chain.covers(host) and is_ca(secret.chain.leaf):
             cause = (
@@ -76,14 +78,14 @@ def _why_no_secret(facts: Facts, webhook: Webhook) -> Fault:
 
 
 def _why_taken(facts: Facts, server: Server, now: datetime) -> Fault | None:
-    """Our issuer's marks outlive it, so they count only beside a sign that it still runs."""
+    """Our issuer's labels outlive it, so they count only beside a sign that it still runs."""
     secret, cause = server.secret, "the issuer manages it already"
     remedy = "a second signer would fight it, so edit the config that it runs with"
     if issuer := facts.issuers.get(secret.name):
         return Fault(Reason.CONFLICT, f"{cause}, as Deployment {issuer.deployment.name}", remedy)
-    if secret.is_our_issuers and not our_issuer_is_overdue(secret, now):
+    if secret.has_our_leaf and not our_issuer_is_overdue(secret, now):
         return Fault(Reason.CONFLICT, cause, remedy)
-    if not secret.has_our_marks and any(_is_being_taken_over(webhook, now) for webhook in server.webhooks):
+    if not secret.has_our_labels and any(_is_being_taken_over(webhook, now) for webhook in server.webhooks):
         return Fault(Reason.CONFLICT, f"{cause}, or wrote its caBundle within the hour", remedy)
     return None
 
@@ -100,7 +102,7 @@ def _why_no_target(server: Server) -> Fault | None:
         cause = "its pair is a CA's, which may sign for others, and the issuer does not replace a CA's key"
         return Fault(Reason.CONFLICT, cause, "have the server mount a leaf of its own")
     if GARDENER in server.managers:
-        remedy = "see docs/migration.md#gardener"
+        remedy = "see docs/takeover.md#taking-over-by-hand"
         return Fault(Reason.CONFLICT, "Gardener deletes its Secrets, so the issuer cannot keep one", remedy)
     if secret.is_immutable:
         return Fault(Reason.LOCKED, "it is immutable", "have the pods mount a copy that is not")
@@ -117,7 +119,7 @@ def _why_no_target(server: Server) -> Fault | None:
 
 
 def _holds_a_ca(server: Server) -> bool:
-    """`openssl req -x509` marks a server's own certificate as a CA. It is self-signed, with the host."""
+    """A self-signed certificate for the host does not count, though `openssl req -x509` marks it a CA."""
     chain, leaf = server.secret.chain, server.secret.leaf
     if not (chain and leaf and is_ca(leaf)):
         return False

@@ -1,4 +1,4 @@
-"""Write a decision as YAML with comments. What came from the cluster stays text in both. Pure."""
+"""Write a decision as YAML with comments. Text from the cluster is quoted or escaped in both."""
 
 import re
 import textwrap
@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import yaml
 
 from reloader.adopt.decide import Decision
+from reloader.adopt.inputs import Settings
 from reloader.adopt.notes import Note
-from reloader.adopt.settings import Settings
 from reloader.kube.resources import Object
 from reloader.survey.shell import Raw, requiring, subshell
 from reloader.text import one_line
@@ -26,7 +26,7 @@ def render(decision: Decision, settings: Settings) -> str:
         document = {"issuer": {"enabled": True, "observe": True, "definitions": definitions}}
     what = "Values for the chart" if settings.values else "A config for `reloader issue`"
     lines = [
-        f"{what}, from `reloader adopt`. docs/adopt.md explains it.",
+        f"{what}, from `reloader adopt`. docs/takeover.md explains it.",
         "Save it as issuer.yaml in a checkout of webhook-cert-reloader. There, this prints its steps:",
         r"  sed -n 's/^# *\$ //p' issuer.yaml",
     ]
@@ -70,7 +70,7 @@ def _start(decision: Decision, settings: Settings) -> tuple[Note, list[Note]]:
     values = "--reuse-values", "-f", "issuer.yaml", "--set", Raw('image.repository="$IMAGE"')
     install = "helm", "upgrade", "--install", *release, *values
     return Note(
-        "Check that the issuer can be installed. IMAGE is your image's repository (docs/helm.md).",
+        "Check that the issuer can be installed. IMAGE is your image's repository (docs/deploying.md).",
         (requiring("IMAGE"), shell.command(*install, "--dry-run=client") + " > /dev/null"),
     ), [
         Note(
@@ -89,7 +89,7 @@ def _audit(decision: Decision, settings: Settings) -> Note:
 
 
 def _in_one_subshell(steps: list[Note]) -> list[Note]:
-    """If one step fails, no later one runs."""
+    """Wrap the steps in a subshell, so that none runs after one has failed."""
     *opening, closing = subshell(())
     first, *middle, last = steps
     return [

@@ -1,4 +1,4 @@
-"""The target that gives a server a leaf like the one that it has. Pure."""
+"""Write the target that gives a server a leaf like the one that it has."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -24,12 +24,12 @@ from reloader.survey.managers.table import CERTGEN_NAMES
 from reloader.survey.secrets import Secret
 from reloader.trust.chain import Chain
 
-#: For our CAs, in a Secret whose own CA key holds something else.
+#: Our CAs go under this key if the Secret's usual key for CAs holds something else.
 SPARE_CA_KEY = "issuer-ca.crt"
 
 
 def target_for(server: Server, recipe: Recipe | None, now: datetime, *, has_peers: bool) -> Object:
-    """Return it as the config file has it. Where a recipe knows what the program needs, that counts."""
+    """Return the target as the config file has it. A recipe's settings outrank what the old leaf shows."""
     called = sorted({(one.namespace, one.name) for each in server.webhooks if (one := each.entry.service)})
     services = [f"{namespace}/{name}" for namespace, name in called]
     target: Object = {"secret": server.secret.name, "service": services[0] if len(called) == 1 else services}
@@ -49,7 +49,7 @@ def target_for(server: Server, recipe: Recipe | None, now: datetime, *, has_peer
 
 
 def claims(server: Server, chain: Chain) -> Object:
-    """The fields of a target for what the leaf is good for, beyond serving the Services that are called."""
+    """Return the target's fields for the names and usages that the leaf has beyond its Services."""
     services = filter(None, (webhook.entry.service for webhook in server.webhooks))
     implied = {host for one in services for host in service_hosts(one.name, one.namespace, DEFAULT_DOMAIN)}
     fields: Object = {
@@ -61,7 +61,7 @@ def claims(server: Server, chain: Chain) -> Object:
 
 
 def keeps_previous_ca(server: Server, *, has_peers: bool) -> bool | None:
-    """None leaves the key out.
+    """Return the target's `keepPreviousCa`, or None to leave it out.
 
     Peers verify each other by the Secret's CA. And cert-controller, if it is turned on again, keeps its CA
     only if that is the first in `ca.crt`.
@@ -71,13 +71,13 @@ def keeps_previous_ca(server: Server, *, has_peers: bool) -> bool | None:
         return program.recipe.keep_previous_ca
     if any(manager and manager.injects_itself for manager in server.managers):
         return True  # Its caBundles are a copy of that key.
-    is_cert_controllers = secret.has_its_cas_key and secret.parts == STANDARD and "ca.key" in secret.keys
+    is_cert_controllers = secret.has_issuing_ca_key and secret.parts == STANDARD and "ca.key" in secret.keys
     has_its_ca = secret.chain and secret.chain.ca and not has_other_ca(secret)
     return True if is_cert_controllers or (has_peers and has_its_ca) else None
 
 
 def part_names(secret: Secret) -> PartNames | None:
-    """By content; or, with no pair to go by, by the two conventions that leave no doubt."""
+    """Return the keys that hold the pair. With no pair, only two conventions for names are trusted."""
     if parts := secret.parts:
         return PartNames(parts.cert, parts.key, SPARE_CA_KEY if has_other_ca(secret) else parts.ca or CA)
     return next(
@@ -86,12 +86,12 @@ def part_names(secret: Secret) -> PartNames | None:
 
 
 def has_other_ca(secret: Secret) -> bool:
-    """Its `ca.crt` did not sign the leaf, so it may be what the server verifies its clients by."""
+    """Whether the Secret's CA did not sign its leaf. The server may then verify its clients with it."""
     return bool(secret.chain and secret.chain.ca and not leads_to(secret.chain, secret.chain.ca))
 
 
 def losses(chain: Chain) -> Iterator[str]:
-    """What the leaf has and its successor cannot."""
+    """Yield what the old leaf has and the issuer cannot give to the new one."""
     for name in parse(chain.leaf).extensions.names:
         if name.kind not in (names.DNS, names.IP):
             yield "names that are no hosts, such as URIs"
@@ -103,7 +103,7 @@ def losses(chain: Chain) -> Iterator[str]:
 
 
 def _key_type(chain: Chain) -> KeyType:
-    """The same, or else the strongest of its family."""
+    """Return the leaf's key type, or the strongest of its family if the issuer lacks that one."""
     with suppress(ValueError):
         return KeyType(chain.info.key_type)
     return KeyType.RSA_4096 if chain.info.key_type.startswith("rsa") else KeyType.ECDSA_P384

@@ -1,1 +1,1 @@
-"""`reloader audit`: which webhooks of a cluster are broken or about to break, and why."""
+"""`reloader audit` says which webhooks of a cluster are broken or about to break, and why."""

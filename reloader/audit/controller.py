@@ -10,10 +10,10 @@ from reloader.errors import Fault, Reason
 from reloader.kube.cabundles import Reference
 from reloader.kube.client import Client
 from reloader.progress import Show, silent
+from reloader.survey.apiserver_metrics import CallCounters
+from reloader.survey.call_counts import CONVERSION
 from reloader.survey.discovery import Cached, Discovery
-from reloader.survey.evidence import CONVERSION
 from reloader.survey.findings import Decision, Finding, State
-from reloader.survey.meter import Meter
 from reloader.survey.surveyor import ADMISSION, Surveyor, judge
 from reloader.survey.webhooks import Webhook
 from reloader.webhooks.dialler import SOCKETS
@@ -23,9 +23,7 @@ from reloader.webhooks.dialler import SOCKETS
 class Controller:
     settings: Settings
     client: Client
-    #: Whether this process runs in the cluster.
-    is_inside: bool
-    meter: Meter | None = None
+    counters: CallCounters | None = None
     sockets: int = SOCKETS
 
     async def audit(self, show: Show = silent) -> Report:
@@ -44,7 +42,7 @@ class Controller:
         wanted = [webhook for webhook in found if settings.includes(webhook.entry)]
         current = {one.key: one for one in wanted if not settings.excluded_by(one.reference)}
         decided = _still_valid(earlier, current, suspects)
-        surveyor = Surveyor(settings.options, discovery, self.is_inside, self.meter, self.sockets)
+        surveyor = Surveyor(settings.options, discovery, self.counters, self.sockets)
         gathered = await surveyor.gather([one for key, one in current.items() if key not in decided])
 
         now = self.client.clock.estimate()  # The API server judges by its own clock.
@@ -67,15 +65,15 @@ class Controller:
         )
 
     async def _failures_without_object(self, discovery: Discovery) -> tuple[str, ...]:
-        if not self.meter or self.meter.fault or self.settings.objects or self.settings.namespace:
+        if not self.counters or self.counters.fault or self.settings.objects or self.settings.namespace:
             return ()
         webhooks, unlisted = await discovery.webhooks(ADMISSION)
-        known = {webhook.counted_as for webhook in webhooks}
-        await self.meter.freshen()
+        known = {webhook.counter_key for webhook in webhooks}
+        await self.counters.freshen()
         return tuple(
             f"{total.failed:,} of {total.calls:,} calls to {name} have failed, and no object has "
             "that webhook: it was deleted, or is in the API server's own configuration"
-            for (kind, name), total in self.meter.failing()
+            for (kind, name), total in self.counters.failing()
             if not unlisted and kind != CONVERSION and (kind, name) not in known
         )
 
@@ -105,7 +103,7 @@ def _still_valid(
 
 def _dependencies(webhook: Webhook) -> set[Hashable]:
     """Webhooks bear on each other's verdicts if they share a server, a counter, or an APIService."""
-    return set(filter(None, (webhook.entry.host, webhook.counted_as or webhook.reference, webhook.relay)))
+    return set(filter(None, (webhook.entry.host, webhook.counter_key or webhook.reference, webhook.relay)))
 
 
 def _each_fix_once(decisions: Iterable[Decision]) -> Iterator[Decision]:
@@ -114,11 +112,11 @@ def _each_fix_once(decisions: Iterable[Decision]) -> Iterator[Decision]:
     for decision in decisions:
         findings, notes = list[Finding](), dict.fromkeys(decision.notes)
         for finding in decision.findings:
-            if finding.script and (under := first.get(finding.script.mark)):
+            if finding.script and (under := first.get(finding.script.digest)):
                 finding = replace(finding, script=None)
                 if not any(earlier.script for earlier in findings):
                     notes[f"the commands under {under} repair it too"] = None
             elif finding.script:
-                first[finding.script.mark] = decision.reference
+                first[finding.script.digest] = decision.reference
             findings.append(finding)
         yield replace(decision, findings=tuple(findings), notes=tuple(notes))

@@ -9,7 +9,7 @@ import math
 import time
 from collections.abc import Hashable
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime
 from functools import partial
 from itertools import count
 
@@ -22,10 +22,10 @@ from reloader.errors import Reason, ReloaderError
 from reloader.kube.cabundles import CRDS, KINDS, entries_query
 from reloader.kube.resources import Resource
 from reloader.kube.view import View
-from reloader.runtime.loop import SyncLoop, wall_clock
+from reloader.runtime.loop import SyncLoop
 from reloader.runtime.metrics import SyncMetrics
+from reloader.survey.apiserver_metrics import CallCounters
 from reloader.survey.findings import Decision, State
-from reloader.survey.meter import Meter
 from reloader.survey.webhooks import Webhook
 from reloader.tasks import Background
 
@@ -42,17 +42,18 @@ _KEEP_ALIVE_SECONDS = 10.0
 
 
 class Exporter:
-    def __init__(self, controller: Controller, meter: Meter, registry: CollectorRegistry) -> None:
+    def __init__(self, controller: Controller, counters: CallCounters, registry: CollectorRegistry) -> None:
         settings = controller.settings
-        self._controller, self._meter = controller, meter
+        self._controller, self._counters = controller, counters
         self._period = settings.sync_period.total_seconds()
         self._metrics, self._syncs = Metrics(registry), SyncMetrics(registry)
         self._loop = SyncLoop(self._reconcile, settings.sync_period)
         resources = {reference.resource for reference in settings.objects} or KINDS
         self._views = {kind: self._view_of(kind) for kind in resources}
         self._report: Report | None = None
-        # These times are on the monotonic clock.
-        self._not_before = self._full_audit_at = 0.0
+        self._not_before = 0.0
+        # These times are on the wall clock, as certificates' are, so that a jump brings a full audit.
+        self._full_audit_at = 0.0
         self._recheck_at = math.inf
         self._broken_since: dict[Hashable, float] = {}
 
@@ -95,26 +96,26 @@ class Exporter:
         pause = min(self._period, POLL_SECONDS)
         while True:
             await asyncio.sleep(min(pause, _KEEP_ALIVE_SECONDS))
-            if self._meter.fault and self._meter.fault.reason is Reason.FORBIDDEN:
+            if self._counters.fault and self._counters.fault.reason is Reason.FORBIDDEN:
                 continue  # Each audit asks again.
-            await (self._meter.keep_alive() if self._meter.age < pause else self._meter.read())
+            await (self._counters.keep_alive() if self._counters.age < pause else self._counters.read())
             if self._report and any(self._counters_moved(*each) for each in self._report.audited):
                 self._loop.wake()
 
     def _counters_moved(self, webhook: Webhook, decision: Decision) -> bool:
-        before, now = decision.calls, webhook.counted_as and self._meter.calls(webhook.counted_as)
-        return bool(before and now and now.outlook is not replace(before, is_shared=False).outlook)
+        before, now = decision.calls, webhook.counter_key and self._counters.calls(webhook.counter_key)
+        return bool(before and now and now.call_status is not replace(before, is_shared=False).call_status)
 
     async def _reconcile(self, _now: datetime) -> datetime:
         await asyncio.sleep(self._not_before - time.monotonic())
-        earlier, started = self._report, time.monotonic()
-        is_full, is_recheck = started >= self._full_audit_at, started >= self._recheck_at
+        earlier, started = self._report, time.time()
+        is_full = not 0 < self._full_audit_at - started <= self._period
+        is_recheck = started >= self._recheck_at
         if earlier and not is_full:
             report = await self._audit_changes(earlier, is_recheck=is_recheck)
         else:
             report = await self._controller.audit()
-        now = time.monotonic()
-        self._not_before = now + min(LEAST_PAUSE_SECONDS, self._period)
+        self._not_before = time.monotonic() + min(LEAST_PAUSE_SECONDS, self._period)
         # An outage must not end an alert, so the last report stands until the API server answers again.
         error = ReloaderError.of(report.outage) if report.outage else None
         self._syncs.listed(error)
@@ -124,6 +125,7 @@ class Exporter:
         self._report = report
         self._metrics.export(report)
 
+        now = time.time()
         if is_full:
             self._full_audit_at = now + self._period
         if is_full or is_recheck:
@@ -132,7 +134,7 @@ class Exporter:
         self._broken_since = {key: self._broken_since.get(key, now) for key in broken}
         if any(now - since < RECHECK_FOR_SECONDS for since in self._broken_since.values()):
             self._recheck_at = min(self._recheck_at, now + RECHECK_SECONDS)
-        return wall_clock() + timedelta(seconds=min(self._full_audit_at, self._recheck_at) - now)
+        return datetime.fromtimestamp(min(self._full_audit_at, self._recheck_at), UTC)
 
     async def _audit_changes(self, earlier: Report, *, is_recheck: bool) -> Report:
         suspects = [
@@ -151,8 +153,8 @@ class Exporter:
         if before is None:  # Otherwise the log of a healthy cluster would not show that the audit works.
             counts = ", ".join(f"{number} {state}" for state, number in report.counts.items())
             log.info("the first audit is done: %s", counts or "no webhook")
-            if self._meter.fault:
-                log.warning("only handshakes tell whether calls pass: %s", self._meter.fault)
+            if self._counters.fault:
+                log.warning("only handshakes tell whether calls pass: %s", self._counters.fault)
 
 
 def _summary(decision: Decision) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""Audit once and print the report, or audit each sync period and serve it."""
+"""Audit once and print the report, or keep auditing and serve it."""
 
 import asyncio
 import json
@@ -12,21 +12,20 @@ from reloader.audit.exporter import Exporter
 from reloader.audit.settings import Settings
 from reloader.errors import ConfigError
 from reloader.kube.client import apart_from, connect
-from reloader.kube.credentials import load_pod_credentials
 from reloader.kube.kubeconfig import default_loader
 from reloader.kube.resources import NAMESPACES
 from reloader.runtime.endpoints import serve_endpoints
 from reloader.runtime.metrics import new_registry
 from reloader.runtime.process import allow_open_files
+from reloader.survey.apiserver_metrics import CallCounters
 from reloader.survey.discovery import Discovery
-from reloader.survey.meter import Meter
 
 _OPEN_FILES = 10_240  # The most that macOS gives.
 _LOOKUP_THREADS = 256
 
 
 async def run(settings: Settings, *, as_json: bool) -> int:
-    """Returns the exit status."""
+    """Return the exit status."""
     from reloader.audit import terminal
 
     with progress.shown("Connecting to the cluster") as show:
@@ -47,8 +46,8 @@ async def run(settings: Settings, *, as_json: bool) -> int:
 async def serve(settings: Settings) -> None:
     registry = new_registry()
     async with _controller(settings) as controller:
-        assert controller.meter
-        exporter = Exporter(controller, controller.meter, registry)
+        assert controller.counters
+        exporter = Exporter(controller, controller.counters, registry)
         async with serve_endpoints(settings.metrics_address, registry, exporter):
             await exporter.run()
 
@@ -60,5 +59,4 @@ async def _controller(settings: Settings) -> AsyncIterator[Controller]:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_LOOKUP_THREADS))
     load = default_loader(settings.kubeconfig, settings.context, read_only=True)
     async with connect(load) as client, apart_from(client) as second:
-        is_inside = load is load_pod_credentials
-        yield Controller(settings, client, is_inside, Meter(second), sockets=files // 2)
+        yield Controller(settings, client, CallCounters(second), sockets=files // 2)

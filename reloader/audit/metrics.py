@@ -23,7 +23,7 @@ class Metrics:
         )
 
     def export(self, report: Report) -> None:
-        """It never yields to the event loop, so a scrape sees one whole report."""
+        """Replace all samples without yielding to the event loop, so that a scrape sees one whole report."""
         self._state.clear()
         self._expiration.clear()
         for state in State:

@@ -7,23 +7,23 @@ from datetime import datetime
 
 from reloader.errors import Fault, Reason
 from reloader.pki.info import describe, rfc3339
-from reloader.survey.evidence import Calls
-from reloader.survey.findings import Decision, Finding, Replica, State
+from reloader.survey.call_counts import Calls
+from reloader.survey.findings import Decision, Finding, ReplicaVerdict, State
 from reloader.survey.webhooks import Webhook
 
 
 @dataclass(frozen=True)
 class Report:
     time: datetime
-    #: Worst first.
+    #: The worst decision comes first.
     decisions: tuple[Decision, ...]
-    #: The reads that would have told more, but changed no state by failing.
+    #: These optional reads failed, which changed no webhook's state.
     missed: Mapping[str, Fault]
-    #: Why some objects or Services could not be read, which left their webhooks unknown.
+    #: These faults kept objects or Services from being read, which left their webhooks unknown.
     unread: tuple[Fault, ...] = ()
-    #: The one that it was limited to.
+    #: The audit was limited to this namespace.
     namespace: str | None = None
-    #: What is worth knowing, and is about no webhook that has an object.
+    #: These notes are about webhooks that no object defines.
     notes: tuple[str, ...] = ()
     #: Each audited webhook as it was read, and its decision before shared fixes were removed.
     audited: Sequence[tuple[Webhook, Decision]] = ()
@@ -38,7 +38,7 @@ class Report:
 
     @property
     def outage(self) -> Fault | None:
-        """A failed read that may well pass next time."""
+        """Return a failed read that may well pass next time."""
         lasting = Reason.FORBIDDEN, Reason.NOT_FOUND, Reason.NOT_UNDERSTOOD
         return next((each for each in self.unread if each.reason not in lasting), None)
 
@@ -86,21 +86,21 @@ def _calls(calls: Calls) -> dict[str, object]:
     }
 
 
-def _endpoint(replica: Replica) -> dict[str, object]:
+def _endpoint(replica: ReplicaVerdict) -> dict[str, object]:
     endpoint = replica.endpoint
     return {
         "address": endpoint.address,
         "port": endpoint.port,
         "pod": endpoint.pod,
         "ready": endpoint.is_ready,
-        "reached": replica.reach.is_reached if replica.reach else None,
+        "reached": replica.proxied.is_reached if replica.proxied else None,
         **_finding(replica.finding, "its leaf passes" if replica.leaf else "the API server gets through"),
         "leaf": describe(replica.leaf) if replica.leaf else None,
     }
 
 
 def _finding(finding: Finding | None, when_ok: str, decision: Decision | None = None) -> dict[str, object]:
-    """An endpoint's finding has no commands: its webhook's has them, with all that makes them safe."""
+    """Only a webhook's findings get commands, since an endpoint's lack the safety checks."""
     if finding is None:
         return {"state": State.OK, "reason": None, "message": when_ok, "fix": None, "commands": []}
     return {

@@ -6,13 +6,13 @@ from fnmatch import fnmatchcase
 
 from reloader.kube.cabundles import Entry, Reference
 from reloader.runtime.settings import RoleSettings
-from reloader.survey.facts import Options
+from reloader.survey.observations import Options
 from reloader.survey.shell import Shell
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(RoleSettings):
-    """With no `namespace` or no `objects`, all are audited."""
+    """Without `namespace` or `objects`, every webhook is audited."""
 
     objects: tuple[Reference, ...] = ()
     exclude: tuple[str, ...] = ()
@@ -27,6 +27,6 @@ class Settings(RoleSettings):
         return not self.namespace or (entry.service is not None and entry.service.namespace == self.namespace)
 
     def excluded_by(self, reference: Reference) -> str | None:
-        """The first pattern that matches its name, or its KIND/NAME as the report spells that."""
+        """Return the first pattern that matches the object's name or its KIND/NAME."""
         names = reference.name, str(reference), f"{reference.kind.short_name}/{reference.name}"
         return next((one for one in self.exclude if any(fnmatchcase(name, one) for name in names)), None)

@@ -77,7 +77,7 @@ def _grouped(decisions: Iterable[Decision], key: Callable[[Decision], Hashable])
 
 
 def _outcome(decision: Decision) -> Hashable:
-    """All but its name. One server often has dozens of webhooks or CRDs, which fare the same."""
+    """Return the decision without its name. One server often has dozens of webhooks that fare the same."""
     writer = decision.writer and replace(decision.writer, time=None)
     return replace(decision, reference=Reference(CRDS, ""), webhook="", writer=writer)
 
@@ -95,7 +95,7 @@ def _explanation(decision: Decision) -> Hashable:
 
 
 def _table(report: Report, width: int) -> Iterator[Text]:
-    """One line for each row, whatever the width."""
+    """Yield one line for each row, whatever the width."""
     groups = _grouped(report.decisions, _row)
     rows_of = Counter(group[0].reference for group in groups)
     suffixes = [_suffix(group, is_split=rows_of[group[0].reference] > 1) for group in groups]
@@ -204,7 +204,7 @@ def _is_explained(decision: Decision) -> bool:
 
 
 def _notes(report: Report) -> Iterator[tuple[str, Text]]:
-    """Of the webhooks that have no details to put them in."""
+    """Yield the notes of the report, and of the webhooks that get no details."""
     noted = [(one, note) for one in report.decisions if not _is_explained(one) for note in one.notes]
     yield from (("Note", _text(note)) for note in report.notes[:_NAMED])
     for decision, note in noted[:_NAMED]:
@@ -223,7 +223,7 @@ def _lacks_only_rights(decision: Decision) -> bool:
 
 
 def _unseen(report: Report) -> Iterator[tuple[str, Text]]:
-    """Each missing right once, however many webhooks it hides."""
+    """Yield each missing right once, however many webhooks it hides."""
     blind = (each for each in report.decisions if _lacks_only_rights(each))
     for remedy in sorted({finding.fault.remedy for each in blind for finding in each.findings}):
         yield "Rights", _text(remedy, "cyan")

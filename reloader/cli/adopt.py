@@ -44,7 +44,7 @@ def command(
         raise click.UsageError("--undo prints commands, and no values; drop one of the two")
 
     from reloader.adopt import main
-    from reloader.adopt.settings import Settings
+    from reloader.adopt.inputs import Settings
 
     launch(
         partial(main.undo if undo else main.run, Settings(objects=references, **options)),

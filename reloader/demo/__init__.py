@@ -1,1 +1,1 @@
-"""The main job on loopback, with no cluster."""
+"""`reloader demo` rotates and audits certificates on loopback, with no cluster."""

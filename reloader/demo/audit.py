@@ -1,4 +1,4 @@
-"""The demo's last scene: the real audit, on real TLS servers behind the simulated API server."""
+"""The demo's last scene runs the real audit on real TLS servers, behind the simulated API server."""
 
 import base64
 import shutil
@@ -8,8 +8,7 @@ from datetime import UTC, datetime, timedelta
 from reloader.audit import terminal
 from reloader.audit.controller import Controller
 from reloader.audit.settings import Settings
-from reloader.demo.apiserver import SimulatedApiServer
-from reloader.demo.stage import HOST, review, serving
+from reloader.demo.simulation import HOST, SimulatedApiServer, review, serving
 from reloader.kube.cabundles import MUTATING, VALIDATING
 from reloader.kube.client import connect
 from reloader.kube.credentials import Credentials
@@ -25,7 +24,7 @@ _WIDEST = 100
 
 
 async def audit_scene() -> bool:
-    """Whether the audit found the two faults, and nothing else."""
+    """Print the report, and return whether the audit found the two faults and nothing else."""
     old, ca = (
         new_ca(subject_name(name), generate_key(), _YEAR, datetime.now(UTC)) for name in ("old-ca", "ca")
     )
@@ -40,11 +39,11 @@ async def audit_scene() -> bool:
         port = await stack.enter_async_context(serving(cluster.api.handle))
 
         async def credentials() -> Credentials:
-            return Credentials(f"http://{HOST}:{port}")
+            return Credentials(f"http://{HOST}:{port}", is_service_account=True)  # No port-forward is needed.
 
         settings = Settings(namespace=None, sync_period=_YEAR, metrics_address=None, context="demo")
         async with connect(credentials) as client:
-            report = await Controller(settings, client, is_inside=True).audit()
+            report = await Controller(settings, client).audit()
     terminal.show(report, min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST))
     return [each.state is State.OK for each in report.decisions] == [False, False, True]
 
@@ -61,7 +60,7 @@ class _Cluster:
         self.api, self._stack = SimulatedApiServer(), stack
 
     async def install(self, name: str, served: list[Pair], keys: PartNames = STANDARD) -> None:
-        """A replica for each pair. The first is in the Secret."""
+        """Start a replica for each pair, and put the first pair in the Secret."""
 
         async def put(resource: Resource, called: str, **fields: object) -> None:
             owners = (

@@ -1,10 +1,10 @@
-"""What the demo shows, step by step."""
+"""Run the demo's scenes in order, and narrate them."""
 
 import time
 from datetime import UTC, datetime, timedelta
 
 from reloader.demo.audit import audit_scene
-from reloader.demo.stage import HOST, Stage
+from reloader.demo.simulation import HOST, Simulation
 from reloader.errors import Reason
 from reloader.pki.issue import new_ca, serving_pair, subject_name
 from reloader.pki.keys import KeyType, generate_key
@@ -15,7 +15,7 @@ _REQUESTS_PER_STEP = 40
 
 
 async def run() -> int:
-    """Returns the exit status."""
+    """Return the exit status."""
     narrator = _Narrator()
     print("The API server is simulated. The sidecar, the audit, the webhooks and each handshake are real.")
     leaves = await _rotate_leaves(narrator)
@@ -32,48 +32,48 @@ async def run() -> int:
     return 1 if leaves.failures or gated.failures or not audited else 0
 
 
-async def _rotate_leaves(narrator: "_Narrator") -> Stage:
+async def _rotate_leaves(narrator: "_Narrator") -> Simulation:
     narrator.heading("Rotate the leaf under load, and offer a broken Secret")
-    stage, ca = Stage(narrator.show), _ca("first")
-    await stage.write_ca_bundle([ca])
-    await stage.write_secret(_leaf(ca).parts())
-    async with stage.running():
+    scene, ca = Simulation(narrator.show), _ca("first")
+    await scene.write_ca_bundle([ca])
+    await scene.write_secret(_leaf(ca).parts())
+    async with scene.running():
         for kind in (KeyType.RSA_2048, KeyType.ECDSA_P256, None, KeyType.ECDSA_P384):
-            await stage.admit(_REQUESTS_PER_STEP)
+            await scene.admit(_REQUESTS_PER_STEP)
             if kind is None:
                 narrator.show("demo", "writes a Secret whose key belongs to another certificate")
-                await stage.write_secret(_leaf(ca).parts() | {KEY: _leaf(ca).key_pem})
-                await stage.until_logged(Reason.KEY_MISMATCH)
+                await scene.write_secret(_leaf(ca).parts() | {KEY: _leaf(ca).key_pem})
+                await scene.until_logged(Reason.KEY_MISMATCH)
             else:
                 narrator.show("demo", f"writes a Secret with a new {kind} leaf")
-                await stage.write_secret((pair := _leaf(ca, kind)).parts())
-                await stage.until_served(pair)
-        await stage.admit(_REQUESTS_PER_STEP)
-    return stage
+                await scene.write_secret((pair := _leaf(ca, kind)).parts())
+                await scene.until_served(pair)
+        await scene.admit(_REQUESTS_PER_STEP)
+    return scene
 
 
-async def _change_ca(narrator: "_Narrator", *, gate: bool) -> Stage:
+async def _change_ca(narrator: "_Narrator", *, gate: bool) -> Simulation:
     narrator.heading(f"Change the CA leaf first, as Gardener does; gate {'on' if gate else 'off'}")
-    stage, old, new = Stage(narrator.show), _ca("old"), _ca("new")
-    await stage.write_ca_bundle([old])
-    await stage.write_secret(_leaf(old).parts())
-    async with stage.running(TRUST="auto" if gate else "none", SETTLE="500ms"):
-        await stage.admit(_REQUESTS_PER_STEP)
+    scene, old, new = Simulation(narrator.show), _ca("old"), _ca("new")
+    await scene.write_ca_bundle([old])
+    await scene.write_secret(_leaf(old).parts())
+    async with scene.running(TRUST="auto" if gate else "none", SETTLE="500ms"):
+        await scene.admit(_REQUESTS_PER_STEP)
         narrator.show("demo", "writes a Secret with a leaf from the new CA")
-        await stage.write_secret((pair := _leaf(new)).parts())
-        await (stage.until_logged(Reason.UNTRUSTED) if gate else stage.until_served(pair))
-        await stage.admit(_REQUESTS_PER_STEP)
-        narrator.show("demo", f"adds the new CA to the caBundle; so far {_count(stage)}")
-        await stage.write_ca_bundle([new, old])
+        await scene.write_secret((pair := _leaf(new)).parts())
+        await (scene.until_logged(Reason.UNTRUSTED) if gate else scene.until_served(pair))
+        await scene.admit(_REQUESTS_PER_STEP)
+        narrator.show("demo", f"adds the new CA to the caBundle; so far {_count(scene)}")
+        await scene.write_ca_bundle([new, old])
         if gate:
-            await stage.until_served(pair)
-        await stage.admit(_REQUESTS_PER_STEP)
-    return stage
+            await scene.until_served(pair)
+        await scene.admit(_REQUESTS_PER_STEP)
+    return scene
 
 
-def _count(*stages: Stage) -> str:
-    requests = sum(stage.requests for stage in stages)
-    return f"{requests} requests, {sum(stage.failures for stage in stages)} failed"
+def _count(*scenes: Simulation) -> str:
+    requests = sum(scene.requests for scene in scenes)
+    return f"{requests} requests, {sum(scene.failures for scene in scenes)} failed"
 
 
 def _ca(name: str) -> Pair:

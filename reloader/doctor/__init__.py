@@ -1,1 +1,1 @@
-"""`reloader doctor`: find the broken link between a Secret and a trusted handshake."""
+"""`reloader doctor` finds the broken link between a Secret and a trusted handshake."""

@@ -16,9 +16,9 @@ from reloader.sidecar.known_bundles import KnownBundles, not_found
 from reloader.sidecar.settings import Settings
 from reloader.survey import renewal
 from reloader.survey.discovery import Discovery
-from reloader.survey.facts import Facts
 from reloader.survey.findings import Finding, State
-from reloader.survey.scope import why_idle
+from reloader.survey.matching import why_idle
+from reloader.survey.observations import Facts
 from reloader.survey.surveyor import decide_or_give_up
 from reloader.survey.verify import Verifier
 from reloader.survey.webhooks import Webhook
@@ -129,7 +129,7 @@ def check_trust(chains: Mapping[str, Chain], entries: Sequence[Facts], now: date
             verifier = Verifier(facts, now)
             if found := verifier.unusable_bundle or verifier.refusal(chain):
                 if why_idle(facts.webhook):
-                    found = replace(found, state=State.WARNING)
+                    found = found.as_warning()
                 finding = _as_link(
                     Link.CABUNDLE, found.about(f"{label}, {chain.info}, in {facts.bundle.where}"), facts
                 )
@@ -148,7 +148,7 @@ def check_trust(chains: Mapping[str, Chain], entries: Sequence[Facts], now: date
 def check_expiry(served: Chain, entries: Sequence[Facts], now: datetime) -> Iterator[Check]:
     """Yield a warning if the chain is about to expire."""
     if entries:
-        fault = renewal.ending(served, min(entries, key=lambda facts: facts.validity_of(served)), now)
+        fault = renewal.expiry_warning(served, min(entries, key=lambda facts: facts.validity_of(served)), now)
     else:
         fault = near_end(served, served.own_validity, now)
     if fault:

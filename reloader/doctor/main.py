@@ -9,14 +9,12 @@ from reloader.doctor.api_server_side import NO_LEAF, GateEntries, check_expiry, 
 from reloader.doctor.checks import Check, Link
 from reloader.doctor.pod_side import PodSide
 from reloader.kube.client import apart_from
-from reloader.kube.credentials import load_pod_credentials
-from reloader.kube.kubeconfig import default_loader
 from reloader.sidecar.clusters import Clusters, connect_all
 from reloader.sidecar.settings import Settings
+from reloader.survey.apiserver_metrics import CallCounters
 from reloader.survey.discovery import Discovery
-from reloader.survey.facts import Options
 from reloader.survey.findings import State
-from reloader.survey.meter import Meter
+from reloader.survey.observations import Options
 from reloader.survey.shell import Shell
 from reloader.survey.surveyor import Surveyor
 from reloader.tasks import Background
@@ -30,7 +28,7 @@ async def run(settings: Settings, *, as_json: bool) -> int:
         async with connect_all(settings, read_only=True) as clusters:
             client = clusters.callers or clusters.home
             async with apart_from(client) as second:
-                surveyor = Surveyor(options, Discovery(client, show), _is_inside(settings), Meter(second))
+                surveyor = Surveyor(options, Discovery(client, show), CallCounters(second))
                 checks = await _check(settings, clusters, surveyor)
     is_healthy = all(check.state is not State.BROKEN for check in checks)
     if as_json:
@@ -43,13 +41,6 @@ async def run(settings: Settings, *, as_json: bool) -> int:
             for command in check.commands:
                 print(f"{'':<19}{command}")
     return 0 if is_healthy else 1
-
-
-def _is_inside(settings: Settings) -> bool:
-    """Whether this process runs in the cluster whose API server calls the webhook."""
-    if settings.trust_kubeconfig:
-        return False
-    return default_loader(settings.kubeconfig, settings.context) is load_pod_credentials
 
 
 async def _check(settings: Settings, clusters: Clusters, surveyor: Surveyor) -> list[Check]:

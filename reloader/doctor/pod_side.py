@@ -68,7 +68,7 @@ class PodSide:
         queries = dict.fromkeys(self._settings.queries(self._source.namespace).values(), self._source)
         queries |= {reference.query: self._discovery.client for reference in self._settings.trust.objects}
         faults = await asyncio.gather(*(self._try(client, query) for query, client in queries.items()))
-        who = "the pod's credentials" if in_pod() else "your credentials"
+        who = "the pod's credentials" if self._source.is_inside else "your credentials"
         verbs = "list and watch" if self._settings.watch else "list"
         passed = Check(Link.RBAC, State.OK, f"{who} may {verbs} {', and '.join(map(str, queries))}")
         return [Check.of(Link.RBAC, fault) for fault in faults if fault] or [passed]

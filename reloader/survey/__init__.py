@@ -1,1 +1,1 @@
-"""A cluster's webhooks, their pods and Secrets, who manages those, and the verdicts. It only reads."""
+"""Read a cluster's webhooks, pods and Secrets, and judge them. Nothing here writes to the cluster."""

@@ -8,16 +8,17 @@ from reloader.errors import Fault, Reason
 from reloader.kube.resources import SECRETS
 from reloader.pki.info import rfc3339
 from reloader.pki.paths import cas_in
-from reloader.survey import calls, renewal
-from reloader.survey.evidence import Outlook
-from reloader.survey.facts import Facts
-from reloader.survey.findings import Decision, Finding, Impact, Replica, State
+from reloader.survey import renewal
+from reloader.survey.call_counts import CallStatus
+from reloader.survey.connectivity import is_hidden, judge_counters, notes_on_calls
+from reloader.survey.findings import Decision, Finding, Impact, ReplicaVerdict, State
 from reloader.survey.fixes import routes
-from reloader.survey.fixes.lift import lifted
 from reloader.survey.fixes.script import Fix
+from reloader.survey.fixes.steps import failing_open
 from reloader.survey.managers.table import RELOADER
-from reloader.survey.replicas import judge_replicas, together
-from reloader.survey.scope import guards, guards_new_pods, selects, why_idle
+from reloader.survey.matching import guards, guards_new_pods, selects, why_idle
+from reloader.survey.observations import Facts
+from reloader.survey.replicas import judge_replicas, merged_findings
 from reloader.survey.verify import Verifier
 from reloader.text import shortened
 
@@ -32,29 +33,30 @@ def decide(facts: Facts, now: datetime) -> Decision:
     replicas = judge_replicas(verifier)
     ready = [replica for replica in replicas if replica.endpoint.is_ready]
 
-    findings = [*_no_way_there(verifier), *_refused(verifier, replicas)]
+    findings = [*_route_faults(verifier), *_refused_replicas(verifier, replicas)]
     if not _has_broken(findings):
-        findings += _complaint(server)
+        findings += _false_condition(server)
     if facts.relay:
         findings = [finding.about(f"it calls {server.webhook.reference}") for finding in findings]
     if not (_has_broken(findings) or idle):
-        findings += calls.by_the_counters(facts)
+        findings += judge_counters(facts)
     findings += [
-        *_ending(verifier),
+        *_expiring(verifier),
         *_bad_secret(verifier),
         *_missing_secrets(verifier),
-        *together(ready, State.WARNING, State.SKIPPED),
+        *merged_findings(ready, State.WARNING, State.SKIPPED),
         *_not_renewed(verifier),
         *_issuer_failing(server),
-        *_contested(server),
+        *_second_writer(server),
         *_covers_itself(server, _has_broken(findings)),
         *_not_verified(server),
     ]
 
     impact = Impact.BLOCKS if webhook.failure_policy == "Fail" else Impact.SKIPS
     if idle:
-        impact, findings = Impact.NONE, [_at_most_a_warning(finding) for finding in findings]
-    findings = [lifted(finding, server) for finding in findings]
+        impact = Impact.NONE
+        findings = [one.as_warning() if one.state is State.BROKEN else one for one in findings]
+    findings = [failing_open(finding, server) for finding in findings]
     chains = list(server.served.values()) or filter(None, [server.stored])
     return Decision(
         reference=webhook.reference,
@@ -71,46 +73,45 @@ def decide(facts: Facts, now: datetime) -> Decision:
         writer=webhook.writer,
         is_confirmed=_is_confirmed(facts, ready),
         is_partial=_is_partial(facts, ready),
-        is_hidden=calls.is_hidden(findings, facts.calls),
+        is_hidden=is_hidden(findings, facts.calls),
         calls=facts.calls,
-        notes=(*calls.notes(findings, facts.calls), *_unseen(server, ready), *_about_its_secret(server)),
+        notes=(
+            *notes_on_calls(findings, facts.calls),
+            *_notes_on_unseen(server, ready),
+            *_notes_on_secret(server),
+        ),
         audit=facts.options.audit_command(webhook.reference),
     )
 
 
-def _no_way_there(verifier: Verifier) -> Iterator[Finding]:
+def _route_faults(verifier: Verifier) -> Iterator[Finding]:
     facts = verifier.facts
-    unseen, fault, is_working = (
-        facts.backend.unseen,
-        facts.backend.route.fault,
-        facts.outlook is Outlook.WORKING,
-    )
-    if unseen and not (is_working and unseen.reason is Reason.FORBIDDEN):
+    unseen, fault = facts.backend.unseen, facts.backend.route.fault
+    if unseen and not (facts.call_status is CallStatus.WORKING and unseen.reason is Reason.FORBIDDEN):
         yield Finding(State.UNKNOWN, unseen)
     elif fault and fault.reason is Reason.NO_ENDPOINTS:
         yield _why_no_endpoints(fault, verifier)
     elif fault and fault.reason is Reason.NO_SERVICE:
-        yield Finding(State.BROKEN, fault).with_fix(
-            routes.without_service(facts, fault.remedy, _fitting(verifier))
-        )
+        fix = routes.without_service(facts, fault.remedy, _fitting_namespaces(verifier))
+        yield Finding(State.BROKEN, fault).with_fix(fix)
     elif fault and fault.reason is Reason.WRONG_PORT:
         yield Finding(State.BROKEN, fault).with_fix(routes.other_port(facts, fault.remedy))
     elif fault:
         yield Finding(State.BROKEN, fault)
-    elif facts.backend.route.is_headless and not (is_working or facts.webhook.is_available):
+    elif facts.backend.route.is_headless and not facts.gets_through:
         cause = f"{facts.webhook.entry.service} is headless, and an API server that dials cluster IPs fails"
         remedy = "give it a cluster IP, unless the API server has --enable-aggregator-routing"
         yield Finding(State.UNKNOWN, Fault(Reason.HEADLESS, cause, remedy))
 
 
-def _fitting(verifier: Verifier) -> list[str]:
+def _fitting_namespaces(verifier: Verifier) -> list[str]:
     """Return the namespaces whose Service of that name has a leaf that the caBundle accepts.
 
     A caBundle with no CA rules none out. It accepts none either, so no request reaches a stranger.
     """
     facts = verifier.facts
     has_no_ca = not cas_in(facts.webhook.entry.ca_bundle)
-    others = (Verifier(namesake, verifier.now) for namesake in facts.namesakes)
+    others = (Verifier(alternative, verifier.now) for alternative in facts.alternatives)
     fitting = (other for other in others if has_no_ca or other.passing or other.stored_passes)
     return [str(other.facts.namespace) for other in fitting] if facts.webhook.entry.is_verified else []
 
@@ -130,24 +131,24 @@ def _why_no_endpoints(fault: Fault, verifier: Verifier) -> Finding:
     return Finding.of(State.BROKEN, fault.reason, cause, fix)
 
 
-def _refused(verifier: Verifier, replicas: Sequence[Replica]) -> Iterator[Finding]:
+def _refused_replicas(verifier: Verifier, replicas: Sequence[ReplicaVerdict]) -> Iterator[Finding]:
     if verifier.facts.webhook.calls_api_server:
         return  # Its caBundle plays no part.
     if verifier.unusable_bundle:
         yield verifier.unusable_bundle
         return
     ready = [replica for replica in replicas if replica.endpoint.is_ready]
-    yield from together(ready, State.BROKEN, State.UNKNOWN)
+    yield from merged_findings(ready, State.BROKEN, State.UNKNOWN)
     # One that is not ready gets no calls. Its leaf may still be why it is not.
-    for finding in together(
+    for finding in merged_findings(
         [one for one in replicas if one.leaf and not one.endpoint.is_ready], State.BROKEN
     ):
-        yield replace(finding, state=State.WARNING) if ready else finding
+        yield finding.as_warning() if ready else finding
 
 
-def _complaint(facts: Facts) -> Iterator[Finding]:
-    """The API server's own check sees what we cannot, such as a firewall."""
-    words, kind = facts.webhook.complaint, facts.webhook.reference.kind
+def _false_condition(facts: Facts) -> Iterator[Finding]:
+    """Report the condition that the API server has set. Its own check sees more, such as a firewall."""
+    words, kind = facts.webhook.condition_error, facts.webhook.reference.kind
     if words and kind.is_aggregated:
         cause = f"the API server finds it unavailable: {words}"
         remedy = "see its server's log, and that the control plane can reach its port"
@@ -157,12 +158,12 @@ def _complaint(facts: Facts) -> Iterator[Finding]:
         yield Finding(State.BROKEN, Fault(Reason.UNAVAILABLE, cause, "correct what the API server names"))
 
 
-def _ending(verifier: Verifier) -> Iterator[Finding]:
+def _expiring(verifier: Verifier) -> Iterator[Finding]:
     facts = verifier.facts
     if not (verifier.passing and facts.webhook.entry.is_verified):
         return
     chain = min(verifier.passing.values(), key=facts.validity_of)
-    if fault := renewal.ending(chain, facts, verifier.now):
+    if fault := renewal.expiry_warning(chain, facts, verifier.now):
         end = facts.validity_of(chain).not_after
         others = [
             *verifier.passing.values(),
@@ -176,7 +177,7 @@ def _ending(verifier: Verifier) -> Iterator[Finding]:
 
 
 def _bad_secret(verifier: Verifier) -> Iterator[Finding]:
-    """The next pod will get what the Secret holds, whatever the running ones serve."""
+    """Check the Secret's pair, which the next pod will get whatever the running ones serve."""
     facts, secret, stored = verifier.facts, verifier.facts.secret, verifier.facts.stored
     finding = Finding(State.WARNING, secret.fault) if secret and secret.fault else None
     is_shown = stored and any(one.chain and one.chain.leaf == stored.leaf for one in facts.answers.values())
@@ -184,10 +185,10 @@ def _bad_secret(verifier: Verifier) -> Iterator[Finding]:
         finding = verifier.refusal(stored)
         if finding and finding.fault.reason is Reason.UNTRUSTED:
             finding = verifier.without_restart(finding)
-        if not (finding or facts.served) and (fault := renewal.ending(stored, facts, verifier.now)):
+        if not (finding or facts.served) and (fault := renewal.expiry_warning(stored, facts, verifier.now)):
             finding = Finding(State.WARNING, fault).with_fix(verifier.fixes.renew(is_urgent=False))
     if secret and finding:
-        yield replace(finding, state=State.WARNING).about(f"Secret {secret.name}, which new pods get")
+        yield finding.as_warning().about(f"Secret {secret.name}, which new pods get")
 
 
 def _missing_secrets(verifier: Verifier) -> Iterator[Finding]:
@@ -221,9 +222,9 @@ def _issuer_failing(facts: Facts) -> Iterator[Finding]:
         yield Finding(State.WARNING, Fault(Reason.NOT_RENEWED, cause, f"see `{status}`, and `{pods}`"))
 
 
-def _contested(facts: Facts) -> Iterator[Finding]:
+def _second_writer(facts: Facts) -> Iterator[Finding]:
     secret = facts.secret
-    if secret and secret.chain and secret.has_our_marks and not secret.is_our_issuers:
+    if secret and secret.chain and secret.has_our_labels and not secret.has_our_leaf:
         rival = secret.writer.name if secret.writer else "another program"
         cause = f"Secret {secret.name} is marked as our issuer's, but {rival} wrote its leaf"
         remedy = "turn one of the two off; if the issuer is gone, remove the Secret's label `managed-by`"
@@ -259,29 +260,31 @@ def _renews(facts: Facts, now: datetime) -> bool | None:
     return facts.manager.renews if facts.manager else None
 
 
-def _is_confirmed(facts: Facts, ready: Sequence[Replica]) -> bool:
+def _is_confirmed(facts: Facts, ready: Sequence[ReplicaVerdict]) -> bool:
     is_counted = bool(facts.calls and facts.calls.total.answered and not facts.calls.is_shared)
-    is_reached = any(replica.reach and replica.reach.is_reached for replica in ready)
+    is_reached = any(replica.proxied and replica.proxied.is_reached for replica in ready)
     return is_counted or is_reached or facts.webhook.is_available
 
 
-def _is_partial(facts: Facts, ready: Sequence[Replica]) -> bool:
+def _is_partial(facts: Facts, ready: Sequence[ReplicaVerdict]) -> bool:
     are_broken = {bool(replica.finding and replica.finding.state is State.BROKEN) for replica in ready}
-    some_are_answered = facts.outlook is Outlook.FAILING and facts.calls and facts.calls.recent.answered
+    some_are_answered = (
+        facts.call_status is CallStatus.FAILING and facts.calls and facts.calls.recent.answered
+    )
     return len(are_broken) > 1 or bool(some_are_answered)
 
 
-def _unseen(facts: Facts, ready: Sequence[Replica]) -> Iterator[str]:
-    """What the API server's evidence has made up for."""
+def _notes_on_unseen(facts: Facts, ready: Sequence[ReplicaVerdict]) -> Iterator[str]:
+    """Say what we could not see of a webhook that passes only on the API server's evidence."""
     faults = [facts.answers[one.endpoint].fault for one in ready if not (one.leaf or one.finding)]
-    if facts.outlook is Outlook.WORKING:
+    if facts.call_status is CallStatus.WORKING:
         faults.append(facts.backend.unseen)
     fault = next(iter(faults), None)
     if fault and fault.reason is not Reason.CONTROL_PLANE:
         yield f"the API server gets through, but we did not see what is served, or when that ends: {fault}"
 
 
-def _about_its_secret(facts: Facts) -> Iterator[str]:
+def _notes_on_secret(facts: Facts) -> Iterator[str]:
     webhook, secret, labels = facts.webhook, facts.secret, facts.namespace_labels
     if secret is None and (unread := [one.name for one in facts.backend.secrets if one.exists is None]):
         yield f"its pods use Secret {unread[0]}, which was not read, so what new pods get was not checked"
@@ -290,12 +293,8 @@ def _about_its_secret(facts: Facts) -> Iterator[str]:
         yield "it fails closed on its own Secret, so once it is broken it refuses the write that renews it"
 
 
-def _at_most_a_warning(finding: Finding) -> Finding:
-    return replace(finding, state=State.WARNING) if finding.state is State.BROKEN else finding
-
-
 def _bounded(finding: Finding) -> Finding:
-    """Others choose the names and the words in it."""
+    """Cut a finding's texts to length, since they quote names and messages from the cluster."""
     cause, remedy = (shortened(text, _LONGEST_CAUSE) for text in (finding.fault.cause, finding.fault.remedy))
     return replace(finding, fault=Fault(finding.fault.reason, cause, remedy))
 

@@ -11,12 +11,12 @@ from reloader.kube.cabundles import KINDS, Entry, Reference, ServicePort
 from reloader.kube.client import Client
 from reloader.kube.resources import PODS, SECRETS, WORKLOADS, Object, Query, Resource
 from reloader.progress import Show, silent
-from reloader.survey.backend import Backend
+from reloader.survey.observations import WebhookBackend
 from reloader.survey.pods import Mount, Pod
 from reloader.survey.secrets import Secret, read_secret
 from reloader.survey.webhooks import Webhook, webhooks_in
+from reloader.webhooks.observe import find_route, route_of_service
 from reloader.webhooks.routes import Route
-from reloader.webhooks.services import find_route, route_of_service
 
 #: A Reference with this name stands for every object of its kind.
 EVERY = "*"
@@ -56,12 +56,12 @@ class Discovery:
             unread |= faults
         return list(webhooks.values()), unread
 
-    async def backend(self, entry: Entry) -> Backend:
+    async def backend(self, entry: Entry) -> WebhookBackend:
         if not (called := entry.service):
-            return Backend(route=await find_route(self.client, entry))
+            return WebhookBackend(route=await find_route(self.client, entry))
         route = await self._read(called, route_of_service, self.client, called)
         if isinstance(route, Fault):
-            return Backend(route=Route(), unseen=route)
+            return WebhookBackend(route=Route(), unseen=route)
         pods = await self.pods(called.namespace, route.selector) if route.selector else None
         mounts = {
             f"{mount.namespace or called.namespace}/{mount.secret}": mount
@@ -74,7 +74,7 @@ class Discovery:
             self.missed.setdefault(f"get {SECRETS}", Fault(Reason.TOO_LARGE, cause, "mount fewer"))
         secrets = await asyncio.gather(*(self._secret(name, mounts[name]) for name in names[:MOST_SECRETS]))
         unread = (Secret(name=name, mount=mounts[name], exists=None) for name in names[MOST_SECRETS:])
-        return Backend(route=route, pods=pods, secrets=(*secrets, *unread))
+        return WebhookBackend(route=route, pods=pods, secrets=(*secrets, *unread))
 
     async def current_route(self, called: ServicePort) -> Route | None:
         """Read a Service's route afresh. Return None if that fails."""

@@ -1,6 +1,6 @@
-"""What the audit has to say about one webhook."""
+"""The audit's verdict on one webhook."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from enum import StrEnum, auto
 from typing import Self
@@ -8,8 +8,9 @@ from typing import Self
 from reloader.errors import Fault, Reason
 from reloader.kube.cabundles import Reference
 from reloader.pki.info import CertInfo
-from reloader.survey.evidence import Calls, Reach
+from reloader.survey.call_counts import Calls
 from reloader.survey.fixes.script import Fix, Script
+from reloader.survey.observations import ProxyResult
 from reloader.survey.webhooks import Writer
 from reloader.webhooks.routes import Endpoint
 
@@ -17,7 +18,7 @@ _NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 class State(StrEnum):
-    """Worst first."""
+    """The worst state comes first."""
 
     BROKEN = auto()
     UNKNOWN = auto()
@@ -31,7 +32,7 @@ class State(StrEnum):
 
 
 class Impact(StrEnum):
-    """What becomes of requests while the webhook is broken. Worst first."""
+    """The impact says what becomes of requests while the webhook is broken. The worst comes first."""
 
     BLOCKS = auto()
     SKIPS = auto()
@@ -42,7 +43,7 @@ class Impact(StrEnum):
 class Finding:
     state: State
     fault: Fault
-    #: It names the webhook's own object, so findings that differ only in this are still shown as one.
+    #: The script names the webhook's object, so findings that differ only in it are still shown as one.
     script: Script | None = field(default=None, compare=False)
 
     @classmethod
@@ -52,33 +53,36 @@ class Finding:
     def with_fix(self, fix: Fix) -> Self:
         return self.of(self.state, self.fault.reason, self.fault.cause, fix)
 
+    def as_warning(self) -> Self:
+        return replace(self, state=State.WARNING)
+
     def about(self, subject: str) -> Self:
-        return type(self)(self.state, self.fault.about(subject), self.script)
+        return replace(self, fault=self.fault.about(subject))
 
 
 @dataclass(frozen=True)
-class Replica:
+class ReplicaVerdict:
     endpoint: Endpoint
     leaf: CertInfo | None
-    #: The worst that is wrong with it. Its cause does not name the endpoint.
+    #: This is the replica's worst finding. Its cause does not name the endpoint.
     finding: Finding | None
-    reach: Reach | None = None
+    proxied: ProxyResult | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Decision:
-    """On a webhook, or on an object that could not be read."""
+    """The verdict on a webhook, or on an object that could not be read."""
 
     reference: Reference
     webhook: str = ""
-    #: Worst first.
+    #: The worst finding comes first.
     findings: tuple[Finding, ...]
-    replicas: tuple[Replica, ...] = ()
-    #: The earliest end of a chain in service, its CA included.
+    replicas: tuple[ReplicaVerdict, ...] = ()
+    #: The first chain in service expires at this time, counting its CA.
     expires: datetime | None = None
     failure_policy: str | None = None
     impact: Impact | None = None
-    #: Why nothing calls it, if its impact is none.
+    #: If the impact is none, this says why nothing calls the webhook.
     idle: str | None = None
     manager: str | None = None
     renews: bool | None = None
@@ -90,11 +94,11 @@ class Decision:
     is_partial: bool = False
     #: Whether it is broken for the API server's next connection, while the one that it has still works.
     is_hidden: bool = False
-    #: None if the API server's counters could not be read, or it has none for this kind.
+    #: It is None if the API server's counters could not be read, or it has none for this kind.
     calls: Calls | None = field(default=None, compare=False)
-    #: What is worth knowing, and changes no state.
+    #: Notes change no state.
     notes: tuple[str, ...] = field(default=(), compare=False)
-    #: The command that audits it again, which its fixes run before they change anything.
+    #: This command audits the webhook again. Its fixes run that before they change anything.
     audit: str = field(default="", compare=False)
 
     def commands(self, finding: Finding) -> tuple[str, ...]:
@@ -110,7 +114,7 @@ class Decision:
 
     @property
     def rank(self) -> tuple[object, ...]:
-        """Sorts the most harmful first, and then the soonest to end."""
+        """Return a key that sorts the most harmful first, and then the soonest to expire."""
         impact = list(Impact).index(self.impact) if self.impact and self.state is not State.OK else 0
         can_recover = (State.BROKEN, Reason.COVERS_ITSELF) not in [
             (finding.state, finding.fault.reason) for finding in self.findings

@@ -1,4 +1,4 @@
-"""Gather the facts on one webhook: first by reading, and then by looking at its replicas."""
+"""Gather the facts on one webhook, first by reading objects, and then by probing its replicas."""
 
 import asyncio
 import ssl
@@ -18,17 +18,14 @@ from reloader.kube.resources import (
     is_namespace,
     is_object_name,
 )
-from reloader.survey.backend import Backend
 from reloader.survey.discovery import Discovery
-from reloader.survey.evidence import Reach
-from reloader.survey.facts import Certificate, Facts, Options
-from reloader.survey.fixes.lift import may_block_a_repair
-from reloader.survey.index import Index
+from reloader.survey.fixes.steps import may_block_a_repair
 from reloader.survey.issuers import issuers_by_target, last_failure
 from reloader.survey.managers import manager_named, program_of
 from reloader.survey.managers.table import CERT_MANAGER, CERTIFICATE_NAME, INJECT_CA_FROM, ITSELF, RELOADER
+from reloader.survey.observations import CertManagerCertificate, Facts, Options, WebhookBackend
 from reloader.survey.pod_proxy import SILENCE_SECONDS, PodProxy
-from reloader.survey.webhooks import Webhook
+from reloader.survey.webhooks import Webhook, WebhookIndex
 from reloader.tls.probe import TIMEOUT_SECONDS
 from reloader.webhooks.dialler import Dialler
 from reloader.webhooks.routes import Endpoint, Route
@@ -37,12 +34,13 @@ CERTIFICATES = Resource("cert-manager.io", "certificates", "Certificate")
 #: A pod that is told to stop can close its port before its Service has heard of that.
 ENDPOINTS_LAG_SECONDS = 2.0
 _ROUNDS = 3
-_MOST_NAMESAKES = 8
+_MOST_ALTERNATIVES = 8
 
 
 class Gatherer:
-    def __init__(self, options: Options, discovery: Discovery, index: Index) -> None:
+    def __init__(self, options: Options, discovery: Discovery, index: WebhookIndex) -> None:
         self._options, self._discovery, self._index = options, discovery, index
+        self._proxy = PodProxy(discovery)
 
     async def read(self, webhook: Webhook) -> Facts:
         if webhook.calls_api_server:
@@ -56,26 +54,27 @@ class Gatherer:
             webhook=webhook,
             backend=backend,
             index=index,
-            namesakes=await self._namesakes(webhook) if has_no_service else (),
+            alternatives=await self._alternatives(webhook) if has_no_service else (),
             system_roots=() if webhook.entry.ca_bundle else _system_roots(),
             namespace_labels=await self._namespace_labels(webhook) if needs_labels else None,
             options=self._options,
         )
 
-    async def probe(self, facts: Facts, dialler: Dialler, proxy: PodProxy | None) -> Facts:
+    async def probe(self, facts: Facts, dialler: Dialler, *, is_called: bool = True) -> Facts:
         """Add what the replicas serve. A fault counts only against a pod that is still ready afterwards."""
         if facts.relay:
-            return replace(facts, relay=await self.probe(facts.relay, dialler, proxy))
+            return replace(facts, relay=await self.probe(facts.relay, dialler))
         entry, route, discovery = facts.webhook.entry, facts.backend.route, self._discovery
-        longest = (
-            2 * SILENCE_SECONDS if proxy and any(one.pod for one in route.endpoints) else TIMEOUT_SECONDS
-        )
+        may_ask = is_called and not self._options.handshake_only
         for _ in range(_ROUNDS):
+            pods = [endpoint for endpoint in route.endpoints if endpoint.pod and may_ask]
+            longest = 2 * SILENCE_SECONDS if pods else TIMEOUT_SECONDS
             with discovery.waiting_for(f"the replicas of {entry.service or entry.host}", longest):
-                asking = proxy.reaches(route) if proxy else _nothing()
-                answers, reaches = await asyncio.gather(dialler.answers(entry, route), asking)
+                answers, proxy_results = await asyncio.gather(
+                    dialler.answers(entry, route), self._proxy.ask(pods)
+                )
             backend = replace(facts.backend, route=route)
-            facts = replace(facts, backend=backend, answers=answers, reaches=reaches)
+            facts = replace(facts, backend=backend, answers=answers, proxy_results=proxy_results)
             if not (entry.service and (troubled := _troubled(facts))):
                 break
             with discovery.waiting_for(f"{entry.service} to drop any stopped pod", ENDPOINTS_LAG_SECONDS):
@@ -83,8 +82,10 @@ class Gatherer:
             route = await discovery.current_route(entry.service) or route
             if troubled <= set(route.endpoints):
                 break
-        namesakes = await asyncio.gather(*(self.probe(one, dialler, None) for one in facts.namesakes))
-        return await self._with_manager(replace(facts, namesakes=tuple(namesakes)))
+        alternatives = await asyncio.gather(
+            *(self.probe(one, dialler, is_called=False) for one in facts.alternatives)
+        )
+        return await self._with_manager(replace(facts, alternatives=tuple(alternatives)))
 
     async def _with_manager(self, facts: Facts) -> Facts:
         """Add the objects that show whether the certificate's manager is at work."""
@@ -92,14 +93,14 @@ class Gatherer:
         may_rotate_itself = program_of([facts.webhook]) or facts.manager is ITSELF
         if facts.namespace and facts.backend.pods and may_rotate_itself:
             facts = replace(facts, neighbours=await discovery.pods(facts.namespace, {}) or ())
-        is_ours = secret and (secret.has_our_marks or manager_named(facts.webhook.writer) is RELOADER)
+        is_ours = secret and (secret.has_our_labels or manager_named(facts.webhook.writer) is RELOADER)
         issuers = await discovery.shared(issuers_by_target, discovery) if is_ours else {}
         if secret and (issuer := issuers.get(secret.name)):
             failure = await last_failure(discovery, issuer.definition)
             facts = replace(facts, issuer=replace(issuer, failure=failure))
         return replace(facts, certificate=await self._certificate(facts))
 
-    async def _namesakes(self, webhook: Webhook) -> tuple[Facts, ...]:
+    async def _alternatives(self, webhook: Webhook) -> tuple[Facts, ...]:
         called = webhook.entry.service
         assert called
         query = Query(SERVICES, fields=field_equals("metadata.name", called.name), from_cache=True)
@@ -110,11 +111,11 @@ class Gatherer:
             moved = replace(webhook, entry=replace(webhook.entry, host=host, service=service))
             return Facts(webhook=moved, backend=await self._discovery.backend(moved.entry))
 
-        namespaces = sorted(one["metadata"]["namespace"] for one in services)[:_MOST_NAMESAKES]
+        namespaces = sorted(one["metadata"]["namespace"] for one in services)[:_MOST_ALTERNATIVES]
         return tuple(await asyncio.gather(*map(moved_to, namespaces)))
 
     async def _read_relay(self, webhook: Webhook) -> Facts:
-        facts = Facts(webhook=webhook, backend=Backend(route=Route()), options=self._options)
+        facts = Facts(webhook=webhook, backend=WebhookBackend(route=Route()), options=self._options)
         if webhook.relay is None:
             return facts
         remote, unread = await self._discovery.webhooks([webhook.relay])
@@ -122,9 +123,9 @@ class Gatherer:
         if fault and fault.reason is Reason.NOT_FOUND:
             cause = f"it calls {webhook.relay} by way of the API server, and that does not exist"
             gone = Fault(Reason.NOT_FOUND, cause, "create it; or, if it was uninstalled, remove the webhook")
-            return replace(facts, backend=Backend(route=Route(fault=gone)))
+            return replace(facts, backend=WebhookBackend(route=Route(fault=gone)))
         if fault:
-            return replace(facts, backend=Backend(route=Route(), unseen=fault))
+            return replace(facts, backend=WebhookBackend(route=Route(), unseen=fault))
         return replace(facts, relay=await self.read(remote[0])) if remote else facts
 
     async def _namespace_labels(self, webhook: Webhook) -> Mapping[str, str] | None:
@@ -132,8 +133,8 @@ class Gatherer:
         found = await self._discovery.get(NAMESPACES, webhook.entry.service.namespace)
         return found["metadata"].get("labels", {}) if isinstance(found, dict) else None
 
-    async def _certificate(self, facts: Facts) -> Certificate | None:
-        """cert-manager leaves a Secret behind when its Certificate is deleted, or it is uninstalled."""
+    async def _certificate(self, facts: Facts) -> CertManagerCertificate | None:
+        """Look for the Certificate, since cert-manager leaves a Secret behind when that is deleted."""
         secret = facts.secret
         if secret:
             namespace, name = secret.namespace, secret.annotations.get(CERTIFICATE_NAME, "")
@@ -143,27 +144,23 @@ class Gatherer:
             return None
         found = await self._discovery.get(CERTIFICATES, name, namespace)
         if not isinstance(found, dict):
-            return Certificate(name, exists=None if found else False)
+            return CertManagerCertificate(name, exists=None if found else False)
         with suppress(KeyError, TypeError, ValueError):
             dates = [datetime.fromisoformat(found["status"][field]) for field in ("notAfter", "renewalTime")]
             if all(date.tzinfo for date in dates):
-                return Certificate(name, True, *dates)
-        return Certificate(name, exists=True)
+                return CertManagerCertificate(name, True, *dates)
+        return CertManagerCertificate(name, exists=True)
 
 
 def _troubled(facts: Facts) -> set[Endpoint]:
-    """The ready pods that did not answer us, or the API server."""
+    """Return the ready pods that did not answer us, or the API server."""
     silent = {
         where
         for where, one in facts.answers.items()
         if one.fault and one.fault.reason is not Reason.FORBIDDEN
     }
-    unreached = {where for where, reach in facts.reaches.items() if not reach.is_reached}
+    unreached = {where for where, proxied in facts.proxy_results.items() if not proxied.is_reached}
     return {endpoint for endpoint in silent | unreached if endpoint.is_ready and endpoint.pod}
-
-
-async def _nothing() -> dict[Endpoint, Reach]:
-    return {}
 
 
 @cache

@@ -8,7 +8,7 @@ from reloader.issuer.config.definitions import Definition
 from reloader.issuer.deployment import IssuerDeployment
 from reloader.kube.resources import CONFIG_MAPS, DEPLOYMENTS, EVENTS, Object, Query, field_equals
 from reloader.survey.discovery import Discovery
-from reloader.survey.facts import DeployedDefinition
+from reloader.survey.observations import DeployedDefinition
 
 _COMPONENT = "reloader-issuer"
 

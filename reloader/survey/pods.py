@@ -1,4 +1,4 @@
-"""The pods behind a Service, and the Secrets that they take their files from."""
+"""Describe the pods behind a Service, and the Secrets that they take their files from."""
 
 import re
 from collections import defaultdict
@@ -28,7 +28,7 @@ class Mount:
     by_sidecar: bool = False
     #: The server reads it from the API server, by the name in a variable, as knative/pkg does.
     by_variable: bool = False
-    #: Only our sidecar can follow a Secret in another namespace. None for the pod's own.
+    #: Only our sidecar can follow a Secret in another namespace. None stands for the pod's own.
     namespace: str | None = None
 
 
@@ -36,15 +36,15 @@ class Mount:
 class Pod:
     """A pod, or the template of a workload that has none."""
 
-    #: As kubectl spells it: `pod/NAME` or `deployment/NAME`.
+    #: The name is `pod/NAME` or `deployment/NAME`, as kubectl spells it.
     name: str
     labels: Mapping[str, str]
     spec: Object
-    #: Why it does not run, in a word or two of Kubernetes' own.
+    #: If it does not run, this is Kubernetes' own word for why.
     trouble: str | None = None
-    #: What `kubectl rollout restart` would take to replace it.
+    #: `kubectl rollout restart` of this workload replaces it.
     workload: str | None = None
-    #: When the last of its running containers started.
+    #: The last of its running containers started at this time.
     started: datetime | None = None
 
     @classmethod
@@ -74,7 +74,7 @@ class Pod:
 
     @cached_property
     def words(self) -> list[str]:
-        """The commands and the arguments of all its containers."""
+        """Return the commands and the arguments of all its containers."""
         return [word for one in self.containers for key in ("command", "args") for word in one.get(key) or []]
 
     def has_flag(self, flag: str) -> bool:
@@ -105,7 +105,7 @@ class Pod:
 
 
 def variables(container: Object) -> dict[str, str | None]:
-    """None for a value that comes from elsewhere. The pod's own namespace is as good as blank."""
+    """Return a container's variables. A `valueFrom` gives None, or a blank for the pod's namespace."""
     found: dict[str, str | None] = {}
     for variable in container.get("env") or []:
         source = variable.get("valueFrom")

@@ -1,32 +1,31 @@
-"""Whether the end of a chain is worth a warning. One that something is due to renew in time is not."""
+"""Decide whether a chain's expiry needs a warning. It does not if a manager will renew it in time."""
 
-import json
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from reloader.durations import parse_duration
 from reloader.errors import Fault, Reason
-from reloader.issuer.stored.annotations import CERT_CONFIG
+from reloader.issuer.rules.schedule import LATEST_RENEWAL
+from reloader.issuer.stored.annotations import CERT_CONFIG, profile_in
 from reloader.pki.info import rfc3339
 from reloader.pki.paths import Validity
-from reloader.survey.facts import Facts
 from reloader.survey.managers.row import Manager
 from reloader.survey.managers.table import CERT_MANAGER, RELOADER
+from reloader.survey.observations import Facts
 from reloader.survey.secrets import Secret
 from reloader.trust.chain import Chain
 from reloader.trust.expiry import near_end, warning_time
 
-#: Nobody renews by hand so often. Knative waits until as little as 14 hours of its week are left.
+#: A leaf this short-lived is not renewed by hand. Knative waits until 14 hours of its week are left.
 _SHORT_LIFE, _SHORT_SHARE = timedelta(days=8), 0.05
-#: What a renewer may take, at most, from the time that it set itself.
+#: A manager may renew this long after the time that it set itself.
 _GRACE = timedelta(hours=1)
 
 
-def ending(chain: Chain, facts: Facts, now: datetime) -> Fault | None:
+def expiry_warning(chain: Chain, facts: Facts, now: datetime) -> Fault | None:
     validity = facts.validity_of(chain)
     if facts.options.warn_within is not None:
         return near_end(chain, validity, now, facts.options.warn_within)
-    due, name = renewal_of(chain, facts), facts.manager and facts.manager.name
+    due, name = renewal_time(chain, facts), facts.manager and facts.manager.name
     ends_with_leaf = validity.not_after == chain.info.not_after
     if due and validity.not_after < due and not ends_with_leaf:
         cause = (
@@ -49,28 +48,25 @@ def is_overdue(chain: Chain, due: datetime | None, now: datetime) -> bool:
     return due is not None and now > due + min(_GRACE, (chain.info.not_after - due) / 4)
 
 
-def renewal_of(chain: Chain, facts: Facts) -> datetime | None:
-    """When its manager means to renew this very leaf, if that is on record."""
+def renewal_time(chain: Chain, facts: Facts) -> datetime | None:
+    """Return when the manager means to renew this very leaf, if that is on record."""
     secret, certificate = facts.secret, facts.certificate
     if facts.manager is CERT_MANAGER and certificate and certificate.not_after == chain.info.not_after:
         return certificate.renewal
     if facts.manager is RELOADER and secret and secret.leaf == chain.certificates[0]:
-        return our_issuers_renewal(secret)
+        return our_renewal_time(secret)
     return None
 
 
 def our_issuer_is_overdue(secret: Secret, now: datetime) -> bool:
-    return secret.chain is not None and is_overdue(secret.chain, our_issuers_renewal(secret), now)
+    return secret.chain is not None and is_overdue(secret.chain, our_renewal_time(secret), now)
 
 
-def our_issuers_renewal(secret: Secret) -> datetime | None:
-    """By the schedule that our issuer left on the Secret."""
-    if not (secret.chain and secret.is_our_issuers):
-        return None
-    with suppress(ValueError, KeyError, TypeError, AttributeError, OverflowError):
-        config = json.loads(secret.annotations[CERT_CONFIG])
-        lifetime, refresh = parse_duration(config["lifetime"]), parse_duration(config["refresh"])
-        return secret.chain.info.not_before + min(refresh, lifetime * 0.8)
+def our_renewal_time(secret: Secret) -> datetime | None:
+    """Return when the leaf is due, by the schedule that our issuer recorded on the Secret."""
+    if secret.chain and secret.has_our_leaf and (profile := profile_in(secret.annotations.get(CERT_CONFIG))):
+        with suppress(OverflowError):
+            return secret.chain.info.not_before + min(profile.refresh, profile.lifetime * LATEST_RENEWAL)
     return None
 
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import cached_property
 
 from reloader.errors import Reason
-from reloader.survey.findings import Finding, Replica, State
+from reloader.survey.connectivity import judge_endpoint
+from reloader.survey.findings import Finding, ReplicaVerdict, State
 from reloader.survey.fixes.routes import narrower_selector
 from reloader.survey.fixes.script import Fix
 from reloader.survey.verify import Verifier
-from reloader.survey.way import judge_way
 from reloader.trust.chain import Chain
 from reloader.webhooks.routes import Endpoint
 
@@ -18,17 +18,15 @@ _NAMED = 3
 _KUBELET_PORT = 10250
 
 
-def judge_replicas(verifier: Verifier) -> tuple[Replica, ...]:
+def judge_replicas(verifier: Verifier) -> tuple[ReplicaVerdict, ...]:
     facts, leaves, replicas = verifier.facts, _Leaves(verifier), []
     for endpoint, answer in facts.answers.items():
-        findings = (
-            leaves.judge(endpoint, answer.chain) if answer.chain else None,
-            judge_way(endpoint, verifier),
-        )
+        of_leaf = leaves.judge(endpoint, answer.chain) if answer.chain else None
+        findings = of_leaf, *judge_endpoint(endpoint, verifier)
         worst = min(filter(None, findings), key=lambda finding: finding.state.rank, default=None)
         leaf = answer.chain.info if answer.chain else None
-        replicas.append(Replica(endpoint, leaf, worst, facts.reaches.get(endpoint)))
-    return tuple(_naming_strangers(replicas, verifier))
+        replicas.append(ReplicaVerdict(endpoint, leaf, worst, facts.proxy_results.get(endpoint)))
+    return tuple(_blaming_the_selector(replicas, verifier))
 
 
 class _Leaves:
@@ -40,7 +38,7 @@ class _Leaves:
     def judge(self, endpoint: Endpoint, chain: Chain) -> Finding | None:
         finding = self._verifier.refusal(chain)
         if finding is None:
-            return self._lag(chain)
+            return self._stale_but_passing(chain)
         if finding.state is not State.BROKEN:
             return finding
         if endpoint.port == _KUBELET_PORT and _is_a_kubelets(chain):
@@ -49,9 +47,9 @@ class _Leaves:
                 "change the webhook's port, and the Service's `targetPort`, to one that the node leaves free"
             )
             return Finding.of(State.BROKEN, finding.fault.reason, cause, fix)
-        return self._blaming_the_lag(finding, chain)
+        return self._stale_side(finding, chain)
 
-    def _blaming_the_lag(self, finding: Finding, chain: Chain) -> Finding:
+    def _stale_side(self, finding: Finding, chain: Chain) -> Finding:
         """If a later leaf passes, the replica is behind. If an earlier one does, the caBundle is."""
         facts, fault, latest = self._facts, finding.fault, self._latest_passing
         is_stored = facts.stored is not None and facts.stored.leaf == chain.leaf
@@ -69,8 +67,8 @@ class _Leaves:
             return Finding.of(finding.state, fault.reason, cause, self._fixes.reload(at_once=True))
         return self._verifier.without_restart(finding)
 
-    def _lag(self, chain: Chain) -> Finding | None:
-        """Whether a leaf that still passes is one that the server should have left."""
+    def _stale_but_passing(self, chain: Chain) -> Finding | None:
+        """Warn of a leaf that still passes, but that the server should have replaced with a newer one."""
         facts, secret, stored = self._facts, self._facts.secret, self._facts.stored
         if secret and stored and stored.covers(facts.bundle.host):
             # To keep off a leaf that would be refused is right, and is reported as the Secret's fault.
@@ -78,7 +76,8 @@ class _Leaves:
         elif facts.has_no_secret:
             return None  # Each replica may well make its own.
         else:
-            newest, holder = max(filter(None, [self._newest_served, chain]), key=_age), "another replica"
+            latest = self._latest_passing[1:] if self._latest_passing else ()
+            newest, holder = max([*latest, chain], key=_newness), "another replica"
         if newest.leaf == chain.leaf:
             return None
         cause = f"it serves {chain.info}, while {holder} has {newest.info}"
@@ -86,44 +85,40 @@ class _Leaves:
 
     @cached_property
     def _latest_passing(self) -> tuple[Endpoint, Chain] | None:
-        return max(self._verifier.passing.items(), key=lambda found: _age(found[1]), default=None)
-
-    @cached_property
-    def _newest_served(self) -> Chain | None:
-        return self._latest_passing[1] if self._latest_passing else None
+        return max(self._verifier.passing.items(), key=lambda found: _newness(found[1]), default=None)
 
 
-def _age(chain: Chain) -> tuple[object, ...]:
+def _newness(chain: Chain) -> tuple[object, ...]:
     return chain.info.not_before, chain.info.not_after, chain.info.serial
 
 
 def _is_a_kubelets(chain: Chain) -> bool:
-    """It is `NODE@TIME` if the kubelet signed it, and `system:node:NODE` if the cluster did."""
+    """A kubelet's common name is `NODE@TIME` if self-signed, and `system:node:NODE` otherwise."""
     name = chain.certificates[0].common_name
     return name.startswith("system:node:") or ("@" in name and name.rpartition("@")[2].isdecimal())
 
 
-def _naming_strangers(replicas: Sequence[Replica], verifier: Verifier) -> Sequence[Replica]:
+def _blaming_the_selector(replicas: Sequence[ReplicaVerdict], verifier: Verifier) -> Sequence[ReplicaVerdict]:
     """A pod of another workload that shows no leaf for the host is most likely the selector's fault."""
     facts = verifier.facts
     own = {where for where, chain in facts.served.items() if chain.covers(facts.bundle.host)}
     servers = sorted((pod for where, pod in facts.pod_at.items() if where in own), key=lambda pod: pod.name)
     theirs = [pod.workload or pod.labels for pod in servers]
-    strangers = {
+    foreign_pods = {
         replica.endpoint: pod
         for replica in replicas
         if replica.finding and replica.finding.fault.reason is not Reason.FORBIDDEN
         if replica.endpoint.is_ready and replica.endpoint not in own
         if (pod := facts.pod_at.get(replica.endpoint)) and (pod.workload or pod.labels) not in theirs
     }
-    if not (servers and strangers):
+    if not (servers and foreign_pods):
         return replicas
-    fix = narrower_selector(facts, servers, list(strangers.values()))
+    fix = narrower_selector(facts, servers, list(foreign_pods.values()))
 
-    def named(replica: Replica) -> Replica:
-        if not (replica.finding and replica.endpoint in strangers):
+    def named(replica: ReplicaVerdict) -> ReplicaVerdict:
+        if not (replica.finding and replica.endpoint in foreign_pods):
             return replica
-        pod, finding = strangers[replica.endpoint], replica.finding
+        pod, finding = foreign_pods[replica.endpoint], replica.finding
         cause = (
             f"it belongs to {pod.workload or 'another workload'}, which the Service's selector catches too, "
             f"and is likely not the webhook's server ({finding.fault.cause})"
@@ -134,8 +129,8 @@ def _naming_strangers(replicas: Sequence[Replica], verifier: Verifier) -> Sequen
     return [named(replica) for replica in replicas]
 
 
-def together(replicas: Sequence[Replica], *states: State) -> Iterator[Finding]:
-    """One finding for all the replicas that share it, which names them."""
+def merged_findings(replicas: Sequence[ReplicaVerdict], *states: State) -> Iterator[Finding]:
+    """Yield each finding once, with the names of the replicas that share it."""
     groups: dict[Finding, list[Endpoint]] = defaultdict(list)
     for replica in replicas:
         if replica.finding and replica.finding.state in states:

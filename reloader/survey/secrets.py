@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice, product
 
 from reloader.errors import CertificateError, Fault
-from reloader.issuer.stored import annotations as marks
+from reloader.issuer.stored import annotations as recorded
 from reloader.issuer.stored.copies import without_copies
 from reloader.kube.resources import Object, key_of, secret_data
 from reloader.pki import pem
@@ -23,39 +23,39 @@ _MOST_PAIRINGS = 64
 
 @dataclass(frozen=True, kw_only=True)
 class Secret:
-    """What is public about a Secret that the pods use. No private key is kept."""
+    """The public parts of a Secret that the pods use. No private key is kept."""
 
-    #: As `namespace/name`.
+    #: The name is `namespace/name`.
     name: str
     mount: Mount
-    #: None if it was not read.
+    #: It is None if the Secret was not read.
     exists: bool | None
     type: str = ""
     is_immutable: bool = False
-    #: As `Kind/name`. It is deleted with them.
+    #: Each owner is `Kind/name`.
     owners: tuple[str, ...] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
-    #: Without kubectl's copy of what was applied, which holds the data.
+    #: kubectl's last-applied annotation is left out, since it holds the data.
     annotations: Mapping[str, str] = field(default_factory=dict)
-    #: The names of its keys. The issuer's copies of what it replaced count for nothing here.
+    #: The keys of our issuer's backups are left out.
     keys: tuple[str, ...] = ()
-    #: Which of them hold the pair and its CA, and that chain. None if none do.
+    #: These keys hold the pair and its CA, which make this chain.
     parts: PartNames | None = None
     chain: Chain | None = None
-    #: The pair's, or else the one that makes no pair with the private key beside it.
+    #: This is the pair's leaf, or else a certificate that makes no pair with the key beside it.
     leaf: Parsed | None = None
-    #: Why it makes none.
+    #: If there is a certificate and no pair, this says why.
     fault: Fault | None = None
-    #: Who last wrote the pair's certificate.
+    #: This field manager last wrote the pair's certificate.
     writer: Writer | None = None
-    #: The DER of what the API server would find in the CA's key. Empty if a private key is there too.
+    #: The API server would find these CAs under the CA's key. A private key there leaves this empty.
     cas: tuple[bytes, ...] = ()
-    #: A CA's key lies beside the pair; and that CA signed it.
+    #: Whether a CA's private key lies beside the pair, and whether that CA signed it.
     has_ca_key: bool = False
-    has_its_cas_key: bool = False
-    #: It has our issuer's marks; and those describe this very leaf.
-    has_our_marks: bool = False
-    is_our_issuers: bool = False
+    has_issuing_ca_key: bool = False
+    #: Whether it has our issuer's labels, and whether our annotations describe this very leaf.
+    has_our_labels: bool = False
+    has_our_leaf: bool = False
 
     @property
     def namespace(self) -> str:
@@ -72,7 +72,7 @@ def read_secret(item: Object, mount: Mount) -> Secret:
     keys = [name for name, found in contents.items() if found.keys]
     pairs, faults = _pairs(data, list(islice(product(certificates, keys), _MOST_PAIRINGS)))
     labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
-    has_our_marks = marks.CERT_CONFIG in annotations and labels.get("managed-by") == "secrets-manager"
+    has_our_labels = recorded.CERT_CONFIG in annotations and labels.get("managed-by") == "secrets-manager"
 
     about_the_pair: Object = {}
     if best := min(pairs, key=lambda names: _rank(names[0], pairs[names]), default=None):
@@ -86,8 +86,8 @@ def read_secret(item: Object, mount: Mount) -> Secret:
             "writer": last_writer(item, ["f:data", f"f:{best[0]}"]),
             "cas": cas_in(data[ca]) if ca and b"PRIVATE KEY" not in data[ca] and ca not in keys else (),
             "has_ca_key": bool(signers),
-            "has_its_cas_key": any(issued_by(pair.leaf, signer) for signer in signers),
-            "is_our_issuers": has_our_marks and marks.describe(item, pair.leaf),
+            "has_issuing_ca_key": any(issued_by(pair.leaf, signer) for signer in signers),
+            "has_our_leaf": has_our_labels and recorded.describe(item, pair.leaf),
         }
     elif faults:
         leaves = [found[0] for found in certificates.values()]
@@ -102,7 +102,7 @@ def read_secret(item: Object, mount: Mount) -> Secret:
         labels=labels,
         annotations={name: value for name, value in annotations.items() if "last-applied" not in name},
         keys=tuple(sorted(data)),
-        has_our_marks=has_our_marks,
+        has_our_labels=has_our_labels,
         **about_the_pair,
     )
 
@@ -110,7 +110,7 @@ def read_secret(item: Object, mount: Mount) -> Secret:
 def _pairs(
     data: Mapping[str, bytes], pairings: Sequence[tuple[str, str]]
 ) -> tuple[dict[tuple[str, str], Pair], list[Fault]]:
-    """The pairings of a certificate's key and a private key's that make a pair, and why the rest do not."""
+    """Try each certificate with each private key. Return the pairs, and why the rest are none."""
     pairs, faults = {}, []
     for cert, key in pairings or ([(CERT, KEY)] if data.get(CERT) and KEY in data else []):
         try:
@@ -121,7 +121,7 @@ def _pairs(
 
 
 def _rank(cert_key: str, pair: Pair) -> tuple[bool, ...]:
-    """Lowest for the likeliest serving pair.
+    """Return a key that is lowest for the likeliest serving pair.
 
     OpenSSL marks a self-signed server's certificate as a CA, so a leaf is also told by its names. And such a
     leaf is often stored twice, once as its own CA, so that only the key's name tells the two apart.
@@ -135,7 +135,7 @@ def _key_of_ca(others: Mapping[str, list[Parsed]], chain: Iterable[AnyCertificat
 
 
 def serving_secret(secrets: Sequence[Secret], host: str, served: Iterable[Chain] = ()) -> Secret | None:
-    """The one whose leaf a replica serves, or else one with a leaf for the host that is no CA."""
+    """Return the Secret whose leaf a replica serves, or else one with a leaf for the host that is no CA."""
     shown = {chain.certificates[0] for chain in served}
     in_service = [secret for secret in secrets if secret.leaf in shown]
     fitting = [one for one in secrets if one.leaf and not is_ca(one.leaf) and covers(one.leaf, host)]

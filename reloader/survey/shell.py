@@ -1,4 +1,4 @@
-"""Commands for a user to paste. Each reaches the cluster that was read, and its words stay words. Pure."""
+"""Write commands for a user to paste. Each names the cluster that was read, and quotes its words."""
 
 import hashlib
 import json
@@ -12,7 +12,7 @@ _SIGNALS = "HUP INT PIPE TERM"
 
 
 class Raw(str):
-    """Shell syntax of our own, which is not quoted."""
+    """This text is shell syntax of our own, and is not quoted."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,9 @@ def jsonpath(key: str) -> str:
 
 
 def subshell(lines: Iterable[str]) -> tuple[str, ...]:
-    """The shell reads it whole before it runs any of it, and it ends at its first failure.
+    """Wrap lines so that the shell reads them all before it runs any, and stops at the first failure.
 
-    It has no comment, and `!` only in single quotes, since an interactive shell would misread both.
+    A script has no comment, and `!` only in single quotes, since an interactive shell would misread both.
     """
     return "(", "  set -eo pipefail", *(f"  {line}" for line in lines), ")"
 
@@ -62,18 +62,18 @@ def requiring(*variables: str) -> str:
     return ": " + " ".join(f'"${{{name}:?}}"' for name in variables)
 
 
-def mark_of(lines: Iterable[str]) -> str:
+def digest_of(lines: Iterable[str]) -> str:
     return "fix-" + hashlib.sha256("\n".join(lines).encode()).hexdigest()[:12]
 
 
-def if_still_advised(command: str, mark: str) -> tuple[str, ...]:
+def if_still_advised(command: str, digest: str) -> tuple[str, ...]:
     """These lines stop a script, unless the command that printed the script would do so again."""
     outdated = stop("Nothing was changed. Print this again.")
-    return f"now=$({command} || true)", f"[[ $now = *{mark}* ]] || {{ {outdated}; }}"
+    return f"now=$({command} || true)", f"[[ $now = *{digest}* ]] || {{ {outdated}; }}"
 
 
 def saving(reads: Mapping[str, str]) -> Iterator[str]:
-    """Each `kubectl get` goes to a file of that name, in a new folder that only its owner can read."""
+    """Save each `kubectl get` to a file of its name, in a new folder that only its owner can read."""
     if reads:
         yield 'saved=$(mktemp -d reloader-saved.XXXXXX); echo "Saving to $saved"'
     for name, read in reads.items():

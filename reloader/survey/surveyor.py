@@ -8,20 +8,20 @@ from datetime import datetime
 
 from reloader.errors import Fault, ReloaderError, interpreting
 from reloader.kube.cabundles import KINDS, Reference
+from reloader.survey.apiserver_metrics import SPAN_SECONDS, CallCounters
+from reloader.survey.call_counts import CounterKey
 from reloader.survey.decide import decide
 from reloader.survey.discovery import EVERY, Discovery
-from reloader.survey.evidence import CountedAs
-from reloader.survey.facts import Facts, Options
 from reloader.survey.findings import Decision, Finding, State
 from reloader.survey.gather import Gatherer
-from reloader.survey.index import Index
-from reloader.survey.meter import SPAN_SECONDS, Meter
-from reloader.survey.pod_proxy import PodProxy
-from reloader.survey.webhooks import Webhook
+from reloader.survey.observations import Facts, Options
+from reloader.survey.pod_proxy import POD_PROXY
+from reloader.survey.webhooks import Webhook, WebhookIndex
 from reloader.webhooks.dialler import SOCKETS, Dialler
 
 #: These keys of `Discovery.missed` name the reads that give the API server's own verdict.
-COUNTERS, POD_PROXY = EVIDENCE = "get /metrics", "get pods/proxy"
+COUNTERS = "get /metrics"
+EVIDENCE = COUNTERS, POD_PROXY
 ADMISSION = [Reference(resource, EVERY) for resource, kind in KINDS.items() if kind.admission_type]
 
 
@@ -29,9 +29,7 @@ ADMISSION = [Reference(resource, EVERY) for resource, kind in KINDS.items() if k
 class Surveyor:
     options: Options
     discovery: Discovery
-    #: Whether this process runs in the cluster.
-    is_inside: bool
-    meter: Meter | None = None
+    counters: CallCounters | None = None
     sockets: int = SOCKETS
 
     async def read_ahead(self) -> None:
@@ -43,33 +41,31 @@ class Surveyor:
             return []
         discovery = self.discovery
         known, unlisted = await discovery.webhooks(ADMISSION)
-        gatherer = Gatherer(self.options, discovery, Index([*known, *webhooks]))
+        gatherer = Gatherer(self.options, discovery, WebhookIndex([*known, *webhooks]))
         # The reads come first, so that their work does not count against the handshakes' deadline.
         read, _ = await asyncio.gather(asyncio.gather(*map(gatherer.read, webhooks)), self._read_counters())
-        dialler = Dialler(discovery.client, is_inside=self.is_inside, sockets=self.sockets)
-        async with dialler, PodProxy(discovery.client) as proxy:
-            asked = None if self.options.handshake_only else proxy
-            probed = await asyncio.gather(*(gatherer.probe(facts, dialler, asked) for facts in read))
-        if proxy.denial:
-            discovery.missed[POD_PROXY] = proxy.denial
+        async with Dialler(
+            discovery.client, is_inside=discovery.client.is_inside, sockets=self.sockets
+        ) as dialler:
+            probed = await asyncio.gather(*(gatherer.probe(facts, dialler) for facts in read))
         return await self._with_calls(probed, _shared_names(known, webhooks, unlisted))
 
     async def _read_counters(self) -> None:
-        if self.meter:
+        if self.counters:
             with self.discovery.waiting_for("the API server's /metrics"):
-                await self.discovery.shared(self.meter.freshen)
+                await self.discovery.shared(self.counters.freshen)
 
-    async def _with_calls(self, probed: list[Facts], shared: set[CountedAs]) -> list[Facts]:
-        if not (meter := self.meter):
+    async def _with_calls(self, probed: list[Facts], shared: set[CounterKey]) -> list[Facts]:
+        if not (counters := self.counters):
             return probed
         with self.discovery.waiting_for("a second read of the API server's counters", SPAN_SECONDS):
-            await meter.span(filter(None, (facts.webhook.counted_as for facts in probed)))
-        if meter.fault:
-            self.discovery.missed[COUNTERS] = meter.fault
+            await counters.span(filter(None, (facts.webhook.counter_key for facts in probed)))
+        if counters.fault:
+            self.discovery.missed[COUNTERS] = counters.fault
 
         def with_calls(facts: Facts) -> Facts:
-            name = facts.webhook.counted_as
-            calls = meter.calls(name) if name else None
+            name = facts.webhook.counter_key
+            calls = counters.calls(name) if name else None
             return replace(facts, calls=replace(calls, is_shared=name in shared)) if calls else facts
 
         return [with_calls(facts) for facts in probed]
@@ -77,15 +73,15 @@ class Surveyor:
 
 def _shared_names(
     known: Sequence[Webhook], audited: Sequence[Webhook], unlisted: Mapping[Reference, Fault]
-) -> set[CountedAs]:
+) -> set[CounterKey]:
     """Return the names whose counters may mix several servers. If a kind was not listed, all of its may."""
     servers = defaultdict(set)
     for webhook in known:
-        servers[webhook.counted_as].add(webhook.entry.server)
+        servers[webhook.counter_key].add(webhook.entry.server)
     return {
         name
         for webhook in audited
-        if (name := webhook.counted_as)
+        if (name := webhook.counter_key)
         if len(servers[name]) > 1 or Reference(webhook.reference.resource, EVERY) in unlisted
     }
 
@@ -102,9 +98,9 @@ async def judge(facts: Facts, discovery: Discovery, now: datetime) -> Decision:
     return decide_or_give_up(replace(facts, index=index, relay=relay), now)
 
 
-async def _whole_index(discovery: Discovery) -> Index:
+async def _whole_index(discovery: Discovery) -> WebhookIndex:
     webhooks, unread = await discovery.webhooks()
-    return Index(webhooks, is_complete=not unread)
+    return WebhookIndex(webhooks, is_complete=not unread)
 
 
 def decide_or_give_up(facts: Facts, now: datetime) -> Decision:

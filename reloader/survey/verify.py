@@ -1,4 +1,4 @@
-"""What the API server makes of a caBundle and a chain. The verdict and its cause are `trust/`'s."""
+"""Turn the verdict of `trust/` on a caBundle and a chain into a finding with a fix."""
 
 from datetime import datetime
 from functools import cached_property
@@ -7,17 +7,17 @@ from reloader.errors import CertificateError, Fault, Reason
 from reloader.pki import pem
 from reloader.pki.go.certificate import parse
 from reloader.pki.info import rfc3339
-from reloader.survey.facts import Facts
 from reloader.survey.findings import Finding, State
 from reloader.survey.fixes.certificates import CertificateFixes
 from reloader.survey.fixes.script import Fix
+from reloader.survey.observations import Facts
 from reloader.trust.chain import Chain
 from reloader.trust.refusal import Lack, missing_intermediate
 from reloader.webhooks.routes import Endpoint
 
 
 class Verifier:
-    """For one webhook at one moment. What all its replicas share is worked out once."""
+    """Verifies chains for one webhook at one moment."""
 
     def __init__(self, facts: Facts, now: datetime) -> None:
         self.facts, self.now = facts, now
@@ -33,7 +33,7 @@ class Verifier:
 
     @cached_property
     def unusable_bundle(self) -> Finding | None:
-        """Why no chain at all could pass."""
+        """Return a finding if the caBundle can accept no chain at all."""
         ca_bundle, bundle, stored = self.facts.webhook.entry.ca_bundle, self.facts.bundle, self.facts.stored
         if not ca_bundle:
             return None
@@ -53,7 +53,7 @@ class Verifier:
         return None
 
     def refusal(self, chain: Chain) -> Finding | None:
-        """None if the API server accepts the chain."""
+        """Return None if the API server accepts the chain."""
         facts = self.facts
         if not facts.webhook.entry.is_verified:
             return None
@@ -77,7 +77,7 @@ class Verifier:
         return finding
 
     def without_restart(self, finding: Finding) -> Finding:
-        """For a leaf that new pods get. The replicas that pass would come back with it."""
+        """Forbid a restart in the fix for a bad leaf that new pods get, since good replicas would load it."""
         if not self.passing:
             return finding
         text = f"{finding.fault.remedy}; until then, do not restart the replicas that pass"

@@ -1,1 +1,1 @@
-"""From an object's entries to their Services, their replicas, and the chain that each replica serves."""
+"""Follow an object's entries to their Services, their replicas, and the chain that each serves."""

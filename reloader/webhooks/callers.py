@@ -21,20 +21,20 @@ from reloader.trust.chain import Chain
 
 log = logging.getLogger(__name__)
 
-#: The number of a process's first search.
+#: Searches are numbered from here.
 FIRST_SEARCH = 1
 
 
 @dataclass(frozen=True)
 class Caller:
-    """What a search keeps of an object."""
+    """A search keeps this much of an object."""
 
     entries: tuple[Entry, ...]
     unchanged_since: datetime | None
 
 
 class Callers:
-    """The entries of a whole cluster, as the latest search of each kind found them.
+    """Holds the entries of a whole cluster, as the latest search of each kind found them.
 
     CRDs can come to hundreds of megabytes, so they are read only when a search is asked for. The other kinds
     are also read in each `period`. A failed list is tried again, and its kind keeps the callers that it had.
@@ -57,9 +57,9 @@ class Callers:
         self._asked = 0
         self._answered = dict.fromkeys(KINDS, 0)
         self._is_wanted = {kind: asyncio.Event() for kind in KINDS}
-        #: The kinds that are forbidden or not served.
+        #: These kinds are forbidden or not served.
         self.skipped: dict[Resource, Fault] = {}
-        #: The kinds whose latest list failed: since when they have, and why.
+        #: The latest list of these kinds failed. Each has the time of its first failure, and the fault.
         self.failing: dict[Resource, tuple[datetime, Fault]] = {}
 
     def of(self, chains: Iterable[Chain]) -> dict[Reference, Caller]:
@@ -82,7 +82,7 @@ class Callers:
 
     @property
     def forbidden(self) -> Fault | None:
-        """The kinds that may not be listed, and the rule that would grant them."""
+        """Return a fault that names the kinds that may not be listed, and the rule that would grant them."""
         kinds = [kind for kind in KINDS if kind in self.skipped]
         kinds = [kind for kind in kinds if self.skipped[kind].reason is Reason.FORBIDDEN]
         if not kinds:

@@ -1,4 +1,4 @@
-"""The way from the API server to a webhook's pods: its Service, that port, and a ready endpoint. Pure."""
+"""Work out where the API server's calls to a Service go, or why they go nowhere."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,9 +14,9 @@ class Endpoint:
     address: str
     port: int
     is_ready: bool = True
-    #: As `namespace/name`. None if the address is not known to be a pod's.
+    #: The pod is `namespace/name`, or None if the address is not known to be a pod's.
     pod: str | None = None
-    #: A URL's host or an ExternalName, and so not an address of the cluster's own network.
+    #: Whether it is a URL's host or an ExternalName, and so outside the cluster's own network.
     is_external: bool = False
 
     @property
@@ -30,13 +30,13 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class Route:
-    #: Those that are not ready too.
+    #: Endpoints that are not ready are included.
     endpoints: tuple[Endpoint, ...] = ()
-    #: Why the API server's calls go nowhere.
+    #: If the API server's calls go nowhere, this says why.
     fault: Fault | None = None
     selector: Mapping[str, str] = field(default_factory=dict)
     is_headless: bool = False
-    #: The TCP ports of the Service.
+    #: These are the Service's TCP ports.
     ports: tuple[int, ...] = ()
 
 

@@ -1,4 +1,4 @@
-"""What the replicas behind one entry were seen to serve. Pure."""
+"""The results of handshakes with the replicas behind one entry."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from reloader.webhooks.routes import Endpoint, Route
 
 @dataclass(frozen=True)
 class Answer:
-    """What came of dialling one endpoint. It has a chain, a fault, or both."""
+    """The result of dialling one endpoint has a chain, a fault, or both."""
 
     chain: Chain | None = None
     fault: Fault | None = None
@@ -26,14 +26,14 @@ class Answer:
 @dataclass(frozen=True)
 class Served:
     route: Route = field(default_factory=Route)
-    #: Why the route could not be read, or its endpoints were not dialled in time.
+    #: If the route could not be read, or its endpoints were not dialled in time, this says why.
     unseen: Fault | None = None
-    #: Of the endpoints that are not ready too.
+    #: Endpoints that are not ready are included.
     answers: Mapping[Endpoint, Answer] = field(default_factory=dict)
 
     @property
     def chains(self) -> dict[Endpoint, Chain]:
-        """By the ready endpoints that finished a handshake for the called host. None has been verified."""
+        """Return the chain of each ready endpoint that finished a handshake. None has been verified."""
         return {
             endpoint: answer.chain
             for endpoint, answer in self.answers.items()
@@ -42,7 +42,7 @@ class Served:
 
     @property
     def gap(self) -> Fault | None:
-        """Why `chains` does not speak for every ready replica, or is empty. None if it does."""
+        """Return why `chains` is empty or lacks a ready replica, or None if it is complete."""
         if fault := self.unseen or self.route.fault:
             return fault
         for endpoint, answer in self.answers.items():

@@ -5,12 +5,11 @@ from datetime import UTC, datetime, timedelta
 from cryptography import x509
 
 from reloader.adopt.decide import decide
-from reloader.adopt.facts import Facts
+from reloader.adopt.inputs import Facts, Settings
 from reloader.adopt.render import render
-from reloader.adopt.settings import Settings
 from reloader.issuer.config.definitions import Name
 from reloader.kube.cabundles import VALIDATING, Entry, Reference, ServicePort
-from reloader.survey.backend import Backend
+from reloader.survey.observations import WebhookBackend
 from reloader.survey.pods import Mount, Pod
 from reloader.survey.secrets import Secret, read_secret
 from reloader.survey.webhooks import Webhook
@@ -85,7 +84,7 @@ def decided(
     for service, spec in ({"web": pod_spec("tls")} | (mounts or {})).items():
         pod = Pod(f"pod/{service}", {}, spec, started=started)
         secrets = tuple(secret(each.secret) for each in pod.mounts)
-        backends[ServicePort("ns", service, 443)] = Backend(
+        backends[ServicePort("ns", service, 443)] = WebhookBackend(
             route=Route(selector={"app": service}),
             pods=(pod,),
             secrets=secrets,

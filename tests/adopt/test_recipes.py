@@ -8,13 +8,13 @@ import pytest
 import yaml
 
 from reloader.adopt.decide import decide
-from reloader.adopt.facts import Facts
 from reloader.adopt.helm import value_at
+from reloader.adopt.inputs import Facts
 from reloader.issuer.config.definitions import Name
 from reloader.issuer.config.parse import parse_config
 from reloader.kube.cabundles import Entry, Reference, ServicePort
-from reloader.survey.backend import Backend
 from reloader.survey.managers.table import PROGRAMS
+from reloader.survey.observations import WebhookBackend
 from reloader.survey.pods import Mount, Pod
 from reloader.survey.secrets import read_secret
 from reloader.survey.webhooks import Webhook
@@ -79,7 +79,7 @@ def adopted(chart, secret_marks=None, labels=None, has_secret=True, **fields):
             "annotations": release | (secret_marks or {}),
         }
         data = {key: certs.b64(value) for key, value in files.items()}
-        backends[service] = Backend(
+        backends[service] = WebhookBackend(
             route=Route(selector={"app": "web"}),
             pods=(Pod("pod/web", {}, pod_spec(target.secret.name)),),
             secrets=(read_secret({"metadata": metadata, "data": data}, Mount(target.secret.name)),),

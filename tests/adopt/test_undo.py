@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from reloader.adopt.helm import Release, history_in, value_at
-from reloader.adopt.undo import Takeover, way_out
+from reloader.adopt.undo import Takeover, undo_script
 from reloader.issuer.config.parse import parse_config
 from reloader.survey.managers.table import CERT_MANAGER, PROGRAMS
 from tests.adopt.cases import hook
@@ -41,7 +41,7 @@ def taken_over(chart, *earlier, **fields):
 
 
 def line_with(words, takeover):
-    (line,) = (line for line in way_out(takeover) if words in line)
+    (line,) = (line for line in undo_script(takeover) if words in line)
     return line
 
 
@@ -51,7 +51,7 @@ def test_every_recipe_has_a_way_out_that_hands_back_first_and_leaves_last(chart,
     turn_on = {"knative-operator": [], "metrics-server": ["RESUMED"]}.get(chart, ["helm upgrade theirs"])
     check = '"renews": false' if ROWS[chart].renews else "No program renews"
 
-    script = "\n".join(way_out(takeover))
+    script = "\n".join(undo_script(takeover))
 
     order = ['"handBack":true', "hand-back}=done", "reloader status", *turn_on, check, "issuer.enabled=false"]
     places = [script.index(words) for words in order]
@@ -73,7 +73,7 @@ def test_what_the_user_had_set_comes_back_and_the_rest_is_the_charts_default():
     [("kyverno", True, 4), ("kyverno", False, 0), ("ingress-nginx", True, 1), ("gatekeeper", True, 0)],
 )
 def test_our_last_leaf_is_deleted_only_for_a_manager_that_would_keep_it(chart, lacks_backup, deleted):
-    script = way_out(taken_over(chart, lacks_backup=lacks_backup))
+    script = undo_script(taken_over(chart, lacks_backup=lacks_backup))
 
     assert sum(" delete secret/" in line for line in script) == deleted
     assert sum("insist restore" in line for line in script) == deleted
@@ -84,14 +84,14 @@ def test_an_issuer_that_helm_did_not_install_is_waited_for_once_the_user_has_ask
     asked = replace(takeover, definitions=[replace(one, hand_back=True) for one in takeover.definitions])
 
     assert line_with("Add handBack: true", takeover).endswith("exit 1")
-    assert "Add handBack" not in str(way_out(asked)) and "configmap/config" in line_with("status", asked)
+    assert "Add handBack" not in str(undo_script(asked)) and "configmap/config" in line_with("status", asked)
 
 
 def test_without_a_recipe_the_user_turns_the_manager_on_and_says_so():
     takeover = taken_over("gatekeeper", manager=CERT_MANAGER)
 
     assert "RESUMED" in line_with("Create the Certificate", takeover) and "CHART:?" not in str(
-        way_out(takeover)
+        undo_script(takeover)
     )
 
 

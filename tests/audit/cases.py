@@ -6,13 +6,11 @@ from reloader.issuer.config.definitions import Name
 from reloader.issuer.config.parse import parse_config
 from reloader.issuer.deployment import IssuerDeployment
 from reloader.kube.cabundles import Entry, Reference, ServicePort
-from reloader.survey.backend import Backend
 from reloader.survey.decide import decide
-from reloader.survey.facts import DeployedDefinition, Facts
-from reloader.survey.index import Index
+from reloader.survey.observations import DeployedDefinition, Facts, WebhookBackend
 from reloader.survey.pods import Mount, Pod
 from reloader.survey.secrets import Secret, read_secret
-from reloader.survey.webhooks import Webhook, Writer
+from reloader.survey.webhooks import Webhook, WebhookIndex, Writer
 from reloader.trust.chain import Chain
 from reloader.webhooks.routes import Endpoint, Route
 from reloader.webhooks.served import Answer
@@ -64,11 +62,11 @@ def judged(
     unready=(),
     route=None,
     hook=None,
-    reach=(),
+    proxied=(),
     port=9443,
     **facts,
 ):
-    """Replica `web-N` gives the Nth of `served`, a leaf or an Answer, and the Nth of `reach`."""
+    """Replica `web-N` gives the Nth of `served`, a leaf or an Answer, and the Nth of `proxied`."""
     answers = {
         Endpoint("127.0.0.1", port, index not in unready, f"team/web-{index}"): (
             each if isinstance(each, Answer) else Answer(Chain([each.certificate]))
@@ -76,10 +74,12 @@ def judged(
         for index, each in enumerate(served)
     }
     own = webhook(ca_bundle, **hook or {})
-    backend = Backend(route=route or Route(tuple(answers)), pods=pods, secrets=(stored,) if stored else ())
+    backend = WebhookBackend(
+        route=route or Route(tuple(answers)), pods=pods, secrets=(stored,) if stored else ()
+    )
     facts = {
-        "index": Index([own], is_complete=True),
-        "reaches": dict(zip(answers, reach, strict=False)),
+        "index": WebhookIndex([own], is_complete=True),
+        "proxy_results": dict(zip(answers, proxied, strict=False)),
     } | facts
     return decide(Facts(webhook=own, backend=backend, answers=answers, **facts), datetime.now(UTC))
 
@@ -98,4 +98,4 @@ def outcome(decision):
 def commands(decision):
     """The steps of its first fix, without the checks and the saving that every fix has."""
     script = decision.findings[0].script
-    return [*script.lift, *script.steps, *script.undo] if script else []
+    return [*script.fail_open, *script.steps, *script.undo] if script else []

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from reloader.errors import Fault, Reason
-from reloader.survey.facts import Options
+from reloader.survey.observations import Options
 from reloader.survey.pods import Mount
 from reloader.survey.secrets import Secret
 from reloader.trust.bundle import Bundle

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from reloader.adopt.gather import gather
-from reloader.adopt.settings import Settings
+from reloader.adopt.inputs import Settings
 from reloader.kube.cabundles import Reference
 from reloader.kube.client import connect
 from reloader.kube.kubeconfig import default_loader

@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 
 from reloader.issuer.stored.annotations import CERT_CONFIG, certificate_annotations
-from reloader.survey.facts import Certificate, Options
-from reloader.survey.index import Index
+from reloader.survey.observations import CertManagerCertificate, Options
 from reloader.survey.secrets import Secret
 from reloader.survey.shell import Shell
+from reloader.survey.webhooks import WebhookIndex
 from tests.audit.cases import (
     CA,
     DAY,
@@ -76,7 +76,7 @@ def stored_as(keys, served, **marks):
     ],
 )
 def test_the_fix_for_an_expired_leaf_is_for_its_manager(keys, marks, manager, renews, steps):
-    stored, certificate = stored_as(keys, EXPIRED, **marks), Certificate("serving", True)
+    stored, certificate = stored_as(keys, EXPIRED, **marks), CertManagerCertificate("serving", True)
 
     decision = judged(CA.pem, EXPIRED, stored=stored, certificate=certificate, hook={"annotations": RELEASE})
 
@@ -169,7 +169,9 @@ def test_a_renewer_gets_no_warning_until_it_is_late(life, left, facts, state):
 def by_cert_manager(served, renewal, ca=CA, **certificate):
     fields = {"exists": True, "not_after": served.certificate.not_valid_after_utc, "renewal": renewal}
     stored = secret(served.files, **BY_CERT_MANAGER)
-    return judged(ca.pem, served, stored=stored, certificate=Certificate("serving", **fields | certificate))
+    return judged(
+        ca.pem, served, stored=stored, certificate=CertManagerCertificate("serving", **fields | certificate)
+    )
 
 
 def test_cert_manager_is_late_only_by_its_own_renewal_time():
@@ -226,7 +228,7 @@ def test_every_command_names_the_cluster_and_text_from_it_stays_text():
 
 
 def test_no_pair_is_replaced_while_a_caller_may_be_unknown():
-    decision = judged(CA.pem, EXPIRED, stored=secret(EXPIRED.files), index=Index(is_complete=False))
+    decision = judged(CA.pem, EXPIRED, stored=secret(EXPIRED.files), index=WebhookIndex(is_complete=False))
 
     assert decision.state == "broken" and commands(decision) == []
 

@@ -38,7 +38,7 @@ async def test_four_times_the_webhooks_take_about_four_times_the_work(site, ca, 
         site.cluster.patch(hook.path, {"webhooks": webhooks})
         async with connect(default_loader(str(site.kubeconfig))) as client:
             with cProfile.Profile() as profile:
-                report = (await Controller(settings, client, is_inside=False).audit()).as_json()
+                report = (await Controller(settings, client).audit()).as_json()
         assert [webhook["reason"] for webhook in report["webhooks"]] == [fault] * count
         calls = (each[0] for (file, *_), each in pstats.Stats(profile).stats.items() if "survey" in file)
         return sum(calls), len(json.dumps(report))

@@ -6,7 +6,7 @@ import pytest
 
 from reloader.audit import terminal
 from reloader.audit.report import Report
-from reloader.survey.evidence import Reach
+from reloader.survey.observations import ProxyResult
 from tests.audit.cases import HOST, judged, secret
 from tests.harness import certs
 
@@ -79,7 +79,10 @@ def test_two_rows_of_one_object_can_be_told_apart(show, width):
 
 
 def test_only_the_api_servers_evidence_makes_it_pass(show):
-    unconfirmed, confirmed = show(judged(CA.pem, GOOD)), show(judged(CA.pem, GOOD, reach=[Reach(True)]))
+    unconfirmed, confirmed = (
+        show(judged(CA.pem, GOOD)),
+        show(judged(CA.pem, GOOD, proxied=[ProxyResult(True)])),
+    )
 
     assert "tls ok" in unconfirmed and "pass" not in table(unconfirmed)[1]
     assert "tls ok" not in confirmed and "pass" in table(confirmed)[1]

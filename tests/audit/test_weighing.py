@@ -5,21 +5,20 @@ from dataclasses import replace
 import pytest
 
 from reloader.errors import Fault, Reason
-from reloader.survey.backend import Backend
+from reloader.survey.call_counts import CallCount, Calls
 from reloader.survey.decide import decide
-from reloader.survey.evidence import Calls, Reach, Tally
-from reloader.survey.facts import Facts
+from reloader.survey.matching import why_idle
+from reloader.survey.observations import Facts, ProxyResult, WebhookBackend
 from reloader.survey.pods import Pod
-from reloader.survey.scope import why_idle
 from reloader.webhooks.routes import Endpoint, Route
 from reloader.webhooks.served import Answer
 from tests.audit.cases import CA, EXPIRED, GOOD, NOW, POD, commands, judged, outcome, secret, webhook
 from tests.harness import certs
 
-WORKING = Calls(Tally(answered=9))
-FAILING = Calls(Tally(9, 9), Tally(failed=3), 5)
-YES, UNCLEAR = Reach(True), Reach(None, "EOF")
-DROPPED, REFUSED = Reach(False, "no answer in 5 s"), Reach(False, "dial tcp: connection refused")
+WORKING = Calls(CallCount(answered=9))
+FAILING = Calls(CallCount(9, 9), CallCount(failed=3), 5)
+YES, UNCLEAR = ProxyResult(True), ProxyResult(None, "EOF")
+DROPPED, REFUSED = ProxyResult(False, "no answer in 5 s"), ProxyResult(False, "dial tcp: connection refused")
 SILENT = Answer(fault=Fault(Reason.UNREACHABLE, "silent"))
 CLOSED = Answer(fault=Fault(Reason.NOT_LISTENING, "closed"), is_certain=True)
 CLOSED_ON_LOOPBACK = replace(CLOSED, was_forwarded=True)
@@ -30,31 +29,31 @@ AVAILABLE = {"hook": {"object": "apiservice/a", "name": "", "is_available": True
 @pytest.mark.parametrize(
     ("served", "evidence", "expected"),
     [
-        (GOOD, {"reach": [YES]}, "ok"),
-        (GOOD, {"reach": [DROPPED]}, "broken calls_fail"),
-        (GOOD, {"reach": [DROPPED], "calls": WORKING}, "warning unreachable"),
-        (GOOD, {"reach": [DROPPED], "calls": replace(WORKING, is_shared=True)}, "broken calls_fail"),
-        (GOOD, {"reach": [UNCLEAR]}, "unknown unreachable"),
-        (GOOD, {"reach": [UNCLEAR], "calls": WORKING}, "ok"),
-        (GOOD, {"reach": [YES], "calls": FAILING}, "broken calls_fail"),
-        (GOOD, {"reach": [YES], "calls": Calls(Tally(failed=1))}, "unknown unanswered"),
-        (GOOD, {"calls": Calls(Tally(failed=1)), "hook": {"idle": "it has no rules"}}, "ok"),
+        (GOOD, {"proxied": [YES]}, "ok"),
+        (GOOD, {"proxied": [DROPPED]}, "broken calls_fail"),
+        (GOOD, {"proxied": [DROPPED], "calls": WORKING}, "warning unreachable"),
+        (GOOD, {"proxied": [DROPPED], "calls": replace(WORKING, is_shared=True)}, "broken calls_fail"),
+        (GOOD, {"proxied": [UNCLEAR]}, "unknown unreachable"),
+        (GOOD, {"proxied": [UNCLEAR], "calls": WORKING}, "ok"),
+        (GOOD, {"proxied": [YES], "calls": FAILING}, "broken calls_fail"),
+        (GOOD, {"proxied": [YES], "calls": Calls(CallCount(failed=1))}, "unknown unanswered"),
+        (GOOD, {"calls": Calls(CallCount(failed=1)), "hook": {"idle": "it has no rules"}}, "ok"),
         # Good evidence lifts no finding about a certificate.
-        (EXPIRED, {"reach": [YES], "calls": WORKING}, "broken expired"),
+        (EXPIRED, {"proxied": [YES], "calls": WORKING}, "broken expired"),
         (EXPIRED, {"calls": FAILING}, "broken expired"),
         (EXPIRED, AVAILABLE, "broken expired"),
         # It lifts what we could not see. Only an answered call, or the Secret, speaks for the leaf.
         (SILENT, {}, "unknown unreachable"),
         (SILENT, {"calls": WORKING}, "ok"),
-        (SILENT, {"reach": [YES]}, "unknown unreachable"),
-        (SILENT, {"reach": [YES]} | STORED, "ok"),
+        (SILENT, {"proxied": [YES]}, "unknown unreachable"),
+        (SILENT, {"proxied": [YES]} | STORED, "ok"),
         (SILENT, STORED, "unknown unreachable"),
         (SILENT, AVAILABLE, "unknown unreachable"),
         (SILENT, AVAILABLE | STORED, "ok"),
         (CLOSED_ON_LOOPBACK, {}, "unknown not_listening"),
-        (CLOSED_ON_LOOPBACK, {"reach": [YES]} | STORED, "ok"),
+        (CLOSED_ON_LOOPBACK, {"proxied": [YES]} | STORED, "ok"),
         (CLOSED_ON_LOOPBACK, {"calls": WORKING}, "ok"),
-        (CLOSED_ON_LOOPBACK, {"reach": [REFUSED], "calls": WORKING}, "broken not_listening"),
+        (CLOSED_ON_LOOPBACK, {"proxied": [REFUSED], "calls": WORKING}, "broken not_listening"),
         (CLOSED, {}, "broken not_listening"),
         (CLOSED, {"calls": WORKING}, "warning not_listening"),
     ],
@@ -75,7 +74,7 @@ def test_an_api_service_of_the_control_plane_has_no_pod_to_look_at(is_available,
     endpoint = Endpoint("192.0.2.1", 10443)
 
     decision = decide(
-        Facts(webhook=hook, backend=Backend(route=Route((endpoint,))), answers={endpoint: SILENT}), NOW
+        Facts(webhook=hook, backend=WebhookBackend(route=Route((endpoint,))), answers={endpoint: SILENT}), NOW
     )
 
     assert decision.state == state
@@ -135,7 +134,7 @@ def test_which_selectors_can_match_nothing(scope, is_idle):
 
 def test_sparse_calls_that_mostly_fail_warn_if_no_handshake_speaks_for_the_server():
     providers = Answer(fault=Fault(Reason.CONTROL_PLANE, "on its own loopback"))
-    mostly, seldom = Calls(Tally(200, 20)), Calls(Tally(20, 200))
+    mostly, seldom = Calls(CallCount(200, 20)), Calls(CallCount(20, 200))
 
     assert outcome(judged(CA.pem, providers, calls=mostly))[0] == ("warning", "calls_fail")
     assert judged(CA.pem, providers, calls=seldom).state == "skipped"

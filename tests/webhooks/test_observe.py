@@ -10,7 +10,6 @@ import pytest
 from reloader.kube.cabundles import Entry, Reference, ServicePort
 from reloader.kube.client import Client, connect
 from reloader.kube.kubeconfig import default_loader
-from reloader.webhooks import services
 from reloader.webhooks.dialler import Dialler
 from reloader.webhooks.observe import observe
 from reloader.webhooks.routes import Endpoint, Route
@@ -119,7 +118,7 @@ async def test_a_replica_that_sends_without_end_is_cut_off(client):
 
 
 async def test_a_service_with_too_many_endpoints_is_refused(site, client, monkeypatch):
-    monkeypatch.setattr(services, "MOST_ENDPOINTS", 1)
+    monkeypatch.setattr("reloader.webhooks.observe.MOST_ENDPOINTS", 1)
     site.service("web", ports=[{"port": 443}])
     site.endpoints("web", 9443, "192.0.2.1", "192.0.2.2")
     entry = Entry("", "", site.host("web"), b"", ServicePort(site.namespace.name, "web", 443))

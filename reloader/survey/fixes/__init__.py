@@ -1,1 +1,1 @@
-"""What to do about a finding, in words and as commands that can be pasted. Pure."""
+"""Say what to do about a finding, in words and as commands that can be pasted."""

@@ -1,4 +1,4 @@
-"""How to get a certificate issued, its CA injected, or a server to load it, by its manager's row."""
+"""Write the fixes that issue a certificate, inject its CA, or have a server load it."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -6,11 +6,11 @@ from functools import cached_property, partial
 
 from reloader.kube.resources import SECRETS
 from reloader.pki.pair import CA
-from reloader.survey.facts import DeployedDefinition, Facts
 from reloader.survey.fixes import pairs, steps
 from reloader.survey.fixes.script import Fix, Repair, Script
 from reloader.survey.managers.row import Reissue
 from reloader.survey.managers.table import CERT_MANAGER, CERTGEN, CERTGEN_NAMES, ITSELF
+from reloader.survey.observations import DeployedDefinition, Facts
 from reloader.survey.secrets import Secret
 from reloader.survey.shell import jsonpath
 from reloader.trust.bundle import LONG_AGO
@@ -27,7 +27,7 @@ class CertificateFixes:
         self._renewer = ITSELF if makes_its_own else facts.manager
 
     def renew(self, *, is_urgent: bool = True) -> Fix:
-        """Unless it is urgent, no pod is restarted in the hope that a manager then renews."""
+        """Return the fix for an expiring leaf. Only an urgent one restarts pods to make a manager renew."""
         facts, manager, certificate = self._facts, self._renewer, self._facts.certificate
         if manager is None:
             return self._from_files
@@ -51,7 +51,7 @@ class CertificateFixes:
 
     @cached_property
     def rename(self) -> Fix:
-        """The fix for a leaf that lacks the called host."""
+        """Return the fix for a leaf that lacks the called host."""
         manager = self._facts.manager
         if manager is None and self._facts.secret:
             return replace(self._from_files, text=f"with that name, {self._from_files.text}")
@@ -60,7 +60,7 @@ class CertificateFixes:
         return Fix((manager or ITSELF).rename)
 
     def recreate(self, missing: Secret) -> Fix:
-        """The fix for a Secret that the pods need. It is the pair's if no other Secret holds one."""
+        """Return the fix for a missing Secret. It is taken for the pair's if no other Secret holds one."""
         facts, manager = self._facts, self._facts.manager
         is_the_pairs = facts.secret is None and len(facts.missing) == 1
         if manager and is_the_pairs and manager.needs_empty_secret:
@@ -99,7 +99,7 @@ class CertificateFixes:
 
     @cached_property
     def copy_ca(self) -> Script | None:
-        """None unless the Secret's CAs would let every replica pass, since they replace the caBundle."""
+        """Replace the caBundle with the Secret's CAs, but only if those would let every replica pass."""
         facts, secret = self._facts, self._facts.secret
         if not (secret and secret.parts and secret.chain and secret.cas):
             return None
@@ -113,7 +113,7 @@ class CertificateFixes:
         return steps.patch_alike(facts, Repair.COPY_CA, {"caBundle": steps.CA_VARIABLE}, f"ca=$({read})")
 
     def reload(self, *, at_once: bool = False) -> Fix:
-        """No pod is restarted into a Secret that is missing, or whose leaf would be refused."""
+        """Return the fix for a stale replica. It restarts no pod into a missing or refused Secret."""
         facts, secret = self._facts, self._facts.secret
         if secret and secret.mount.by_sub_path:
             text = "restart the pod, and mount the Secret without `subPath`, which the kubelet never updates"
@@ -130,7 +130,7 @@ class CertificateFixes:
         return self._then_restart(None)
 
     def _then_restart(self, script: Script | None) -> Script | None:
-        """Only the pods that showed a leaf for the host, since the Service may also select a stranger."""
+        """Add a restart of the pods that showed a leaf for the host, and of no other that is selected."""
         facts = self._facts
         if script and facts.has_sidecar:
             return script

@@ -12,9 +12,9 @@ from ipaddress import ip_address
 from reloader.kube.resources import SECRETS
 from reloader.pki.pair import PartNames
 from reloader.pki.paths import cas_in
-from reloader.survey.facts import Facts
 from reloader.survey.fixes import steps
 from reloader.survey.fixes.script import Repair, Script
+from reloader.survey.observations import Facts
 from reloader.survey.secrets import Secret
 from reloader.survey.shell import Raw, Shell, joined, jsonpath, requiring, stop
 from reloader.survey.webhooks import Webhook
@@ -23,7 +23,7 @@ from reloader.trust.chain import Chain
 VARIABLES = "CERT_FILE", "KEY_FILE", "CA_FILE"
 YEARS = 10
 _CERT, _KEY, _CA, _CAS = (f'"$saved/new-{name}.pem"' for name in ("cert", "key", "ca", "cas"))
-#: A filter that parses PEM and writes its certificates out again, so that no key gets through.
+#: This filter parses PEM and writes its certificates out again, so that no key gets through.
 _ONLY_CERTIFICATES = (
     "certs() { openssl crl2pkcs7 -nocrl -certfile /dev/stdin | openssl pkcs7 -print_certs"
     " | sed -n '/^-----BEGIN/,/^-----END/p'; }"
@@ -66,7 +66,7 @@ def _callers(facts: Facts, old: Chain | None) -> Iterator[Webhook]:
 
 
 def _generate(names: list[str]) -> Iterator[str]:
-    """The leaf is its own CA, so there is no other key to keep or to lose."""
+    """Generate a self-signed leaf, so that there is no CA key to keep or to lose."""
     alternatives = ",".join(sorted(set(filter(None, map(_alternative_name, names)))))
     config = (
         "[req]",
@@ -129,7 +129,7 @@ def _with_new_ca(read: str | None) -> str:
 
 
 def _store(shell: Shell, secret: Secret, keys: PartNames) -> Iterator[str]:
-    """The CA's key of the Secret is left alone if it did not sign the leaf, since it may verify clients."""
+    """Write the pair. A CA in the Secret that did not sign the leaf stays, since it may verify clients."""
     files = {keys.cert: _CERT, keys.key: _KEY}
     if keys.ca and (not secret.exists or (secret.chain and secret.chain.paths_to(secret.cas).found)):
         read = shell.on_secret(secret.name, "get", "-o", jsonpath(keys.ca)) if secret.exists else None

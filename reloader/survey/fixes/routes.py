@@ -1,17 +1,17 @@
-"""What to do when the API server's call leads nowhere, or to the wrong pod."""
+"""Write the fixes for a call that leads nowhere, or to the wrong pod."""
 
 from collections.abc import Sequence
 
 from reloader.kube.resources import SERVICES, is_object_name
-from reloader.survey.facts import Facts
 from reloader.survey.fixes import steps
 from reloader.survey.fixes.script import Fix, Repair, Script
-from reloader.survey.index import likeness
+from reloader.survey.observations import Facts
 from reloader.survey.pods import SCALED_DOWN, WITHOUT_PODS, Pod
 from reloader.survey.shell import compact, joined, stop
+from reloader.survey.webhooks import fault_key
 
-#: These differ between two versions of one workload, or between its pods.
-_PASSING_LABELS = ("-hash", "-generation", "/pod-name", "/pod-index", "/version", "/chart")
+#: These labels differ between two versions of one workload, or between its pods.
+_UNSTABLE_LABELS = ("-hash", "-generation", "/pod-name", "/pod-index", "/version", "/chart")
 
 
 def without_service(facts: Facts, remedy: str, fitting: Sequence[str]) -> Fix:
@@ -23,11 +23,11 @@ def without_service(facts: Facts, remedy: str, fitting: Sequence[str]) -> Fix:
             f"point it at the Service of that name in namespace {fitting[0]}, here and in its manifest",
             script,
         )
-    if others := ", ".join(str(namesake.namespace) for namesake in facts.namesakes):
+    if others := ", ".join(str(alternative.namespace) for alternative in facts.alternatives):
         remedy = f"{remedy}: there is a Service of that name in {others}"
     if fitting or not (called and is_object_name(facts.webhook.reference.name)):
         return Fix(remedy)
-    key = facts.webhook.reference, likeness(facts.webhook.entry)
+    key = facts.webhook.reference, fault_key(facts.webhook.entry)
     advice, script = facts.index.once(key, lambda: _removal(facts, f"{called.namespace}/{called.name}"))
     consent = joined(f"UNINSTALLED={called.namespace}/{called.name}")
     return Fix(f"{remedy}. Only if its program is gone for good, set {consent} to {advice}", script)
@@ -37,7 +37,7 @@ def _removal(facts: Facts, service: str) -> tuple[str, Script]:
     """The variable names the Service, so that one that is still set from an earlier fix removes nothing."""
     webhook, reference, shell = facts.webhook, facts.webhook.reference, facts.shell
     by_object = facts.index.once(
-        likeness(webhook.entry), lambda: steps.by_object(facts.index.alike(webhook.entry))
+        fault_key(webhook.entry), lambda: steps.by_object(facts.index.alike(webhook.entry))
     )
     alike = by_object.get(reference, [webhook])
     if not (reference.kind.admission_type or reference.kind.is_aggregated):
@@ -82,14 +82,14 @@ def without_pods(facts: Facts, troubled: Pod) -> Fix:
     return Fix(f"see `{describe}`")
 
 
-def narrower_selector(facts: Facts, servers: Sequence[Pod], strangers: Sequence[Pod]) -> Fix:
-    """It has commands if a lasting label tells the two apart, and no other port may need the strangers."""
+def narrower_selector(facts: Facts, servers: Sequence[Pod], foreign_pods: Sequence[Pod]) -> Fix:
+    """The fix has commands if a stable label tells the pods apart, and the Service has only one port."""
     called = facts.webhook.entry.service
     assert called
     text = f"narrow the selector of {called}, here and in its manifest"
     for key, value in sorted(servers[0].labels.items()) if len(facts.backend.route.ports) <= 1 else ():
-        tells = all(pod.labels.get(key) == value for pod in servers) and not key.endswith(_PASSING_LABELS)
-        if tells and all(pod.labels.get(key) != value for pod in strangers):
+        tells = all(pod.labels.get(key) == value for pod in servers) and not key.endswith(_UNSTABLE_LABELS)
+        if tells and all(pod.labels.get(key) != value for pod in foreign_pods):
             service, patch = f"service/{called.name}", compact({"spec": {"selector": {key: value}}})
             script = Script(
                 repair=Repair.NARROWER_SELECTOR,

@@ -1,4 +1,4 @@
-"""The commands that several fixes share."""
+"""Write the steps that several fixes share: patches, restarts, and failing open while those run."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -6,16 +6,18 @@ from dataclasses import replace
 from functools import reduce
 
 from reloader.kube.cabundles import Reference
-from reloader.kube.resources import PODS, REPLICA_SETS, WORKLOADS, Object
-from reloader.survey.facts import Facts
+from reloader.kube.resources import PODS, REPLICA_SETS, SECRETS, SERVICES, WORKLOADS, Object
+from reloader.survey.findings import Finding
 from reloader.survey.fixes.script import Repair, Script
-from reloader.survey.index import likeness
+from reloader.survey.matching import guards, selects, why_idle
+from reloader.survey.observations import Facts
 from reloader.survey.pods import Pod
 from reloader.survey.shell import Raw, Shell, compact, joined
-from reloader.survey.webhooks import Webhook
+from reloader.survey.webhooks import Webhook, fault_key
 
-#: A string in a patch that stands for the shell variable `ca`, which must not be empty.
+#: In a patch, this string stands for the shell variable `ca`, which must not be empty.
 CA_VARIABLE = "${ca:?}"
+_WRITES = "CREATE", "UPDATE", "DELETE"
 
 
 def restart(facts: Facts, pods: Iterable[Pod], after: Script | None = None) -> Script | None:
@@ -52,7 +54,7 @@ def patch_alike(facts: Facts, repair: Repair, fields: Object, *prepare: str) -> 
             ),
         )
 
-    return facts.index.once((repair, likeness(facts.webhook.entry)), build)
+    return facts.index.once((repair, fault_key(facts.webhook.entry)), build)
 
 
 def read_objects(shell: Shell, webhooks: Iterable[Webhook]) -> str:
@@ -83,5 +85,47 @@ def by_object(webhooks: Iterable[Webhook]) -> dict[Reference, list[Webhook]]:
 
 
 def _argument(patch: Object) -> Raw:
-    """No name that the API server stores can hold the variable's text."""
+    """Quote a patch around `CA_VARIABLE`. No name that the API server stores can hold that text."""
     return Raw(f'"{CA_VARIABLE}"'.join(map(joined, compact(patch).split(CA_VARIABLE))))
+
+
+def failing_open(finding: Finding, facts: Facts) -> Finding:
+    """Make the server's webhooks fail open during a script, if they could refuse its writes.
+
+    This applies to a healthy webhook too, since a restart can take its last pod. It still denies.
+    """
+    if not (plain := finding.script) or not plain.writes:
+        return finding
+    script = facts.index.once((plain.digest, facts.webhook.entry.host), lambda: _with_fail_open(plain, facts))
+    if not script.fail_open:
+        return finding
+    remedy = f"{finding.fault.remedy}. The webhook could refuse that, so it fails open while the commands run"
+    return Finding(finding.state, replace(finding.fault, remedy=remedy), script)
+
+
+def may_block_a_repair(webhook: Webhook) -> bool:
+    """Whether it is worth reading the labels of the webhook's namespace."""
+    return any(guards(webhook, resource, *_WRITES) for resource in (PODS, SECRETS, SERVICES, *WORKLOADS))
+
+
+def _with_fail_open(script: Script, facts: Facts) -> Script:
+    """Any webhook of the same server can refuse the writes, since they are all down together."""
+    siblings = facts.index.by_host[facts.webhook.entry.host]
+    in_the_way = by_object(one for one in siblings if _blocks(one, script, facts)).values()
+
+    def set_policy(policy: str) -> tuple[str, ...]:
+        return tuple(patch_webhooks(facts.shell, one, {"failurePolicy": policy}) for one in in_the_way)
+
+    return replace(script, fail_open=set_policy("Ignore"), undo=set_policy("Fail"))
+
+
+def _blocks(webhook: Webhook, script: Script, facts: Facts) -> bool:
+    """`matchConditions` are taken to match, since failing open needlessly costs less than a refusal."""
+    if why_idle(webhook) or not any(guards(webhook, one, *_WRITES) for one in script.writes):
+        return False
+    written = [
+        {},
+        *(pod.labels for pod in facts.backend.pods or ()),
+        facts.secret.labels if facts.secret else {},
+    ]
+    return any(selects(webhook, facts.namespace_labels, labels) for labels in written)

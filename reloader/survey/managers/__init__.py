@@ -1,4 +1,4 @@
-"""Who manages a certificate: whoever last wrote the leaf. Marks outlive their makers, so they come second."""
+"""Tell who manages a certificate. The leaf's last writer outranks labels, which outlive managers."""
 
 from collections.abc import Iterable, Mapping
 
@@ -26,7 +26,7 @@ _DEPLOYERS = HELM, ARGO_CD, FLUX
 
 def manager_of(seen: Installation) -> Manager | None:
     secret = seen.secret
-    if secret and secret.is_our_issuers:
+    if secret and secret.has_our_leaf:
         return RELOADER
     found, program = (
         earlier_manager(seen) if secret and secret.leaf else _by_object(seen),
@@ -44,7 +44,7 @@ def manager_of(seen: Installation) -> Manager | None:
 def earlier_manager(seen: Installation) -> Manager | None:
     """Return the manager other than our issuer that the Secret and the object point to."""
     secret = seen.secret
-    candidates = [manager_named(secret.writer), _by_marks(secret)] if secret else []
+    candidates = [manager_named(secret.writer), _by_secret(secret)] if secret else []
     # Our issuer also writes a leaf that it hands back, and a caBundle before it takes a leaf over.
     for manager in (*candidates, _by_object(seen)):
         if manager and manager is not RELOADER:
@@ -62,7 +62,7 @@ def manager_named(writer: Writer | None) -> Manager | None:
     return _BY_WRITER.get(writer.name) if writer else None
 
 
-def injector_marks(webhook: Webhook) -> dict[str, Manager]:
+def injector_annotations(webhook: Webhook) -> dict[str, Manager]:
     """Return the object's annotations that ask a manager to fill its caBundles."""
     asked = {name for name, value in webhook.annotations.items() if not value.endswith(f"/{NO_CERTIFICATE}")}
     return {name: manager for manager in GENERAL for name in manager.injectors if name in asked}
@@ -74,8 +74,8 @@ def helm_release(annotations: Mapping[str, str]) -> tuple[str, str] | None:
     return (release, namespace) if is_object_name(release) and is_namespace(namespace) else None
 
 
-def _by_marks(secret: Secret) -> Manager | None:
-    return next((manager for manager in GENERAL if manager.has_marked(secret)), None)
+def _by_secret(secret: Secret) -> Manager | None:
+    return next((manager for manager in GENERAL if manager.matches_secret(secret)), None)
 
 
 def _by_object(seen: Installation) -> Manager | None:
@@ -84,7 +84,7 @@ def _by_object(seen: Installation) -> Manager | None:
     is_knative = any(mount.by_variable for pod in seen.pods for mount in pod.mounts)
     found = [
         None if writer in _DEPLOYERS else writer,
-        *injector_marks(webhook).values(),
+        *injector_annotations(webhook).values(),
         *labelled,
         KNATIVE if is_knative and not (seen.secret and seen.secret.leaf) else None,
     ]

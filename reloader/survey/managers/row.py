@@ -1,4 +1,4 @@
-"""What a row of the table of managers says."""
+"""The types of a row in the table of managers."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,18 +14,17 @@ from reloader.survey.webhooks import Webhook
 
 @dataclass(frozen=True)
 class Installation:
-    """One webhook's program, as far as it was seen."""
+    """This is what was seen of one webhook's program."""
 
     webhook: Webhook
     secret: Secret | None = None
-    #: The pods behind the webhook's Service.
     pods: Sequence[Pod] = ()
-    #: All the pods of that namespace, since a rotator may run apart from the server.
+    #: These are all the pods of the namespace, since a rotator may run apart from the server.
     neighbours: Sequence[Pod] = ()
 
 
 class Reissue(Enum):
-    """How a fix gets a new pair issued."""
+    """These are the ways in which a fix gets a new pair issued."""
 
     #: No test can run this manager, so its fix has no commands.
     IN_WORDS = auto()
@@ -38,25 +37,25 @@ class Reissue(Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """How a program's chart hands its certificate to our issuer. A test holds examples/charts to these."""
+    """A recipe hands a chart's certificate to our issuer. A test holds examples/charts to the recipes."""
 
-    #: The name of the chart, of its folder in examples/charts, and of the issuer's definition.
+    #: The chart, its folder in examples/charts and the issuer's definition all have this name.
     name: str
     signer: str
-    #: By its path, each value that the takeover sets, and the chart's default for it.
+    #: For each path, this has the value that the takeover sets, and then the chart's default.
     values: Mapping[str, tuple[object, object]]
     settle: str | None = None
     keep_previous_ca: bool | None = None
     is_client: bool = False
-    #: The value that sets `failurePolicy`, if `values` change its default from Ignore to Fail.
+    #: If `values` change the default `failurePolicy` from Ignore to Fail, this value sets it.
     policy_value: str | None = None
     #: Whether the chart renders the Secrets or the caBundles unless it has `values`.
     renders_certificates: bool = False
     #: Whether the issuer must have written its leaves before the chart is upgraded.
     is_issuer_first: bool = False
-    #: Why the definition cannot be read off the running program.
+    #: If the definition cannot be derived from the running program, this says why.
     why_not_derived: str | None = None
-    #: The way out in words, if an upgrade with the earlier values would not do.
+    #: If an upgrade with the earlier values would not undo the takeover, this says what does.
     undo_by_hand: str | None = None
 
     @property
@@ -71,28 +70,28 @@ class Recipe:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Manager:
-    """Something that writes a webhook's certificate. In its texts, `{secret}` stands for the Secret."""
+    """A manager writes a webhook's certificate. In its texts, `{secret}` stands for the Secret."""
 
-    #: As the report shows it. A program's row has the name of the row that it is derived from.
+    #: The report shows this name. A program's row has the name of the row that it is derived from.
     name: str
 
-    # Its marks.
-    #: Its names in `managedFields`.
+    # These fields identify it.
+    #: It has these names in `managedFields`.
     writers: tuple[str, ...] = ()
-    has_marked: Callable[[Secret], bool] = lambda secret: False
-    #: The annotations that ask it to fill an object's caBundles.
+    matches_secret: Callable[[Secret], bool] = lambda secret: False
+    #: These annotations ask it to fill an object's caBundles.
     injectors: tuple[str, ...] = ()
     object_label: str | None = None
-    #: Shell patterns for the names of a program's webhooks, which no release name changes.
+    #: These shell patterns match the names of a program's webhooks, whatever its release is called.
     webhooks: tuple[str, ...] = ()
 
-    # When it renews.
+    # These fields say when it renews.
     renews: bool = True
     #: It is late once a chain has less than this left. None leaves that to the default rule.
     late: timedelta | None = None
     is_off: Callable[[Installation], bool] = lambda installation: False
 
-    # How to make it issue again.
+    # These fields say how to make it issue again.
     reissue: Reissue = Reissue.IN_WORDS
     renew: str
     rename: str = "issue it with that name"
@@ -100,12 +99,12 @@ class Manager:
     #: Whether it fills a Secret that is empty, and does not create one that is missing.
     needs_empty_secret: bool = False
 
-    # The ways in and out.
-    #: What to do before our issuer starts.
+    # These fields are for a takeover and its undoing.
+    #: This is what to do before our issuer starts.
     stop: str
-    #: The kubectl commands that do so, in the Secret's namespace. They take the Secret and its callers.
+    #: These kubectl commands do that, in the Secret's namespace. They take the Secret and its callers.
     stop_commands: Callable[[Secret, Sequence[Webhook]], Iterable[tuple[str, ...]]] = lambda *_: ()
-    #: What to do once our issuer has handed back. Empty if it was never stopped.
+    #: This is what to do once our issuer has handed back. It is empty if the manager was never stopped.
     resume: str
     #: Whether it copies the Secret's CAs to its own caBundles, and cannot be stopped from that.
     injects_itself: bool = False

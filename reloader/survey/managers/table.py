@@ -44,7 +44,7 @@ def _cnpg_is_off(seen: Installation) -> bool:
     return any(pod.labels.get(_TURNED_OFF) or pod.has_variable("WEBHOOK_CERT_DIR") for pod in seen.pods)
 
 
-# Managers that serve any program.
+# These managers serve any program.
 
 RELOADER = Manager(
     name="reloader",
@@ -60,7 +60,7 @@ RELOADER = Manager(
 CERT_MANAGER = Manager(
     name="cert-manager",
     writers=("cert-manager-cainjector", "cainjector", "cert-manager-certificates-issuing"),
-    has_marked=lambda secret: CERTIFICATE_NAME in secret.annotations,
+    matches_secret=lambda secret: CERTIFICATE_NAME in secret.annotations,
     injectors=(INJECT_CA_FROM, f"{INJECT_CA_FROM}-secret", "cert-manager.io/inject-apiserver-ca"),
     renew="have cert-manager issue {secret} again, with `cmctl renew`; if that fails, `kubectl describe "
     "certificate` says why",
@@ -75,7 +75,7 @@ CERT_MANAGER = Manager(
 OPENSHIFT = Manager(
     name="openshift",
     writers=("service-ca-operator",),
-    has_marked=lambda secret: any(
+    matches_secret=lambda secret: any(
         name.endswith(".openshift.io/originating-service-name") for name in secret.annotations
     ),
     injectors=tuple(f"{prefix}/inject-cabundle" for prefix in _OPENSHIFT_PREFIXES),
@@ -89,7 +89,7 @@ OPENSHIFT = Manager(
 OLM = Manager(
     name="olm",
     writers=("olm",),
-    has_marked=lambda secret: "olmCAKey" in secret.keys,
+    matches_secret=lambda secret: "olmCAKey" in secret.keys,
     object_label="olm.owner",
     late=timedelta(hours=12),  # It renews a day before the end.
     renew="delete {secret}, and OLM issues it again",
@@ -100,7 +100,7 @@ OLM = Manager(
 )
 GARDENER = Manager(
     name="gardener",
-    has_marked=lambda secret: (
+    matches_secret=lambda secret: (
         secret.labels.get("managed-by") == "secrets-manager" and "checksum-of-config" in secret.labels
     ),
     renew="see the log of the Gardener extension that leads, which renews it",
@@ -111,13 +111,13 @@ GARDENER = Manager(
 CERTGEN = Manager(
     name="certgen",
     writers=("kube-webhook-certgen",),
-    has_marked=lambda secret: set(secret.keys) == {"ca", "cert", "key"},
+    matches_secret=lambda secret: set(secret.keys) == {"ca", "cert", "key"},
     renews=False,
     reissue=Reissue.NEW_PAIR,
     renew="certgen never renews, and keeps the pair that it finds in {secret}",
     inject="upgrade or sync the Helm release, so that its certgen Job patches the caBundle again",
     stop="Turn off the chart's kube-webhook-certgen Jobs: at the next upgrade, the patch Job would replace "
-    "the caBundle. docs/charts.md has the values for some charts.",
+    "the caBundle. docs/takeover.md#recipes-for-charts has the values for some charts.",
     resume="Turn the chart's kube-webhook-certgen Jobs on again.",
     keeps_foreign_pair=True,
 )
@@ -154,19 +154,19 @@ FLUX = Manager(
 )
 ITSELF = Manager(
     name="itself",
-    has_marked=lambda secret: secret.has_its_cas_key,
+    matches_secret=lambda secret: secret.has_issuing_ca_key,
     is_off=lambda seen: _all_rotators_have("--disable-cert-rotation", seen),
     reissue=Reissue.RESTART,
     renew="the webhook makes or fetches its own pair, so see its log, and restart it",
     inject="the webhook writes its own caBundle, so see its log, and restart it",
     stop="The program seems to rotate {secret} itself, and would replace the issuer's leaf and CA. Turn its "
     "rotator off, and wait until every pod has that setting. If it cannot be turned off, see "
-    "docs/charts.md#programs-that-inject-for-themselves.",
+    "docs/takeover.md#recipes-for-charts.",
     resume="Turn the program's own rotator on again.",
 )
 KNATIVE = replace(
     ITSELF,
-    has_marked=lambda secret: "server-cert.pem" in secret.keys,
+    matches_secret=lambda secret: "server-cert.pem" in secret.keys,
     is_off=lambda seen: False,
     needs_empty_secret=True,
     stop="",  # It leaves a leaf alone while that has more than a day left.
@@ -195,10 +195,10 @@ KYVERNO = replace(
     ),
 )
 
-#: Where the marks on one Secret point to several, the first counts.
+#: If one Secret matches several managers, the first counts.
 GENERAL = RELOADER, GARDENER, KNATIVE, ITSELF, CERT_MANAGER, OPENSHIFT, OLM, CERTGEN, HELM, ARGO_CD, FLUX
 
-# Programs that have a recipe.
+# These programs have a recipe.
 
 _APART = replace(
     ITSELF,

@@ -1,4 +1,4 @@
-"""All that was gathered about one webhook."""
+"""These types hold all that was read and observed about one webhook."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,23 +6,33 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from reloader.durations import format_duration
+from reloader.errors import Fault
 from reloader.issuer.config.definitions import Definition
 from reloader.issuer.deployment import IssuerDeployment
 from reloader.kube.cabundles import Reference
 from reloader.pki.paths import Validity, cas_in, skipped_in
-from reloader.survey.backend import Backend
-from reloader.survey.evidence import Calls, Outlook, Reach
-from reloader.survey.index import Index
+from reloader.survey.call_counts import Calls, CallStatus
 from reloader.survey.managers import manager_of
 from reloader.survey.managers.row import Installation, Manager
 from reloader.survey.pods import Pod
 from reloader.survey.secrets import Secret, serving_secret
 from reloader.survey.shell import Shell, jsonpath
-from reloader.survey.webhooks import Webhook
+from reloader.survey.webhooks import Webhook, WebhookIndex
 from reloader.trust.bundle import LONG_AGO, Bundle
 from reloader.trust.chain import Chain
-from reloader.webhooks.routes import Endpoint
+from reloader.webhooks.routes import Endpoint, Route
 from reloader.webhooks.served import Answer
+
+
+@dataclass(frozen=True, kw_only=True)
+class WebhookBackend:
+    route: Route
+    #: If the route could not be read, it is empty, and this says why.
+    unseen: Fault | None = None
+    #: The Service selects these pods, newest first. If there are none, their workloads' templates stand in.
+    #: It is None if there is no selector, or the pods cannot be listed.
+    pods: tuple[Pod, ...] | None = None
+    secrets: tuple[Secret, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -43,13 +53,26 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Certificate:
-    """The cert-manager Certificate that the Secret names, or else the object."""
+class ProxyResult:
+    """The result of the API server's own request to a pod, through its pod proxy."""
+
+    #: It is None if the failure does not show whether the pod was reached.
+    is_reached: bool | None
+    error: str = ""
+
+    @property
+    def was_refused(self) -> bool:
+        return self.is_reached is False and "connection refused" in self.error
+
+
+@dataclass(frozen=True)
+class CertManagerCertificate:
+    """The Certificate that the Secret names, or else the one that the webhook's object names."""
 
     name: str
-    #: None if we may not read it.
+    #: It is None if the Certificate cannot be read.
     exists: bool | None = None
-    #: The end of the leaf that it last issued, and when it means to renew that.
+    #: The leaf that it last issued expires at the first time, and is to be renewed at the second.
     not_after: datetime | None = None
     renewal: datetime | None = None
 
@@ -60,7 +83,7 @@ class DeployedDefinition:
 
     deployment: IssuerDeployment
     definition: Definition
-    #: The failure that it last reported in an Event, if nothing has succeeded since.
+    #: The issuer last reported this failure in an Event, and nothing has succeeded since.
     failure: str | None = None
 
     @property
@@ -87,23 +110,23 @@ class DeployedDefinition:
 @dataclass(frozen=True, kw_only=True)
 class Facts:
     webhook: Webhook
-    backend: Backend
+    backend: WebhookBackend
     answers: Mapping[Endpoint, Answer] = field(default_factory=dict)
-    reaches: Mapping[Endpoint, Reach] = field(default_factory=dict)
+    proxy_results: Mapping[Endpoint, ProxyResult] = field(default_factory=dict)
     calls: Calls | None = None
-    #: The cluster's other webhooks. It has all four kinds only if this one needs a fix.
-    index: Index = field(default_factory=Index)
-    #: All the pods of the Service's namespace, if its manager's row needs those.
+    #: The index has all four kinds only if this webhook needs a fix.
+    index: WebhookIndex = field(default_factory=WebhookIndex)
+    #: These are all the pods of the Service's namespace, if the manager's row needs them.
     neighbours: tuple[Pod, ...] = ()
-    #: If its Service does not exist, how it would fare with each Service of that name in another namespace.
-    namesakes: "tuple[Facts, ...]" = ()
-    #: On the APIService that the API server passes this webhook's calls on to.
+    #: If its Service is missing, these are its facts with each Service of that name in another namespace.
+    alternatives: "tuple[Facts, ...]" = ()
+    #: These are the facts of the APIService that the API server passes this webhook's calls on to.
     relay: "Facts | None" = None
-    #: The DER of this machine's roots, which stand in for the API server's if the caBundle is blank.
+    #: This machine's trust store stands in for the API server's if the caBundle is blank.
     system_roots: tuple[bytes, ...] = ()
-    #: Of the Service's namespace. None if they were not needed, or could not be read.
+    #: The labels of the Service's namespace are None if they were not needed, or could not be read.
     namespace_labels: Mapping[str, str] | None = None
-    certificate: Certificate | None = None
+    certificate: CertManagerCertificate | None = None
     issuer: DeployedDefinition | None = None
     options: Options = field(default_factory=Options)
 
@@ -120,7 +143,7 @@ class Facts:
 
     @cached_property
     def served(self) -> dict[Endpoint, Chain]:
-        """By the ready endpoints that showed one."""
+        """Return the chain of each ready endpoint that showed one."""
         return {where: one.chain for where, one in self.answers.items() if one.chain and where.is_ready}
 
     @cached_property
@@ -130,12 +153,11 @@ class Facts:
 
     @property
     def stored(self) -> Chain | None:
-        """The Secret's chain."""
         return self.secret.chain if self.secret else None
 
     @property
     def missing(self) -> list[Secret]:
-        """The Secrets that the pods need, and that do not exist."""
+        """Return the Secrets that the pods need, and that do not exist."""
         return [one for one in self.backend.secrets if one.exists is False and not one.mount.is_optional]
 
     @property
@@ -172,8 +194,13 @@ class Facts:
         return self.webhook.entry.service.namespace if self.webhook.entry.service else None
 
     @property
-    def outlook(self) -> Outlook:
-        return self.calls.outlook if self.calls else Outlook.UNDECIDED
+    def call_status(self) -> CallStatus:
+        return self.calls.call_status if self.calls else CallStatus.UNDECIDED
+
+    @property
+    def gets_through(self) -> bool:
+        """Whether the API server's counters, or its own check of an APIService, show that calls pass."""
+        return self.call_status is CallStatus.WORKING or self.webhook.is_available
 
     def validity_of(self, chain: Chain) -> Validity:
         return chain.paths_to(self.bundle.cas).longest_lived or chain.own_validity

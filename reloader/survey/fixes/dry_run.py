@@ -1,13 +1,13 @@
-"""One request that the webhook matches, as a dry run. The API server then calls it, and counts that call."""
+"""Suggest a dry run of a request that the webhook matches, so that the API server calls it."""
 
 from reloader.kube.resources import CONFIG_MAPS, PODS, SECRETS, Object, is_object_name
-from reloader.survey.facts import Facts
 from reloader.survey.fixes.script import Fix, Repair, Script
-from reloader.survey.scope import covers, labels_for
+from reloader.survey.matching import covers, labels_for
+from reloader.survey.observations import Facts
 from reloader.survey.shell import Raw, compact, joined
 
 _DRY_RUN = "--dry-run=server", "-f", "-"
-#: It passes the strictest Pod Security level, which is checked before a validating webhook is called.
+#: This pod passes the strictest Pod Security level, which is checked before a validating webhook.
 _POD = {
     "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
     "containers": [
@@ -22,7 +22,7 @@ _BODIES: dict[object, Object] = {CONFIG_MAPS: {}, SECRETS: {}, PODS: {"spec": _P
 _OPERATORS = {"In": "{key} in ({values})", "NotIn": "{key} notin ({values})", "Exists": "{key}"}
 
 
-def trial(facts: Facts, purpose: str) -> Fix:
+def suggest_dry_run(facts: Facts, purpose: str) -> Fix:
     if not facts.webhook.reference.kind.admission_type:
         return Fix(f"read one of its objects in a version that is not the stored one, {purpose}")
     command = _create(facts) or _replace(facts)
@@ -42,7 +42,7 @@ def _create(facts: Facts) -> str | None:
 
 
 def _replace(facts: Facts) -> str | None:
-    """We cannot make an object of any other kind, but one that exists can be sent back as it is."""
+    """Send an existing object back unchanged, for a kind of which we cannot make one."""
     names = (
         f"{resource}.{group}".removesuffix(".")
         for rule in facts.webhook.scope.get("rules", [])
@@ -59,7 +59,7 @@ def _replace(facts: Facts) -> str | None:
 
 
 def _namespace(facts: Facts) -> Raw | None:
-    """The first that it selects, for the shell to find. None if it selects all."""
+    """Return shell code that finds a namespace which the webhook selects, or None if it selects all."""
     if not (selector := facts.webhook.scope.get("namespaceSelector")):
         return None
     first = "jsonpath={.items[0].metadata.name}"

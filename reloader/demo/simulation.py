@@ -1,4 +1,4 @@
-"""The demo's cast: the simulated API server, the real sidecar, a real TLS webhook, and its callers."""
+"""Run the real sidecar, a real TLS webhook and its callers against a simulated API server."""
 
 import asyncio
 import base64
@@ -7,17 +7,19 @@ import os
 import ssl
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 import aiohttp
 from aiohttp import web
 
-from reloader.demo.apiserver import SimulatedApiServer
 from reloader.errors import Reason, ReloaderError
 from reloader.kube.cabundles import VALIDATING
-from reloader.kube.resources import SECRETS
+from reloader.kube.resources import SECRETS, Object, Resource
+from reloader.pki.info import rfc3339
 from reloader.pki.pair import Pair
 from reloader.pki.pem import write_certificates
 from reloader.tasks import Background
@@ -30,7 +32,49 @@ _LABELS = {"name": "webhook", "managed-by": "secrets-manager", "manager-identity
 _PATIENCE_SECONDS = 60
 
 
-class Stage:
+class SimulatedApiServer:
+    """Serves just enough get, list and watch for the sidecar and the audit. It ignores selectors."""
+
+    def __init__(self) -> None:
+        self._changes: dict[str, list[Object]] = defaultdict(list)
+        self._changed = asyncio.Condition()
+
+    async def put(self, resource: Resource, item: Object) -> None:
+        changes = self._changes[resource.plural]
+        stamps = {"creationTimestamp": rfc3339(datetime.now(UTC)), "resourceVersion": str(len(changes) + 1)}
+        changes.append(item | {"metadata": item["metadata"] | stamps})
+        async with self._changed:
+            self._changed.notify_all()
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        path = request.path.partition("/v1/")[2].split("/")
+        namespace, (plural, *name) = (path[1], path[2:]) if path[0] == "namespaces" else (None, path)
+        changes = self._changes[plural]
+        if "watch" not in request.query:
+            here = (item for item in changes if item["metadata"].get("namespace") == namespace)
+            latest = {item["metadata"]["name"]: item for item in here}
+            if name:
+                return web.json_response(latest.get(name[0]), status=200 if name[0] in latest else 404)
+            return web.json_response(
+                {"metadata": {"resourceVersion": str(len(changes))}, "items": [*latest.values()]}
+            )
+        stream = web.StreamResponse()
+        await stream.prepare(request)
+        sent = int(request.query["resourceVersion"])
+        with suppress(TimeoutError, ConnectionError):
+            async with asyncio.timeout(int(request.query["timeoutSeconds"])):
+                while True:
+                    async with self._changed:
+                        while sent == len(changes):
+                            await self._changed.wait()
+                    await stream.write(
+                        json.dumps({"type": "MODIFIED", "object": changes[sent]}).encode() + b"\n"
+                    )
+                    sent += 1
+        return stream
+
+
+class Simulation:
     def __init__(self, show: Callable[[str, str], None]) -> None:
         self.requests = self.failures = 0
         self._show = show
@@ -39,7 +83,7 @@ class Stage:
         self._heard: list[str] = []
 
     async def write_secret(self, files: Mapping[str, bytes]) -> None:
-        """As Gardener does: each rotation is a new Secret with the same labels."""
+        """Add a Secret with the same labels as the last, as Gardener does for each rotation."""
         self._secrets += 1
         metadata = {"name": f"webhook-{self._secrets:02}", "namespace": "demo", "labels": _LABELS}
         data = {name: base64.b64encode(value).decode() for name, value in files.items()}
@@ -62,7 +106,7 @@ class Stage:
         self._heard.clear()
 
     async def admit(self, count: int) -> None:
-        """Let some more requests go by."""
+        """Wait until this many more requests have been made."""
         goal = self.requests + count
         await self._until(lambda: self.requests >= goal, f"{count} requests")
 
@@ -116,7 +160,7 @@ class Stage:
             self._heard.append(record.get("reason", ""))
 
     async def _call_webhook(self) -> None:
-        """A new connection for each request: keep-alive would hide a bad certificate."""
+        """Call the webhook over a new connection each time, since keep-alive would hide a bad certificate."""
         connector = aiohttp.TCPConnector(force_close=True)
         async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(5)) as session:
             while True:

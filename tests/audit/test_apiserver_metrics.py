@@ -5,12 +5,14 @@ from aiohttp import web
 
 from reloader.kube.client import apart_from, connect
 from reloader.kube.kubeconfig import default_loader
-from reloader.survey import meter as metering
+from reloader.survey import apiserver_metrics as metering
 from reloader.survey import pod_proxy
-from reloader.survey.evidence import Outlook, Reach, Tally
-from reloader.survey.meter import Meter
+from reloader.survey.apiserver_metrics import CallCounters
+from reloader.survey.call_counts import CallCount, CallStatus
+from reloader.survey.discovery import Discovery
+from reloader.survey.observations import ProxyResult
 from reloader.survey.pod_proxy import PodProxy
-from reloader.webhooks.routes import Endpoint, Route
+from reloader.webhooks.routes import Endpoint
 from tests.harness.relay import _Silence, status
 
 NAME = "validating", "a.example.com"
@@ -37,49 +39,49 @@ def metrics(failed, answered=0, started=1):
 
 
 async def after(relay, client, *replies):
-    meter, replies = Meter(client), list(replies)
+    counters, replies = CallCounters(client), list(replies)
     relay.intercept = lambda seen: replies.pop(0)
     while replies:
-        await meter.read()
-    return meter
+        await counters.read()
+    return counters
 
 
 @pytest.mark.parametrize(
-    ("reads", "outlook"),
+    ("reads", "call_status"),
     [
-        ([(5, 9), (8, 9)], Outlook.FAILING),
-        ([(5, 9), (8, 36)], Outlook.FAILING),
-        ([(5, 9), (8, 37)], Outlook.UNDECIDED),
-        ([(5, 9), (7, 9)], Outlook.UNANSWERED),
-        ([(5, 9), (8, 9), (8, 9)], Outlook.UNANSWERED),
-        ([(5, 0), (5, 0)], Outlook.UNANSWERED),
-        ([(5, 0), (5, 1)], Outlook.WORKING),
-        ([(5, 9), (5, 9)], Outlook.UNDECIDED),
-        ([(0, 9)], Outlook.WORKING),
-        ([(5, 9, 1), (500, 9, 2)], Outlook.UNDECIDED),  # The second is another API server.
+        ([(5, 9), (8, 9)], CallStatus.FAILING),
+        ([(5, 9), (8, 36)], CallStatus.FAILING),
+        ([(5, 9), (8, 37)], CallStatus.UNDECIDED),
+        ([(5, 9), (7, 9)], CallStatus.UNANSWERED),
+        ([(5, 9), (8, 9), (8, 9)], CallStatus.UNANSWERED),
+        ([(5, 0), (5, 0)], CallStatus.UNANSWERED),
+        ([(5, 0), (5, 1)], CallStatus.WORKING),
+        ([(5, 9), (5, 9)], CallStatus.UNDECIDED),
+        ([(0, 9)], CallStatus.WORKING),
+        ([(5, 9, 1), (500, 9, 2)], CallStatus.UNDECIDED),  # The second is another API server.
     ],
 )
-async def test_what_the_reads_say(relay, client, reads, outlook):
-    meter = await after(relay, client, *(metrics(*read) for read in reads))
+async def test_what_the_reads_say(relay, client, reads, call_status):
+    counters = await after(relay, client, *(metrics(*read) for read in reads))
 
-    assert meter.calls(NAME).outlook is outlook
-    assert meter.calls(("conversion", "a.io")).total == Tally(failed=10**6)
+    assert counters.calls(NAME).call_status is call_status
+    assert counters.calls(("conversion", "a.io")).total == CallCount(failed=10**6)
 
 
 @pytest.mark.parametrize("text", ["<html>", "x" * 2**21, "process_start_time_seconds {\n"], ids=len)
 async def test_what_is_not_an_api_servers_is_no_evidence(relay, client, text):
-    meter = await after(relay, client, web.Response(text=text))
+    counters = await after(relay, client, web.Response(text=text))
 
-    assert meter.fault and meter.calls(NAME) is None
+    assert counters.fault and counters.calls(NAME) is None
 
 
 @pytest.mark.parametrize(("failed", "reads"), [(0, 1), (1, 2)])
 async def test_only_a_failure_is_worth_a_second_read(relay, client, monkeypatch, failed, reads):
     monkeypatch.setattr(metering, "SPAN_SECONDS", 0)
-    relay.intercept, meter = lambda seen: metrics(failed), Meter(client)
+    relay.intercept, counters = lambda seen: metrics(failed), CallCounters(client)
 
-    await meter.freshen()
-    await meter.span([NAME])
+    await counters.freshen()
+    await counters.span([NAME])
 
     assert len(relay.seen) == reads
 
@@ -95,13 +97,13 @@ def refusal(code, message="", **details):
 @pytest.mark.parametrize(
     ("replies", "expected"),
     [
-        ([web.Response(status=404)], Reach(True)),
-        ([web.Response(status=503)], Reach(True)),
-        ([web.Response(body=b"[" * 10**6, content_type="application/json")], Reach(True)),
-        ([refusal(403, f'User "system:anonymous" cannot get path "{pod_proxy.PATH}"')], Reach(True)),
-        ([own_error("remote error: tls: certificate required")], Reach(True)),
-        ([own_error("dial tcp: no route to host")], Reach(False, "dial tcp: no route to host")),
-        ([own_error("EOF")], Reach(None, "EOF")),
+        ([web.Response(status=404)], ProxyResult(True)),
+        ([web.Response(status=503)], ProxyResult(True)),
+        ([web.Response(body=b"[" * 10**6, content_type="application/json")], ProxyResult(True)),
+        ([refusal(403, f'User "system:anonymous" cannot get path "{pod_proxy.PATH}"')], ProxyResult(True)),
+        ([own_error("remote error: tls: certificate required")], ProxyResult(True)),
+        ([own_error("dial tcp: no route to host")], ProxyResult(False, "dial tcp: no route to host")),
+        ([own_error("EOF")], ProxyResult(None, "EOF")),
         ([refusal(400, "address not allowed")], None),
         ([refusal(404, kind="pods")], None),
         ([refusal(429)], None),
@@ -111,8 +113,9 @@ def refusal(code, message="", **details):
 async def test_what_the_pod_proxy_says(relay, client, replies, expected):
     relay.intercept = lambda seen: replies.pop(0)
 
-    async with PodProxy(client) as proxy:
-        assert (await proxy.reaches(Route((POD,)))).get(POD) == expected
+    proxy = PodProxy(Discovery(client))
+
+    assert (await proxy.ask([POD])).get(POD) == expected
 
     assert [seen.path for seen in relay.seen] == [
         f"/api/v1/namespaces/team/pods/https:web:9443/proxy{pod_proxy.PATH}"
@@ -122,15 +125,14 @@ async def test_what_the_pod_proxy_says(relay, client, replies, expected):
 async def test_a_handler_that_is_slow_is_still_reached(relay, client):
     relay.intercept = lambda seen: _Silence() if "https:" in seen.path else own_error("EOF")
 
-    async with PodProxy(client) as proxy:
-        assert await proxy.reaches(Route((POD,))) == {POD: Reach(True)}
+    proxy = PodProxy(Discovery(client))
+
+    assert await proxy.ask([POD]) == {POD: ProxyResult(True)}
 
 
 async def test_without_the_right_it_names_the_right(namespace):
-    async with (
-        connect(default_loader(str(namespace.kubeconfig(rules=[])))) as client,
-        PodProxy(client) as proxy,
-    ):
-        assert await proxy.reaches(Route((POD,))) == {}
+    async with connect(default_loader(str(namespace.kubeconfig(rules=[])))) as client:
+        discovery = Discovery(client)
+        assert await PodProxy(discovery).ask([POD]) == {}
 
-    assert '"get" on "pods/proxy"' in proxy.denial.remedy
+    assert '"get" on "pods/proxy"' in discovery.missed[pod_proxy.POD_PROXY].remedy

@@ -1,4 +1,4 @@
-"""Which requests an admission webhook stands in the way of."""
+"""Work out which requests an admission webhook's rules and selectors match."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -17,12 +17,12 @@ def guards_new_pods(webhook: Webhook) -> bool:
 
 
 def guards(webhook: Webhook, resource: Resource, *operations: str) -> bool:
-    """Whether its rules fail closed on any of those."""
+    """Whether the webhook fails closed on any of these operations."""
     return webhook.failure_policy == "Fail" and any(covers(webhook, resource, one) for one in operations)
 
 
 def covers(webhook: Webhook, resource: Resource, operation: str) -> bool:
-    """By its rules alone. Of the resources that we ask about, all but the four kinds are namespaced."""
+    """Whether a rule matches. Of the resources that we ask about, all but the four kinds are namespaced."""
     wanted = {
         "operations": operation,
         "apiGroups": resource.group,
@@ -40,7 +40,7 @@ def covers(webhook: Webhook, resource: Resource, operation: str) -> bool:
 
 
 def selects(webhook: Webhook, namespace_labels: Mapping[str, str] | None, labels: Mapping[str, str]) -> bool:
-    """A namespace whose labels are not known may be selected."""
+    """Whether the selectors match. A namespace whose labels are not known counts as selected."""
     if namespace_labels is not None and not _matches(
         webhook.scope.get("namespaceSelector", {}), namespace_labels
     ):
@@ -49,7 +49,7 @@ def selects(webhook: Webhook, namespace_labels: Mapping[str, str] | None, labels
 
 
 def why_idle(webhook: Webhook) -> str | None:
-    """Why the API server never calls it, if that is so."""
+    """Return why the API server never calls the webhook, or None if it may."""
     if webhook.idle:
         return webhook.idle
     scope = webhook.scope
@@ -65,7 +65,7 @@ def why_idle(webhook: Webhook) -> str | None:
 
 
 def labels_for(selector: Object) -> dict[str, str] | None:
-    """Some labels that a selector matches. None if there are none."""
+    """Return some labels that a selector matches, or None if no labels can."""
     terms = defaultdict(list)
     for key, value in (selector.get("matchLabels") or {}).items():
         terms[key].append({"key": key, "operator": "In", "values": [value]})

@@ -13,9 +13,9 @@ from prometheus_client.samples import Sample
 
 from reloader.errors import Fault, Reason, ReloaderError, interpreting
 from reloader.kube.client import Client
-from reloader.survey.evidence import CONVERSION, Calls, CountedAs, Tally
+from reloader.survey.call_counts import CONVERSION, CallCount, Calls, CounterKey
 
-#: Between the two reads of one audit.
+#: The two reads of one audit are this far apart.
 SPAN_SECONDS = 5.0
 #: An audit makes do with a read that is no older than this.
 FRESH_SECONDS = 40.0
@@ -32,38 +32,38 @@ _WANTED = re.compile(rf"\n(?:{'|'.join(_NAMES)})[{{ ].*".encode())
 _LONGEST_LINE = 1024 * 1024
 
 
-class Meter:
-    """Give it a client of its own: behind a load balancer, only one connection stays with one API server."""
+class CallCounters:
+    """This needs a client of its own: behind a load balancer, only a connection stays with one server."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._reading = asyncio.Lock()
-        self._calls: dict[CountedAs, Calls] = {}
+        self._calls: dict[CounterKey, Calls] = {}
         self._read_at = -math.inf
-        #: When the API server that was last read started, which tells it from the others.
+        #: The start time of the API server that was last read tells it from the others.
         self._started: float | None = None
         self._has_span = False
-        #: Why the last read failed, if it did.
+        #: If the last read failed, this says why.
         self.fault: Fault | None = None
 
-    def calls(self, name: CountedAs) -> Calls | None:
+    def calls(self, name: CounterKey) -> Calls | None:
         return None if self.fault else self._calls.get(name, Calls())
 
-    def failing(self) -> list[tuple[CountedAs, Tally]]:
+    def failing(self) -> list[tuple[CounterKey, CallCount]]:
         """Return each name that has had a call fail, with its totals."""
         return [(name, calls.total) for name, calls in self._calls.items() if calls.total.failed]
 
     @property
     def age(self) -> float:
-        """Of the last read that worked, in seconds."""
+        """Return the seconds since the last read that worked."""
         return time.monotonic() - self._read_at
 
     async def freshen(self) -> None:
         if self.fault or self.age > FRESH_SECONDS:
             await self.read()
 
-    async def span(self, names: Iterable[CountedAs]) -> None:
-        """If any of these has ever failed, see to it that there are two reads to compare."""
+    async def span(self, names: Iterable[CounterKey]) -> None:
+        """If a call to any of these has ever failed, make sure that there are two reads to compare."""
         has_failed = any((calls := self.calls(name)) and calls.total.failed for name in names)
         if has_failed and not self._has_span:
             await asyncio.sleep(SPAN_SECONDS - self.age)
@@ -97,7 +97,7 @@ class Meter:
         return wanted.decode() + "\n"
 
     def _take(self, lines: str) -> None:
-        started, totals = None, defaultdict[CountedAs, Tally](Tally)
+        started, totals = None, defaultdict[CounterKey, CallCount](CallCount)
         for sample in _samples(lines):
             if sample.name == _STARTED:
                 started = sample.value
@@ -123,21 +123,21 @@ def _samples(lines: str) -> Iterator[Sample]:
         yield from family.samples
 
 
-def _admissions(sample: Sample) -> Tally:
+def _admissions(sample: Sample) -> CallCount:
     """`request_total` counts every call, by the code that the API server made of it."""
     labels, count = sample.labels, int(sample.value)
     if sample.name.endswith("fail_open_count"):
-        return Tally(failed=count)
+        return CallCount(failed=count)
     if sample.name.endswith("request_total"):
         if labels["code"] == "200":
-            return Tally(answered=count)
+            return CallCount(answered=count)
         failed_open = labels["rejected"] == "false"
-        return Tally(not_found=count if failed_open and labels["code"] == "404" else 0)
+        return CallCount(not_found=count if failed_open and labels["code"] == "404" else 0)
     if labels["error_type"] == "calling_webhook_error":
-        return Tally(failed=count, not_found=count if labels["rejection_code"] == "404" else 0)
-    return Tally(answered=count if labels["error_type"] == "no_error" else 0)
+        return CallCount(failed=count, not_found=count if labels["rejection_code"] == "404" else 0)
+    return CallCount(answered=count if labels["error_type"] == "no_error" else 0)
 
 
-def _conversions(sample: Sample) -> Tally:
+def _conversions(sample: Sample) -> CallCount:
     count = int(sample.value)
-    return Tally(answered=count) if sample.labels["succeeded"] == "true" else Tally(failed=count)
+    return CallCount(answered=count) if sample.labels["succeeded"] == "true" else CallCount(failed=count)
