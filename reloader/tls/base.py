@@ -50,7 +50,7 @@ class Watcher(ABC):
         return Pem(pair.cert_pem, pair.key_pem)
 
     def start(self) -> Self:
-        """Wait for a usable pair, as `with` does. Use it where a server asks a function for its context."""
+        """Wait for a usable pair, as `with` does, for a server that asks a function for its context."""
         with closing(self._starting()) as pauses:
             for pause in pauses:
                 time.sleep(pause)
