@@ -5,11 +5,17 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from reloader.text import one_line
 
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
 _LONGEST_TEXT = 500
+#: The lines that are being shown, and one item for each `hidden` block that is open.
+_lines: list["Progress"] = []
+_hiders: list[None] = []
 
 
 class Show(Protocol):
@@ -50,8 +56,27 @@ def shown(text: str) -> Iterator[Show]:
         line.update(task, description=one_line(text, _LONGEST_TEXT) + ending)
 
     terminal = sys.stderr
-    with line, _logging_above(terminal):
-        yield show
+    _lines.append(line)
+    try:
+        with line, _logging_above(terminal):
+            yield show
+    finally:
+        _lines.remove(line)
+
+
+@contextmanager
+def hidden() -> Iterator[None]:
+    """Take the line off the terminal during the block, so that it cannot erase another program's prompt."""
+    _hiders.append(None)
+    for line in _lines:
+        line.live.stop()
+    try:
+        yield
+    finally:
+        _hiders.pop()
+        if not _hiders:
+            for line in _lines:
+                line.start()
 
 
 def _clock_time(moment: datetime) -> str:

@@ -39,3 +39,22 @@ def test_off_a_terminal_there_is_only_the_log():
 
     assert len(ran.stderr.splitlines()) == 1
     assert "of the log" in ran.stderr
+
+
+def test_the_line_is_not_drawn_over_a_credential_plugins_prompt():
+    program = """
+import asyncio, json, os
+from reloader import progress
+from reloader.kube import exec_plugin
+from reloader.kube.credentials import Credentials
+
+os.dup2(2, 0)
+reply = json.dumps({"status": {"token": "t"}})
+prompt = f"printf Password: >&2; sleep 0.5; echo typed >&2; echo '{reply}'"
+plugin = exec_plugin.Plugin("v1", ["sh", "-c", prompt], {}, "IfAvailable", "", None)
+with progress.shown("Reading the cluster"):
+    asyncio.run(exec_plugin.run(plugin, Credentials("https://127.0.0.1")))
+"""
+    ran = on_terminal([sys.executable, "-c", program])
+
+    assert re.search(r"Reading the cluster.*Password:typed.*Reading the cluster", ran.stderr, re.DOTALL)

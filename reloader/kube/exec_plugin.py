@@ -14,6 +14,7 @@ from pathlib import Path
 from subprocess import DEVNULL
 from typing import Any
 
+from reloader import progress
 from reloader.errors import CertificateError, ConfigError, Reason
 from reloader.kube.credentials import Credentials
 from reloader.kube.failures import ApiError
@@ -83,7 +84,8 @@ async def run(plugin: Plugin, credentials: Credentials) -> Credentials:
         request = json.dumps({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec})
         environment = plugin.environment | {"KUBERNETES_EXEC_INFO": request}
         if at_terminal:
-            output = await _run_at_terminal(plugin.arguments, environment, interactive)
+            with progress.hidden():
+                output = await _run_at_terminal(plugin.arguments, environment, interactive)
         else:
             output = await run_program(plugin.arguments, environment, TIMEOUT_SECONDS)
         return _complete(credentials, json.loads(output)["status"])
