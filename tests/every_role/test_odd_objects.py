@@ -192,7 +192,7 @@ def scene(namespace, monkeypatch):
         return Answer(fault=Fault(Reason.NOT_LISTENING, "nothing was dialled"), was_forwarded=True)
 
     monkeypatch.setattr(Dialler, "_dial", no_handshake)
-    monkeypatch.setattr("reloader.survey.gather.ENDPOINTS_LAG_SECONDS", 0)
+    monkeypatch.setattr("reloader.survey.surveyor.ENDPOINTS_LAG_SECONDS", 0)
     return Scene(namespace)
 
 
