@@ -8,7 +8,7 @@ from cryptography import x509
 
 from reloader.adopt.groups import Server, leads_to
 from reloader.errors import InvalidValue
-from reloader.issuer.config.parse import DEFAULT_DOMAIN, service_hosts, subject_part
+from reloader.issuer.config.parse import service_hosts, subject_part
 from reloader.issuer.stored.annotations import common_name
 from reloader.kube.resources import Object
 from reloader.pki.go import names
@@ -51,7 +51,7 @@ def target_for(server: Server, recipe: Recipe | None, now: datetime, *, has_peer
 def claims(server: Server, chain: Chain) -> Object:
     """Return the target's fields for the names and usages that the leaf has beyond its Services."""
     services = filter(None, (webhook.entry.service for webhook in server.webhooks))
-    implied = {host for one in services for host in service_hosts(one.name, one.namespace, DEFAULT_DOMAIN)}
+    implied = {host for one in services for host in service_hosts(one.name, one.namespace)}
     fields: Object = {
         "hostnames": sorted({host for name in chain.info.names if (host := _host(name))} - implied)
     }

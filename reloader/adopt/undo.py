@@ -14,6 +14,7 @@ from reloader.adopt.helm import Release, history_in, release_of, setting, value_
 from reloader.adopt.inputs import Settings
 from reloader.errors import Fault, Reason, ReloaderError, interpreting
 from reloader.issuer.config.definitions import BundleKey, Definition, Name, Target
+from reloader.issuer.stored.backups import read_backups
 from reloader.kube.cabundles import Reference
 from reloader.kube.resources import SECRETS, Object, Query, secret_data
 from reloader.pki.go.pool import certificates_in
@@ -30,8 +31,6 @@ from reloader.trust.expiry import warning_time
 
 _OUR_CHART, _THEIR_CHART = "./helm", '"$CHART"'
 _DONE = "--for=jsonpath={.metadata.annotations.webhook-cert-reloader/hand-back}=done"
-#: With these prefixes, a key may hold the leaf after a hand-back: the two backups, and the leaf itself.
-_PREFIXES = "replaced-last.", "replaced.", ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -289,10 +288,11 @@ def _has_foreign_leaf(
     if isinstance(secret, Fault):
         raise ReloaderError.of(secret)
     data = secret_data(secret) if secret else {}
-    our_ca = f"{definition.signer.namespace}_{definition.signer.name}"[:40].encode()  # Its name begins so.
-    leaves = (
-        leaf for prefix in _PREFIXES for leaf in certificates_in(data.get(prefix + target.keys.cert, b""))[:1]
-    )
+    our_ca = f"{definition.signer.namespace}_{definition.signer.name}"[
+        :40
+    ].encode()  # Our CAs' names begin so.
+    chains = (certificates_in(values.get(target.keys.cert, b"")) for values in (data, *read_backups(data)))
+    leaves = (chain[0] for chain in chains if chain)
     return any(
         our_ca not in leaf.issuer and leaf.not_after - now > warning_time(leaf.not_after - leaf.not_before)
         for leaf in leaves

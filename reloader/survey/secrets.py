@@ -7,7 +7,7 @@ from itertools import islice, product
 
 from reloader.errors import CertificateError, Fault
 from reloader.issuer.stored import annotations as recorded
-from reloader.issuer.stored.copies import without_copies
+from reloader.issuer.stored.backups import without_backups
 from reloader.kube.resources import Object, key_of, secret_data
 from reloader.pki import pem
 from reloader.pki.go.certificate import AnyCertificate, Parsed
@@ -63,7 +63,7 @@ class Secret:
 
 
 def read_secret(item: Object, mount: Mount) -> Secret:
-    data, metadata = without_copies(secret_data(item)), item["metadata"]
+    data, metadata = without_backups(secret_data(item)), item["metadata"]
     contents = {}
     for name in sorted(data, key=lambda name: (name not in (CERT, KEY, CA), name)):
         with suppress(CertificateError):

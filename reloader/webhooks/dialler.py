@@ -5,9 +5,7 @@ Each endpoint is dialled once, and is sent no request.
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 from yarl import URL
@@ -20,7 +18,7 @@ from reloader.kube.portforward import forward
 from reloader.pki.go.der import Malformed
 from reloader.pki.loading import UNPARSABLE
 from reloader.pki.paths import refused_anywhere
-from reloader.tls.probe import TIMEOUT_SECONDS, TOO_MUCH, Handshake, Stream, shake_hands
+from reloader.tls.probe import TIMEOUT_SECONDS, TOO_MUCH, Handshake, connect, shake_hands
 from reloader.trust.chain import Chain
 from reloader.webhooks.routes import Endpoint, Route
 from reloader.webhooks.served import Answer
@@ -81,9 +79,10 @@ class Dialler:
         async with self._turn:
             await asyncio.sleep(0)
         namespace, _, pod = (endpoint.pod or "").partition("/")
-        way = _connect(endpoint) if is_direct else forward(self._client, namespace, pod, endpoint.port)
+        address, port = endpoint.address, endpoint.port
+        connection = connect(address, port) if is_direct else forward(self._client, namespace, pod, port)
         try:
-            async with self._sockets, asyncio.timeout(TIMEOUT_SECONDS), way as stream:
+            async with self._sockets, asyncio.timeout(TIMEOUT_SECONDS), connection as stream:
                 handshake = await shake_hands(stream, host, offers_http2=offers_http2)
         except ApiError as error:
             return _not_forwarded(error, endpoint)
@@ -102,27 +101,6 @@ class Dialler:
             if self._shares_loopback is None:
                 self._shares_loopback = await shares_loopback(self._client)
             return self._shares_loopback
-
-
-@dataclass(frozen=True)
-class _Socket:
-    reader: asyncio.StreamReader
-    writer: asyncio.StreamWriter
-
-    async def read(self) -> bytes:
-        return await self.reader.read(65536)
-
-    async def write(self, data: bytes) -> None:
-        self.writer.write(data)
-
-
-@asynccontextmanager
-async def _connect(endpoint: Endpoint) -> AsyncIterator[Stream]:
-    reader, writer = await asyncio.open_connection(endpoint.address, endpoint.port)
-    try:
-        yield _Socket(reader, writer)
-    finally:
-        writer.close()
 
 
 def _read_handshake(handshake: Handshake, endpoint: Endpoint) -> Answer:

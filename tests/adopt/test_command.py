@@ -11,7 +11,7 @@ import yaml
 from cryptography import x509
 
 from reloader.issuer.config.parse import parse_config
-from reloader.issuer.stored.copies import without_copies
+from reloader.issuer.stored.backups import without_backups
 from tests.adopt.cases import ca_named
 from tests.audit.site import Site
 from tests.harness.certs import b64
@@ -95,7 +95,7 @@ def test_the_issuer_takes_over_by_the_printed_config(site, namespace, ca, tmp_pa
         for each in (leaf.certificate, new)
     )
     assert new.issuer != ca.certificate.subject and new_names > old_names
-    assert (new.public_key().key_size, set(without_copies(data))) == (2048, {"ca", "cert", "key"})
+    assert (new.public_key().key_size, set(without_backups(data))) == (2048, {"ca", "cert", "key"})
     for hook in (named, other):
         bundle = namespace.cluster.get(hook.path)["webhooks"][0]["clientConfig"]["caBundle"]
         assert ca.pem in base64.b64decode(bundle)
