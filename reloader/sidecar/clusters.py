@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from reloader.errors import ConfigError, Fault
 from reloader.kube.client import Client, connect
@@ -11,8 +11,7 @@ from reloader.kube.kubeconfig import default_loader, kubeconfig_loader
 from reloader.sidecar.settings import Settings
 
 
-@dataclass(frozen=True)
-class Clusters:
+class Clusters(NamedTuple):
     #: The cluster with the Secrets.
     source: Client
     #: The pod's own cluster, for Events. If that is not needed or has no credentials, it is the source.

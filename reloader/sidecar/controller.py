@@ -3,8 +3,8 @@
 import logging
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.kube.clock import ServerClock
@@ -30,8 +30,7 @@ from reloader.trust.health import Health, check_health
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     """Where a controller's facts come from."""
 
     secrets: View
@@ -73,7 +72,8 @@ class Controller:
         self._report = Report(name, str(store or "the directory"), settings.settle, metrics, events)
         self._on_sync = on_sync
         self._decision = decide(Facts(None), datetime.now(UTC))
-        self._remembered: Sequence[Candidate] = ()
+        #: These two are taken from each decision after its publish, so that they delay none.
+        self._remembered, self._proven = self._decision.remembered, self._decision.proven
         self._health: Health | None = None
         #: When the probe was asked to confirm a loss of trust, on the monotonic clock.
         self._probe_asked_at: float | None = None
@@ -169,7 +169,7 @@ class Controller:
             self._publish_fault = None
         finally:
             # Nothing here waits, so /status, /trustz and the metrics all change at once.
-            self._decision, self._remembered = decision, decision.remembered
+            self._decision, self._remembered, self._proven = decision, decision.remembered, decision.proven
             self._ask_for_search(decision)
             awaits_search = decision.to_search and not (decision.chosen and gate.is_search_failing)
             self.has_tried = has_listed and not awaits_search
@@ -220,7 +220,7 @@ class Controller:
         self._searches = {each.content: searches[each.content] for each in pairs if each.content in searches}
         searched = [content for content, search in self._searches.items() if gate.has_searched(search)]
         unsearched = [each for each in secrets if each.content not in searched]
-        return Auto(self._settings.settle, unsearched, self._decision.proven)
+        return Auto(self._settings.settle, unsearched, self._proven)
 
     def _ask_for_search(self, decision: Decision) -> None:
         if new := [each.content for each in decision.to_search if each.content not in self._searches]:
@@ -267,9 +267,7 @@ class Controller:
             return
         published, probe = self.published.chain, self._source.probe
         served = probe.served_as(published) if probe else published
-        leftovers = {entry.key for entry in self._decision.leftovers}
-        entries = [entry for entry in self._decision.entries if entry.key not in leftovers]
-        health = check_health(served, published, entries, now)
+        health = check_health(served, published, self._decision.entries, now)
         # The server may have reloaded since the probe saw that other leaf, so bad news needs a new look.
         if probe and served is not published and health.is_worse_than(self._health):
             if self._probe_asked_at is None:

@@ -7,7 +7,6 @@ Every pair that can be served competes, the published one among them. The one of
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from functools import cached_property
 
 from reloader.errors import Fault, Reason
 from reloader.pki.pair import Pair
@@ -101,30 +100,22 @@ class Decision:
         others = [candidate for candidate in earlier if not _share_a_ca(candidate, latest, self.facts)]
         return [latest, *others][:KEPT_IN_MEMORY]
 
-    @cached_property
+    @property
     def proven(self) -> frozenset[tuple[str, ...]]:
         """The keys of the entries that a search found, and that have trusted a published leaf."""
         if not (auto := self.facts.auto):
             return frozenset()
-        ours = [each for each in (self.facts.published, self.chosen) if each]
+        ours = [each.chain for each in (self.facts.published, self.chosen) if each]
         return frozenset(
-            entry.key for entry in self.entries if entry.key in auto.proven or self._trusts_any(entry, ours)
+            entry.key
+            for entry in self.entries
+            if entry.key in auto.proven or any(entry.trusts(chain, self.now) for chain in ours)
         )
-
-    @property
-    def leftovers(self) -> list[Bundle]:
-        """The entries that have no say, trust none of the pairs, and have never trusted a published leaf."""
-        known = self.proven | {entry.key for entry in self.facts.bundles}
-        others = (entry for entry in self.entries if entry.key not in known)
-        return [entry for entry in others if not self._trusts_any(entry, self.usable)]
 
     @property
     def look_again(self) -> datetime | None:
         """The next date at which the same facts could give another decision."""
         return self.waits_until or next_date(self._dates(), self.now)
-
-    def _trusts_any(self, entry: Bundle, candidates: Iterable[Candidate]) -> bool:
-        return any(entry.trusts(candidate.chain, self.now) for candidate in candidates)
 
     def _dates(self) -> Iterator[datetime]:
         for contender in self.contenders:

@@ -5,8 +5,8 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
@@ -29,8 +29,7 @@ INTERVAL = timedelta(seconds=30)
 GRACE = timedelta(seconds=15)
 
 
-@dataclass(frozen=True)
-class Sighting:
+class Sighting(NamedTuple):
     """What one handshake showed. It has a chain, a fault, or both."""
 
     chain: Chain | None = None

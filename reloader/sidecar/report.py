@@ -92,14 +92,12 @@ class Report:
         self._rejection = Alarm(events, "SecretRejected", "SecretAccepted")
         self._hold = Alarm(events, "LeafHeld", "HoldEnded")
         self._distrust = Alarm(events, "TrustLost", "TrustRestored")
-        self._leftover = Alarm(events, "CallerIgnored", "NoCallerIgnored")
         self._refused: set[tuple[Candidate, Reason]] = set()
         self._outcome: tuple[Candidate | None, Reason] | None = None
 
     def decision(self, decision: Decision, explanation: Fault, stored: Pair | None) -> None:
         metrics, reason, newest, now = self._metrics, decision.reason, decision.newest, decision.now
         self._refusals(decision, stored)
-        self._leftovers(decision)
         metrics.held.labels(self._name).set(decision.held)
         metrics.rejected.labels(self._name).set(decision.rejected or reason is Reason.NO_MATCH)
         if stored:
@@ -141,16 +139,6 @@ class Report:
                     "rejected Secret %s: %s; %s", candidate.secret, fault, self._has(stored), extra=fields
                 )
         self._refused = {(candidate, fault.reason) for candidate, fault in refusals.items()}
-
-    def _leftovers(self, decision: Decision) -> None:
-        if objects := ", ".join(sorted({entry.where for entry in decision.leftovers if entry.cas})):
-            message = (
-                f"ignoring {objects} as a leftover, since it calls our host and trusts none of our pairs; "
-                "delete it, or add the CA to its caBundle"
-            )
-            self._leftover.sound(Reason.UNTRUSTED, message, decision.now, about=objects)
-        elif decision.entries:
-            self._leftover.clear("no caller is ignored any more")
 
     def _held(self, decision: Decision, explanation: Fault, stored: Pair | None) -> None:
         """Report a hold. Healthy rotations have one too, so it is a warning only after the settle time."""

@@ -1,9 +1,9 @@
 """How likely the API server is to accept a pair. A pair stands as low as the gravest doubt about it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import IntEnum, auto
+from typing import NamedTuple
 
 from reloader.errors import Fault, Reason
 from reloader.pki.info import rfc3339
@@ -39,14 +39,12 @@ class Standing(IntEnum):
     TRUSTED = auto()
 
 
-@dataclass(frozen=True)
-class Doubt:
+class Doubt(NamedTuple):
     standing: Standing
     fault: Fault | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Life:
+class Life(NamedTuple):
     """The dates of a leaf, cut to those of the CAs that it is trusted by."""
 
     start: datetime
@@ -57,8 +55,7 @@ class Life:
     end: datetime
 
 
-@dataclass(frozen=True)
-class Assessment:
+class Assessment(NamedTuple):
     candidate: Candidate
     standing: Standing
     #: Why it stands no higher, if there is anything to say.

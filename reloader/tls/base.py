@@ -45,7 +45,7 @@ class Watcher(ABC):
         return self._serving.next_pair().info
 
     def pem(self) -> Pem:
-        """Return the chain and key in service, for a server that takes no SSLContext. The two always match."""
+        """Return the chain in service and its matching key, for a server that takes no SSLContext."""
         pair = self._serving.next_pair()
         return Pem(pair.cert_pem, pair.key_pem)
 

@@ -241,25 +241,26 @@ def test_a_leftover_has_no_say_and_another_servers_url_is_no_fault(namespace, st
     leaf = write(namespace, new.issue(host, "127.0.0.1"))
 
     holds(running, "settling")
-    running.logged(f"ignoring {leftover.reference} as a leftover")
-    running.shows("reloader_trusted", 1)
+    running.reports("names", "webhook", "trust", trusted=False, message=containing(leftover.reference))
     running.answers("/trustz", 200)
     ours.trust(new)
     running.publishes(leaf)
-    assert "admissions may fail" not in running.output()
 
 
-def test_a_caller_that_has_trusted_us_is_no_leftover(namespace, start, ca, host):
+def test_a_caller_with_no_say_still_raises_the_alert_after_a_restart(namespace, start, ca, host):
     caller(namespace, "validating", ca)
     spoiled = caller(namespace, "mutating", ca)
     write(namespace, ca.issue(host))
     running = start()
-    running.answers("/trustz", 200)
-
+    running.shows("reloader_trusted", 1)
     spoiled.trust(new_ca())
+    running.shows("reloader_trusted", 0)
+    running.kill()
 
-    running.reports("names", "webhook", "trust", trusted=False, message=containing(spoiled.reference))
-    assert "leftover" not in running.output()
+    restarted = start(cert_dir=running.directory)
+
+    restarted.shows("reloader_trusted", 0)
+    restarted.answers("/trustz", 200)
 
 
 def test_without_the_cluster_role_it_starts_and_says_what_to_grant(auto, namespace):
