@@ -5,7 +5,8 @@ import pytest
 
 from reloader.errors import ConfigError
 from reloader.issuer.config.definitions import Name, Profile
-from reloader.issuer.config.parse import parse_config
+from reloader.issuer.config.parse import load_document, parse_config
+from reloader.issuer.config.values import issuer_part, read_values
 from reloader.pki.keys import KeyType
 from tests.harness.cluster import ROOT
 from tests.harness.manual import snippets
@@ -142,7 +143,8 @@ REFUSALS = [
     (signer("lifetime: 1m"), "signer.lifetime: must be at least three times the settle time"),
     (signer("lifetime: 5m, refresh: 30s"), "signer.refresh: must be longer than the settle time"),
     (signer("refresh: 1h"), "signer.refresh: would keep over 100 CAs"),
-    (signer("refresh: 31d"), "signer.refresh: must give a refresh between 1s and the lifetime"),
+    (signer("refresh: 31d"), "signer.refresh: must give a refresh between 1s and the lifetime, 30d;"),
+    (target("secret: s, user: u, renewBefore: 7d"), "targets[0].renewBefore: must give a refresh"),
     (signer("refresh: 1d, renewBefore: 1d"), "signer.renewBefore: says the same"),
     (signer("key: rsa-1024"), "signer.key: 'rsa-1024' is not a key type"),
     (signer("external: "), "signer.external: is empty"),
@@ -173,3 +175,13 @@ def test_a_fault_is_named_by_its_path(text, said):
     with pytest.raises(ConfigError, match=re.escape(said)) as raised:
         parse(text)
     assert raised.value.remedy
+
+
+def test_the_charts_former_list_is_refused_unless_it_is_empty():
+    def read(certificates):
+        text = f"issuer: {{definitions: {{a: {{signer: {{secret: ca}}}}}}, certificates: {certificates}}}"
+        return read_values(issuer_part(load_document(text.encode())), "home", None, "reloader")
+
+    assert [definition.signer for definition in read("[]")] == [Name("home", "ca")]
+    with pytest.raises(ConfigError, match=r"^issuer\.certificates: is no longer read; .* in `definitions`"):
+        read("[{signer: {secret: other}}]")
