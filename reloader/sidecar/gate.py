@@ -1,19 +1,22 @@
-"""The trust gate chooses the objects to follow, and reports when it has no caBundle to go by."""
+"""The trust gate follows the objects that hold our caBundles, and reports when it has none to go by."""
 
-import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from functools import partial
 
-from reloader.errors import Fault
+from reloader.errors import Fault, Reason, ReloaderError, interpreting
+from reloader.kube.cabundles import Reference, entries_query
+from reloader.kube.named import NamedObject
+from reloader.kube.resources import unchanged_since
 from reloader.kube.view import View
+from reloader.kube.watches import Watches
 from reloader.runtime.loop import SyncLoop
-from reloader.sidecar.bundle_watches import BundleWatches
 from reloader.sidecar.clusters import Clusters
 from reloader.sidecar.decide import next_date
 from reloader.sidecar.facts import Candidate
-from reloader.sidecar.known_bundles import GRACE, LONG_OUTAGE
+from reloader.sidecar.known_bundles import GRACE, LONG_OUTAGE, KnownBundles, not_found
 from reloader.sidecar.metrics import Metrics
 from reloader.sidecar.report import Alarm, PodEvents
 from reloader.sidecar.setting_names import setting
@@ -21,7 +24,7 @@ from reloader.sidecar.settings import AUTO, Settings
 from reloader.tasks import Background, forever
 from reloader.trust.bundle import Bundle, covered_by
 from reloader.trust.chain import Chain
-from reloader.webhooks.callers import FIRST_SEARCH, Callers
+from reloader.webhooks.callers import FIRST_SEARCH, Caller, Callers
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +45,13 @@ class Gate:
         self._on_change = on_change
         self._loop = SyncLoop(self._report, settings.sync_period)
         self._no_credentials = clusters.no_credentials
-        client = clusters.callers or clusters.home
-        self._watches = BundleWatches(client, settings, secrets, self._changed)
+        self._client = client = clusters.callers or clusters.home
+        shared_query = entries_query if settings.trust.is_auto else None
+        self._watches = Watches(client, settings.sync_period, shared_query=shared_query)
+        self._objects: dict[Reference, NamedObject] = {}
+        self._known: dict[Reference, KnownBundles] = {}
+        for reference in settings.trust.objects:
+            self._follow(reference, KnownBundles(str(reference)))
         self._callers = None
         if settings.trust.is_auto and clusters.callers:
             self._callers = Callers(client, settings.sync_period, self._searched, self._believes_403)
@@ -57,11 +65,11 @@ class Gate:
 
     @property
     def bundles(self) -> list[Bundle]:
-        return [bundle for each in self._watches.known.values() for bundle in each.bundles.values()]
+        return [bundle for each in self._known.values() for bundle in each.bundles.values()]
 
     @property
     def unanswered(self) -> list[str]:
-        return [each.where for each in self._watches.known.values() if not each.has_answered]
+        return [each.where for each in self._known.values() if not each.has_answered]
 
     @property
     def is_search_failing(self) -> bool:
@@ -96,7 +104,7 @@ class Gate:
 
     def reasons_to_relist(self) -> Iterator[datetime]:
         """Yield when CAs went missing that still count, since only another answer can end their grace."""
-        for each in self._watches.known.values():
+        for each in self._known.values():
             yield from each.missing_since.values()
 
     async def run(self) -> None:
@@ -105,10 +113,16 @@ class Gate:
             await forever()
 
     async def first_answers(self) -> None:
-        await self._watches.first_answers()
+        """Wait for each listed object's first list. What a 403 means depends on the Secrets' first list."""
+        for reference in self._settings.trust.objects:
+            await self._objects[reference].tried.wait()
+            if _is_forbidden(self._objects[reference]):
+                for secrets in self._secrets:
+                    await secrets.tried.wait()
+                self._take_answer(reference)
 
     async def refresh(self) -> None:
-        await asyncio.gather(*(view.refresh() for view in self._watches.views))
+        await self._watches.refresh()
 
     def status(self) -> dict[str, str | None]:
         """Return the fault of each object, and of each kind that the search skips or fails on."""
@@ -131,14 +145,50 @@ class Gate:
     def _choose_callers(self, callers: Callers) -> None:
         """Follow each caller until neither the search nor its own watch shows it."""
         leaves = [pair.chain for pairs in self._pairs.values() for pair in pairs]
-        found, followed = callers.of(leaves), self._watches.known
+        found, followed = callers.of(leaves), self._known
         for reference in sorted(found.keys() - followed, key=str):
             log.info("the trust gate follows %s", reference)
-            self._watches.add(reference, found[reference])
+            # Until the object's own watch answers, the search's copy stands.
+            self._follow(reference, self._saw(KnownBundles(str(reference), is_found=True), found[reference]))
         for reference in followed.keys() - found:
             if not any(covered_by(leaf, followed[reference].bundles.values()) for leaf in leaves):
                 log.info("the trust gate no longer follows %s", reference)
-                self._watches.remove(reference)
+                self._watches.drop(self._objects.pop(reference))
+                del self._known[reference]
+
+    def _follow(self, reference: Reference, known: KnownBundles) -> None:
+        query = entries_query(reference.resource, reference.name)
+        on_change = partial(self._take_answer, reference)
+        self._objects[reference] = self._watches.follow(query, on_change, watch=self._settings.watch)
+        self._known[reference] = known
+
+    def _take_answer(self, reference: Reference) -> None:
+        if _is_forbidden(self._objects[reference]) and not all(each.tried.is_set() for each in self._secrets):
+            return
+        before, self._known[reference] = self._known[reference], self._with_answer(reference)
+        if self._known[reference] != before:
+            self._changed()
+
+    def _with_answer(self, reference: Reference) -> KnownBundles:
+        named, known = self._objects[reference], self._known[reference]
+        if named.error:
+            fault = named.error.fault.about(f"{reference} cannot be read")
+        elif (item := named.item) is None:
+            fault = not_found(reference)
+        else:
+            try:
+                with interpreting(reference):
+                    return self._saw(known, Caller(tuple(reference.entries(item)), unchanged_since(item)))
+            except ReloaderError as error:
+                fault = error.fault
+        can_read_secrets = any(secrets.synced and not secrets.error for secrets in self._secrets)
+        return known.failed(fault, datetime.now(UTC), can_read_secrets=can_read_secrets)
+
+    def _saw(self, known: KnownBundles, caller: Caller) -> KnownBundles:
+        now, server_now, settle = datetime.now(UTC), self._client.clock.now(), self._settings.settle
+        # A CA that we have not seen before is at least as old as the object's last change.
+        age = server_now - caller.unchanged_since if caller.unchanged_since and server_now else timedelta(0)
+        return known.saw(caller.entries, now, now + settle - min(max(age, timedelta(0)), settle))
 
     def _believes_403(self) -> bool:
         """Lost rights come back one by one, so a 403 counts only once the Secrets are steadily readable."""
@@ -147,7 +197,7 @@ class Gate:
 
     def _blind_objects(self, now: datetime) -> dict[str, Fault | None]:
         published = list(self._published.values())
-        return {each.where: each.blindness(published, now) for each in self._watches.known.values()}
+        return {each.where: each.blindness(published, now) for each in self._known.values()}
 
     def _blindness(self, now: datetime) -> dict[str, Fault | None]:
         """Return why the gate is blind, for each listed object, or once for all callers."""
@@ -173,7 +223,7 @@ class Gate:
         return next_date((since + LONG_OUTAGE for since, _ in self._outages()), now)
 
     def _outages(self) -> Iterator[tuple[datetime, Fault]]:
-        yield from filter(None, (each.outage for each in self._watches.known.values()))
+        yield from filter(None, (each.outage for each in self._known.values()))
         if self._callers:
             yield from self._callers.failing.values()
 
@@ -182,6 +232,10 @@ def no_caller_known(unseen: Fault) -> Fault:
     """Explain a gate that knows no caller. `unseen` says why the search may have missed one."""
     remedy = f"{unseen.remedy}, or set {setting('trust')} to the webhook's objects or to none"
     return Fault(unseen.reason, f"no caller of the leaf is known, and {unseen.cause}", remedy)
+
+
+def _is_forbidden(named: NamedObject) -> bool:
+    return named.error is not None and named.error.reason is Reason.FORBIDDEN
 
 
 def _hosts(pairs: Sequence[Candidate]) -> set[str]:
