@@ -85,14 +85,14 @@ class LeafTrust:
         return [
             (bundle, slot)
             for bundle, slot in calls
-            if self._anchors_in(bundle, slot) or not (slot.cas or self.our_ca)
+            if self._trusts(bundle, slot) or not (slot.cas or self.our_ca)
         ]
 
     @cached_property
     def anchors(self) -> list[Parsed]:
         bundles = self.snapshot.bundles_and_callers
-        held = [ca for bundle in bundles for slot in bundle.slots for ca in self._anchors_in(bundle, slot)]
-        return list(dict.fromkeys([*self.anchors_among(self.target.cas), *held]))
+        held = [ca for bundle in bundles for slot in bundle.slots for ca in self._cas_of(bundle, slot)]
+        return self.anchors_among(dict.fromkeys([*self.target.cas, *held]))
 
     def anchors_among(self, cas: Iterable[Parsed]) -> list[Parsed]:
         return [ca for ca in cas if self.snapshot.needs(self.target, ca) and self.snapshot.is_live(ca)]
@@ -101,7 +101,7 @@ class LeafTrust:
         """Yield the bundles that trust the leaf, or that may."""
         is_recording = not (self.state.is_external or self.snapshot.definition.hand_back)
         for bundle in self.snapshot.bundles.values():
-            slots = [slot for slot in bundle.slots if self._trusts(bundle, slot)]
+            slots = [slot for slot in bundle.slots if self._must_gain_the_ca(bundle, slot)]
             if slots or bundle.unreadable:
                 # The leaf may be the only sign that its CA is needed, so it stays until that CA is recorded.
                 is_recorded = not (is_recording and self.anchors_among(self._unrecorded(bundle)))
@@ -127,17 +127,22 @@ class LeafTrust:
                 if name != self.target.spec.secret:
                     yield self.snapshot.targets[Address.of(name)]
 
-    def _trusts(self, bundle: BundleObject, slot: Slot) -> bool:
-        return (bundle, slot) in self.accepting if slot.is_uncovered else bool(self._anchors_in(bundle, slot))
+    def _must_gain_the_ca(self, bundle: BundleObject, slot: Slot) -> bool:
+        """An entry that no target covers counts only if it calls the present leaf."""
+        return (bundle, slot) in self.accepting if slot.is_uncovered else self._trusts(bundle, slot)
 
-    def _anchors_in(self, bundle: BundleObject, slot: Slot) -> list[Parsed]:
-        """Return the CAs by which the slot trusts the leaf, or will once we have written it."""
-        coming: Cas = ()
-        if bundle.address in self.snapshot.bundles:
-            coming = self.state.own
-            if not (slot.is_uncovered or self.our_ca):
-                coming += self.state.inherited.get(str(bundle), ()) + self._unrecorded(bundle)
-        return self.anchors_among((*slot.cas, *coming))
+    def _trusts(self, bundle: BundleObject, slot: Slot) -> bool:
+        return not set(self._cas_of(bundle, slot)).isdisjoint(self.anchors)
+
+    def _cas_of(self, bundle: BundleObject, slot: Slot) -> Cas:
+        """Return the CAs that the slot holds, and those that it will hold once we have written it."""
+        if bundle.address not in self.snapshot.bundles:
+            return slot.cas
+        if slot.is_uncovered or self.our_ca:
+            return slot.cas + self.state.own
+        return (
+            slot.cas + self.state.own + self.state.inherited.get(str(bundle), ()) + self._unrecorded(bundle)
+        )
 
     def _unrecorded(self, bundle: BundleObject) -> Cas:
         return () if self.our_ca else foreign_cas.unrecorded(self.snapshot, self.state, bundle)
