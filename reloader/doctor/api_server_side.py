@@ -8,12 +8,12 @@ from reloader.doctor.checks import Check, Link
 from reloader.errors import Fault, Reason
 from reloader.runtime.settings import Address
 from reloader.sidecar.clusters import Clusters
-from reloader.sidecar.entries import our_entries
 from reloader.sidecar.facts import Auto, Candidate
 from reloader.sidecar.facts import Facts as GateFacts
 from reloader.sidecar.gate import no_caller_known
 from reloader.sidecar.known_bundles import KnownBundles, not_found
 from reloader.sidecar.settings import Settings
+from reloader.sidecar.standing import our_entries
 from reloader.survey import renewal
 from reloader.survey.discovery import Discovery
 from reloader.survey.findings import Finding, State

@@ -10,9 +10,8 @@ from datetime import datetime, timedelta
 
 from reloader.errors import Fault, Reason
 from reloader.pki.pair import Pair
-from reloader.sidecar.entries import our_entries, with_a_say
 from reloader.sidecar.facts import Candidate, Facts
-from reloader.sidecar.standing import SEARCHING, Assessment, Standing, assess
+from reloader.sidecar.standing import SEARCHING, Assessment, Standing, assess, our_entries, with_a_say
 from reloader.trust.bundle import Bundle, covered_by
 
 #: The last trusted pair is mostly the published one. A caBundle's rollback needs the one before.

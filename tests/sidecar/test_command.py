@@ -3,6 +3,7 @@
 import re
 import signal
 import socket
+import sys
 from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
 
@@ -11,7 +12,9 @@ import yaml
 
 from tests.harness.certs import HOUR
 from tests.harness.cluster import rule
+from tests.harness.command import clean_environment
 from tests.harness.gated import Gated
+from tests.harness.terminal import on_terminal
 from tests.harness.waiting import containing, until
 
 
@@ -22,6 +25,27 @@ def test_once_publishes_the_pair_and_its_ca(namespace, sidecar, ca):
 
     assert once.exit_status() == 0
     assert {name: (once.directory / name).read_bytes() for name in files} == files
+
+
+def test_once_takes_kubectls_flags_and_shows_a_terminal_what_it_waits_for(cluster, namespace, ca, tmp_path):
+    namespace.put_secret("tls", (leaf := ca.issue()).files)
+    kubeconfig = cluster.write_kubeconfig(tmp_path / "kubeconfig", namespace="elsewhere")
+    flags = (
+        "--secret",
+        "tls",
+        "--cert-dir",
+        tmp_path / "certs",
+        "-n",
+        namespace.name,
+        "--kubeconfig",
+        kubeconfig,
+    )
+
+    done = on_terminal([sys.executable, "-m", "reloader", "run", "--once", *flags], clean_environment())
+
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "certs/tls.crt").read_bytes() == leaf.pem
+    assert re.search(rf"Waiting for a pair from .*{namespace.name}.*, until .*\d\d:\d\d", done.stderr)
 
 
 def test_only_secrets_with_all_three_labels_count(namespace, sidecar, ca):
