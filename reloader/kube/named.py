@@ -11,6 +11,8 @@ from reloader.kube.resources import Object, Query, Resource, same_version
 from reloader.kube.view import Observer, View
 from reloader.tasks import Background
 
+_FETCHES = 3
+
 
 class NotSeenYet(Exception):
     """An object's state is on its way. This is no fault: `on_change` is called when it arrives."""
@@ -57,6 +59,8 @@ class NamedObject:
         self.synced = self.synced or not view.error
         self.tried.set()
         self._set(self.item if view.error else view.items.get(self.key))
+        if self.item and same_version(self.item, view.items.get(self.key)):
+            view.items[self.key] = self.item  # Our caller holds this copy, so the view's can be freed.
 
     @property
     def stub(self) -> Object:
@@ -64,9 +68,13 @@ class NamedObject:
         return self.item or {"metadata": {"namespace": self.namespace, "name": self.name}}
 
     async def fetch(self) -> Object | None:
-        changes = self._changes
-        item = await self._client.get(self.resource, self.name, self.namespace)
-        self._take_reply(item, changes)
+        """Read the object now, and again if a view showed another version meanwhile: that may be older."""
+        for _ in range(_FETCHES):
+            changes = self._changes
+            item = await self._client.get(self.resource, self.name, self.namespace)
+            self._take_reply(item, changes)
+            if same_version(item, self.item):
+                break
         return item
 
     async def store(self, item: Object) -> Object:

@@ -29,7 +29,7 @@ OUTAGE_TURN_SECONDS = (1.0, 2.0)
 
 
 class Observer:
-    """Told how a view's requests went. This one keeps nothing; the runtime's keeps metrics."""
+    """A view tells its observer how its requests went. The runtime's subclass keeps metrics of that."""
 
     def listed(self, error: ReloaderError | None) -> None:
         pass
@@ -114,7 +114,7 @@ class View:
 
     @property
     def only(self) -> Object | None:
-        """The object, for a query by name."""
+        """The one object of a query by name, or None if it does not exist."""
         return next(iter(self.items.values()), None)
 
     async def run(self) -> None:
@@ -217,7 +217,7 @@ class View:
         return ApiError(Reason.STALLED, f"the watch of {self.query} went silent")
 
     def _take(self, listing: Listing) -> bool:
-        """Returns whether anything changed."""
+        """Replace the items with a list's, and return whether any changed."""
         before, self.items = self.items, {key_of(item): item for item in listing.items}
         if self.error:
             self.recovered_at = time.monotonic()

@@ -2,15 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
 from reloader.errors import Reason, ReloaderError
 from reloader.kube.cabundles import CRDS
-from reloader.kube.client import Client
+from reloader.kube.client import Client, Listing
 from reloader.kube.named import NamedObject
 from reloader.kube.resources import Object, Query, Resource, key_of
 from reloader.kube.view import GRACE_SECONDS, Observer, Turns, View
@@ -38,8 +38,8 @@ class Watches:
     ) -> None:
         """A shared view keeps only the followed objects, so it lists again when one is added.
 
-        Where that costs too much, the `keep` of a `shared_query` can say what to keep. An added object is
-        then first reported at its next change, or at the next list.
+        Where that costs too much, the `keep` of a `shared_query` can say what to keep. Such a view is used
+        however large the kind is, and it first reports an added object at its next change or the next list.
         """
         self._client, self._shared_query = client, shared_query
         self._jobs = Background()
@@ -162,20 +162,27 @@ class _Group:
 
     async def _check_sharing(self) -> None:
         """Raise ReloaderError if a shared view is forbidden, or would list too many unrelated objects."""
+        if self._scope.keep is None:
+            await self._check_size()
+        if self._was_refused and any(self._members.values()):
+            # The right to list does not prove the right to watch, and the members have watches that work.
+            async with self._metadata(page_size=1) as pages:
+                watch = self._client.watch(self._scope, (await anext(pages)).version, 1)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(1 + GRACE_SECONDS), aclosing(watch) as events:
+                    await anext(events, None)
+
+    async def _check_size(self) -> None:
         most, count = len(self._members) * MOST_LISTED_FOR_EACH, 0
-        query = replace(self._scope, page_size=most + 1, keep=None)
-        async with aclosing(self._client.pages(query, metadata_only=True)) as pages:
+        async with self._metadata(page_size=most + 1) as pages:
             async for page in pages:
                 count += len(page.items)
                 if count > most:
                     raise ReloaderError(Reason.TOO_LARGE, f"there are over {most} {self._scope}")
-        if self._was_refused and any(self._members.values()):
-            # The right to list does not prove the right to watch, and the members have watches that work.
-            with suppress(TimeoutError):
-                watch = self._client.watch(self._scope, page.version, 1)
-                async with asyncio.timeout(1 + GRACE_SECONDS), aclosing(watch) as events:
-                    await anext(events, None)
-        self._was_refused = False
+
+    def _metadata(self, page_size: int) -> AbstractAsyncContextManager[AsyncIterator[Listing]]:
+        query = replace(self._scope, page_size=page_size, keep=None)
+        return aclosing(self._client.pages(query, metadata_only=True))
 
     def _if_followed(self, item: Object) -> Object | None:
         return item if key_of(item) in self._by_key else None
@@ -184,8 +191,11 @@ class _Group:
         view = self._shared_view
         if view is None or (self._must_list and key is None):
             return
-        while self._own_views and not view.error:
-            self._jobs.stop(self._own_views.popitem()[1][1])
+        if not view.error:
+            self._was_refused = False
+            for _, task in self._own_views.values():
+                self._jobs.stop(task)
+            self._own_views.clear()
         for named in list(self._by_key.get(key, ()) if key else self._members):
             if named not in self._own_views:
                 named.copy_from(view)

@@ -1,5 +1,6 @@
 """Many objects followed by name, under each kind of rights, on the real API server."""
 
+import asyncio
 import gc
 from contextlib import asynccontextmanager
 from datetime import timedelta
@@ -8,7 +9,9 @@ import pytest
 
 from reloader.errors import Reason
 from reloader.kube.client import connect
+from reloader.kube.named import NamedObject
 from reloader.kube.resources import SECRETS, Query, secret_data
+from reloader.kube.view import View
 from reloader.kube.watches import MOST_LISTED_FOR_EACH, MOST_WATCHED_BY_NAME, Watches
 from reloader.tasks import Background
 from tests.harness.cluster import rule
@@ -105,7 +108,11 @@ async def test_a_name_that_is_added_later_is_never_taken_for_absent(follower, na
         await follower.sees_a_write("later")
 
 
-async def test_a_view_that_keeps_more_does_not_list_again_for_a_new_name(follower, namespace, relay):
+async def test_a_shared_query_serves_any_number_and_does_not_list_again_for_a_new_name(
+    follower, namespace, relay
+):
+    for number in range(len(NAMES) * MOST_LISTED_FOR_EACH + 1):
+        namespace.put_secret(f"unrelated-{number}", {})
     follower.grant(ALL)
     async with follower.following(
         shared_query=lambda kind: Query(kind, namespace.name, keep=lambda item: item)
@@ -116,6 +123,21 @@ async def test_a_view_that_keeps_more_does_not_list_again_for_a_new_name(followe
         await follower.sees_a_write("later")
 
     assert relay.lists() == []
+
+
+async def test_an_old_version_that_arrives_during_a_fetch_does_not_outrank_the_reply(follower, namespace):
+    follower.grant(rule("", "secrets", "get"))
+    namespace.put_secret("later", {"version": b"old"})
+    async with connect() as client:
+        named = NamedObject(client, Query.named(SECRETS, "later", namespace.name), lambda: None)
+        lagging = View(client, named.query, lambda _: None, timedelta(hours=1))
+        await lagging.refresh()
+        namespace.put_secret("later", {"version": b"new"})
+
+        asyncio.get_running_loop().call_soon(named.copy_from, lagging)
+        await named.fetch()
+
+    assert named.synced and secret_data(named.item) == {"version": b"new"}
 
 
 async def test_a_few_objects_never_list_their_namespace(follower, relay):
