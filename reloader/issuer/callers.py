@@ -1,4 +1,4 @@
-"""Keep one agenda told of the objects that call its targets' hosts, and are not in `inject`."""
+"""Follow the objects that call a definition's targets, and are not in its `inject`."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -13,7 +13,7 @@ from reloader.kube.cabundles import Reference
 from reloader.kube.named import NamedObject
 from reloader.webhooks.callers import Callers
 
-#: Each watch takes a connection. A definition's further callers are read once in each sync period.
+#: A definition's further callers get no watch of their own, since each takes a connection.
 WATCHED_CALLERS = 32
 
 #: Takes an object's address, what to call when it changes, and whether to watch it.
@@ -29,7 +29,7 @@ def first_failure(callers: Callers) -> Fault | None:
 
 
 class CallerWatch:
-    """Asks the process's one search when the agenda wants it, and follows by name what that finds."""
+    """This asks for a search when the agenda wants one, and follows each caller that the search finds."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class CallerWatch:
         self._has_news = False
 
     def listed(self) -> None:
-        """The search has listed a kind, or has failed to."""
+        """Note that the search has listed a kind, or has failed to."""
         if self._asked or self._agenda.memory.search.began_at:
             self._has_news = True
             self._wake()

@@ -8,10 +8,12 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Collection
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
+
+from prometheus_client import CollectorRegistry
 
 from reloader.backoff import Backoff
 from reloader.errors import Reason, ReloaderError, interpreting
@@ -34,17 +36,23 @@ from reloader.kube.view import Turns
 from reloader.kube.watches import Watches
 from reloader.pki.keys import generate_key
 from reloader.runtime.loop import SyncLoop
-from reloader.tasks import Background, keeping_cancellation
+from reloader.runtime.metrics import SyncMetrics
+from reloader.tasks import Background, forever, keeping_cancellation
 from reloader.webhooks.callers import Callers
-from reloader.webhooks.observe import observe
+from reloader.webhooks.observe import ROUND_SOCKETS, observe
 
 log = logging.getLogger(__name__)
 
 # Each request needs a connection, so only so many are under way at a time.
 LISTS_AT_ONCE = 16
 WRITES_AT_ONCE = 64
+EVENTS_AT_ONCE = 32
 ROUNDS_AT_ONCE = 8
 TARGETS_OF_ONE_DEFINITION_AT_ONCE = 16
+SOCKETS_BESIDE_WATCHES = (
+    LISTS_AT_ONCE + READS_AT_ONCE + WRITES_AT_ONCE + EVENTS_AT_ONCE + ROUNDS_AT_ONCE * ROUND_SOCKETS
+)
+
 #: A conflict means that another replica wrote first. More in a row than this are a refusal like any other.
 RACES_IN_A_ROW = 5
 LONG_REVIEW_SECONDS = 0.02
@@ -52,25 +60,28 @@ LONG_REVIEW_SECONDS = 0.02
 PAGE_SIZE = 500
 
 
-@dataclass(frozen=True)
 class Context:
-    """What the controllers of all definitions share."""
+    """The watches, the queue of Events and the limits that the controllers of all definitions share."""
 
-    client: Client
-    period: timedelta
-    metrics: Metrics
-    watches: Watches
-    lists: Turns
-    events: Recorder
-    callers: Callers
-    #: Whether pods can be dialled by their addresses. From outside, the way is a port-forward.
-    is_inside: bool
-    reads: asyncio.Semaphore = field(default_factory=partial(asyncio.Semaphore, READS_AT_ONCE))
-    writes: asyncio.Semaphore = field(default_factory=partial(asyncio.Semaphore, WRITES_AT_ONCE))
-    rounds: asyncio.Semaphore = field(default_factory=partial(asyncio.Semaphore, ROUNDS_AT_ONCE))
+    def __init__(
+        self, client: Client, period: timedelta, registry: CollectorRegistry, on_search: Callable[[], object]
+    ) -> None:
+        self.client, self.period = client, period
+        self.lists = Turns(LISTS_AT_ONCE)
+        self.reads = asyncio.Semaphore(READS_AT_ONCE)
+        self.writes = asyncio.Semaphore(WRITES_AT_ONCE)
+        self.rounds = asyncio.Semaphore(ROUNDS_AT_ONCE)
+        self.metrics = Metrics(registry)
+        self.watches = Watches(client, period, observer=SyncMetrics(registry), turns=self.lists)
+        self.events = Recorder(client, "reloader-issuer", at_once=EVENTS_AT_ONCE)
+        self.callers = Callers(client, period, on_search)
+
+    async def run(self) -> None:
+        async with Background(self.watches.run, self.events.run, self.callers.run):
+            await forever()
 
     def now(self) -> datetime:
-        """The API server's time, since that one verifies the leaves."""
+        """Return the API server's time, since the API server verifies the leaves."""
         return self.client.clock.estimate()
 
 
@@ -112,13 +123,13 @@ class Controller:
             self._context.watches.drop(named)
 
     async def finish(self) -> None:
-        """Beside `run`, wait until there is nothing more to do for now."""
+        """While `run` runs, wait until there is nothing more to do for now."""
         while not self.agenda.is_finished:
             self._reconciled.clear()
             await self._reconciled.wait()
 
     async def reconcile(self, _now: datetime) -> datetime | None:
-        """Returns when to look again."""
+        """Plan what has changed, start the writes, and return when to look again."""
         if (pause := self._next_review - time.monotonic()) > 0:
             await asyncio.sleep(pause)
         if self._context.client.clock.is_in_doubt:
@@ -148,7 +159,7 @@ class Controller:
         self.agenda.set_time(clock.estimate(), clock.lead, clock.drift)
 
     def _start_round_if_due(self) -> datetime | None:
-        """Returns when one is due, if that is later."""
+        """Start a round of handshakes, or return when the next one is due."""
         due = None if self._is_observing else self.agenda.next_round(self._context.period)
         if due is None or due > self.agenda.memory.now:
             return due
@@ -161,7 +172,7 @@ class Controller:
         async with context.rounds:
             began, entries = context.now(), self.agenda.memory.snapshot.entries_to_dial
             with keeping_cancellation():
-                served = await observe(context.client, entries, is_inside=context.is_inside)
+                served = await observe(context.client, entries, is_inside=context.client.is_inside)
         self.agenda.observed(began, served)
         self._is_observing = False
         self.report.observed()
@@ -197,14 +208,12 @@ class Controller:
         self._loop.wake()
 
     async def _attempt(self, address: Address) -> None:
-        """One try at a write. If it fails, the agenda brings it up again."""
+        """Try a write once. If it fails, the agenda brings it up again."""
         retry_at = None
+        turn = self._target_writes if address in self.agenda.memory.snapshot.targets else nullcontext()
         try:
             with keeping_cancellation():
-                if address in self.agenda.memory.snapshot.targets:
-                    async with self._target_writes:
-                        await self._confirm_and_write(address)
-                else:
+                async with turn, self._context.writes:
                     await self._confirm_and_write(address)
         except ReloaderError as error:
             retry_at = self._context.now() + timedelta(seconds=self._note_failure(address, error))
@@ -214,7 +223,7 @@ class Controller:
         self._loop.wake()
 
     def _note_failure(self, address: Address, error: ReloaderError) -> float:
-        """Returns the seconds until the next try."""
+        """Report a failed write, and return the seconds until the next try."""
         backoff = self._backoffs.setdefault(address, Backoff(self._context.period))
         delay = backoff.next(error.retry_after, in_outage=error.is_outage)
         step = self.agenda.steps[address]
@@ -227,30 +236,27 @@ class Controller:
         return delay
 
     async def _confirm_and_write(self, address: Address) -> None:
-        async with self._context.writes:
-            await self._read_afresh(address)
-            self._set_time()
+        await self._read_afresh(address)
+        self._set_time()
+        step = self.agenda.confirm(address)
+        if isinstance(step, Write) and step.undone_by:
+            self.agenda.memory.name_writer(address, await self._other_writer(address))
             step = self.agenda.confirm(address)
-            if isinstance(step, Write) and step.undone_by:
-                self.agenda.memory.name_writer(address, await self._other_writer(address))
-                step = self.agenda.confirm(address)
-            self.report.planned(address, step)
-            if isinstance(step, Write):
-                await self._write(address, step)
+        self.report.planned(address, step)
+        if isinstance(step, Write):
+            await self._write(address, step)
 
     async def _read_afresh(self, address: Address) -> None:
         """A watch may lag. The signer is read last, or another replica's newer write would look wrong."""
         if address == self.agenda.signer:
-            bundles = self.agenda.memory.snapshot.bundles
-            await side_by_side(
-                (partial(self._read_bundle_for_the_signer, one) for one in bundles), self._context.reads
-            )
+            reads = (partial(self._read_bundle, bundle) for bundle in self.agenda.memory.snapshot.bundles)
+            await side_by_side(reads, self._context.reads)
         else:
             await self._objects[address].fetch()
         await self._objects[self.agenda.signer].fetch()
 
-    async def _read_bundle_for_the_signer(self, address: Address) -> None:
-        """A lasting fault is for the plan to weigh. It must not keep an expiring CA in service."""
+    async def _read_bundle(self, address: Address) -> None:
+        """Leave an unreadable bundle to the plan, since it must not keep an expiring CA in service."""
         if self._objects[address].error:
             return
         try:

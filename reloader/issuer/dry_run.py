@@ -1,4 +1,4 @@
-"""`--dry-run`: read the cluster once, and follow the agenda on a copy, with a clock that skips each wait."""
+"""`--dry-run` reads the cluster once, and follows the agenda on a copy, with a clock that skips each wait."""
 
 import itertools
 from collections.abc import Callable, Mapping
@@ -16,13 +16,12 @@ from reloader.issuer.settings import Settings
 from reloader.issuer.stored.bundles import injected
 from reloader.kube.cabundles import Entry, Reference
 from reloader.kube.client import connect
-from reloader.kube.credentials import load_pod_credentials
 from reloader.kube.kubeconfig import default_loader
 from reloader.pki.info import rfc3339
 from reloader.pki.keys import generate_key
 from reloader.webhooks.served import Served
 
-#: A line of the plan: the action, and what it is about.
+#: A line of the plan has an action and its subject.
 _Line = tuple[str, str]
 #: Nothing is stored, so one key of each kind will do for all.
 _throwaway_key = cache(generate_key)
@@ -33,7 +32,7 @@ async def print_plan(settings: Settings, say: Callable[[str], object]) -> int:
     load = default_loader(settings.kubeconfig, settings.context, read_only=True)
     async with connect(load) as client:
         definitions = await ConfigFile(settings, client.namespace).load()
-        reader = ClusterReader(client, is_inside=load is load_pod_credentials)
+        reader = ClusterReader(client)
         with progress.shown("Reading the cluster") as show:
             plans = await read_all([plan_lines(reader, one, settings.identity) for one in definitions], show)
     for definition, lines in zip(definitions, plans, strict=True):
@@ -51,7 +50,7 @@ async def plan_lines(reader: ClusterReader, definition: Definition, identity: st
 
 
 class _Simulation:
-    """Assumes that the replicas follow their Secrets and, with no `inject`, that the callers do too."""
+    """This assumes that the replicas follow their Secrets and, with no `inject`, that the callers do too."""
 
     def __init__(self, reader: ClusterReader, agenda: Agenda) -> None:
         self._reader, self._agenda, self._memory = reader, agenda, agenda.memory

@@ -19,10 +19,10 @@ class Metrics:
         new = Factory(registry)
         each = ("kind", "secret")
         self.expiration = new.gauge(
-            "reloader_issuer_certificate_expiration_timestamp_seconds", "When it expires.", *each
+            "reloader_issuer_certificate_expiration_timestamp_seconds", "When a CA or a leaf expires.", *each
         )
         self.renewal = new.gauge(
-            "reloader_issuer_next_renewal_timestamp_seconds", "When it is due for renewal.", *each
+            "reloader_issuer_next_renewal_timestamp_seconds", "When a CA or a leaf is due for renewal.", *each
         )
         self.rotations = new.counter(
             "reloader_issuer_rotations_total", "CAs put to use, and leaves issued.", *each
@@ -54,11 +54,12 @@ class Metrics:
             "When the API server stops trusting what a stale replica serves.",
             *("signer", "replica"),
         )
+        self._per_signer = self.errors, self.conflicts, self.failing, self.staged, self.external, self._stale
         self._named_replicas: dict[Name, list[str]] = {}
 
     def add(self, definition: Definition) -> None:
         """Start at zero, so that `increase()` sees the first event."""
-        for metric in (self.errors, self.conflicts, self.failing, self.staged, self._stale):
+        for metric in self._per_signer:
             metric.labels(definition.signer)
         self.failing.labels(definition.signer).set(0)  # An earlier config's faults are not this one's.
         self.external.labels(definition.signer).set(definition.is_external)
@@ -72,7 +73,7 @@ class Metrics:
             self._state.labels(signer, state).set(1)
 
     def set_stale(self, signer: Name, fails_at: Mapping[str, datetime]) -> None:
-        """By each replica's name, the most urgent first."""
+        """`fails_at` maps the stale replicas' names to their dates, with the most urgent first."""
         for name in self._named_replicas.pop(signer, ()):
             self._fails_at.remove(signer, name)
         for name in islice(fails_at, NAMED_REPLICAS):
@@ -92,14 +93,7 @@ class Metrics:
         self.set_state(definition.signer, None)
         self.set_stale(definition.signer, {})
         if successor is None:
-            for metric in (
-                self.errors,
-                self.conflicts,
-                self.failing,
-                self.staged,
-                self.external,
-                self._stale,
-            ):
+            for metric in self._per_signer:
                 metric.remove(definition.signer)
 
 

@@ -29,8 +29,8 @@ _Result = TypeVar("_Result")
 class ClusterReader:
     """Definitions may be read side by side. One search for callers serves them all."""
 
-    def __init__(self, client: Client, *, is_inside: bool = False) -> None:
-        self._client, self._is_inside = client, is_inside
+    def __init__(self, client: Client) -> None:
+        self._client = client
         self._reads, self._rounds = asyncio.Semaphore(READS_AT_ONCE), asyncio.Semaphore(ROUNDS_AT_ONCE)
         self._callers = Callers(client, timedelta(0))
         self._searching, self._has_searched = asyncio.Lock(), False
@@ -67,7 +67,7 @@ class ClusterReader:
     async def served(self, agenda: Agenda) -> Mapping[Entry, Served]:
         async with self._rounds:
             entries = agenda.memory.snapshot.entries_to_dial
-            return await observe(self._client, entries, is_inside=self._is_inside)
+            return await observe(self._client, entries, is_inside=self._client.is_inside)
 
 
 async def side_by_side(

@@ -1,4 +1,4 @@
-"""Tell what becomes of one definition: in the log, Events, metrics and `/status`."""
+"""Report one definition's progress in the log, Events, metrics and `/status`."""
 
 import logging
 from datetime import datetime
@@ -79,7 +79,7 @@ class Report:
             self._metrics.set_stale(self._signer, {})
 
     def observed(self) -> None:
-        """A round of handshakes has ended."""
+        """Report the round of handshakes that has just ended."""
         snapshot, address = self._agenda.memory.snapshot, self._agenda.signer
         seen, known = snapshot.round, {replica.name for replica in self._stale}
         if seen is None:
@@ -98,7 +98,7 @@ class Report:
 
     def planned(self, address: Address, step: Step) -> None:
         self._set_dates(address, step)
-        if isinstance(step, Write):  # It is told once it has succeeded or failed.
+        if isinstance(step, Write):  # A write is reported once it has succeeded or failed.
             return
         self._note_fault(address)
         said_before, self._said[address] = self._said.get(address, ("", "")), (step.message, step.warning)
@@ -111,7 +111,7 @@ class Report:
             log.warning("%s: %s", address, step.message, extra={"reason": Reason.CONFLICT})
             self._metrics.conflicts.labels(self._signer).inc()
             self._post(address, "RotationError", f"{address}: {step.message}", warning=True)
-        elif _is_news(step):
+        elif _is_worth_logging(step):
             log.info("%s: %s", address, step.message, extra={"reason": step.reason})
 
     def wrote(self, address: Address, step: Write, *, existed: bool) -> None:
@@ -120,7 +120,7 @@ class Report:
             kind = "signer" if address == self._agenda.signer else "target"
             self._metrics.rotations.labels(kind, address.path).inc()
         if address in self.faults and self.faults[address].reason is not Reason.CONFLICT:
-            self._note_fault(address)  # A fight lasts through its repairs.
+            self._note_fault(address)  # A conflict with another writer outlasts each repair.
         message = (
             f"{address}: {undone_by} changed it: {step.message}"
             if undone_by
@@ -128,7 +128,7 @@ class Report:
         )
         warns = bool(undone_by) or step.reason in (IssuerReason.FORCED, IssuerReason.DISTRUSTED)
         log.log(logging.WARNING if warns else logging.INFO, "%s", message, extra={"reason": step.reason})
-        self._post(address, f"{self._part(address)}UpdateRequired", message, warning=warns)
+        self._post(address, f"{self._role_of(address)}UpdateRequired", message, warning=warns)
         verb = "Updated" if existed else "Created"
         self._post(address, f"{address.resource.kind}{verb}", f"{verb} {address}: {step.message}")
 
@@ -138,7 +138,7 @@ class Report:
             self._post(address, f"{address.resource.kind}{verb}Failed", str(error), warning=True)
 
     def failed(self, address: Address, error: ReloaderError) -> None:
-        """A request failed. Whoever will try it again has logged that."""
+        """Record a failed request. The code that retries it has logged the failure."""
         self._set_fault(address, error.fault)
         self.count_error()
         if not error.is_outage:  # The Event would fail too, at every try.
@@ -184,7 +184,7 @@ class Report:
             metrics.renewal.labels("signer", address.path).set(due.timestamp())
             metrics.staged.labels(self._signer).set(state.staged is not None)
 
-    def _part(self, address: Address) -> str:
+    def _role_of(self, address: Address) -> str:
         snapshot = self._agenda.memory.snapshot
         if address in snapshot.targets:
             return "Target"
@@ -198,8 +198,8 @@ class Report:
         self._events.post(subject.resource, stub, reason, message, warning=warning, topic=address)
 
 
-def _is_news(step: Step) -> bool:
-    """A wait that will take a while, or why a CA stays."""
+def _is_worth_logging(step: Step) -> bool:
+    """Whether the step is a timed wait, or says why a CA stays."""
     if isinstance(step, Rest):
         return (
             step.reason is Reason.UP_TO_DATE

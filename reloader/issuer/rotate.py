@@ -1,4 +1,4 @@
-"""`reloader rotate`: leave a request on the signer Secret, for whichever issuer sees it first."""
+"""`reloader rotate` leaves a request on the signer Secret, for whichever issuer sees it first."""
 
 import asyncio
 from collections.abc import Callable

@@ -9,7 +9,7 @@ from reloader.runtime.settings import RoleSettings
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(RoleSettings):
-    """One field for each option of `reloader issue`."""
+    """The options of `reloader issue`."""
 
     config: Path
     identity: str

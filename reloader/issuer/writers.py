@@ -4,10 +4,9 @@ import json
 from collections.abc import Collection
 
 from reloader.issuer.config.definitions import Address, BundleKey
-from reloader.issuer.rules.objects import BundleObject
+from reloader.issuer.rules.cluster_objects import BundleObject, TargetObject
 from reloader.issuer.rules.snapshot import Snapshot
-from reloader.issuer.rules.target_object import TargetObject
-from reloader.issuer.stored import custody
+from reloader.issuer.stored import ca_names
 from reloader.issuer.stored.signer_secret import STATE
 from reloader.kube.resources import Object
 from reloader.pki.pair import CERT, KEY
@@ -17,7 +16,7 @@ OUR_MANAGER = "webhook-cert-reloader"
 
 
 def other_writer(snapshot: Snapshot, address: Address, item: Object) -> str:
-    """Whoever else last wrote what we write in `item`. Empty if it does not tell."""
+    """Name the other writer that last changed our fields in `item`, or return "" if that is unknown."""
     entries = [entry for entry in item["metadata"].get("managedFields") or [] if not entry.get("subresource")]
     entries.sort(key=lambda entry: entry.get("time") or "", reverse=True)
     others = [entry for entry in entries if entry.get("manager") != OUR_MANAGER]
@@ -35,13 +34,13 @@ def _other_signer(snapshot: Snapshot, address: Address) -> str | None:
     """All our issuers write under one name, but each CA is named after its signer."""
     found = snapshot[address]
     cas = found.cas if isinstance(found, BundleObject | TargetObject) else ()
-    others = (ca for ca in cas if not custody.is_generated_for(snapshot.definition.signer, ca))
-    return next(filter(None, map(custody.signer_of, others)), None)
+    others = (ca for ca in cas if not ca_names.is_generated_for(snapshot.definition.signer, ca))
+    return next(filter(None, map(ca_names.signer_of, others)), None)
 
 
 def _our_fields(snapshot: Snapshot, address: Address) -> list[str]:
     if address in snapshot.targets:
-        return snapshot.targets[address].target.key_names
+        return snapshot.targets[address].spec.key_names
     if address in snapshot.bundles:
         place = snapshot.bundles[address].place
         return [place.key if isinstance(place, BundleKey) else "caBundle"]

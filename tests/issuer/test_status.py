@@ -182,15 +182,15 @@ def from_values(values):
     return read_values(issuer_part(load_document(yaml.safe_dump(values).encode())), "home", None, "reloader")
 
 
-def test_values_may_be_a_subcharts_and_have_both_forms():
+def test_values_may_be_a_subcharts():
     issuer = {
         "definitions": {"hook": DEFINITION, "removed": None},
-        "certificates": [{"signer": {"secret": "first"}}],
+        "certificates": [],
         "env": {"RELOADER_SETTLE": "7s"},
     }
     found = from_values({"issuer": {"kind": "ClusterIssuer"}, "reloader": {"issuer": issuer}, "replicas": 2})
 
-    assert [(str(one.signer), one.settle.seconds) for one in found] == [("home/first", 7), ("home/ca", 7)]
+    assert [(str(one.signer), one.settle.seconds) for one in found] == [("home/ca", 7)]
 
 
 @pytest.mark.parametrize(

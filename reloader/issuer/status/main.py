@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from pathlib import Path
 
 from reloader import progress
@@ -21,7 +20,6 @@ from reloader.issuer.settings import Settings
 from reloader.issuer.status.summary import Summary, summarise
 from reloader.issuer.status.table import first_obstacle, table
 from reloader.kube.client import Client, connect
-from reloader.kube.credentials import load_pod_credentials
 from reloader.kube.kubeconfig import default_loader
 from reloader.kube.resources import CONFIG_MAPS, DEPLOYMENTS, Object, Query, key_of
 from reloader.pki.info import rfc3339
@@ -77,8 +75,7 @@ async def run(request: Request, say: Callable[[str], object]) -> int:
             subjects, faults = _choose(await _find(client, request), request.names)
             for fault in faults:
                 log.error("%s", fault, extra={"reason": fault.reason})
-            new_reader = partial(ClusterReader, client, is_inside=load is load_pod_credentials)
-            summaries = await _await_rest(new_reader, subjects, request.wait, show)
+            summaries = await _await_rest(client, subjects, request.wait, show)
     at_rest = all(summary.at_rest for summary in summaries)
     found = list(zip(subjects, summaries, strict=True))
     if request.output == "json":
@@ -161,11 +158,11 @@ def _choose(found: list[_Subject | Fault], names: tuple[str, ...]) -> tuple[list
 
 
 async def _await_rest(
-    new_reader: Callable[[], ClusterReader], subjects: list[_Subject], wait: timedelta, show: progress.Show
+    client: Client, subjects: list[_Subject], wait: timedelta, show: progress.Show
 ) -> list[Summary]:
     began = searched = time.monotonic()
     deadline, gives_up = began + wait.total_seconds(), datetime.now(UTC) + wait
-    reader, show_reading = new_reader(), show
+    reader, show_reading = ClusterReader(client), show
     while True:
         readings = [summarise(reader, each.definition, each.identity) for each in subjects]
         summaries = await read_all(readings, show_reading)
@@ -181,4 +178,4 @@ async def _await_rest(
         await asyncio.sleep(min(max(POLL_SECONDS, now - began), deadline - now))
         began, show_reading = time.monotonic(), progress.silent
         if began >= searched + SEARCH_SECONDS or reader.search_failure:
-            reader, searched = new_reader(), began
+            reader, searched = ClusterReader(client), began

@@ -9,10 +9,10 @@ from reloader.issuer.config.definitions import Address, Definition
 from reloader.issuer.overview import State, state_of
 from reloader.issuer.reading import ClusterReader
 from reloader.issuer.rules import signer, target
+from reloader.issuer.rules.cluster_objects import TargetObject
 from reloader.issuer.rules.replicas import CURE, stale_replicas
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.step import Blocked, IssuerReason, Rest, Step, Wait
-from reloader.issuer.rules.target_object import TargetObject
 from reloader.issuer.stored.ca_state import CaState
 
 
@@ -127,6 +127,6 @@ def _row(snapshot: Snapshot, address: Address, step: Step) -> Row:
 
 def _replicas(snapshot: Snapshot, present: TargetObject) -> Replicas | None:
     replicas = snapshot.round.replicas if snapshot.round else ()
-    its_own = [replica for replica in replicas if present.target.serves(replica.host)]
+    its_own = [replica for replica in replicas if present.spec.serves(replica.host)]
     seen, behind = {one.name for one in its_own}, {one.name for one in its_own if one.behind_since}
     return Replicas(len(seen), len(seen - behind)) if seen else None
