@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
-from benchmarks import audit, embedded, floods, handshakes, issuer, proxy, sidecar, signer
+from benchmarks import audit, embedded, floods, handshakes, issuer, laptop, proxy, sidecar, signer
 from benchmarks.figures import Figure
 from tests.harness.cluster import ROOT, Cluster
 from tests.harness.controlplane import control_plane
@@ -28,6 +28,7 @@ BENCHMARKS = {
     "issuer-remote": issuer.remote,
     "floods": floods.measure,
     "audit": audit.measure,
+    "laptop": laptop.measure,
     "memory": sidecar.memory,  # Last, since it leaves 10,000 Secrets behind.
 }
 

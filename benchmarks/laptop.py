@@ -48,7 +48,7 @@ def measure(_shared: Cluster, folder: Path) -> Iterator[Figure]:
         name = f"`{command}` behind 40 ms"
         yield Figure(f"{name}, {USUAL} webhooks", usual[command], "s", target, at_most=1)
         yield Figure(f"{name}, {MANY} webhooks", many[command], "s", usual[command], at_most=GROWTH)
-    yield Figure(f"`audit --serve`, one change among {MANY}", one_change, "reqs", whole, at_most=2 / MANY)
+    yield Figure(f"`audit --serve`, one change among {MANY}", one_change, "reqs", whole, at_most=0.015)
 
 
 def _install(site: Site, ca: certs.Cert) -> _Program:
