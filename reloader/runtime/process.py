@@ -26,7 +26,7 @@ SHUTDOWN_SECONDS = 0.7
 #: The kubelet mounts this file.
 TERMINATION_LOG = Path("/dev/termination-log")
 _LONGEST_TERMINATION_MESSAGE = 2048
-_TLS_BUFFER_BYTES = 32 * 1024
+_TLS_BUFFER_BYTES = 17 * 1024  # One TLS record fits.
 
 
 class StoppedBeforeStart(asyncio.CancelledError):
