@@ -1,8 +1,6 @@
 """Checks of the platform. A feature makes them when it starts, so that the other features still work."""
 
 import re
-from functools import cache
-from importlib.metadata import PackageNotFoundError, version
 
 from reloader.errors import ConfigError
 
@@ -16,12 +14,12 @@ else:
     IS_POSIX = True
 
 
-@cache
 def own_version() -> str:
     try:
-        return version("webhook-cert-reloader")
-    except PackageNotFoundError:  # It runs from a checkout.
+        from reloader._version import VERSION
+    except ImportError:  # A build writes that file, so this is a checkout that was never installed.
         return "unknown"
+    return VERSION
 
 
 def require_posix(feature: str) -> None:
@@ -31,6 +29,8 @@ def require_posix(feature: str) -> None:
 
 def require_aiohttp(feature: str, *, least: str, below: str) -> None:
     """Refuse a feature that uses aiohttp's internals, unless it is tested with the installed version."""
+    from importlib.metadata import version
+
     installed = version("aiohttp")
     if not _numbers(least) <= _numbers(installed) < _numbers(below):
         raise ConfigError(

@@ -27,7 +27,7 @@ ON_WINDOWS = sys.executable, "-c", AS_ON_WINDOWS + COMMAND
 
 
 def with_aiohttp(release):
-    pretend = f"from reloader import system; system.version = lambda _: {release!r}"
+    pretend = f"from importlib import metadata; metadata.version = lambda _: {release!r}"
     return sys.executable, "-c", f"{pretend}; {COMMAND}"
 
 
@@ -91,7 +91,7 @@ def test_on_windows_the_laptops_commands_work_with_a_credential_plugin(reloader,
     [("3.14.4", False), ("3.14.5", True), ("3.14.12.post1", True), ("3.15.0a1", False), ("4.0.0", False)],
 )
 def test_the_versions_of_aiohttp_that_a_feature_knows(monkeypatch, installed, is_known):
-    monkeypatch.setattr(system, "version", lambda _: installed)
+    monkeypatch.setattr("importlib.metadata.version", lambda _: installed)
 
     try:
         system.require_aiohttp("it", least="3.14.5", below="3.15")
