@@ -31,7 +31,8 @@ async def print_plan(settings: Settings, say: Callable[[str], object]) -> int:
     """Return 1 if there is a definition that cannot be completed."""
     load = default_loader(settings.kubeconfig, settings.context, read_only=True)
     async with connect(load) as client:
-        definitions = await ConfigFile(settings, client.namespace).load()
+        namespace = settings.namespace or client.namespace
+        definitions = await ConfigFile(settings.config, namespace, settings.settle, settings.identity).load()
         reader = ClusterReader(client)
         with progress.shown("Reading the cluster") as show:
             plans = await read_all([plan_lines(reader, one, settings.identity) for one in definitions], show)

@@ -32,7 +32,8 @@ _OTHER_FILES = SOCKETS_BESIDE_WATCHES + MAX_CONNECTIONS + 48
 async def run(settings: Settings, *, once: bool = False) -> None:
     registry = new_registry()
     async with connect(default_loader(settings.kubeconfig, settings.context)) as client:
-        config = ConfigFile(settings, client.namespace)
+        namespace = settings.namespace or client.namespace
+        config = ConfigFile(settings.config, namespace, settings.settle, settings.identity)
         definitions = await config.load()
         issuer = Issuer(settings, client, registry, allow_open_files)
         if once:

@@ -7,7 +7,6 @@ import threading
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -106,10 +105,7 @@ async def test_the_issuers_config_from_a_pipe_loads_and_never_looks_edited(monke
     output, source = os.pipe()
     os.write(source, b"certificates: [{signer: {secret: ca}}]")
     os.close(source)
-    settings = SimpleNamespace(
-        config=Path(f"/dev/fd/{output}"), settle=timedelta(seconds=1), namespace=None, identity="test"
-    )
-    config = config_file.ConfigFile(settings, "home")
+    config = config_file.ConfigFile(Path(f"/dev/fd/{output}"), "home", timedelta(seconds=1), "test")
 
     with open(output):  # noqa: PTH123
         assert [str(each.signer) for each in await config.load()] == ["home/ca"]

@@ -1,21 +1,21 @@
 """Load the config file, which may be the chart's values, and notice when it is edited."""
 
 import asyncio
+from datetime import timedelta
+from pathlib import Path
 
 from reloader.errors import ConfigError, ReloaderError
 from reloader.files import Contents, Followed, read_file_or_pipe
 from reloader.issuer.config.definitions import Definition
 from reloader.issuer.config.parse import MAX_BYTES, load_document, read_config
 from reloader.issuer.config.values import issuer_part, read_values
-from reloader.issuer.settings import Settings
 
 CONFIG_POLL_SECONDS = 1.0
 
 
 class ConfigFile:
-    def __init__(self, settings: Settings, default_namespace: str) -> None:
-        self._path, self._settle, self._identity = settings.config, settings.settle, settings.identity
-        self._namespace = settings.namespace or default_namespace
+    def __init__(self, path: Path, namespace: str, settle: timedelta | None, identity: str) -> None:
+        self._path, self._namespace, self._settle, self._identity = path, namespace, settle, identity
         self._file = Followed([str(self._path)], self._read, self._parse)
         self._loaded: tuple[Definition, ...] | ReloaderError | None = None
 

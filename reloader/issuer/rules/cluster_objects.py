@@ -210,10 +210,6 @@ class TargetObject(ClusterObject):
     def address(self) -> Address:
         return Address.of(self.spec.secret)
 
-    @property
-    def target(self) -> Target:
-        return self.spec
-
     @cached_property
     def contents(self) -> Contents:
         return Contents(self.spec.keys, without_backups(self.data))

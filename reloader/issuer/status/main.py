@@ -16,7 +16,6 @@ from reloader.issuer.config.definitions import Definition, Name
 from reloader.issuer.config.file import ConfigFile
 from reloader.issuer.deployment import IssuerDeployment
 from reloader.issuer.reading import ClusterReader, read_all
-from reloader.issuer.settings import Settings
 from reloader.issuer.status.summary import Summary, summarise
 from reloader.issuer.status.table import first_obstacle, table
 from reloader.kube.client import Client, connect
@@ -100,16 +99,10 @@ async def _find(client: Client, request: Request) -> list[_Subject | Fault]:
     """A fault in the result stands for an issuer whose config cannot be read."""
     if request.config is None:
         return await _find_installed(client, request.namespace)
-    settings = Settings(
-        config=request.config,
-        identity=request.identity,
-        settle=request.settle,
-        namespace=request.namespace,
-        sync_period=timedelta(0),
-        metrics_address=None,
-        watched_targets=0,
+    config = ConfigFile(
+        request.config, request.namespace or client.namespace, request.settle, request.identity
     )
-    return [_Subject(one, request.identity) for one in await ConfigFile(settings, client.namespace).load()]
+    return [_Subject(one, request.identity) for one in await config.load()]
 
 
 async def _find_installed(client: Client, namespace: str | None) -> list[_Subject | Fault]:
