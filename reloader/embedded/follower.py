@@ -131,7 +131,7 @@ class Follower:
             if wait:
                 await self._first_pair(sidecar, wait)
             if self._sidecar:
-                await sidecar.answer_trustz()  # Until then, the earlier one answers for `ready`.
+                await sidecar.answer_trustz()  # Until then, the sidecar from before the crash gives `ready`.
             await sidecar.has_verified.wait()
             self._sidecar = sidecar
             self._poll(sidecar)

@@ -135,7 +135,7 @@ class SecretWatcher(Watcher):
             raise
 
     def _hosts(self) -> tuple[str, ...]:
-        """The names that a real leaf would have, as far as the keywords tell."""
+        """Return the names that a real leaf would have, as far as the keywords tell."""
         if self._issuance:
             return self._issuance.definition.targets[0].hostnames
         return self._settings.hostnames

@@ -105,7 +105,7 @@ class Controller:
 
     @property
     def has_verified(self) -> bool:
-        """Whether the published pair, if there is one, has been put to the caBundles."""
+        """Whether the published pair, if there is one, has been verified against the caBundles."""
         return self.published is None or self._health is not None
 
     def reasons_to_relist(self) -> Iterator[Hashable]:
@@ -114,7 +114,7 @@ class Controller:
             yield self._decision.newest, self._decision.reason
         if self._health and self._health.trusted is False:
             yield self.name, self._health.fault
-        # A start that waits for its first pair has a watch that was only just opened, unless it has none.
+        # While a start waits for its first pair, its watch is too new to have died.
         has_fresh_watch = self.published is None and self._settings.watch
         if not (self.is_ready() or has_fresh_watch):
             yield self.name, Reason.MISSING
@@ -225,7 +225,7 @@ class Controller:
     def _ask_for_search(self, decision: Decision) -> None:
         if new := [each.content for each in decision.to_search if each.content not in self._searches]:
             self._searches |= dict.fromkeys(new, self._source.gate.ask_for_search())
-            self.loop.wake()  # A gate that cannot search has no other news to give.
+            self.loop.wake()  # If the gate cannot search, nothing else would wake the loop.
         if self.published:
             self._searches[self.published.content] = 0
 
@@ -236,7 +236,7 @@ class Controller:
             return False
         if chosen.pair == self.store.pair:
             await self.load()  # Another tool may have changed the files since.
-            # Files that we found, and that no Secret has confirmed, are left in the form that they have.
+            # Files that we found are not rewritten until a Secret has the same pair.
             is_in_good_form = self.store.is_intact or chosen.secret is None
             if chosen.pair == self.store.pair and is_in_good_form:
                 self.published = chosen

@@ -90,7 +90,7 @@ class Sidecar:
         self._settings = settings = replace(settings, settle=timedelta(0)) if once else settings
         self._source = source = clusters.source
         self._progress = asyncio.Event()
-        #: Set once each published pair has been put to the caBundles that are known.
+        #: This is set once each published pair has been verified against the known caBundles.
         self.has_verified = asyncio.Event()
         self._knows_callers = asyncio.Event()
         self._awaits_first_search = not once

@@ -121,7 +121,7 @@ class Notifier:
                 self._delivered[name] = await _read(note)
         if self._delivered[name] == digest:
             return
-        # Told or not, the server may read this pair. So a return to the one last delivered is news too.
+        # The server may read this pair even if we fail to tell it, so forget the earlier delivery first.
         self._delivered[name] = b""
         with suppress(OSError):
             await aiofiles.os.remove(note)

@@ -14,7 +14,7 @@ from reloader.tls.serving import Serving
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
 
-#: An idle server shakes no hands, and `on_reload` and the counters should still move.
+#: A watcher also polls, so that `on_reload` and the counters work on a server that gets no connections.
 POLL_SECONDS = 1.0
 
 
@@ -29,7 +29,7 @@ class Pem(NamedTuple):
 
 
 class Watcher(ABC):
-    """A subclass brings the pairs to `serving`, and says how it starts and stops."""
+    """The base of every watcher. A subclass brings the pairs to `serving`."""
 
     def __init__(self, serving: Serving) -> None:
         self._serving = serving

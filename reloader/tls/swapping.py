@@ -44,7 +44,7 @@ def _method(name: str) -> Any:
 
 
 def _loading(path: Path, content: bytes, load: Callable[[ssl.SSLContext, str], object]) -> Configure:
-    """Each context reads the file again. If it has gone or is unusable, its last good content serves."""
+    """Return a setting that loads the file afresh, or its last good content if it is gone or unusable."""
 
     def apply(context: ssl.SSLContext) -> None:
         nonlocal content
