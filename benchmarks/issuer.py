@@ -22,7 +22,12 @@ OUTAGE_SECONDS = 30
 REST_SECONDS = 35
 USUAL, LARGE = 20, 200
 #: The most seconds for the large config, behind the link.
-TARGETS = {"dry run, nothing to do": 5, "first dry run": 5, "--once, nothing to do": 2}
+TARGETS = {
+    "dry run, nothing to do": 5,
+    "first dry run": 5,
+    "--once, nothing to do": 2,
+    "--once, nothing to do, by name": 2,
+}
 
 
 def measure(cluster: Cluster, folder: Path) -> Iterator[Figure]:
@@ -155,16 +160,18 @@ def remote(cluster: Cluster, folder: Path) -> Iterator[Figure]:
             for count in (USUAL, LARGE):
                 with closing(Namespace(cluster, folder)) as namespace:
                     config = _config(folder, make(namespace, count))
-                    for command, seconds in _commands(namespace, server, config):
+                    token = _token_by_name([namespace], count) if make is _many else None
+                    for command, seconds in _commands(namespace, server, config, token):
                         target = TARGETS.get(command) if (make, count) == (_many, LARGE) else None
                         name = f"40 ms, {count} {what}, {command}"
                         yield Figure(name, seconds, "s", target, at_most=1)
 
 
-def _commands(namespace: Namespace, server: str, config: Path) -> Iterator[tuple[str, float]]:
-    kubeconfig = namespace.kubeconfig(user={"token": namespace.cluster.token}, server=server)
-
-    def timed(*arguments: str) -> float:
+def _commands(
+    namespace: Namespace, server: str, config: Path, token_by_name: str | None
+) -> Iterator[tuple[str, float]]:
+    def timed(*arguments: str, token: str = namespace.cluster.token) -> float:
+        kubeconfig = namespace.kubeconfig(user={"token": token}, server=server)
         started = time.monotonic()
         with Reloader(namespace.folder, *arguments, config=config, settle="0", KUBECONFIG=kubeconfig) as run:
             assert run.process.wait(600) == 0, run.output()
@@ -174,6 +181,8 @@ def _commands(namespace: Namespace, server: str, config: Path) -> Iterator[tuple
     yield "first --once", timed("issue", "--once")
     yield "dry run, nothing to do", timed("issue", "--dry-run")
     yield "--once, nothing to do", timed("issue", "--once")
+    if token_by_name:
+        yield "--once, nothing to do, by name", timed("issue", "--once", token=token_by_name)
     yield "status", timed("status")
     yield "rotate", timed("rotate", "ca-0")
     yield "--once, one rotation", timed("issue", "--once")

@@ -24,7 +24,8 @@ from reloader.issuer.memory import Memory
 from reloader.issuer.metrics import Metrics
 from reloader.issuer.reading import READS_AT_ONCE, side_by_side
 from reloader.issuer.report import Report
-from reloader.issuer.rules.step import Write, earliest
+from reloader.issuer.rules.snapshot import Origin
+from reloader.issuer.rules.step import Rest, Write, earliest
 from reloader.issuer.stored.bundles import injection
 from reloader.issuer.writers import other_writer
 from reloader.kube.cabundles import Reference
@@ -44,7 +45,7 @@ from reloader.webhooks.observe import ROUND_SOCKETS, observe
 log = logging.getLogger(__name__)
 
 # Each request needs a connection, so only so many are under way at a time.
-LISTS_AT_ONCE = 16
+LISTS_AT_ONCE = 32
 WRITES_AT_ONCE = 64
 EVENTS_AT_ONCE = 32
 ROUNDS_AT_ONCE = 8
@@ -91,6 +92,8 @@ class Controller:
         self.agenda, self.watched = Agenda(memory), watched
         self.report = Report(self.agenda, context.metrics, context.events)
         self._context = context
+        #: `--once` spends no connection on a watch until it has something to do.
+        self._needs_watches = asyncio.Event() if memory.snapshot.origin is Origin.ONCE else None
         self._objects = {
             address: self._follow(address, partial(self._changed, address), address in watched)
             for address in self.agenda.steps
@@ -146,6 +149,8 @@ class Controller:
             self._next_review = time.monotonic() + spent
         for address, step in steps.items():
             self.report.planned(address, step)
+            if self._needs_watches and not isinstance(step, Rest):
+                self._needs_watches.set()
         for address in writes_in(steps):
             self._jobs.run_once(partial(self._attempt, address))
         self.callers.ask_if_wanted()
@@ -190,7 +195,7 @@ class Controller:
             on_change()
 
         query = replace(Query.named(address.resource, address.name, address.namespace), page_size=PAGE_SIZE)
-        return self._context.watches.follow(query, changed, watch=watch)
+        return self._context.watches.follow(query, changed, watch=watch, watch_when=self._needs_watches)
 
     def _changed(self, address: Address) -> None:
         named = self._objects[address]

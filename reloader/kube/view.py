@@ -69,7 +69,7 @@ class View:
     asks for the changes since its version, for as long as the API server has those.
 
     Failures are retried, but `run` raises those with a reason in `gives_up_on`. A failure of `before_list`
-    counts as a failure of the list.
+    counts as a failure of the list. After the first list, the view does nothing until `watch_when` is set.
     """
 
     def __init__(
@@ -80,6 +80,7 @@ class View:
         period: timedelta,
         *,
         watch: bool = True,
+        watch_when: asyncio.Event | None = None,
         resumes: bool = False,
         observer: Observer | None = None,
         turns: Turns | None = None,
@@ -99,7 +100,7 @@ class View:
         self._client = client
         self._on_change = on_change
         self._period = period.total_seconds()
-        self._watches = watch
+        self._watches, self._watch_when = watch, watch_when
         self._resumes = resumes and watch
         self._observer = observer or Observer()
         self._backoff = Backoff(period)
@@ -155,6 +156,8 @@ class View:
                 # Never later than the period; earlier by a little, so that replicas drift apart.
                 next_list = time.monotonic() + self._period * random.uniform(0.9, 1)
                 await self._list()
+            if self._watch_when:
+                await self._watch_when.wait()
             if self._watches:
                 await self._watch_until(next_list)
             else:

@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
+from typing import NamedTuple
 
 from reloader.errors import Reason, ReloaderError
 from reloader.kube.cabundles import CRDS
@@ -48,14 +49,21 @@ class Watches:
         self._groups: dict[Query, _Group] = {}
         self._changed = asyncio.Event()
 
-    def follow(self, query: Query, on_change: Callable[[], object], *, watch: bool = True) -> NamedObject:
-        """Follow the object that `query` names. Without `watch`, it may be read only once in each period."""
+    def follow(
+        self,
+        query: Query,
+        on_change: Callable[[], object],
+        *,
+        watch: bool = True,
+        watch_when: asyncio.Event | None = None,
+    ) -> NamedObject:
+        """Follow the object that `query` names. A shared view may watch it whatever the options say."""
         named, scope = NamedObject(self._client, query, on_change), _scope(query)
         if scope not in self._groups:
             self._groups[scope] = self._new_group(
                 self._shared_query(query.resource) if self._shared_query else scope
             )
-        self._groups[scope].add(named, watch=watch)
+        self._groups[scope].add(named, _Options(watch, watch_when))
         self._changed.set()
         return named
 
@@ -80,6 +88,13 @@ def _scope(query: Query) -> Query:
     return replace(query, fields="", name=None)
 
 
+class _Options(NamedTuple):
+    """These are the options of a member's own view."""
+
+    watch: bool
+    watch_when: asyncio.Event | None
+
+
 class _Group:
     """The followed objects of one kind and namespace. They have a view each, or share one."""
 
@@ -88,8 +103,7 @@ class _Group:
     ) -> None:
         self._client, self._period, self._new_view, self._jobs = client, period, new_view, jobs
         self._scope = scope
-        #: Each object, and whether it wants a watch.
-        self._members: dict[NamedObject, bool] = {}
+        self._members: dict[NamedObject, _Options] = {}
         self._by_key: dict[str, list[NamedObject]] = {}
         #: Whether the shared view may have discarded an object that is now a member.
         self._must_list = False
@@ -102,8 +116,12 @@ class _Group:
     def views(self) -> list[View]:
         return [view for view, _ in self._own_views.values()] or list(filter(None, [self._shared_view]))
 
-    def add(self, named: NamedObject, *, watch: bool) -> None:
-        self._members[named] = watch
+    @property
+    def _wants_a_watch(self) -> bool:
+        return any(options.watch for options in self._members.values())
+
+    def add(self, named: NamedObject, options: _Options) -> None:
+        self._members[named] = options
         self._by_key.setdefault(named.key, []).append(named)
         self._must_list = self._scope.keep is None
 
@@ -128,9 +146,11 @@ class _Group:
             self._sharing = self._jobs.start(self._share)
 
     def _start_own_views(self) -> None:
-        for named, watch in self._members.items():
+        for named, options in self._members.items():
             if named not in self._own_views:
-                view = self._new_view(named.query, partial(self._own_view_changed, named), watch=watch)
+                view = self._new_view(
+                    named.query, partial(self._own_view_changed, named), **options._asdict()
+                )
                 self._own_views[named] = view, self._jobs.start(view.run)
 
     def _own_view_changed(self, named: NamedObject, _key: str | None) -> None:
@@ -144,7 +164,7 @@ class _Group:
             self._shared_view = self._new_view(
                 replace(self._scope, keep=self._scope.keep or self._if_followed),
                 self._shared_view_changed,
-                watch=any(self._members.values()),
+                watch=self._wants_a_watch,
                 resumes=self._scope.resource == CRDS,
                 before_list=self._check_sharing,
                 gives_up_on=(Reason.FORBIDDEN, Reason.TOO_LARGE),
@@ -164,7 +184,7 @@ class _Group:
         """Raise ReloaderError if a shared view is forbidden, or would list too many unrelated objects."""
         if self._scope.keep is None:
             await self._check_size()
-        if self._was_refused and any(self._members.values()):
+        if self._was_refused and self._wants_a_watch:
             # The right to list does not prove the right to watch, and the members have watches that work.
             async with self._metadata(page_size=1) as pages:
                 watch = self._client.watch(self._scope, (await anext(pages)).version, 1)

@@ -124,3 +124,13 @@ def test_once_with_nothing_to_do_makes_no_request_for_each_object(site, namespac
     site.once(KUBECONFIG=namespace.kubeconfig(user={"token": site.cluster.token}, server=relay.url))
 
     assert len([seen for seen in relay.seen if "/secrets" in seen.path]) <= 3
+
+
+def test_once_watches_by_name_only_when_it_has_something_to_do(site, relay):
+    site.once()
+    site.once(KUBECONFIG=site.through(relay))
+    assert relay.watches() == []
+
+    site.request_rotation()
+    site.once(KUBECONFIG=site.through(relay), settle="1s")
+    assert "metadata.name=bundle" in {seen.query.get("fieldSelector") for seen in relay.watches()}
