@@ -23,12 +23,13 @@ SYSTEM = "/etc/nsswitch.conf", "/etc/ld.so.cache", "/usr/lib/ssl", "/etc/ssl/cer
 ACCOUNTS = {"passwd": "nonroot:x:65532:65532::/:/sbin/nologin\n", "group": "nonroot:x:65532:\n"}
 #: Small parts of the C library that any wheel may link to, such as one in an image that starts from ours.
 LIBC_STUBS = "libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1"
-#: Parts of the standard library: pip and what installs it, the tests, and those for terminals and databases.
+#: Parts of the standard library: pip and what installs it, the tests, and terminals, databases and archives.
 UNUSED = (
     *("site-packages", "ensurepip", "venv", "distutils", "lib2to3", "config-*", "pydoc_data"),
     *("test", "_test*", "_ctypes_test*", "xx*", "_xx*"),
     *("idlelib", "tkinter", "_tkinter*", "turtle*", "curses", "_curses*", "readline*"),
     *("sqlite3", "_sqlite3*", "dbm", "_dbm*", "_gdbm*", "nis.*"),
+    *("bz2.py", "_bz2*", "lzma.py", "_lzma*"),
 )
 #: What wheels bring for type checkers, compilers and their own developers.
 UNUSED_IN_WHEELS = (
