@@ -1,6 +1,5 @@
 """Guess which setting or command was meant by a name that is not one."""
 
-import difflib
 from collections.abc import Collection
 
 #: What other tools, cert-manager above all, call our settings.
@@ -19,6 +18,8 @@ _OTHER_NAMES = {
 
 def nearest(name: str, known: Collection[str]) -> str | None:
     """Return the known name that is most like `name`, or None if none is close."""
+    import difflib  # Only a mistake needs it, so a pod need not keep it in memory.
+
     spellings = {other: each for each in known for other in _OTHER_NAMES.get(each.lower(), ())}
     spellings |= {each.lower(): each for each in known}
     matches = difflib.get_close_matches(name.lower(), spellings, n=1)
