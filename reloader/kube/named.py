@@ -110,7 +110,7 @@ class NamedObject:
 
 
 class NamedObjects:
-    """Watches objects of one namespace by name, each from when it is first asked for."""
+    """This watches objects of one namespace by name, each from when it is first asked for."""
 
     def __init__(
         self,

@@ -39,7 +39,7 @@ class Observer:
 
 
 class Turns:
-    """Lets the views that share it list only a few at a time, since each list needs a connection.
+    """The views that share this list only a few at a time, since each list needs a connection.
 
     In an outage a long queue moves slowly. So thousands of views try no more often than a few would, and all
     follow as soon as one gets through.

@@ -7,11 +7,13 @@ from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
+from http import HTTPStatus
 from typing import NamedTuple
 
 from reloader.errors import Reason, ReloaderError
 from reloader.kube.cabundles import CRDS
 from reloader.kube.client import Client, Listing
+from reloader.kube.failures import ApiError
 from reloader.kube.named import NamedObject
 from reloader.kube.resources import Object, Query, Resource, key_of
 from reloader.kube.view import GRACE_SECONDS, Observer, Turns, View
@@ -26,7 +28,7 @@ MOST_LISTED_FOR_EACH = 5
 
 
 class Watches:
-    """Keeps each followed object current while `run` runs. Rights by name are always enough."""
+    """This keeps each followed object current while `run` runs. Rights by name are always enough."""
 
     def __init__(
         self,
@@ -140,7 +142,7 @@ class _Group:
             self._jobs.stop(self._sharing)
             self._sharing = self._shared_view = None
         self._must_list = False
-        if are_few:
+        if are_few or (self._sharing and self._was_refused):
             self._start_own_views()
         elif not self._sharing:
             self._sharing = self._jobs.start(self._share)
@@ -167,7 +169,7 @@ class _Group:
                 watch=self._wants_a_watch,
                 resumes=self._scope.resource == CRDS,
                 before_list=self._check_sharing,
-                gives_up_on=(Reason.FORBIDDEN, Reason.TOO_LARGE),
+                gives_up_on=(Reason.FORBIDDEN, Reason.TOO_LARGE, Reason.NOT_UNDERSTOOD),
             )
             try:
                 await self._shared_view.run()
@@ -181,9 +183,17 @@ class _Group:
             pause = min(2 * pause, self._period.total_seconds())
 
     async def _check_sharing(self) -> None:
-        """Raise ReloaderError if a shared view is forbidden, or would list too many unrelated objects."""
-        if self._scope.keep is None:
-            await self._check_size()
+        """Raise ReloaderError if a shared view cannot work, or would list too many unrelated objects."""
+        member = next(iter(self._members), None)
+        if member and self._scope.keep is None:
+            try:
+                await self._check_size()
+            except ApiError as error:
+                if error.status != HTTPStatus.INTERNAL_SERVER_ERROR:
+                    raise
+                # One Secret that cannot be decrypted fails every list of its namespace, but no list by name.
+                await self._client.list(member.query)
+                raise ReloaderError(Reason.NOT_UNDERSTOOD, error.cause) from None
         if self._was_refused and self._wants_a_watch:
             # The right to list does not prove the right to watch, and the members have watches that work.
             async with self._metadata(page_size=1) as pages:

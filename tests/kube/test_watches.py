@@ -15,6 +15,7 @@ from reloader.kube.view import View
 from reloader.kube.watches import MOST_LISTED_FOR_EACH, MOST_WATCHED_BY_NAME, Watches
 from reloader.tasks import Background
 from tests.harness.cluster import rule
+from tests.harness.relay import answer
 from tests.harness.waiting import eventually
 
 NAMES = [f"secret-{number}" for number in range(MOST_WATCHED_BY_NAME + 1)]
@@ -99,7 +100,7 @@ async def test_a_name_that_is_added_later_is_never_taken_for_absent(follower, na
     async with follower.following():
         await follower.shares()
         follower.follow("later")
-        await follower.objects["later"].tried.wait()
+        await eventually(follower.objects["later"].tried.is_set)
         assert follower.objects["later"].item
 
         for name in NAMES[1:]:
@@ -123,6 +124,24 @@ async def test_a_shared_query_serves_any_number_and_does_not_list_again_for_a_ne
         await follower.sees_a_write("later")
 
     assert relay.lists() == []
+
+
+async def test_a_name_that_is_added_while_a_shared_query_is_refused_is_read_at_once(
+    follower, namespace, relay
+):
+    def tries():
+        return sum("fieldSelector" not in seen.query for seen in relay.seen)
+
+    async with follower.following(
+        shared_query=lambda kind: Query(kind, namespace.name, keep=lambda item: item)
+    ):
+        await follower.watches_by_name()
+        later = answer(429, {"Retry-After": "300"})
+        relay.intercept = lambda seen: None if "fieldSelector" in seen.query else later
+        relay.seen.clear()
+        await eventually(tries)
+        follower.follow("later")
+        await follower.sees_a_write("later")
 
 
 async def test_an_old_version_that_arrives_during_a_fetch_does_not_outrank_the_reply(follower, namespace):
@@ -194,6 +213,30 @@ async def test_a_right_to_list_all_without_one_to_watch_all_leaves_the_watches_a
         await follower.sees_a_write()
 
     assert sum("fieldSelector" in seen.query for seen in relay.lists()) == len(NAMES)
+
+
+async def test_a_namespace_that_cannot_be_listed_whole_is_followed_by_name(follower, relay):
+    """The API server answers so if it cannot decrypt one of the Secrets."""
+    follower.grant(ALL)
+    relay.intercept = lambda seen: None if "fieldSelector" in seen.query else answer(500)
+    async with follower.following():
+        await follower.watches_by_name()
+        await follower.sees_a_write()
+
+    assert follower.errors == []
+
+
+@pytest.mark.parametrize("code", [500, 503])
+async def test_an_outage_is_reported_and_opens_no_watch_by_name(follower, relay, code):
+    follower.grant(ALL)
+    relay.intercept = lambda _: answer(code)
+    async with follower.following():
+        await eventually(lambda: len(follower.errors) >= 2 * len(NAMES))
+        assert len({seen.query.get("fieldSelector") for seen in relay.seen}) <= 2
+        relay.intercept = lambda _: None
+        await follower.shares()
+
+    assert all(named.error is None for named in follower.objects.values())
 
 
 async def test_a_forbidden_object_gets_advice_for_its_name_alone(follower):
