@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
-from prometheus_client import CollectorRegistry
+from prometheus_client import CollectorRegistry, ProcessCollector
 
 from reloader import CertWatcher
 from reloader.audit import metrics as audit
@@ -22,7 +22,7 @@ from reloader.enroll import metrics as enroll
 from reloader.enroll.controller import Controller
 from reloader.issuer import metrics as issuer
 from reloader.proxy import metrics as proxy
-from reloader.runtime.metrics import SyncMetrics, export_version
+from reloader.runtime.metrics import SyncMetrics, new_registry
 from reloader.runtime.settings import Address
 from reloader.sidecar import metrics as sidecar
 from reloader.sidecar.probe import Probe
@@ -75,10 +75,10 @@ def settings_tables() -> Iterator[str]:
 
 def registries(folder: Path) -> dict[str, CollectorRegistry]:
     """Register each role's metrics, with nothing running behind them."""
-    titles = "Every role", "Sidecar", "Library", "Issuer", "Audit", "CSR signer", "Enroll", "Proxy"
-    by_title = {title: CollectorRegistry(auto_describe=True) for title in titles}
+    titles = "Sidecar", "Library", "Issuer", "Audit", "CSR signer", "Enroll", "Proxy"
+    by_title = {"Every role": new_registry()}
+    by_title |= {title: CollectorRegistry(auto_describe=True) for title in titles}
     minute = timedelta(minutes=1)
-    export_version(by_title["Every role"])
     SyncMetrics(by_title["Every role"])
     sidecar.Metrics(by_title["Sidecar"], ())
     by_title["Sidecar"].register(Probe(Address("", 1), minute, list, list))
@@ -95,6 +95,8 @@ def registries(folder: Path) -> dict[str, CollectorRegistry]:
 def metrics_of(registry: CollectorRegistry) -> Iterator[Row]:
     """A metric with no sample does not show its labels, so those are taken from its collector."""
     for collector in registry._collector_to_names:
+        if isinstance(collector, ProcessCollector):
+            continue
         labels = ",".join(getattr(collector, "_labelnames", ()))
         for family in collector.collect():
             name = family.name + ("_total" if family.type == "counter" else "")
@@ -103,9 +105,12 @@ def metrics_of(registry: CollectorRegistry) -> Iterator[Row]:
 
 def metrics_tables() -> Iterator[str]:
     notes = {
-        "Every role": "Each role serves its metrics at `/metrics`. Enroll has only the first of these.",
-        "Sidecar": "`name` is the Secret's name or `name` label, or `default` under a label selector.",
-        "Issuer": "`kind` is `signer` or `target`. `secret` and `signer` are `NAMESPACE/NAME`.",
+        "Every role": "`/metrics` also has `process_*`. Enroll has only the first of these.",
+        "Sidecar": "`name` is the Secret's name or `name` label, or `default` under a label selector. "
+        "`reloader_trusted` is absent while there is no CA to check, and `reloader_served_matches` while the "
+        "server is not up.",
+        "Issuer": "`kind` is `signer` or `target`. `secret` and `signer` are `NAMESPACE/NAME`. "
+        "At most 20 stale replicas of a definition are named.",
         "Library": "`SecretWatcher` also has the sidecar's, and `ManagedCertificate` the issuer's too.",
     }
     listed: set[Row] = set()
