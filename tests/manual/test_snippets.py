@@ -57,7 +57,7 @@ def test_variables_exist_and_are_spelled_in_full(page):
     known = {each.envvar for name in COMMANDS for each in command(name).params if each.envvar}
     text = page.read_text()
     # A notification's command gets a CERT_DIR of its own.
-    short = {f"RELOADER_{word}" for word in re.findall(r"(?<!`CERT_NAME`, )`([A-Z_]+)[`=]", text)}
+    short = {f"RELOADER_{word}" for word in re.findall(r"(?<!`CERT_NAME`,\s)`([A-Z_]+)[`=]", text)}
 
     assert set(re.findall(r"\bRELOADER_[A-Z_]+", text)) <= known
     assert short & known == set()
