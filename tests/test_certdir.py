@@ -106,7 +106,7 @@ def test_a_ca_crt_of_the_users_is_left_alone_and_is_no_part_of_the_pair(director
     directory, own = replace(directory, layout=layout), directory.path / "ca.crt"
     directory.path.mkdir()
     if before == "ours with the same CA":
-        directory.publish(replace(pairs[0], ca=(ca.certificate,)))
+        directory.publish(replace(pairs[0], ca=(ca.parsed,)))
     if before == "plain files":
         ca.issue().write(directory.path)
     elif before != "nothing":
@@ -123,7 +123,7 @@ def test_a_ca_crt_of_the_users_is_left_alone_and_is_no_part_of_the_pair(director
 
 @pytest.mark.parametrize(("first", "then"), list(itertools.permutations(Layout)))
 def test_our_ca_crt_is_still_ours_in_the_other_layout(directory, ca, pairs, first, then):
-    replace(directory, layout=first).publish(replace(pairs[0], ca=(ca.certificate,)))
+    replace(directory, layout=first).publish(replace(pairs[0], ca=(ca.parsed,)))
 
     replace(directory, layout=then).publish(pairs[1])
 

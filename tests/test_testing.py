@@ -5,11 +5,13 @@ import subprocess
 import sys
 
 import pytest
+from cryptography.hazmat.primitives.serialization import Encoding
 
 import reloader.testing
 from reloader import CertificateError, CertInfo
 from reloader.embedded import ManagedCertificate, SecretWatcher
 from reloader.embedded.kopf import ManagedWebhookServer
+from reloader.pki.certificate import parse
 from reloader.testing import fake_cluster, offline  # noqa: F401
 from tests.embedded.rig import ours, serves
 from tests.harness.certs import b64, served
@@ -41,7 +43,11 @@ def test_a_watcher_starts_with_no_cluster_and_serves_each_rotation(make, host):
         fake.rotate()
 
         assert served(server.port, client, host) == served(server.port, client) != first
-        assert reloads == [watcher.current] == [CertInfo.of(serves(server.port))]
+        assert (
+            reloads
+            == [watcher.current]
+            == [CertInfo.of(parse(serves(server.port).public_bytes(Encoding.DER)))]
+        )
         assert (watcher.ready, watcher.alive, watcher.status["offline"], ours()) == (True, True, True, [])
         with pytest.raises(ssl.SSLCertVerificationError):
             served(server.port, client, "other.example")

@@ -12,11 +12,9 @@ from datetime import datetime
 from reloader.adopt.helm import Release, release_of
 from reloader.adopt.inputs import Facts
 from reloader.kube.cabundles import Reference
-from reloader.pki.go.certificate import AnyCertificate, parse
-from reloader.pki.go.pool import certificates_in
-from reloader.pki.info import is_ca
+from reloader.pki.cabundle import cas_in, certificates_in
+from reloader.pki.certificate import Certificate
 from reloader.pki.pair import CERT
-from reloader.pki.paths import cas_in
 from reloader.survey.managers import manager_named, manager_of, program_of
 from reloader.survey.managers.row import Installation, Manager, Recipe
 from reloader.survey.managers.table import (
@@ -125,9 +123,9 @@ def groups(facts: Facts) -> list[Group]:
     return found
 
 
-def leads_to(chain: Chain, cas: Iterable[AnyCertificate]) -> bool:
+def leads_to(chain: Chain, cas: Iterable[Certificate]) -> bool:
     """Whether a CA signed the chain. Dates are ignored, since an expired leaf still needs replacing."""
-    return bool(chain.paths_to(tuple(parse(ca).der for ca in cas)).found)
+    return bool(chain.paths_to(tuple(cas)).found)
 
 
 def _ties(facts: Facts, webhook: Webhook) -> set[Hashable]:
@@ -172,21 +170,21 @@ def _own_secrets(facts: Facts, webhook: Webhook) -> list[Secret]:
     """Return the Secrets that clearly hold this webhook's pair, since the issuer will overwrite them."""
     if not (backend := facts.backend(webhook)):
         return []
-    shown = {chain.certificates[0] for chain in facts.served_by(webhook).chains.values()}
+    shown = {chain.leaf for chain in facts.served_by(webhook).chains.values()}
     for_the_host = [one for one in backend.secrets if one.chain and one.chain.covers(webhook.entry.host)]
     if in_service := [secret for secret in backend.secrets if secret.chain and secret.leaf in shown]:
         # The Service may also select another workload's pod, which serves a pair of its own.
         return [secret for secret in in_service if secret in for_the_host] or in_service
 
     # A server that signs for itself, as istiod does, may mount a CA that has the server's name.
-    covering = [secret for secret in for_the_host if secret.leaf and not is_ca(secret.leaf)]
+    covering = [secret for secret in for_the_host if secret.leaf and not secret.leaf.is_ca]
     if len(covering) > 1:  # As in a rollout to another Secret. Any that is trusted may be in service.
         return [secret for secret in covering if _is_trusted(webhook, secret)]
     if covering or not (only := _only_candidate(backend.secrets)):
         return covering
     if only.chain is None:
         return [] if only.exists is None else [only]
-    is_from_before_a_rename = _is_trusted(webhook, only) and not (shown or is_ca(only.chain.leaf))
+    is_from_before_a_rename = _is_trusted(webhook, only) and not (shown or only.chain.leaf.is_ca)
     return [only] if is_from_before_a_rename else []
 
 

@@ -9,10 +9,9 @@ from reloader.adopt.inputs import Facts
 from reloader.adopt.target import SPARE_CA_KEY, claims, has_other_ca, keeps_previous_ca, losses, part_names
 from reloader.issuer.config.definitions import Name
 from reloader.kube.resources import SECRETS, Object
-from reloader.pki.go.certificate import parse
-from reloader.pki.go.pool import certificates_in
+from reloader.pki.cabundle import certificates_in
+from reloader.pki.certificate import CLIENT_AUTH
 from reloader.pki.info import rfc3339
-from reloader.pki.issue import CLIENT_AUTH
 from reloader.survey.matching import guards, selects
 from reloader.survey.pods import Pod
 from reloader.trust.bundle import LONG_AGO, Bundle
@@ -86,7 +85,7 @@ def handshake_doubts(facts: Facts, group: Group) -> Iterator[Note]:
 def _reloading(replicas: list[_ServedLeaf], server: Server, group: Group, now: datetime) -> Iterator[Note]:
     secret, subject = server.secret, f"The server behind {server.secret.name}"
     stored = {other.secret.leaf for other in group.servers}
-    behind = [one.endpoint for one in replicas if one.chain.certificates[0] not in stored]
+    behind = [one.endpoint for one in replicas if one.chain.leaf not in stored]
     written = secret.writer.wrote_at if secret.writer else None
     if behind and written and now - written > _DELIVERY:
         yield Note(
@@ -96,7 +95,7 @@ def _reloading(replicas: list[_ServedLeaf], server: Server, group: Group, now: d
         yield _IF_IT_READS_ONCE
         return
     for replica in _serving(replicas, server):
-        made = replica.chain.info.not_before
+        made = replica.chain.leaf.not_before
         if replica.started and made - replica.started > _DELIVERY:
             yield Note(
                 f"{subject} has been seen to reload: {replica.endpoint} started at "
@@ -108,7 +107,7 @@ def _reloading(replicas: list[_ServedLeaf], server: Server, group: Group, now: d
 
 
 def _serving(replicas: list[_ServedLeaf], server: Server) -> list[_ServedLeaf]:
-    return [replica for replica in replicas if replica.chain.certificates[0] == server.secret.leaf]
+    return [replica for replica in replicas if replica.chain.leaf == server.secret.leaf]
 
 
 def _served_leaves(facts: Facts, server: Server) -> list[_ServedLeaf]:
@@ -171,7 +170,7 @@ def _untrusted_leaves(server: Server, now: datetime) -> Iterator[Note]:
     chain = server.secret.chain
     for webhook in server.webhooks:
         entry, where = webhook.entry, str(webhook.reference)
-        cas = {ca.der: LONG_AGO for ca in certificates_in(entry.ca_bundle)}
+        cas = dict.fromkeys(certificates_in(entry.ca_bundle), LONG_AGO)
         if not entry.is_verified:
             yield Note(
                 f"{where} has insecureSkipTLSVerify, and gets no caBundle until you turn that off. Do so "
@@ -315,4 +314,4 @@ def _other_pods(facts: Facts, server: Server) -> list[str]:
 def _is_client(server: Server) -> bool:
     """Whether the leaf names client authentication. One that names no usage is seldom meant as a client."""
     chain = server.secret.chain
-    return bool(chain and CLIENT_AUTH.dotted_string in parse(chain.leaf).extensions.purposes)
+    return bool(chain and CLIENT_AUTH in chain.leaf.extensions.purposes)

@@ -9,7 +9,6 @@ from reloader.adopt.inputs import Facts
 from reloader.adopt.target import part_names
 from reloader.errors import Fault, Reason
 from reloader.issuer.stored.annotations import TLS_TYPE
-from reloader.pki.info import is_ca
 from reloader.pki.pair import CERT, KEY
 from reloader.survey.managers import manager_named
 from reloader.survey.managers.table import GARDENER, RELOADER
@@ -66,7 +65,7 @@ def _why_no_secret(facts: Facts, webhook: Webhook) -> Fault:
             Reason.MISSING, cause, f"look for a recipe in docs/takeover.md#recipes-for-charts, or {_BY_HAND}"
         )
     for secret in backend.secrets:
-        if secret.chain and secret.chain.covers(host) and is_ca(secret.chain.leaf):
+        if secret.chain and secret.chain.covers(host) and secret.chain.leaf.is_ca:
             cause = (
                 f"Secret {secret.name} holds a CA that is named {host}, and no replica was seen to serve it"
             )
@@ -119,9 +118,5 @@ def _why_no_target(server: Server) -> Fault | None:
 
 
 def _holds_a_ca(server: Server) -> bool:
-    """A self-signed certificate for the host does not count, though `openssl req -x509` marks it a CA."""
-    chain, leaf = server.secret.chain, server.secret.leaf
-    if not (chain and leaf and is_ca(leaf)):
-        return False
-    has_a_host = any(chain.covers(webhook.entry.host) for webhook in server.webhooks)
-    return not (has_a_host and leaf.is_issued_by(leaf))
+    secret, hosts = server.secret, [webhook.entry.host for webhook in server.webhooks]
+    return bool(secret.chain and secret.leaf and secret.leaf.is_ca_besides(hosts))

@@ -4,18 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
 
-from cryptography import x509
-
 from reloader.adopt.groups import Server, leads_to
 from reloader.errors import InvalidValue
 from reloader.issuer.config.parse import service_hosts, subject_part
-from reloader.issuer.stored.annotations import common_name
 from reloader.kube.resources import Object
-from reloader.pki.go import names
-from reloader.pki.go.certificate import parse
+from reloader.pki.certificate import CLIENT_AUTH
 from reloader.pki.hosts import parse_host
-from reloader.pki.info import allows
-from reloader.pki.issue import CLIENT_AUTH
 from reloader.pki.keys import KeyType
 from reloader.pki.pair import CA, STANDARD, PartNames
 from reloader.survey.managers import program_of
@@ -55,7 +49,7 @@ def claims(server: Server, chain: Chain) -> Object:
     fields: Object = {
         "hostnames": sorted({host for name in chain.info.names if (host := _host(name))} - implied)
     }
-    if allows(chain.leaf, CLIENT_AUTH):
+    if chain.leaf.allows(CLIENT_AUTH):
         fields |= {"usages": ["server", "client"], **_subject(chain)}
     return {name: value for name, value in fields.items() if value}
 
@@ -92,11 +86,11 @@ def has_other_ca(secret: Secret) -> bool:
 
 def losses(chain: Chain) -> Iterator[str]:
     """Yield what the old leaf has and the issuer cannot give to the new one."""
-    for name in parse(chain.leaf).extensions.names:
-        if name.kind not in (names.DNS, names.IP):
-            yield "names that are no hosts, such as URIs"
+    leaf = chain.leaf
+    if len(leaf.hosts) < len(leaf.extensions.names):
+        yield "names that are no hosts, such as URIs"
     yield from (f"the name {each!r}" for each in chain.info.names if not _host(each))
-    if allows(chain.leaf, CLIENT_AUTH) and any(_identity(chain)) and not _subject(chain):
+    if leaf.allows(CLIENT_AUTH) and (leaf.common_name or leaf.organizations) and not _subject(chain):
         yield f"the subject {chain.info.subject!r}"
     if _key_type(chain) != chain.info.key_type:
         yield f"a key of type {chain.info.key_type}"
@@ -109,14 +103,9 @@ def _key_type(chain: Chain) -> KeyType:
     return KeyType.RSA_4096 if chain.info.key_type.startswith("rsa") else KeyType.ECDSA_P384
 
 
-def _identity(chain: Chain) -> tuple[str, list[str]]:
-    groups = chain.leaf.subject.get_attributes_for_oid(x509.NameOID.ORGANIZATION_NAME)
-    return common_name(chain.leaf.subject), [str(each.value) for each in groups]
-
-
 def _subject(chain: Chain) -> Object:
     """A client is known by its subject, so that is kept whole or not at all."""
-    user, groups = _identity(chain)
+    user, groups = chain.leaf.common_name, chain.leaf.organizations
     is_whole = all(_accepted(subject_part, each.strip()) == each for each in (user, *groups))
     return {"user": user, "groups": groups} if is_whole else {}
 

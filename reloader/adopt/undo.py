@@ -17,7 +17,7 @@ from reloader.issuer.config.definitions import BundleKey, Definition, Name, Targ
 from reloader.issuer.stored.backups import read_backups
 from reloader.kube.cabundles import Reference
 from reloader.kube.resources import SECRETS, Object, Query, secret_data
-from reloader.pki.go.pool import certificates_in
+from reloader.pki.cabundle import certificates_in
 from reloader.survey import shell as sh
 from reloader.survey.discovery import Discovery
 from reloader.survey.issuers import find_issuers

@@ -25,8 +25,8 @@ from reloader.kube.cabundles import Reference
 from reloader.kube.client import Client
 from reloader.kube.resources import SECRETS, Object, Query
 from reloader.kube.view import View
-from reloader.pki.go.certificate import Parsed
-from reloader.pki.go.pool import certificates_in
+from reloader.pki.cabundle import certificates_in
+from reloader.pki.certificate import Certificate
 from reloader.sidecar.settings import Settings
 from reloader.tasks import Background
 
@@ -140,12 +140,12 @@ class Issuance:
         remedy = "correct `service` or `hostnames`, or take the object out of `inject`"
         return Blocked.by(Fault(Reason.WRONG_NAMES, cause, remedy))
 
-    def _is_our_ca(self, ca: Parsed, signer: SignerObject) -> bool:
+    def _is_our_ca(self, ca: Certificate, signer: SignerObject) -> bool:
         """A CA that we generated has the signer's name, so it is known even after the Secret is lost."""
         content = signer.content
         if isinstance(content, CaState) and ca in content.own:
             return True
-        if isinstance(content, UnmanagedSecret) and content.pair and ca == content.pair.parsed[0]:
+        if isinstance(content, UnmanagedSecret) and content.pair and ca == content.pair.leaf:
             return True
         return is_generated_for(self.definition.signer, ca)
 

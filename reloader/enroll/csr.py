@@ -89,9 +89,9 @@ class PendingCsr:
         server_now = client.clock.now() or now
         if fault := issued_fault(pair, self._wanted.subject, server_now):
             raise self._unusable(fault)
-        if pair.info.not_after <= now:  # Our own clock says when to renew, so that would be without end.
+        if pair.leaf.not_after <= now:  # Our own clock says when to renew, so that would be without end.
             raise self._unusable(Fault(Reason.EXPIRED, "it has expired by our clock", "check the clocks"))
-        if (early := (pair.info.not_before - server_now).total_seconds()) > 0:
+        if (early := (pair.leaf.not_before - server_now).total_seconds()) > 0:
             log.info("waiting %.0f s for the certificate %s to become valid", early, pair.info)
             await asyncio.sleep(early)
 

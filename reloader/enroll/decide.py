@@ -8,8 +8,8 @@ from cryptography import x509
 from reloader.durations import brief_duration
 from reloader.errors import Fault, Reason
 from reloader.kube.csrs import approve_command
-from reloader.pki.info import CertInfo, allows, rfc3339
-from reloader.pki.issue import CLIENT_AUTH
+from reloader.pki.certificate import CLIENT_AUTH
+from reloader.pki.info import CertInfo, rfc3339
 from reloader.pki.pair import Pair
 from reloader.text import shortened
 
@@ -70,7 +70,7 @@ def decide(facts: Facts, now: datetime) -> Decision:
 
 
 def is_valid(pair: Pair | None, now: datetime) -> bool:
-    return pair is not None and now <= pair.info.not_after
+    return pair is not None and now <= pair.leaf.not_after
 
 
 def is_fresh(pair: Pair | None, renew_at: datetime | None, now: datetime) -> bool:
@@ -98,19 +98,19 @@ def issued_fault(pair: Pair, subject: x509.Name, server_now: datetime) -> Fault 
 
 def _stored_fault(pair: Pair, facts: Facts, now: datetime) -> Fault | None:
     # With nothing that works, an early pair is worth a try: it may be our own clock that is behind.
-    works = facts.in_use is not None and facts.in_use.info.not_before <= now <= facts.in_use.info.not_after
+    works = facts.in_use is not None and facts.in_use.leaf.not_before <= now <= facts.in_use.leaf.not_after
     return _fault(pair, set(facts.subject or ()), now, begins_by=now if works else None)
 
 
 def _fault(
     pair: Pair, needed: "set[x509.NameAttribute[str | bytes]]", now: datetime, begins_by: datetime | None
 ) -> Fault | None:
-    info, subject = pair.info, pair.leaf.subject
+    info, subject = pair.info, pair.leaf.as_x509.subject
     is_one_user = len(subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)) == 1
     if needed and not (is_one_user and needed <= set(subject)):
         cause = f"it is for {shortened(info.subject, 300)!r}, which is not the subject that we ask for"
         return Fault(Reason.WRONG_NAMES, cause, "have it issued with that CN and each O")
-    if not allows(pair.leaf, CLIENT_AUTH):
+    if not pair.leaf.allows(CLIENT_AUTH):
         return Fault(Reason.MALFORMED, "it is not for clients", "have it issued with the usage `client auth`")
     if now >= info.not_after:
         return Fault(Reason.EXPIRED, f"it expired at {rfc3339(info.not_after)}", "check the clocks")

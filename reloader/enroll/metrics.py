@@ -17,7 +17,7 @@ class Metrics(Collector):
         yield GaugeMetricFamily(
             "reloader_enroll_expiration_timestamp_seconds",
             "When the client certificate expires.",
-            controller.pair.info.not_after.timestamp() if controller.pair else None,
+            controller.pair.leaf.not_after.timestamp() if controller.pair else None,
         )
         yield GaugeMetricFamily(
             "reloader_enroll_next_renewal_timestamp_seconds",

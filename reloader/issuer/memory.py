@@ -8,7 +8,6 @@ from reloader.errors import Fault, interpreting
 from reloader.issuer.config.definitions import Address, Definition
 from reloader.issuer.plan import aim
 from reloader.issuer.rules.cluster_objects import BundleObject, CaKeyIndex, SignerObject, TargetObject
-from reloader.issuer.rules.leaf_names import hosts_in
 from reloader.issuer.rules.limiter import Repairs, altered_fields
 from reloader.issuer.rules.replicas import Round
 from reloader.issuer.rules.snapshot import Origin, Search, Snapshot
@@ -78,7 +77,7 @@ class Memory:
     def hosts(self) -> set[str]:
         """The callers of these hosts matter: those in the config, and those in the present leaves."""
         leaves = filter(None, (target.leaf for target in self._targets.values()))
-        return {*self.definition.servers, *(host.lower() for leaf in leaves for host in hosts_in(leaf))}
+        return {*self.definition.servers, *(host.lower() for leaf in leaves for host in leaf.hosts)}
 
     def saw(self, address: Address, item: Object | None) -> None:
         """Every version counts, even one that is repaired before it is planned. Raises ReloaderError."""

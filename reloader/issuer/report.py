@@ -173,7 +173,7 @@ class Report:
             metrics.remove_dates("target" if address in snapshot.targets else "signer", address.path)
         elif address in snapshot.targets:
             if isinstance(pair := snapshot.targets[address].pair, Pair):
-                metrics.expiration.labels("target", address.path).set(pair.info.not_after.timestamp())
+                metrics.expiration.labels("target", address.path).set(pair.leaf.not_after.timestamp())
             if due := target.renewal_time(snapshot, snapshot.targets[address]) or step.look_again:
                 metrics.renewal.labels("target", address.path).set(due.timestamp())
         elif address == self._agenda.signer and isinstance(state, CaState):

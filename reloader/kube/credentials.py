@@ -9,7 +9,7 @@ from pathlib import Path
 from reloader.errors import CertificateError, ConfigError
 from reloader.files import Stamps, read_file, read_file_or_pipe
 from reloader.kube.upstream import ConfigException, Configuration, InClusterConfigLoader
-from reloader.pki.go.certificate import Parsed
+from reloader.pki.certificate import Certificate
 from reloader.pki.pair import Pair
 from reloader.pki.pem import MAX_BYTES, read_cas
 
@@ -20,7 +20,7 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 class Credentials:
     server: str
     namespace: str | None = None
-    ca: tuple[Parsed, ...] = ()
+    ca: tuple[Certificate, ...] = ()
     server_name: str | None = None
     proxy: str | None = field(default=None, repr=False)
     proxy_headers: Mapping[str, str] | None = field(default=None, repr=False)

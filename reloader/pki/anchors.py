@@ -8,31 +8,30 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 
+from reloader.pki.certificate import Certificate, parse
 from reloader.pki.go import der
-from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
 from reloader.pki.go.der import NESTED, Reader
 
 _KEY_ID = bytes.fromhex("0603551d0e")  # The OID 2.5.29.14.
 
 
-def for_openssl(certificates: Sequence[AnyCertificate]) -> list[AnyCertificate]:
+def for_openssl(cas: Sequence[Certificate]) -> list[Certificate]:
     """Return the same CAs, in the form and order in which OpenSSL finds the most issuers.
 
     A CA that shares its subject and has no key identifier comes twice. First comes a copy that has one, for
     certificates that name no key. The CA itself comes last, for those that name a key that no CA claims.
     """
-    cas = [parse(each) for each in certificates]
     subjects = Counter(ca.subject for ca in cas)
     hiding = [ca for ca in cas if subjects[ca.subject] > 1 and not (ca.defect or ca.extensions.key_id)]
     return [*map(_with_key_id, hiding), *sorted(cas, key=hiding.__contains__)]
 
 
-def _with_key_id(ca: Parsed) -> bytes:
-    """The copy's signature is void. That does no harm, since nobody checks a trust anchor's."""
+def _with_key_id(ca: Certificate) -> Certificate:
+    """Copy a CA, with a key identifier. That voids its signature, but nobody checks a trust anchor's."""
     optional, key = Reader(ca.optional_fields), Reader(ca.key_info).enter()
     extensions = optional.enter(NESTED + 3).enter().rest() if optional.has(NESTED + 3) else b""
     if optional:  # The obsolete unique identifiers come before the extensions, which must not be lost.
-        return ca.der
+        return ca
     key.element()
     key_id = hashlib.sha1(key.bits()[0], usedforsecurity=False).digest()  # RFC 5280, 4.2.1.2.
     extensions += _element(
@@ -40,7 +39,7 @@ def _with_key_id(ca: Parsed) -> bytes:
     )
     fields = Reader(ca.signed).enter().rest().removesuffix(ca.optional_fields)
     signed = _element(der.SEQUENCE, fields + _element(NESTED + 3, _element(der.SEQUENCE, extensions)))
-    return _element(der.SEQUENCE, signed + Reader(ca.der).enter().rest().removeprefix(ca.signed))
+    return parse(_element(der.SEQUENCE, signed + Reader(ca.der).enter().rest().removeprefix(ca.signed)))
 
 
 def _element(tag: int, body: bytes) -> bytes:

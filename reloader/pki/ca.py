@@ -8,12 +8,12 @@ from typing import Self
 from cryptography import x509
 
 from reloader.errors import CertificateError, Fault, Reason
+from reloader.pki.certificate import CLIENT_AUTH, SERVER_AUTH, Certificate
 from reloader.pki.go import names
-from reloader.pki.go.certificate import Parsed, parse
 from reloader.pki.go.extensions import KEY_CERT_SIGN
 from reloader.pki.go.verify import Route, verify
-from reloader.pki.info import allows, is_ca, rfc3339
-from reloader.pki.issue import CLIENT_AUTH, SERVER_AUTH, sign_leaf, subject_name
+from reloader.pki.info import rfc3339
+from reloader.pki.issue import sign_leaf, subject_name
 from reloader.pki.keys import generate_key
 from reloader.pki.pair import Pair
 from reloader.pki.paths import tops_of
@@ -21,15 +21,15 @@ from reloader.pki.paths import tops_of
 _PURPOSES = {SERVER_AUTH: "server", CLIENT_AUTH: "client"}
 
 
-def signing_fault(ca: Pair, name: str, purpose: x509.ObjectIdentifier | None = None) -> Fault | None:
-    """Why it can never sign, or never for `purpose`."""
-    if not (is_ca(ca.leaf) and parse(ca.leaf).extensions.allows_key_usage(KEY_CERT_SIGN)):
+def signing_fault(ca: Pair, name: str, purpose: str | None = None) -> Fault | None:
+    """Say why the CA can never sign, or never for `purpose`."""
+    if not (ca.leaf.is_ca and ca.leaf.extensions.allows_key_usage(KEY_CERT_SIGN)):
         return Fault(
             Reason.MALFORMED,
             f"{name} is not a CA that may sign certificates",
             "it needs CA:TRUE and keyCertSign",
         )
-    if purpose and not all(allows(each, purpose) for each in ca.chain):
+    if purpose and not all(each.allows(purpose) for each in ca.chain):
         return Fault(
             Reason.MALFORMED,
             f"the extended key usage of {name} rules out {_PURPOSES[purpose]} certificates",
@@ -39,8 +39,8 @@ def signing_fault(ca: Pair, name: str, purpose: x509.ObjectIdentifier | None = N
 
 
 def date_fault(ca: Pair, name: str, now: datetime) -> Fault | None:
-    """Why it cannot sign at this time."""
-    return _date_fault(parse(ca.leaf), name, now)
+    """Say why the CA cannot sign at this time."""
+    return _date_fault(ca.leaf, name, now)
 
 
 @dataclass(frozen=True)
@@ -51,18 +51,17 @@ class CaChain:
     routes: tuple[Route, ...]
 
     @classmethod
-    def of(cls, ca: Pair, name: str, purpose: x509.ObjectIdentifier) -> Self:
-        """Raises CertificateError if Go would refuse a leaf of this CA, whatever its names and dates."""
-        chain = [parse(each) for each in ca.chain]
+    def of(cls, ca: Pair, name: str, purpose: str) -> Self:
+        """Verify a trial leaf. Raise CertificateError if Go would refuse it, whatever its names and dates."""
         trial = sign_leaf(
             ca,
             generate_key().public_key(),
             subject=subject_name("trial"),
             usages=[purpose],
             lifetime=timedelta(seconds=1),
-            now=ca.info.not_before,
+            now=ca.leaf.not_before,
         )
-        outcome = verify([parse(trial), *chain], tops_of(chain) or chain, purpose.dotted_string)
+        outcome = verify([trial, *ca.chain], tops_of(ca.chain) or ca.chain, purpose)
         if not outcome.routes:
             why = next(iter(outcome.obstacles), "it leads to no root")
             cause = f"clients would refuse what the chain in {name} signs: {why}"
@@ -70,8 +69,8 @@ class CaChain:
         routes = (route[1:] for route, _ in outcome.routes)
         return cls(tuple(sorted(routes, key=lambda route: _first_to_end(route).not_after, reverse=True)))
 
-    def first_to_end(self, now: datetime) -> Parsed:
-        """The certificate whose expiry ends the chain."""
+    def first_to_end(self, now: datetime) -> Certificate:
+        """Return the certificate whose expiry ends the chain."""
         return _first_to_end((self._in_date(now) or self.routes)[0])
 
     def date_fault(self, now: datetime) -> Fault | None:
@@ -82,7 +81,7 @@ class CaChain:
         return next(filter(None, (_date_fault(each, name, now) for each, name in named)))
 
     def broken_constraint(self, asked: Sequence[x509.GeneralName], now: datetime) -> str | None:
-        """Which name constraint rules out one of these DNS names and IPs, on every route that is in date."""
+        """Name the constraint that rules out one of these DNS names and IPs on every route in date."""
         broken = [_broken_constraint(route, asked) for route in self._in_date(now)]
         return broken[0] if broken and all(broken) else None
 
@@ -90,7 +89,7 @@ class CaChain:
         return [route for route in self.routes if all(ca.not_before <= now < ca.not_after for ca in route)]
 
 
-def _first_to_end(route: Route) -> Parsed:
+def _first_to_end(route: Route) -> Certificate:
     return min(route, key=lambda each: each.not_after)
 
 
@@ -106,7 +105,7 @@ def _broken_constraint(route: Route, asked: Sequence[x509.GeneralName]) -> str |
     return None
 
 
-def _date_fault(ca: Parsed, name: str, now: datetime) -> Fault | None:
+def _date_fault(ca: Certificate, name: str, now: datetime) -> Fault | None:
     if now >= ca.not_after:
         return Fault(Reason.EXPIRED, f"{name} expired at {rfc3339(ca.not_after)}", "renew it")
     if now < ca.not_before:

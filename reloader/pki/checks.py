@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from reloader.errors import CertificateError, Fault, Reason
-from reloader.pki.go.certificate import Parsed, parse
+from reloader.pki.certificate import SERVER_AUTH, Certificate
 from reloader.pki.go.extensions import DIGITAL_SIGNATURE, KEY_ENCIPHERMENT
 from reloader.pki.go.signatures import refused_signature, scheme_of
-from reloader.pki.go.verify import MAX_MESSAGE_BYTES, SERVER_AUTH, message_bytes
-from reloader.pki.info import covers, rfc3339
+from reloader.pki.go.verify import MAX_MESSAGE_BYTES, message_bytes
+from reloader.pki.info import rfc3339
 from reloader.pki.keys import check_strength
 from reloader.pki.pair import CERT, Pair
 
@@ -20,12 +20,12 @@ def check_servable(pair: Pair, now: datetime, hostnames: Iterable[str] = (), nam
 
     Errors call its certificate `name`.
     """
-    chain = pair.parsed
+    chain = pair.chain
     _check_size(chain, name)
     _check_encoding(chain, name)
     _check_algorithms(chain, name)
     _check_usage(chain[0], name)
-    if missing := [host for host in hostnames if not covers(chain[0], host)]:
+    if missing := [host for host in hostnames if not pair.leaf.covers(host)]:
         covered = ", ".join(pair.info.names[:10]) or "no name"
         raise CertificateError(
             Reason.WRONG_NAMES,
@@ -37,7 +37,7 @@ def check_servable(pair: Pair, now: datetime, hostnames: Iterable[str] = (), nam
 
 
 def serving_fault(pair: Pair, now: datetime, hostnames: Iterable[str] = (), name: str = CERT) -> Fault | None:
-    """The same as a value."""
+    """Return the fault that `check_servable` would raise, or None."""
     try:
         check_servable(pair, now, hostnames, name)
     except CertificateError as error:
@@ -46,12 +46,12 @@ def serving_fault(pair: Pair, now: datetime, hostnames: Iterable[str] = (), name
 
 
 def _check_dates(pair: Pair, now: datetime, name: str) -> None:
-    leaf, *issuers = pair.parsed
+    leaf, *issuers = pair.chain
     expiries = {name: leaf.not_after}
     signers = [each for each in issuers if each.subject == leaf.issuer]
     if any(not each.is_self_issued and now > each.not_after for each in signers):
         # One copy in date will do: an expired cross-certificate often comes with its valid root.
-        signers += filter(leaf.is_issued_by, map(parse, pair.ca))
+        signers += filter(leaf.is_issued_by, pair.ca)
         expiries[f"the intermediate in {name}"] = max(each.not_after for each in signers)
     for what, expiry in expiries.items():
         if now > expiry:
@@ -64,7 +64,7 @@ def _check_dates(pair: Pair, now: datetime, name: str) -> None:
         )
 
 
-def _check_size(chain: Sequence[Parsed], name: str) -> None:
+def _check_size(chain: Sequence[Certificate], name: str) -> None:
     if message_bytes(chain) > MAX_MESSAGE_BYTES:
         raise CertificateError(
             Reason.TOO_LARGE,
@@ -73,8 +73,8 @@ def _check_size(chain: Sequence[Parsed], name: str) -> None:
         )
 
 
-def _check_encoding(chain: Sequence[Parsed], name: str) -> None:
-    """Go ends the handshake if it cannot parse any one certificate that it is sent."""
+def _check_encoding(chain: Sequence[Certificate], name: str) -> None:
+    """Refuse a chain with any certificate that Go cannot parse, since Go then ends the handshake."""
     for each in chain:
         if each.defect:
             which = name if each is chain[0] else f"the issuer {each} in {name}"
@@ -92,8 +92,8 @@ def _check_encoding(chain: Sequence[Parsed], name: str) -> None:
         )
 
 
-def _check_algorithms(chain: Sequence[Parsed], name: str) -> None:
-    """OpenSSL refuses to load these, or Go to verify them. Nobody checks a root's own signature."""
+def _check_algorithms(chain: Sequence[Certificate], name: str) -> None:
+    """Refuse signatures and keys that OpenSSL or Go would. Nobody checks a root's own signature."""
     for each in chain:
         scheme = scheme_of(each.algorithm)
         if each.is_self_issued or (scheme and scheme.has_sound_digest):
@@ -112,9 +112,9 @@ def _check_algorithms(chain: Sequence[Parsed], name: str) -> None:
         check_strength(issuer.key.key, f"an issuer in {name}")
 
 
-def _check_usage(leaf: Parsed, name: str) -> None:
+def _check_usage(leaf: Certificate, name: str) -> None:
     handshakes = leaf.extensions.allows_key_usage(DIGITAL_SIGNATURE | KEY_ENCIPHERMENT)
-    if not (handshakes and leaf.extensions.allows(SERVER_AUTH)):
+    if not (handshakes and leaf.allows(SERVER_AUTH)):
         raise CertificateError(
             Reason.NOT_FOR_SERVERS,
             f"{name} is not for server use",

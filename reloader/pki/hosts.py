@@ -12,13 +12,13 @@ _ONLY_NUMBERS = re.compile(r"[0-9.]+")
 
 
 def is_dns_name(text: str, *, wildcard: bool = False) -> bool:
-    """In any letter case, and with no final dot. Underscores pass, as they do in Go."""
+    """Whether it is a DNS name with no final dot. Any letter case and underscores pass, as they do in Go."""
     found = _DNS_NAME.fullmatch(text) if len(text) <= 253 else None
     return found is not None and (wildcard or not found[1]) and not _ONLY_NUMBERS.fullmatch(text)
 
 
 def parse_host(text: str, *, wildcard: bool = False) -> str:
-    """A DNS name or an IP address, as a certificate spells it. Raises InvalidValue."""
+    """Spell a DNS name or an IP address as a certificate does. Raises InvalidValue."""
     with suppress(ValueError):
         if "%" not in text:  # A certificate cannot name an IPv6 zone.
             return str(ipaddress.ip_address(text.strip("[]")))
@@ -35,7 +35,7 @@ def parse_host(text: str, *, wildcard: bool = False) -> str:
 
 
 def required_host(text: str) -> str:
-    """A name that a leaf must cover. Raises InvalidValue."""
+    """Read a name that a leaf must cover. Raises InvalidValue."""
     parse_host(text, wildcard=True)
     return text.lower()  # A final dot stays: a leaf that spells the name with one matches only that.
 
@@ -47,7 +47,7 @@ def host_or_none(text: str) -> str | None:
 
 
 def is_loopback(host: str) -> bool:
-    """By its spelling alone. The unspecified address leads to this machine too."""
+    """Whether the host is this machine, going by its spelling alone. The unspecified address counts."""
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
@@ -57,5 +57,5 @@ def is_loopback(host: str) -> bool:
 
 
 def names_for(host: str) -> tuple[str, str]:
-    """The two names that would cover it: its own, and a wildcard."""
+    """Return the two names that would cover the host: its own, and a wildcard."""
     return host.lower(), f"*.{host.lower().partition('.')[2]}"

@@ -4,11 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Self
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes
-
-from reloader.pki.go import names
-from reloader.pki.go.certificate import AnyCertificate, parse
+from reloader.pki.certificate import Certificate
 from reloader.pki.keys import key_type
 
 
@@ -29,16 +25,16 @@ class CertInfo:
     key_type: str
 
     @classmethod
-    def of(cls, certificate: x509.Certificate) -> Self:
+    def of(cls, certificate: Certificate) -> Self:
         return cls(
-            fingerprint=certificate.fingerprint(hashes.SHA256()).hex(":"),
-            serial=parse(certificate).serial,
-            subject=certificate.subject.rfc4514_string(),
-            issuer=certificate.issuer.rfc4514_string(),
-            names=(*dns_names(certificate), *_names(certificate, names.IP)),
-            not_before=certificate.not_valid_before_utc,
-            not_after=certificate.not_valid_after_utc,
-            key_type=key_type(parse(certificate).key.key),
+            fingerprint=certificate.fingerprint,
+            serial=certificate.serial,
+            subject=certificate.as_x509.subject.rfc4514_string(),
+            issuer=certificate.as_x509.issuer.rfc4514_string(),
+            names=tuple(certificate.hosts),
+            not_before=certificate.not_before,
+            not_after=certificate.not_after,
+            key_type=key_type(certificate.key.key),
         )
 
     def __str__(self) -> str:
@@ -46,7 +42,7 @@ class CertInfo:
 
 
 def describe(info: CertInfo) -> dict[str, object]:
-    """The same facts as JSON."""
+    """Return the facts as JSON values."""
     return vars(info) | {
         "serial": f"{info.serial:x}",
         "not_before": rfc3339(info.not_before),
@@ -56,29 +52,3 @@ def describe(info: CertInfo) -> dict[str, object]:
 
 def rfc3339(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
-
-
-def dns_names(certificate: AnyCertificate) -> list[str]:
-    return _names(certificate, names.DNS)
-
-
-def _names(certificate: AnyCertificate, kind: int) -> list[str]:
-    return [name.text for name in parse(certificate).extensions.names if name.kind == kind]
-
-
-def is_ca(certificate: AnyCertificate) -> bool:
-    return parse(certificate).extensions.is_ca
-
-
-def in_date(certificate: x509.Certificate, now: datetime) -> bool:
-    return certificate.not_valid_before_utc <= now <= certificate.not_valid_after_utc
-
-
-def allows(certificate: AnyCertificate, usage: x509.ObjectIdentifier) -> bool:
-    """Whether its extended key usage, if it has one, includes `usage`."""
-    return parse(certificate).extensions.allows(usage.dotted_string)
-
-
-def covers(certificate: AnyCertificate, host: str) -> bool:
-    """Match a host as Go does: by subject alternative name only, with a wildcard for one whole label."""
-    return names.covers(parse(certificate).extensions.names, host)

@@ -7,25 +7,24 @@ from datetime import datetime, timedelta
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
-from cryptography.x509.oid import ExtendedKeyUsageOID
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from reloader.errors import CertificateError, Reason
+from reloader.pki.certificate import SERVER_AUTH, Certificate, parse
 from reloader.pki.info import rfc3339
 from reloader.pki.keys import PrivateKey, PublicKey
 from reloader.pki.pair import Pair
 
-SERVER_AUTH = ExtendedKeyUsageOID.SERVER_AUTH
-CLIENT_AUTH = ExtendedKeyUsageOID.CLIENT_AUTH
 MAX_COMMON_NAME = 64  # RFC 5280's bound, in bytes.
 
 
 def backdate(lifetime: timedelta) -> timedelta:
-    """The allowance for clocks that run behind ours."""
+    """Return how long before now a certificate begins, to allow for clocks that run behind ours."""
     return min(timedelta(minutes=5), lifetime / 100)
 
 
 def subject_name(common_name: str, organizations: Iterable[str] = ()) -> x509.Name:
-    """Kubernetes reads the common name as the user, and the organizations as groups."""
+    """Make a subject. Kubernetes reads its common name as the user, and its organizations as groups."""
     return x509.Name(
         [x509.NameAttribute(x509.NameOID.ORGANIZATION_NAME, each) for each in organizations]
         + [x509.NameAttribute(x509.NameOID.COMMON_NAME, common_name)]
@@ -42,14 +41,14 @@ def alternative_name(host: str) -> x509.GeneralName:
 def new_ca(
     subject: x509.Name, key: PrivateKey, lifetime: timedelta, now: datetime, lead: timedelta = timedelta(0)
 ) -> Pair:
-    """`lead` is how far `now` is ahead of another clock. The certificate begins that much sooner."""
+    """Make a self-signed CA. If `now` is ahead of another clock by `lead`, it begins that much sooner."""
     builder = (
         _builder(subject, key.public_key(), now - lead - backdate(lifetime), now + lifetime)
         .issuer_name(subject)
         .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
         .add_extension(_key_usage(sign_certificates=True), critical=True)
     )
-    return Pair((builder.sign(key, digest_for(key)),), key)
+    return Pair((_signed(builder, key),), key)
 
 
 def sign_leaf(
@@ -57,23 +56,23 @@ def sign_leaf(
     public_key: PublicKey,
     *,
     subject: x509.Name,
-    usages: Sequence[x509.ObjectIdentifier],
+    usages: Sequence[str],
     names: Sequence[x509.GeneralName] = (),
     lifetime: timedelta,
     now: datetime,
     lead: timedelta = timedelta(0),
-) -> x509.Certificate:
-    """A certificate that is never a CA, and never outlives its own. `lead` is as for `new_ca`."""
-    ca_expiry = ca.leaf.not_valid_after_utc
+) -> Certificate:
+    """Sign a certificate that is never a CA, and never outlives its CA. `lead` is as for `new_ca`."""
+    ca_expiry = ca.leaf.not_after
     if now - lead >= ca_expiry:
         raise CertificateError(Reason.EXPIRED, f"the CA expired at {rfc3339(ca_expiry)}", "renew it")
-    ca_id = ca.parsed[0].extensions.key_id
+    ca_id = ca.leaf.extensions.key_id
     builder = (
         _builder(subject, public_key, now - lead - backdate(lifetime), min(now + lifetime, ca_expiry))
-        .issuer_name(ca.leaf.subject)
+        .issuer_name(ca.leaf.as_x509.subject)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(_key_usage(encipher=isinstance(public_key, rsa.RSAPublicKey)), critical=True)
-        .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
+        .add_extension(x509.ExtendedKeyUsage(map(x509.ObjectIdentifier, usages)), critical=False)
         .add_extension(
             # Tools derive a CA's identifier in different ways, so copy it where there is one.
             x509.AuthorityKeyIdentifier(ca_id, None, None)
@@ -84,11 +83,11 @@ def sign_leaf(
     )
     if names:
         builder = builder.add_extension(x509.SubjectAlternativeName(names), critical=len(subject) == 0)
-    return builder.sign(ca.key, digest_for(ca.key))
+    return _signed(builder, ca.key)
 
 
 def serving_pair(ca: Pair, key: PrivateKey, hosts: Sequence[str], lifetime: timedelta, now: datetime) -> Pair:
-    """A server's pair for `hosts`, named after the first."""
+    """Issue a server's pair for `hosts`, with the first as its common name."""
     leaf = sign_leaf(
         ca,
         key.public_key(),
@@ -103,6 +102,10 @@ def serving_pair(ca: Pair, key: PrivateKey, hosts: Sequence[str], lifetime: time
 
 def digest_for(key: PrivateKey) -> hashes.SHA256 | None:
     return None if isinstance(key, ed25519.Ed25519PrivateKey) else hashes.SHA256()
+
+
+def _signed(builder: x509.CertificateBuilder, key: PrivateKey) -> Certificate:
+    return parse(builder.sign(key, digest_for(key)).public_bytes(Encoding.DER))
 
 
 def _builder(subject: x509.Name, key: PublicKey, start: datetime, end: datetime) -> x509.CertificateBuilder:

@@ -27,14 +27,14 @@ class KeyType(StrEnum):
 
 
 def generate_key(kind: KeyType = KeyType.ECDSA_P256) -> PrivateKey:
-    """RSA takes up to seconds: call this off the event loop."""
+    """Generate a key. RSA can take seconds, so call this off the event loop."""
     if kind.startswith("rsa-"):
         return rsa.generate_private_key(65537, int(kind.removeprefix("rsa-")))
     return ec.generate_private_key(ec.SECP256R1() if kind is KeyType.ECDSA_P256 else ec.SECP384R1())
 
 
 def key_type(key: object) -> str:
-    """A public key's kind and size, such as `rsa-3072`. None is a key that cryptography cannot load."""
+    """Name a public key's kind and size, such as `rsa-3072`. None is one that cryptography cannot load."""
     if key is None:
         return "unknown"
     if isinstance(key, rsa.RSAPublicKey):
@@ -87,7 +87,7 @@ def is_intact(key: PrivateKey) -> bool:
 
 
 def _is_consistent(key: rsa.RSAPrivateNumbers) -> bool:
-    """Every value of the key is tied to its modulus, so any damage to one shows.
+    """Check each value of an RSA key against its modulus, so that damage to any of them shows.
 
     A trial signature would show less: OpenSSL signs correctly despite one damaged value, where Go refuses
     the key. All that it could add is that the modulus itself was not made of two primes.

@@ -1,4 +1,4 @@
-"""Hand a certificate to cryptography, or say what it objects to."""
+"""Check that cryptography can read a certificate, and say what it objects to if not."""
 
 import warnings
 
@@ -6,7 +6,7 @@ from cryptography import x509
 from cryptography.exceptions import InternalError, UnsupportedAlgorithm
 
 from reloader.errors import CertificateError, Reason
-from reloader.pki.go.certificate import UTF8_STRING, Parsed, attributes
+from reloader.pki.certificate import UTF8_STRING, Certificate, attributes
 from reloader.pki.go.signatures import has_stray_parameters
 
 #: What cryptography raises for a certificate that it cannot make sense of, some of it lazily.
@@ -27,22 +27,21 @@ _ODD_FIELD = "a field that breaks DER, such as a date with a time zone or with n
 warnings.filterwarnings("ignore", "Parsed a serial number|Attribute's length", module=r"reloader\.")
 
 
-def load(certificate: Parsed, name: str) -> x509.Certificate:
-    """As cryptography's object. Use the `extensions` of `Parsed`: these raise for some that Go takes."""
+def check_loadable(certificate: Certificate, name: str) -> None:
+    """Raise CertificateError unless cryptography and OpenSSL can read a certificate from `name`."""
     try:
-        loaded = x509.load_der_x509_certificate(certificate.der)
+        loaded = certificate.as_x509
         _ = loaded.subject, loaded.issuer  # Parsed on first use. Fail here, not in the middle of a decision.
     except UNPARSABLE:
         raise _refusal(certificate, name, otherwise=_ODD_FIELD) from None
-    if _has_malformed_extension(loaded, certificate):
+    if _has_malformed_extension(certificate):
         raise _refusal(certificate, name, otherwise="an extension that RFC 5280 rules out")
-    return loaded
 
 
-def _has_malformed_extension(loaded: x509.Certificate, certificate: Parsed) -> bool:
-    """OpenSSL will not serve such a certificate, even if Go passes over that extension."""
+def _has_malformed_extension(certificate: Certificate) -> bool:
+    """Whether it has an extension for which OpenSSL will not serve it, even if Go skips that extension."""
     try:
-        _ = loaded.extensions
+        _ = certificate.as_x509.extensions
     except x509.UnsupportedGeneralNameType:
         return False
     except ValueError:
@@ -52,7 +51,7 @@ def _has_malformed_extension(loaded: x509.Certificate, certificate: Parsed) -> b
     return False
 
 
-def _refusal(certificate: Parsed, name: str, *, otherwise: str) -> CertificateError:
+def _refusal(certificate: Certificate, name: str, *, otherwise: str) -> CertificateError:
     """Name what cryptography objects to. Its own errors are not meant for users, and change."""
     if certificate.defect:
         what, how = f"{certificate.defect}, which Go cannot parse", "without that"

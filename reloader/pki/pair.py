@@ -2,22 +2,20 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from typing import Self
 
-from cryptography import x509
-
 from reloader.errors import CertificateError, InvalidValue, Reason
 from reloader.pki import pem
-from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
+from reloader.pki.certificate import Certificate
 from reloader.pki.go.verify import MAX_SIGNATURE_CHECKS
-from reloader.pki.info import CertInfo, is_ca
+from reloader.pki.info import CertInfo
 from reloader.pki.keys import PrivateKey, check_strength, is_intact
-from reloader.pki.loading import UNPARSABLE, load
+from reloader.pki.loading import UNPARSABLE, check_loadable
 
 CERT = "tls.crt"
 KEY = "tls.key"
@@ -27,7 +25,7 @@ MAX_CHAIN = 10
 
 
 def data_key(name: str) -> str:
-    """Raises InvalidValue unless it will do as a Secret's key and as a file's name."""
+    """Return `name`, or raise InvalidValue if it will not do as a Secret's key and as a file's name."""
     if not re.fullmatch(r"(?!\.$|\.\.)[-._a-zA-Z0-9]{1,253}", name):
         remedy = "use letters, digits, '-', '_' and '.', and do not start with '..'"
         raise InvalidValue(f"{name[:80]!r} cannot name a Secret's key or a file", remedy)
@@ -45,7 +43,7 @@ class PartNames:
 
     @classmethod
     def checked(cls, cert: str, key: str, ca: str | None = None) -> Self:
-        """For names that a user chose, which must do as a Secret's keys and as files. Raises InvalidValue."""
+        """Check a user's names, which must do as a Secret's keys and as files. Raises InvalidValue."""
         names = [cert, key] if ca is None else [cert, key, ca]
         for name in names:
             data_key(name)
@@ -59,21 +57,16 @@ STANDARD = PartNames()
 
 @dataclass(frozen=True)
 class Pair:
-    """Equal when the certificates are: the leaf fixes the key."""
+    """A chain and its key. Two are equal if their certificates are, since the leaf fixes the key."""
 
     #: The leaf, then its issuers.
-    chain: tuple[x509.Certificate, ...]
+    chain: tuple[Certificate, ...]
     key: PrivateKey = field(repr=False, compare=False)
     #: What `ca.crt` holds. It passes through, whether or not cryptography or Go could parse it.
-    ca: tuple[Parsed | x509.Certificate, ...] = ()
-
-    @cached_property
-    def parsed(self) -> tuple[Parsed, ...]:
-        """The chain, as Go reads it."""
-        return tuple(map(parse, self.chain))
+    ca: tuple[Certificate, ...] = ()
 
     @property
-    def leaf(self) -> x509.Certificate:
+    def leaf(self) -> Certificate:
         return self.chain[0]
 
     @cached_property
@@ -82,15 +75,14 @@ class Pair:
 
     @cached_property
     def cert_pem(self) -> bytes:
-        return pem.write_certificates(self.parsed)
+        return pem.write_certificates(self.chain)
 
     @cached_property
     def key_pem(self) -> bytes:
-        """PKCS#8."""
         return pem.write_key(self.key)
 
     def parts(self, names: PartNames = STANDARD) -> dict[str, bytes]:
-        """Canonical PEM, by name."""
+        """Return each part as canonical PEM, under its name. The key is in PKCS#8."""
         parts = {names.cert: self.cert_pem, names.key: self.key_pem}
         return parts | {names.ca: pem.write_certificates(self.ca)} if self.ca and names.ca else parts
 
@@ -114,7 +106,7 @@ def read_pair(values: Mapping[str, bytes], names: PartNames = STANDARD, *, as_ca
     if not matches:
         raise _mismatch(certificates, cert, key)
     # A renewal may reuse the key, and be appended to the file.
-    leaf, private = max(matches, key=lambda m: (not is_ca(m[0]), m[0].not_after, m[0].signature))
+    leaf, private = max(matches, key=lambda m: (not m[0].is_ca, m[0].not_after, m[0].signature))
     if not as_ca and _is_above_a_leaf(leaf, certificates, cert):
         raise CertificateError(
             Reason.KEY_MISMATCH,
@@ -126,21 +118,16 @@ def read_pair(values: Mapping[str, bytes], names: PartNames = STANDARD, *, as_ca
         raise CertificateError(Reason.MALFORMED, f"{key} is damaged and cannot sign", "copy it again")
     chain = _chain(leaf, certificates, cert)
     ca = _read_ca(values.get(names.ca, b""), names.ca) if names.ca else ()
-    return Pair(_loaded(chain, cert), private, ca)
+    return Pair(tuple(_loadable(chain, cert)), private, ca)
 
 
-def issued_by(certificate: AnyCertificate, issuer: AnyCertificate) -> bool:
-    """Whether the names link up and the signature is the issuer's."""
-    return parse(certificate).is_issued_by(parse(issuer))
-
-
-def is_key_of(certificate: Parsed, key: PrivateKey) -> bool:
+def is_key_of(certificate: Certificate, key: PrivateKey) -> bool:
     with suppress(*UNPARSABLE):
         return certificate.key.key == key.public_key()
     return False
 
 
-def _mismatch(certificates: Sequence[Parsed], cert: str, key: str) -> CertificateError:
+def _mismatch(certificates: Sequence[Certificate], cert: str, key: str) -> CertificateError:
     if (first := certificates[0].key).key is None and first.defect:
         return CertificateError(
             Reason.MALFORMED, f"{cert} has {first.defect}", "issue it again with a new key"
@@ -150,26 +137,26 @@ def _mismatch(certificates: Sequence[Parsed], cert: str, key: str) -> Certificat
     )
 
 
-def _is_above_a_leaf(ca: Parsed, certificates: Sequence[Parsed], name: str) -> bool:
+def _is_above_a_leaf(ca: Certificate, certificates: Sequence[Certificate], name: str) -> bool:
     # OpenSSL marks a server's certificate CA:TRUE by default, so a leaf is also told by its names.
     leaves = (each for each in certificates if each.key_info != ca.key_info)
-    leaves = (each for each in leaves if each.extensions.names or not is_ca(each))
-    return is_ca(ca) and any(ca in _chain(each, certificates, name) for each in islice(leaves, MAX_CHAIN))
+    leaves = (each for each in leaves if each.extensions.names or not each.is_ca)
+    return ca.is_ca and any(ca in _chain(each, certificates, name) for each in islice(leaves, MAX_CHAIN))
 
 
-def _loaded(chain: Sequence[Parsed], name: str) -> tuple[x509.Certificate, ...]:
-    """A root that only cryptography cannot read is left out: a client that trusts it has its own copy."""
-    loaded = []
+def _loadable(chain: Sequence[Certificate], name: str) -> Iterator[Certificate]:
+    """Leave out a root that only cryptography cannot read. A client that trusts it has its own copy."""
     for each in chain:
         try:
-            loaded.append(load(each, name))
+            check_loadable(each, name)
         except CertificateError:
             if each is chain[0] or each.defect or not each.is_issued_by(each):
                 raise
-    return tuple(loaded)
+        else:
+            yield each
 
 
-def _read_ca(data: bytes, name: str) -> tuple[Parsed, ...]:
+def _read_ca(data: bytes, name: str) -> tuple[Certificate, ...]:
     try:
         return pem.read_cas(data, name) if data else ()
     except CertificateError as error:
@@ -178,17 +165,17 @@ def _read_ca(data: bytes, name: str) -> tuple[Parsed, ...]:
         raise
 
 
-def _chain(leaf: Parsed, pool: Iterable[Parsed], name: str) -> list[Parsed]:
-    """The leaf and all that leads up from it, cross-signed issuers too. The rest is dropped."""
-    by_subject: dict[bytes, list[Parsed]] = defaultdict(list)
+def _chain(leaf: Certificate, pool: Iterable[Certificate], name: str) -> list[Certificate]:
+    """Order the leaf and its issuers, cross-signed ones too, and drop the rest of the pool."""
+    by_subject: dict[bytes, list[Certificate]] = defaultdict(list)
     for each in pool:
         by_subject[each.subject].append(each)
     chain, checks = [leaf], 0
     for child in chain:
         named = [each for each in by_subject[child.issuer] if each not in chain]
         checks += len(named)
-        if checks <= MAX_SIGNATURE_CHECKS and not (named and issued_by(child, child)):
-            chain += sorted((each for each in named if issued_by(child, each)), key=lambda c: c.signature)
+        if checks <= MAX_SIGNATURE_CHECKS and not (named and child.is_issued_by(child)):
+            chain += sorted((each for each in named if child.is_issued_by(each)), key=lambda c: c.signature)
         if len(chain) > MAX_CHAIN or checks > MAX_SIGNATURE_CHECKS:
             raise CertificateError(
                 Reason.CHAIN_TOO_LONG,

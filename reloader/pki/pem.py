@@ -11,7 +11,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 
 from reloader.errors import CertificateError, Reason
-from reloader.pki.go.certificate import AnyCertificate, Parsed, parse
+from reloader.pki.certificate import Certificate, parse
 from reloader.pki.go.der import SEQUENCE, CutShort, Malformed, Reader
 from reloader.pki.keys import PrivateKey, supported
 from reloader.pki.loading import UNPARSABLE
@@ -30,12 +30,12 @@ _PKCS12_VERSION = b"\x02\x01\x03\x30"
 
 @dataclass
 class Contents:
-    certificates: list[Parsed] = field(default_factory=list)
+    certificates: list[Certificate] = field(default_factory=list)
     keys: list[PrivateKey] = field(default_factory=list, repr=False)
 
 
 def read(data: bytes, name: str, *, keys: bool = True) -> Contents:
-    """Every certificate and private key in a value, without duplicates. Errors call the value `name`."""
+    """Read every certificate and private key in a value, without duplicates. Errors call it `name`."""
     if len(data) > MAX_BYTES:
         raise CertificateError(Reason.TOO_LARGE, f"{name} is larger than 1 MiB", "keep only the PEM blocks")
     text, found = _text(data), Contents()
@@ -56,21 +56,16 @@ def read(data: bytes, name: str, *, keys: bool = True) -> Contents:
     return found
 
 
-def read_cas(data: bytes, name: str) -> tuple[Parsed, ...]:
-    """The certificates in a CA file, whatever is inside them: at least one. A key among them is dropped."""
+def read_cas(data: bytes, name: str) -> tuple[Certificate, ...]:
+    """Read the certificates in a CA file, which must have one. A key among them is dropped."""
     certificates = read(data, name, keys=False).certificates
     if not certificates:
         raise absent(data, name, "certificate")
     return tuple(certificates)
 
 
-def write_certificates(certificates: Iterable[AnyCertificate]) -> bytes:
-    lines = []
-    for each in certificates:
-        der = parse(each).der
-        body = (binascii.b2a_base64(der[at : at + 48]) for at in range(0, len(der), 48))
-        lines += [b"-----BEGIN CERTIFICATE-----\n", *body, b"-----END CERTIFICATE-----\n"]
-    return b"".join(lines)
+def write_certificates(certificates: Iterable[Certificate]) -> bytes:
+    return b"".join(each.pem for each in certificates)
 
 
 def write_key(key: PrivateKey) -> bytes:
@@ -80,7 +75,7 @@ def write_key(key: PrivateKey) -> bytes:
 
 
 def absent(data: bytes | None, name: str, what: str) -> CertificateError:
-    """The error for a value that should hold a `what` and does not."""
+    """Make the error for a value that should hold a `what` and does not."""
     remedy = f"put the {what} there, as PEM"
     if data is None:
         return CertificateError(Reason.MISSING, f"{name} is missing", remedy)
@@ -90,7 +85,7 @@ def absent(data: bytes | None, name: str, what: str) -> CertificateError:
 
 
 def _text(data: bytes) -> str:
-    """UTF-8, or the UTF-16 that PowerShell writes. Only text between the blocks can be anything else."""
+    """Decode UTF-8, or the UTF-16 that PowerShell writes. Other bytes can only stand between the blocks."""
     return data.decode(json.detect_encoding(data), errors="ignore")
 
 
@@ -145,7 +140,7 @@ def _read_der(data: bytes, name: str, found: Contents) -> None:
 
 
 def _decode(body: str, name: str) -> bytes:
-    """A block's first element. OpenSSL's TRUSTED CERTIFICATE has trust settings after it."""
+    """Decode a block's first element. OpenSSL's TRUSTED CERTIFICATE has trust settings after it."""
     letters = "".join(body.split())
     if "\\" in body:
         letters = _FILLER.sub("", _JSON_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), body))
@@ -165,13 +160,13 @@ def _first_element(der: bytes, name: str) -> bytes:
         raise _damaged(name, "block") from None
 
 
-def _load_pkcs7(der: bytes) -> list[Parsed]:
-    """Empty if it is no PKCS#7 bundle."""
+def _load_pkcs7(der: bytes) -> list[Certificate]:
+    """Return the certificates in a PKCS#7 bundle, or none if it is something else."""
     from cryptography.hazmat.primitives.serialization import pkcs7  # Rare, and it imports `email`.
 
     try:
         listed = pkcs7.load_der_pkcs7_certificates(der)
-        return [parse(each) for each in listed]
+        return [parse(each.public_bytes(serialization.Encoding.DER)) for each in listed]
     except UNPARSABLE:
         return []
 
@@ -193,7 +188,7 @@ def _add_key(der: bytes, name: str, found: Contents) -> None:
 
 
 def _explain(text: str, name: str) -> CertificateError:
-    """Why a value with no PEM block in it is not usable."""
+    """Say why a value with no PEM block in it is not usable."""
     if "-----B" in text:
         return _cut_short(name)
     with suppress(ValueError):

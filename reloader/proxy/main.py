@@ -4,7 +4,7 @@ import logging
 from datetime import UTC, datetime
 
 from reloader.kube.client import connect
-from reloader.pki.info import describe, in_date
+from reloader.pki.info import describe
 from reloader.proxy.auth.client_certs import ClientCa
 from reloader.proxy.auth.tokens import Tokens
 from reloader.proxy.control.controller import Controller
@@ -44,7 +44,7 @@ class Proxy:
         if self._listener.is_draining:
             return False
         pair = self._listener.pair
-        is_serving = self._listener.address and pair and in_date(pair.leaf, datetime.now(UTC))
+        is_serving = self._listener.address and pair and pair.leaf.in_date(datetime.now(UTC))
         return self._controller.should_run is False or bool(is_serving)
 
     def status(self) -> dict[str, object]:

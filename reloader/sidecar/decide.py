@@ -123,7 +123,7 @@ class Decision:
                 yield from entry.dates(contender.candidate.chain)
         for candidate in (*self.usable, *self.refused):
             if isinstance(candidate.content, Pair):
-                for certificate in candidate.content.parsed:
+                for certificate in candidate.content.chain:
                     yield from (certificate.not_before, certificate.not_after)
 
 

@@ -8,9 +8,8 @@ from typing import Self
 
 from reloader.errors import Fault, Reason, ReloaderError, interpreting
 from reloader.kube.resources import Object, key_of, secret_data
+from reloader.pki.certificate import Certificate
 from reloader.pki.checks import serving_fault
-from reloader.pki.go.certificate import Parsed, parse
-from reloader.pki.go.names import DNS, IP
 from reloader.pki.pair import CERT, Pair, PartNames, read_pair
 from reloader.pki.paths import same_signer
 from reloader.sidecar.setting_names import setting
@@ -62,13 +61,12 @@ class Candidate:
 
     @cached_property
     def hosts(self) -> frozenset[str]:
-        names = self.pair.parsed[0].extensions.names
-        return frozenset(name.text for name in names if name.kind in (DNS, IP))
+        return frozenset(self.pair.leaf.hosts)
 
     @property
     def recency(self) -> tuple[datetime, datetime, str]:
         """A sort key that puts the newest last. Creation times are whole seconds, so they can tie."""
-        begins = self.content.parsed[0].not_before if isinstance(self.content, Pair) else _NO_DATE
+        begins = self.content.leaf.not_before if isinstance(self.content, Pair) else _NO_DATE
         return self.created, begins, self.secret or ""
 
     def has_same_pair(self, other: "Candidate | None") -> bool:
@@ -91,10 +89,9 @@ class Candidate:
         return serving_fault(self.content, now, hostnames, self.cert_name)
 
     @cached_property
-    def _issuer(self) -> Parsed | None:
+    def _issuer(self) -> Certificate | None:
         """The certificate that signed the leaf, if the pair has it."""
-        chain = self.pair.parsed
-        return next(filter(chain[0].is_issued_by, (*chain, *map(parse, self.pair.ca))), None)
+        return next(filter(self.pair.leaf.is_issued_by, self.pair.chain + self.pair.ca), None)
 
 
 @dataclass(frozen=True)

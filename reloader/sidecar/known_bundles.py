@@ -12,7 +12,8 @@ from typing import Self
 
 from reloader.errors import Fault, Reason
 from reloader.kube.cabundles import Entry, Reference
-from reloader.pki.paths import cas_in, skipped_in
+from reloader.pki.cabundle import cas_in, skipped_in
+from reloader.pki.certificate import Certificate
 from reloader.sidecar.setting_names import setting
 from reloader.trust.bundle import Bundle, covered_by
 from reloader.trust.chain import Chain
@@ -117,7 +118,7 @@ class KnownBundles:
         had_cas = key in self.bundles and bool(self.bundles[key].cas)
         return had_cas and now - self.missing_since.get(key, now) < GRACE
 
-    def _settled_at(self, key: _Key) -> Mapping[bytes, datetime]:
+    def _settled_at(self, key: _Key) -> Mapping[Certificate, datetime]:
         """Return when the entry's CAs settle. A new or renamed webhook goes by another of the same host."""
         if key in self.bundles:
             return self.bundles[key].settled_at

@@ -13,10 +13,9 @@ from prometheus_client.registry import Collector
 
 from reloader.backoff import Backoff
 from reloader.errors import Fault, Reason, ReloaderError
-from reloader.pki import pem
-from reloader.pki.go.certificate import Parsed
+from reloader.pki.certificate import Certificate, parse_chain
 from reloader.pki.hosts import is_dns_name
-from reloader.pki.info import describe, dns_names
+from reloader.pki.info import describe
 from reloader.runtime.loop import SyncLoop
 from reloader.runtime.settings import Address
 from reloader.tls.probe import TIMEOUT_SECONDS, Handshake, connect, shake_hands
@@ -57,7 +56,7 @@ async def look(address: Address, published: Sequence[Chain], *, is_guess: bool) 
 
 async def _compare(address: Address, published: Sequence[Chain]) -> Sighting:
     # A server may choose its certificate by the name asked for. `ssl` refuses to send an invalid one.
-    names = [name for chain in published for name in dns_names(chain.leaf) if is_dns_name(name)]
+    names = [name for chain in published for name in chain.leaf.dns_names if is_dns_name(name)]
     try:
         sent = await _served_chain(address.host or "127.0.0.1", address.port, next(iter(names), None))
         served = next((chain for chain in published if chain.certificates == sent), None) or Chain(sent)
@@ -70,7 +69,7 @@ async def _compare(address: Address, published: Sequence[Chain]) -> Sighting:
     return Sighting(served, Fault(Reason.SERVES_OTHER, cause, remedy))
 
 
-async def _served_chain(host: str, port: int, server_name: str | None) -> tuple[Parsed, ...]:
+async def _served_chain(host: str, port: int, server_name: str | None) -> tuple[Certificate, ...]:
     stream = None
     try:
         async with asyncio.timeout(TIMEOUT_SECONDS), connect(host, port) as stream:
@@ -84,7 +83,7 @@ async def _served_chain(host: str, port: int, server_name: str | None) -> tuple[
     if not handshake.chain:  # A server that wants a client certificate refuses us, but shows its own first.
         cause = f"the handshake with {host}:{port} failed ({handshake.failure or 'no certificate'})"
         raise ReloaderError(Reason.HANDSHAKE_FAILED, cause, "check that this port serves TLS")
-    return pem.read_cas(pem.write_certificates(handshake.chain), "the served chain")
+    return parse_chain(handshake.chain)
 
 
 class Probe(Collector):
@@ -149,7 +148,7 @@ class Probe(Collector):
         yield GaugeMetricFamily(
             "reloader_served_expiration_timestamp_seconds",
             "When the served leaf expires.",
-            chain.info.not_after.timestamp() if chain else None,
+            chain.leaf.not_after.timestamp() if chain else None,
         )
 
     async def _probe(self, now: datetime) -> datetime | None:

@@ -101,8 +101,8 @@ class Report:
         metrics.held.labels(self._name).set(decision.held)
         metrics.rejected.labels(self._name).set(decision.rejected or reason is Reason.NO_MATCH)
         if stored:
-            metrics.expiration.labels(self._name).set(stored.info.not_after.timestamp())
-            metrics.not_before.labels(self._name).set(stored.info.not_before.timestamp())
+            metrics.expiration.labels(self._name).set(stored.leaf.not_after.timestamp())
+            metrics.not_before.labels(self._name).set(stored.leaf.not_before.timestamp())
 
         message, secret = f"{explanation}; {self._has(stored)}", newest.secret if newest else None
         if decision.held:

@@ -210,7 +210,7 @@ def _doubts_of_time(life: Life, may_be_early: bool, now: datetime) -> Iterator[D
 
 
 def _life(chain: Chain, trusting: Sequence[Ruling], skew: timedelta) -> Life:
-    leaf = chain.certificates[0]
+    leaf = chain.leaf
     start, end = leaf.not_before, leaf.not_after
     stretch = min(LAST_STRETCH, (end - start) / 10)
     for ruling in trusting:

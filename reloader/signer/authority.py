@@ -7,11 +7,10 @@ from datetime import datetime, timedelta
 from functools import cached_property, partial
 from pathlib import Path
 
-from cryptography import x509
-
 from reloader.errors import ConfigError, Fault, ReloaderError
 from reloader.files import Contents, Followed, read_files
 from reloader.pki.ca import CaChain, signing_fault
+from reloader.pki.certificate import Certificate
 from reloader.pki.issue import sign_leaf
 from reloader.pki.loading import UNPARSABLE
 from reloader.pki.pair import Pair, PartNames, read_pair
@@ -27,13 +26,13 @@ class SigningCa:
     """A CA that may sign leaves for one purpose."""
 
     pair: Pair
-    purpose: x509.ObjectIdentifier
+    purpose: str
     chain: CaChain
 
     @cached_property
     def intermediates(self) -> bytes:
         """The PEM that must follow a leaf for it to verify against the root."""
-        return write_certificates(each for each in self.pair.chain if each.subject != each.issuer)
+        return write_certificates(each for each in self.pair.chain if not each.is_self_issued)
 
     def date_fault(self, now: datetime) -> Fault | None:
         return self.chain.date_fault(now)
@@ -43,7 +42,7 @@ class SigningCa:
         if constraint := self.chain.broken_constraint(request.names, now):
             raise Breach(Objection.WRONG_NAMES, f"{constraint}; leave that name out")
 
-    def sign(self, request: SigningRequest, max_lifetime: timedelta, now: datetime) -> x509.Certificate:
+    def sign(self, request: SigningRequest, max_lifetime: timedelta, now: datetime) -> Certificate:
         left = self.chain.first_to_end(now).not_after - now
         try:
             return sign_leaf(
@@ -62,7 +61,7 @@ class SigningCa:
 class CaFiles:
     """Follows the CA's files. If they cannot be used, as in mid-update, the last good CA stays in use."""
 
-    def __init__(self, cert_file: Path, key_file: Path, purpose: x509.ObjectIdentifier) -> None:
+    def __init__(self, cert_file: Path, key_file: Path, purpose: str) -> None:
         """Read the files, which blocks. Raise ConfigError unless they hold a CA, in date or not."""
         self._paths = str(cert_file), str(key_file)
         self._purpose = purpose

@@ -7,8 +7,6 @@ a denial is never overwritten. An approval comes back through the watch, and is 
 import logging
 from datetime import datetime
 
-from cryptography.hazmat.primitives.serialization import Encoding
-
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.kube.client import Client
 from reloader.kube.csrs import CSRS, CsrState, approve_command, state_of, with_certificate, with_condition
@@ -138,7 +136,7 @@ class Controller:
         except Breach as breach:
             await self._fail(csr, breach, now)
             return
-        issued = with_certificate(csr, leaf.public_bytes(Encoding.PEM) + ca.intermediates)
+        issued = with_certificate(csr, leaf.pem + ca.intermediates)
         await self._client.update(CSRS, issued, "status", metadata_only=True)
         self._metrics.issued.inc()
         name = key_of(csr)
@@ -146,8 +144,8 @@ class Controller:
             "issued %s to %s, until %s",
             name,
             request.subject.rfc4514_string() or request.names[0].value,
-            rfc3339(leaf.not_valid_after_utc),
-            extra={"csr": name, "requester": request.requester, "serial": f"{leaf.serial_number:x}"},
+            rfc3339(leaf.not_after),
+            extra={"csr": name, "requester": request.requester, "serial": f"{leaf.serial:x}"},
         )
 
     async def _fail(self, csr: Object, breach: Breach, now: datetime) -> None:

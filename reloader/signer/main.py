@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from prometheus_client import CollectorRegistry
 
 from reloader.kube.client import Client, connect
-from reloader.pki.go.certificate import Parsed
+from reloader.pki.certificate import Certificate
 from reloader.pki.info import describe
 from reloader.runtime.endpoints import serve_endpoints
 from reloader.runtime.loop import SyncLoop
@@ -49,7 +49,7 @@ class Signer:
         self._metrics.ca_not_before.set_function(lambda: self._first_to_end().not_before.timestamp())
         self._metrics.ca_rejected.set_function(lambda: ca.fault is not None)
 
-    def _first_to_end(self) -> Parsed:
+    def _first_to_end(self) -> Certificate:
         return self._ca.in_use.chain.first_to_end(datetime.now(UTC))
 
     def is_ready(self) -> bool:

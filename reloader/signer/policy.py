@@ -6,7 +6,7 @@ from enum import StrEnum
 from cryptography import x509
 
 from reloader.kube.resources import Object, is_object_name
-from reloader.pki.issue import CLIENT_AUTH, SERVER_AUTH
+from reloader.pki.certificate import CLIENT_AUTH, SERVER_AUTH
 from reloader.signer.names import AllowedNames, is_system
 from reloader.signer.reasons import Breach, Objection, quoted
 from reloader.signer.request import SigningRequest, read_request
@@ -30,7 +30,7 @@ class Policy:
     groups: frozenset[str]
 
     @property
-    def purpose(self) -> x509.ObjectIdentifier:
+    def purpose(self) -> str:
         """The one extended key usage of what is issued."""
         return SERVER_AUTH if self.name is PolicyName.SERVING else CLIENT_AUTH
 

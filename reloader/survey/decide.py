@@ -6,8 +6,8 @@ from datetime import datetime
 
 from reloader.errors import Fault, Reason
 from reloader.kube.resources import SECRETS
+from reloader.pki.cabundle import cas_in
 from reloader.pki.info import rfc3339
-from reloader.pki.paths import cas_in
 from reloader.survey import renewal
 from reloader.survey.call_counts import CallStatus
 from reloader.survey.connectivity import is_hidden, judge_counters, notes_on_calls
@@ -207,7 +207,7 @@ def _not_renewed(verifier: Verifier) -> Iterator[Finding]:
     else:
         return
     if facts.stored:
-        cause = f"nothing will renew the leaf before {rfc3339(facts.stored.info.not_after)}: {why}"
+        cause = f"nothing will renew the leaf before {rfc3339(facts.stored.leaf.not_after)}: {why}"
         yield Finding.of(State.WARNING, Reason.NOT_RENEWED, cause, verifier.fixes.renew(is_urgent=False))
 
 

@@ -10,7 +10,9 @@ from reloader.errors import Fault
 from reloader.issuer.config.definitions import Definition
 from reloader.issuer.deployment import IssuerDeployment
 from reloader.kube.cabundles import Reference
-from reloader.pki.paths import Validity, cas_in, skipped_in
+from reloader.pki.cabundle import cas_in, skipped_in
+from reloader.pki.certificate import Certificate
+from reloader.pki.paths import Validity
 from reloader.survey.call_counts import Calls, CallStatus
 from reloader.survey.managers import manager_of
 from reloader.survey.managers.row import Installation, Manager
@@ -123,7 +125,7 @@ class Facts:
     #: These are the facts of the APIService that the API server passes this webhook's calls on to.
     relay: "Facts | None" = None
     #: This machine's trust store stands in for the API server's if the caBundle is blank.
-    system_roots: tuple[bytes, ...] = ()
+    system_roots: tuple[Certificate, ...] = ()
     #: The labels of the Service's namespace are None if they were not needed, or could not be read.
     namespace_labels: Mapping[str, str] | None = None
     certificate: CertManagerCertificate | None = None

@@ -26,7 +26,7 @@ def expiry_warning(chain: Chain, facts: Facts, now: datetime) -> Fault | None:
     if facts.options.warn_within is not None:
         return near_end(chain, validity, now, facts.options.warn_within)
     due, name = renewal_time(chain, facts), facts.manager and facts.manager.name
-    ends_with_leaf = validity.not_after == chain.info.not_after
+    ends_with_leaf = validity.not_after == chain.leaf.not_after
     if due and validity.not_after < due and not ends_with_leaf:
         cause = (
             f"a CA above the leaf expires at {rfc3339(validity.not_after)}, and {name} will not "
@@ -35,7 +35,7 @@ def expiry_warning(chain: Chain, facts: Facts, now: datetime) -> Fault | None:
         return Fault(Reason.ENDING, cause)
     if due and is_overdue(chain, due, now):
         cause = (
-            f"the leaf in service expires at {rfc3339(chain.info.not_after)}, and {name} was due to "
+            f"the leaf in service expires at {rfc3339(chain.leaf.not_after)}, and {name} was due to "
             f"renew it at {rfc3339(due)}"
         )
         return Fault(Reason.ENDING, cause)
@@ -45,15 +45,15 @@ def expiry_warning(chain: Chain, facts: Facts, now: datetime) -> Fault | None:
 
 
 def is_overdue(chain: Chain, due: datetime | None, now: datetime) -> bool:
-    return due is not None and now > due + min(_GRACE, (chain.info.not_after - due) / 4)
+    return due is not None and now > due + min(_GRACE, (chain.leaf.not_after - due) / 4)
 
 
 def renewal_time(chain: Chain, facts: Facts) -> datetime | None:
     """Return when the manager means to renew this very leaf, if that is on record."""
     secret, certificate = facts.secret, facts.certificate
-    if facts.manager is CERT_MANAGER and certificate and certificate.not_after == chain.info.not_after:
+    if facts.manager is CERT_MANAGER and certificate and certificate.not_after == chain.leaf.not_after:
         return certificate.renewal
-    if facts.manager is RELOADER and secret and secret.leaf == chain.certificates[0]:
+    if facts.manager is RELOADER and secret and secret.leaf == chain.leaf:
         return our_renewal_time(secret)
     return None
 
@@ -66,7 +66,7 @@ def our_renewal_time(secret: Secret) -> datetime | None:
     """Return when the leaf is due, by the schedule that our issuer recorded on the Secret."""
     if secret.chain and secret.has_our_leaf and (profile := profile_in(secret.annotations.get(CERT_CONFIG))):
         with suppress(OverflowError):
-            return secret.chain.info.not_before + min(profile.refresh, profile.lifetime * LATEST_RENEWAL)
+            return secret.chain.leaf.not_before + min(profile.refresh, profile.lifetime * LATEST_RENEWAL)
     return None
 
 

@@ -60,7 +60,7 @@ class _Leaves:
         holder = None
         if facts.secret and self._verifier.stored_passes:
             holder = f"Secret {facts.secret.name}"
-        elif latest and latest[1].info.not_before >= chain.info.not_before:
+        elif latest and latest[1].leaf.not_before >= chain.leaf.not_before:
             holder = str(latest[0])
         if holder and not is_stored:  # Otherwise a restart would bring the same leaf back.
             cause = f"its leaf is stale, and {holder} has one that passes ({fault.cause})"
@@ -89,12 +89,12 @@ class _Leaves:
 
 
 def _newness(chain: Chain) -> tuple[object, ...]:
-    return chain.info.not_before, chain.info.not_after, chain.info.serial
+    return chain.leaf.not_before, chain.leaf.not_after, chain.info.serial
 
 
 def _is_a_kubelets(chain: Chain) -> bool:
     """A kubelet's common name is `NODE@TIME` if self-signed, and `system:node:NODE` otherwise."""
-    name = chain.certificates[0].common_name
+    name = chain.leaf.common_name
     return name.startswith("system:node:") or ("@" in name and name.rpartition("@")[2].isdecimal())
 
 

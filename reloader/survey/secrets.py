@@ -10,10 +10,9 @@ from reloader.issuer.stored import annotations as recorded
 from reloader.issuer.stored.backups import without_backups
 from reloader.kube.resources import Object, key_of, secret_data
 from reloader.pki import pem
-from reloader.pki.go.certificate import AnyCertificate, Parsed
-from reloader.pki.info import covers, is_ca
-from reloader.pki.pair import CA, CERT, KEY, Pair, PartNames, issued_by, read_pair
-from reloader.pki.paths import cas_in
+from reloader.pki.cabundle import cas_in
+from reloader.pki.certificate import Certificate
+from reloader.pki.pair import CA, CERT, KEY, Pair, PartNames, read_pair
 from reloader.survey.pods import Mount
 from reloader.survey.webhooks import Writer, last_writer
 from reloader.trust.chain import Chain
@@ -43,13 +42,13 @@ class Secret:
     parts: PartNames | None = None
     chain: Chain | None = None
     #: This is the pair's leaf, or else a certificate that makes no pair with the key beside it.
-    leaf: Parsed | None = None
+    leaf: Certificate | None = None
     #: If there is a certificate and no pair, this says why.
     fault: Fault | None = None
     #: This field manager last wrote the pair's certificate.
     writer: Writer | None = None
     #: The API server would find these CAs under the CA's key. A private key there leaves this empty.
-    cas: tuple[bytes, ...] = ()
+    cas: tuple[Certificate, ...] = ()
     #: Whether a CA's private key lies beside the pair, and whether that CA signed it.
     has_ca_key: bool = False
     has_issuing_ca_key: bool = False
@@ -78,20 +77,20 @@ def read_secret(item: Object, mount: Mount) -> Secret:
     if best := min(pairs, key=lambda names: _rank(names[0], pairs[names]), default=None):
         pair = pairs[best]
         ca = _key_of_ca({name: found for name, found in certificates.items() if name not in best}, pair.chain)
-        signers = [other.leaf for other in pairs.values() if is_ca(other.leaf) and other.leaf != pair.leaf]
+        signers = [other.leaf for other in pairs.values() if other.leaf.is_ca and other.leaf != pair.leaf]
         about_the_pair = {
             "parts": PartNames(*best, ca),
             "chain": Chain(pair.chain, certificates[ca] if ca else ()),
-            "leaf": pair.parsed[0],
+            "leaf": pair.leaf,
             "writer": last_writer(item, ["f:data", f"f:{best[0]}"]),
             "cas": cas_in(data[ca]) if ca and b"PRIVATE KEY" not in data[ca] and ca not in keys else (),
             "has_ca_key": bool(signers),
-            "has_issuing_ca_key": any(issued_by(pair.leaf, signer) for signer in signers),
+            "has_issuing_ca_key": any(pair.leaf.is_issued_by(signer) for signer in signers),
             "has_our_leaf": has_our_labels and recorded.describe(item, pair.leaf),
         }
     elif faults:
         leaves = [found[0] for found in certificates.values()]
-        about_the_pair = {"fault": faults[0], "leaf": min(leaves, key=is_ca, default=None)}
+        about_the_pair = {"fault": faults[0], "leaf": min(leaves, key=lambda leaf: leaf.is_ca, default=None)}
     return Secret(
         name=key_of(item),
         mount=mount,
@@ -126,18 +125,20 @@ def _rank(cert_key: str, pair: Pair) -> tuple[bool, ...]:
     OpenSSL marks a self-signed server's certificate as a CA, so a leaf is also told by its names. And such a
     leaf is often stored twice, once as its own CA, so that only the key's name tells the two apart.
     """
-    return is_ca(pair.leaf), not pair.info.names, cert_key.lower().startswith("ca")
+    return pair.leaf.is_ca, not pair.info.names, cert_key.lower().startswith("ca")
 
 
-def _key_of_ca(others: Mapping[str, list[Parsed]], chain: Iterable[AnyCertificate]) -> str | None:
-    signers = (name for name, cas in others.items() if any(issued_by(*link) for link in product(chain, cas)))
+def _key_of_ca(others: Mapping[str, list[Certificate]], chain: Iterable[Certificate]) -> str | None:
+    signers = (
+        name for name, cas in others.items() if any(one.is_issued_by(ca) for one in chain for ca in cas)
+    )
     return next(signers, CA if CA in others else None)
 
 
 def serving_secret(secrets: Sequence[Secret], host: str, served: Iterable[Chain] = ()) -> Secret | None:
     """Return the Secret whose leaf a replica serves, or else one with a leaf for the host that is no CA."""
-    shown = {chain.certificates[0] for chain in served}
+    shown = {chain.leaf for chain in served}
     in_service = [secret for secret in secrets if secret.leaf in shown]
-    fitting = [one for one in secrets if one.leaf and not is_ca(one.leaf) and covers(one.leaf, host)]
+    fitting = [one for one in secrets if one.leaf and not one.leaf.is_ca and one.leaf.covers(host)]
     # The Service may also select another workload's pod, which serves a pair of its own.
     return next(iter([one for one in in_service if one in fitting] + in_service + fitting), None)

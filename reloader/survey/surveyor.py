@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
 
+from reloader.pki.cabundle import certificates_in
 from reloader.errors import Fault, Reason, ReloaderError, interpreting
 from reloader.kube.cabundles import KINDS, Reference
 from reloader.kube.resources import (
@@ -20,6 +21,7 @@ from reloader.kube.resources import (
     is_namespace,
     is_object_name,
 )
+from reloader.pki.certificate import Certificate
 from reloader.survey.apiserver_metrics import SPAN_SECONDS, CallCounters
 from reloader.survey.call_counts import CounterKey
 from reloader.survey.decide import decide
@@ -262,5 +264,6 @@ def _troubled(facts: Facts) -> set[Endpoint]:
 
 
 @cache
-def _system_roots() -> tuple[bytes, ...]:
-    return tuple(ssl.create_default_context().get_ca_certs(binary_form=True))
+def _system_roots() -> tuple[Certificate, ...]:
+    found = ssl.create_default_context().get_ca_certs(binary_form=True)
+    return certificates_in("".join(map(ssl.DER_cert_to_PEM_cert, found)).encode())

@@ -5,7 +5,6 @@ from functools import cached_property
 
 from reloader.errors import CertificateError, Fault, Reason
 from reloader.pki import pem
-from reloader.pki.go.certificate import parse
 from reloader.pki.info import rfc3339
 from reloader.survey.findings import Finding, State
 from reloader.survey.fixes.certificates import CertificateFixes
@@ -45,7 +44,7 @@ class Verifier:
                 f"the caBundle holds no CA: {bundle.skipped if ca_bundle.strip() else 'it is a placeholder'}"
             )
             return Finding.of(State.BROKEN, Reason.BUNDLE_EMPTY, cause, self.fixes.inject)
-        if (last := max(parse(ca).not_after for ca in bundle.cas)) < self.now:
+        if (last := max(ca.not_after for ca in bundle.cas)) < self.now:
             cause = f"the {'last ' if bundle.cas[1:] else ''}CA in the caBundle expired at {rfc3339(last)}"
             is_renewed = stored and stored.ca and stored.own_validity.not_after > self.now
             fix = self.fixes.inject if is_renewed else self.fixes.renew()
@@ -94,7 +93,7 @@ class Verifier:
             unsent = [*stored.certificates[1:], *stored.ca]
             if fault := missing_intermediate(chain, unsent, facts.bundle.cas, self.now):
                 return Finding(State.BROKEN, fault)
-        elif len(chain.certificates) == 1 and not chain.certificates[0].is_self_issued:
+        elif len(chain.certificates) == 1 and not chain.leaf.is_self_issued:
             inject = Fix(
                 f"{inject.text}; if that CA is an intermediate, have the server send it", inject.script
             )

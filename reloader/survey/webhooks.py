@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from reloader.kube.cabundles import API_SERVICES, Entry, Reference, ServicePort
 from reloader.kube.resources import Object, is_object_name
-from reloader.pki.paths import cas_in
+from reloader.pki.cabundle import cas_in
 from reloader.survey.call_counts import CONVERSION, CounterKey
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"

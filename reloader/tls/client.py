@@ -12,9 +12,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from reloader.pki.go.certificate import AnyCertificate
-from reloader.pki.go.pool import certificates_in
-from reloader.pki.info import covers
+from reloader.errors import CertificateError
+from reloader.pki.cabundle import certificates_in
+from reloader.pki.certificate import Certificate, parse_chain
 from reloader.pki.pair import Pair
 from reloader.pki.paths import find_paths
 from reloader.tls.contexts import loaded, sent_chain
@@ -26,7 +26,7 @@ class ClientContext(ssl.SSLContext):
     def __new__(cls, *_args: object) -> Self:
         return super().__new__(cls, ssl.PROTOCOL_TLS_CLIENT)
 
-    def __init__(self, ca: Sequence[AnyCertificate], pair: Pair | None = None) -> None:
+    def __init__(self, ca: Sequence[Certificate], pair: Pair | None = None) -> None:
         self._ca, self._pair = ca, pair
         #: The context in which OpenSSL leaves the chain to us, once a server has needed that.
         self._unverified: ssl.SSLContext | None = None
@@ -53,21 +53,25 @@ class ClientContext(ssl.SSLContext):
             self._unverified = context
 
     @cached_property
-    def _roots(self) -> Sequence[AnyCertificate]:
+    def _roots(self) -> Sequence[Certificate]:
         if not self._ca and (path := ssl.get_default_verify_paths().cafile):
             return certificates_in(Path(path).read_bytes())
         return self._ca
 
     def _refusal(self, tls: ssl.SSLObject) -> str | None:
         """Return why Go would refuse the server, or None."""
-        if not (chain := sent_chain(tls)):
+        try:
+            chain = parse_chain(sent_chain(tls))
+        except CertificateError as error:
+            return error.cause
+        if not chain:
             return "it sent no certificate"
         paths = find_paths(chain, self._roots)
         if not any(path.is_certain for path in paths.found):
             return paths.obstacle or "no trusted CA signed it"
         if not paths.valid_at(datetime.now(UTC)):
             return "it or its CA has expired, or is not valid yet"
-        if not covers(chain[0], tls.server_hostname or ""):
+        if not chain[0].covers(tls.server_hostname or ""):
             return f"it is not valid for {tls.server_hostname!r}"
         return None
 

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from reloader.errors import CertificateError, Reason
 from reloader.pki.anchors import for_openssl
-from reloader.pki.go.certificate import AnyCertificate
+from reloader.pki.certificate import Certificate
 from reloader.pki.pair import Pair
 from reloader.pki.pem import write_certificates
 
 _MFD_CLOEXEC = 1
 
 
-def server_context(pair: Pair, client_ca: Sequence[AnyCertificate] = ()) -> ssl.SSLContext:
+def server_context(pair: Pair, client_ca: Sequence[Certificate] = ()) -> ssl.SSLContext:
     """Build a context for TLS 1.2 or later. With `client_ca`, a client must show a certificate from it."""
     context = loaded(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), pair, for_openssl(client_ca))
     if client_ca:
@@ -25,7 +25,7 @@ def server_context(pair: Pair, client_ca: Sequence[AnyCertificate] = ()) -> ssl.
     return context
 
 
-def loaded(context: ssl.SSLContext, pair: Pair | None, ca: Sequence[AnyCertificate]) -> ssl.SSLContext:
+def loaded(context: ssl.SSLContext, pair: Pair | None, ca: Sequence[Certificate]) -> ssl.SSLContext:
     # From Python 3.13 create_default_context is strict, and refuses old cluster CAs that have no key
     # identifiers. Go takes those, and takes an intermediate as an anchor.
     context.minimum_version = ssl.TLSVersion.TLSv1_2

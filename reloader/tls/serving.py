@@ -8,7 +8,7 @@ from pathlib import Path
 
 from reloader.errors import CertificateError, Fault, Reason, ReloaderError
 from reloader.files import Contents, Followed, Stamps, read_file
-from reloader.pki.go.certificate import Parsed
+from reloader.pki.certificate import Certificate
 from reloader.pki.info import CertInfo
 from reloader.pki.pair import Pair
 from reloader.pki.pem import read_cas
@@ -37,9 +37,9 @@ class Serving:
         self.reads = self.errors = 0
         self._on_reload = on_reload
         self._client_ca_file = None if client_ca is None else _follow(str(Path(client_ca).absolute()))
-        self._client_ca: Sequence[Parsed] = ()
+        self._client_ca: Sequence[Certificate] = ()
         self._client_ca_stamps = Stamps()
-        self._material: tuple[Pair, Sequence[Parsed]] | None = None
+        self._material: tuple[Pair, Sequence[Certificate]] | None = None
 
     @property
     def pair(self) -> Pair | None:
@@ -135,7 +135,7 @@ class Serving:
                 log.exception("on_reload failed; the new pair is served all the same")
 
 
-def _follow(client_ca: str) -> Followed[Sequence[Parsed]]:
+def _follow(client_ca: str) -> Followed[Sequence[Certificate]]:
     def read() -> Contents:
         try:
             return {client_ca: read_file(client_ca)}

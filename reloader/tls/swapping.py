@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from reloader.pki.go.certificate import Parsed
+from reloader.pki.certificate import Certificate
 from reloader.pki.pair import Pair
 from reloader.tls.contexts import as_file, server_context
 from reloader.tls.forks import at_fork
@@ -74,12 +74,12 @@ class SwappingContext(ssl.SSLContext):
         self._configure = configure
         self._before_handshake = before_handshake
         self._settings: dict[Hashable, tuple[object, Configure]] = {}
-        self._material: tuple[Pair, Sequence[Parsed]] | None = None
+        self._material: tuple[Pair, Sequence[Certificate]] | None = None
         self._active = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._new_lock()
         at_fork(after_in_child=self._new_lock)  # One of the parent's threads may have held the lock.
 
-    def swap(self, pair: Pair, client_ca: Sequence[Parsed] = ()) -> None:
+    def swap(self, pair: Pair, client_ca: Sequence[Certificate] = ()) -> None:
         """Serve `pair` from the next connection on. On any failure, nothing changes."""
         with self.lock:
             context = server_context(pair, client_ca)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from reloader.errors import Fault, Reason
+from reloader.pki.certificate import Certificate
 from reloader.pki.paths import Path
 from reloader.trust.chain import Chain
 from reloader.trust.refusal import Refusal, why_refused
@@ -23,7 +24,7 @@ class Ruling:
 
     @property
     def refuses(self) -> bool:
-        """A chain that we cannot verify is neither trusted nor refused."""
+        """Whether the chain is refused. One that we cannot verify is neither trusted nor refused."""
         return self.fault is not None and self.fault.reason is not Reason.UNVERIFIABLE
 
 
@@ -33,8 +34,8 @@ class Bundle:
     where: str
     #: The name that the API server verifies with it.
     host: str
-    #: The DER of each CA, and the time from which every API server is taken to know it.
-    settled_at: Mapping[bytes, datetime]
+    #: Each CA, and the time from which every API server is taken to know it.
+    settled_at: Mapping[Certificate, datetime]
     #: Why it holds no CA, if it should.
     fault: Fault | None = None
     #: What the API server passes over in it.
@@ -46,15 +47,15 @@ class Bundle:
 
     @property
     def key(self) -> tuple[str, str, str]:
-        """What identifies the entry from one version of its object to the next."""
+        """Identify the entry from one version of its object to the next."""
         return self.where, self.name, self.host
 
     @cached_property
-    def cas(self) -> tuple[bytes, ...]:
+    def cas(self) -> tuple[Certificate, ...]:
         return tuple(self.settled_at)
 
     def rule_on(self, chain: Chain, now: datetime) -> Ruling:
-        """For a bundle that holds CAs. Without any, the API server goes by its system's roots."""
+        """Verify a chain. The bundle must hold CAs: with none, the API server uses its system's roots."""
         if not chain.covers(self.host):
             cause = f"the leaf does not cover {self.host}, which {self.where} calls"
             return Ruling(fault=Fault(Reason.WRONG_NAMES, cause, "issue it with that name"))
@@ -83,7 +84,7 @@ class Bundle:
         return bool(self.cas and chain.covers(self.host) and chain.paths_to(self.cas).valid_at(now))
 
     def dates(self, chain: Chain) -> Iterable[datetime]:
-        """When its ruling on the chain may change."""
+        """Yield the times at which its ruling on the chain may change."""
         for path in chain.paths_to(self.cas).found:
             yield from (path.not_before, path.not_after, self.settled_at[path.ca])
 
@@ -92,5 +93,5 @@ class Bundle:
 
 
 def covered_by(chain: Chain, bundles: Iterable[Bundle]) -> list[Bundle]:
-    """An object may also list other servers' webhooks. A server's own are those whose host it covers."""
+    """Return the entries whose host the chain covers. An object may also list other servers' webhooks."""
     return [bundle for bundle in bundles if chain.covers(bundle.host)]

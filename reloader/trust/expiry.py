@@ -13,14 +13,14 @@ NEAR_SHARE = 0.15
 
 
 def warning_time(life: timedelta) -> timedelta:
-    """How long before its end a certificate of this life is near it."""
+    """Return how long before its expiry to warn of a certificate with this lifetime."""
     return min(NEAR, life * NEAR_SHARE)
 
 
 def near_end(
     chain: Chain, validity: Validity, now: datetime, within: timedelta | None = None
 ) -> Fault | None:
-    """`validity` is of the certificate that ends the chain. `within` takes the place of both limits."""
+    """Return a fault if `validity`, which ends the chain, is nearly over. `within` overrides both limits."""
     left = validity.not_after - now
     if within is None:
         within = warning_time(validity.not_after - validity.not_before)

@@ -31,7 +31,7 @@ class Health:
 
 
 def check_health(served: Chain, published: Chain, bundles: Sequence[Bundle], now: datetime) -> Health:
-    """`published` tells which entries are the server's own, even if it serves something else."""
+    """Verify the served chain against the entries that `published` covers, which are the server's own."""
     ours = _own_entries(served, published, bundles)
     with_cas = [bundle for bundle in ours if bundle.cas]
     rulings = [bundle.rule_on(served, now) for bundle in with_cas]

@@ -1,4 +1,4 @@
-"""Why the API server refuses a chain. It has one wording for several of these, and each has another fix."""
+"""Why the API server refuses a chain. Its own error is the same for several causes with different fixes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import Enum, auto
 
 from reloader.errors import Fault, Reason
-from reloader.pki.go.certificate import AnyCertificate, parse
+from reloader.pki.certificate import Certificate
 from reloader.pki.info import rfc3339
 from reloader.trust.chain import Chain
 
@@ -35,8 +35,10 @@ class Refusal:
     fault: Fault
 
 
-def why_refused(chain: Chain, host: str, cas: Sequence[bytes], skipped: str | None, now: datetime) -> Refusal:
-    """For a chain that is refused. `skipped` is what the API server passes over in the caBundle."""
+def why_refused(
+    chain: Chain, host: str, cas: Sequence[Certificate], skipped: str | None, now: datetime
+) -> Refusal:
+    """Explain a refusal. `skipped` is what the API server passes over in the caBundle."""
     info, paths = chain.info, chain.paths_to(tuple(cas))
     if chain.flaw:
         return Refusal(Lack.SOUND_CERTIFICATE, chain.flaw)
@@ -62,13 +64,13 @@ def why_refused(chain: Chain, host: str, cas: Sequence[bytes], skipped: str | No
     cause = f"the leaf's CA, {info.issuer}, is not in the caBundle"
     if skipped:
         cause += f" ({skipped})"
-    elif any(parse(ca).subject == chain.certificates[-1].issuer for ca in cas):
+    elif any(ca.subject == chain.certificates[-1].issuer for ca in cas):
         cause += ", which has one of that name with another key"
     return Refusal(Lack.CA, Fault(Reason.UNTRUSTED, cause, "add its CA"))
 
 
 def missing_intermediate(
-    chain: Chain, unsent: Sequence[AnyCertificate], cas: Sequence[bytes], now: datetime
+    chain: Chain, unsent: Sequence[Certificate], cas: Sequence[Certificate], now: datetime
 ) -> Fault | None:
     """Say so if a refused chain would pass with the `unsent` certificates, such as those in `ca.crt`."""
     if unsent and Chain([*chain.certificates, *unsent]).paths_to(tuple(cas)).valid_at(now):

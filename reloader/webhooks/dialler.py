@@ -15,7 +15,7 @@ from reloader.kube.cabundles import Entry
 from reloader.kube.client import Client
 from reloader.kube.failures import ApiError
 from reloader.kube.portforward import forward
-from reloader.pki.go.der import Malformed
+from reloader.pki.certificate import parse_chain
 from reloader.pki.loading import UNPARSABLE
 from reloader.pki.paths import refused_anywhere
 from reloader.tls.probe import TIMEOUT_SECONDS, TOO_MUCH, Handshake, connect, shake_hands
@@ -107,10 +107,14 @@ def _read_handshake(handshake: Handshake, endpoint: Endpoint) -> Answer:
     if not handshake.chain:
         return _without_a_chain(handshake.failure or "no certificate", endpoint)
     try:
-        chain = Chain(handshake.chain)
+        sent = parse_chain(handshake.chain)
+    except CertificateError as error:
+        return Answer(fault=error.fault, is_certain=True)
+    try:
+        chain = Chain(sent)
         _ = chain.info
-    except (CertificateError, Malformed, *UNPARSABLE):
-        flaw = refused_anywhere(handshake.chain)
+    except (CertificateError, *UNPARSABLE):
+        flaw = refused_anywhere(sent)
         unread = Fault(
             Reason.UNVERIFIABLE, "we cannot read its leaf", "see docs/concepts.md#which-chains-are-trusted"
         )

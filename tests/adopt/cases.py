@@ -91,7 +91,7 @@ def decided(
         )
     answers = {
         Endpoint("127.0.0.1", 9443, pod=f"ns/web-{index}".removesuffix("-0")): Answer(
-            Chain([leaf.certificate]), is_finished=True
+            Chain([leaf.parsed]), is_finished=True
         )
         for index, leaf in enumerate(serving)
     }

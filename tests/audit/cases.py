@@ -69,7 +69,7 @@ def judged(
     """Replica `web-N` gives the Nth of `served`, a leaf or an Answer, and the Nth of `proxied`."""
     answers = {
         Endpoint("127.0.0.1", port, index not in unready, f"team/web-{index}"): (
-            each if isinstance(each, Answer) else Answer(Chain([each.certificate]))
+            each if isinstance(each, Answer) else Answer(Chain([each.parsed]))
         )
         for index, each in enumerate(served)
     }

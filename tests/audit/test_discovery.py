@@ -125,7 +125,7 @@ def test_the_keys_are_found_by_their_content(ca, names, manager):
     found = secret(dict(zip(names, (leaf.pem, leaf.key_pem, ca.pem, ca.key_pem), strict=False)))
 
     assert found.parts == PartNames(*(*names, None)[:3])
-    assert found.chain.leaf == leaf.certificate
+    assert found.chain.leaf == leaf.parsed
     assert managed_by(found) == manager
 
 
@@ -183,5 +183,5 @@ def test_the_issuers_copies_are_no_pair_and_no_evidence(ca):
 
     found = secret({"x.crt": new.pem, "x.key": new.key_pem} | copies)
 
-    assert (found.chain.leaf, found.keys, found.has_ca_key) == (new.certificate, ("x.crt", "x.key"), False)
+    assert (found.chain.leaf, found.keys, found.has_ca_key) == (new.parsed, ("x.crt", "x.key"), False)
     assert secret(copies).leaf is None

@@ -43,7 +43,7 @@ NEW_PAIR = ["patch validating", "patch secret/tls", RESTART]
 def ours(described, **more):
     """The issuer's marks, for a leaf of a week that it renews after half of that."""
     config = json.dumps({"lifetime": "168h0m0s", "refresh": "84h0m0s"})
-    annotations = certificate_annotations(described.certificate) | {CERT_CONFIG: config} | more
+    annotations = certificate_annotations(described.parsed) | {CERT_CONFIG: config} | more
     return {"labels": {"managed-by": "secrets-manager"}, "annotations": annotations}
 
 

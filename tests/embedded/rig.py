@@ -10,8 +10,10 @@ from contextlib import suppress
 
 import yaml
 from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from reloader import CertInfo
+from reloader.pki.certificate import parse
 from tests.harness.certs import new_ca
 from tests.harness.cluster import ROOT, unique
 from tests.harness.command import clean_environment
@@ -56,7 +58,7 @@ class Secrets:
         return secret and x509.load_pem_x509_certificate(base64.b64decode(secret["data"]["tls.crt"]))
 
     def leaf(self):
-        return CertInfo.of(self.certificate(self._name))
+        return CertInfo.of(parse(self.certificate(self._name).public_bytes(Encoding.DER)))
 
     def request_rotation(self):
         """What `reloader rotate` does, without the cost of a process."""

@@ -226,7 +226,10 @@ async def test_kopf_gets_a_url_and_each_new_bundle(namespace, use, secrets):
         (lambda: ManagedCertificate("a", service="b.c"), r"^service\[0\]: .* not a Service's name"),
         (lambda: ManagedCertificate("a", service="b", inject=["pod/c"]), r"^inject\[0\]: "),
         (lambda: ManagedCertificate("a", service="b", lifetime=1), "^lifetime: is too short"),
-        (lambda: ManagedCertificate("a", service="b", ca_lifetime=60), "^ca_lifetime: .* lower the settle time from"),
+        (
+            lambda: ManagedCertificate("a", service="b", ca_lifetime=60),
+            "^ca_lifetime: .* lower the settle time from",
+        ),
         (lambda: ManagedWebhookServer("a", service="b", configuration=None), "settings.admission.managed"),
         (lambda: ManagedWebhookServer("a", service="b", configuration="c", port=0), "^port: "),
     ],

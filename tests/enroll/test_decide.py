@@ -38,7 +38,10 @@ ROWS = {
 
 @pytest.mark.parametrize(("facts", "decision"), ROWS.values(), ids=ROWS)
 def test_decision(facts, decision):
-    assert decide(Facts(**{"directory": "/certs", "subject": OURS.leaf.subject} | facts), NOW) == decision
+    assert (
+        decide(Facts(**{"directory": "/certs", "subject": OURS.leaf.as_x509.subject} | facts), NOW)
+        == decision
+    )
 
 
 @pytest.mark.parametrize(
@@ -46,7 +49,7 @@ def test_decision(facts, decision):
     [(ANOTHERS, "wrong_names"), (EXPIRED, "expired"), (EARLY, "not_yet_valid"), (FOR_SERVERS, "malformed")],
 )
 def test_a_bad_pair_never_replaces_a_working_one_from_the_directory_or_from_a_signer(pair, reason):
-    subject = OURS.leaf.subject
+    subject = OURS.leaf.as_x509.subject
 
     decision = decide(Facts(directory="/certs", subject=subject, on_disk=pair, in_use=OURS), NOW)
 

@@ -138,7 +138,7 @@ def test_a_renewal_leaves_the_users_ca_crt(agent, ca, is_pem):
     assert agent.enroll("--once").exit_status() == 0
 
     assert (own.is_symlink(), own.read_bytes()) == (False, content)
-    assert agent.directory.read().leaf != due.certificate
+    assert agent.directory.read().leaf != due.parsed
     assert [csr["spec"]["username"] for csr in agent.requests()] == [agent.user]
 
 
@@ -259,11 +259,11 @@ def test_the_working_certificate_stays_until_one_comes_that_names_us_and_has_beg
     ):
         agent.issue(pending(), **wrong)
         assert "got an unusable certificate" in running.logged(words)["message"]
-        assert agent.directory.read().leaf == working.certificate
+        assert agent.directory.read().leaf == working.parsed
         running.answers("/readyz", 200)
 
     soon = agent.issue(pending(), begins=timedelta(seconds=3))
-    until(lambda: agent.directory.read().leaf == soon)
+    until(lambda: agent.directory.read().leaf.as_x509 == soon)
     assert datetime.now(UTC) >= soon.not_valid_before_utc
 
 
@@ -342,4 +342,4 @@ def test_a_certificate_that_the_api_server_refuses_is_renewed_with_the_bootstrap
     once = agent.enroll("--once")
 
     assert (once.exit_status(), "trying the bootstrap credentials" in once.output()) == (0, True)
-    assert agent.directory.read().leaf != nearly_over.certificate
+    assert agent.directory.read().leaf != nearly_over.parsed

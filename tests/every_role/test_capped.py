@@ -118,6 +118,6 @@ def test_enroll_under_answers_as_large_as_the_api_server_stores(namespace, reloa
     cluster.patch(f"{path}/status", {"status": {"certificate": b64(working.pem * 1000)}})
     running.logged("got an unusable certificate")
 
-    assert agent.directory.read().leaf == working.certificate
+    assert agent.directory.read().leaf == working.parsed
     assert running.peak_mib() < 96
     cluster.delete(f"{CSRS}?fieldSelector=spec.signerName={agent.signer_name}")

@@ -16,6 +16,7 @@ from reloader.certdir import CertDir
 from reloader.enroll.controller import Controller
 from reloader.issuer.config import file as config_file
 from reloader.kube.kubeconfig import kubeconfig_loader
+from reloader.pki.certificate import CLIENT_AUTH
 from reloader.pki.pair import read_pair
 from reloader.proxy.auth.client_certs import ClientCa
 from reloader.signer.authority import CaFiles
@@ -60,15 +61,15 @@ def test_the_watcher_reads_again_after_a_failed_read(ca, tmp_path):
 
 
 async def test_the_signer_reads_its_ca_again_after_a_failed_read(ca, tmp_path):
-    files, now = CaFiles(*ca.write(tmp_path), certs.CLIENT), datetime.now(UTC)
+    files, now = CaFiles(*ca.write(tmp_path), CLIENT_AUTH), datetime.now(UTC)
     (successor := certs.new_ca("successor")).write(tmp_path)
 
     with out_of_descriptors():
         await files.refresh(now)
-    assert (files.in_use.pair.leaf, files.fault.reason) == (ca.certificate, "disk_error")
+    assert (files.in_use.pair.leaf, files.fault.reason) == (ca.parsed, "disk_error")
 
     await files.refresh(now)
-    assert (files.in_use.pair.leaf, files.fault) == (successor.certificate, None)
+    assert (files.in_use.pair.leaf, files.fault) == (successor.parsed, None)
 
 
 async def test_enroll_reads_its_kubeconfig_again_after_a_failed_read_but_not_once_it_is_gone(tmp_path):

@@ -13,6 +13,8 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives import serialization as forms
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
+from reloader.pki.certificate import parse
+
 SERVER = x509.ExtendedKeyUsageOID.SERVER_AUTH
 CLIENT = x509.ExtendedKeyUsageOID.CLIENT_AUTH
 HOUR = timedelta(hours=1)
@@ -48,6 +50,11 @@ class Cert:
     @property
     def der(self):
         return self.certificate.public_bytes(forms.Encoding.DER)
+
+    @property
+    def parsed(self):
+        """As the product's own type."""
+        return parse(self.der)
 
     @property
     def key_pem(self):

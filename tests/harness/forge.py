@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives import serialization as forms
 from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, padding, rsa
 
+from reloader.pki.certificate import parse
 from tests.harness.certs import HOUR, Cert, new_key
 
 NULL, TRUE, FALSE = b"\x05\x00", b"\x01\x01\xff", b"\x01\x01\x00"
@@ -138,6 +139,11 @@ class Forged:
     der: bytes
     subject: bytes
     key: object
+
+    @property
+    def parsed(self):
+        """As the product's own type."""
+        return parse(self.der)
 
     @property
     def pem(self):

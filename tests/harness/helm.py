@@ -110,7 +110,9 @@ def restrict(namespace):
 
 def documented_files():
     """The YAML blocks of docs/deploying.md that start with their file's name."""
-    return dict(re.findall(r"```yaml\n# (\S+)\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.DOTALL))
+    return dict(
+        re.findall(r"```yaml\n# (\S+)\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.DOTALL)
+    )
 
 
 def documented_chart(folder):

@@ -6,6 +6,8 @@ import itertools
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from cryptography.hazmat.primitives.serialization import Encoding
+
 from reloader.errors import Fault, Reason
 from reloader.issuer.agenda import ATTEMPTS, Agenda, writes_in
 from reloader.issuer.config.definitions import Address, BundleKey, Definition, Name, Profile, Target
@@ -15,7 +17,7 @@ from reloader.issuer.rules.snapshot import Origin, Search
 from reloader.issuer.rules.step import Blocked, Write, earliest
 from reloader.issuer.stored import bundles, ca_state
 from reloader.kube.cabundles import Reference
-from reloader.pki.go.certificate import parse
+from reloader.pki.certificate import parse
 from reloader.pki.keys import generate_key
 from reloader.trust.chain import Chain
 from reloader.webhooks.routes import Endpoint, Route
@@ -45,7 +47,7 @@ def files(item):
 
 
 def fingerprint(certificate):
-    return ca_state.fingerprint(parse(certificate))
+    return ca_state.fingerprint(parse(certificate.public_bytes(Encoding.DER)))
 
 
 def fault(step):
@@ -189,11 +191,11 @@ class World:
 
     @property
     def current(self):
-        return self.signer.current.pair.leaf
+        return self.signer.current.pair.leaf.as_x509
 
     @property
     def staged(self):
-        return self.signer.staged.pair.leaf
+        return self.signer.staged.pair.leaf.as_x509
 
     @property
     def ca_key(self):
@@ -227,7 +229,9 @@ class World:
         if self.unseen:
             return Served(unseen=self.unseen)
         answers = {
-            Endpoint("10.0.0.1", 443, pod=f"policy/{pod}"): Answer(Chain(chain()), is_finished=True)
+            Endpoint("10.0.0.1", 443, pod=f"policy/{pod}"): Answer(
+                Chain([parse(each.public_bytes(Encoding.DER)) for each in chain()]), is_finished=True
+            )
             for pod, chain in self.replicas.items()
         }
         return Served(Route(tuple(answers)), answers=answers)

@@ -91,7 +91,7 @@ def test_a_plugin_that_fails_is_run_again_and_may_give_a_certificate(
 def test_changed_tls_files_close_the_watch_and_it_reopens_with_them(
     namespace, cluster, sidecar, ca, tmp_path, stack, changed
 ):
-    server = server_context(read_pair(ca.issue().files), [ca.certificate])
+    server = server_context(read_pair(ca.issue().files), [ca.parsed])
     relay = stack.enter_context(Relay(cluster, server))
     ca_file, _ = ca.write(tmp_path, "ca")
     cert, key = ca.issue(usages=[CLIENT], cn="before").write(tmp_path, "client")

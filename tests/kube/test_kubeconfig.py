@@ -45,7 +45,7 @@ async def test_files_are_found_beside_the_kubeconfig_as_windows_saved_it(tmp_pat
 
     assert credentials.authorization == "Bearer from-file"
     assert [each.der for each in credentials.ca] == [ca.der]
-    assert credentials.pair.leaf == ca.certificate
+    assert credentials.pair.leaf == ca.parsed
 
 
 async def test_a_running_command_keeps_its_context_for_as_long_as_that_exists(tmp_path):

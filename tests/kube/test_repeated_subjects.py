@@ -152,12 +152,12 @@ async def test_a_server_that_only_openssl_accepts_still_works_after_a_bad_one(se
 
 
 def test_a_refusal_leaves_nothing_for_an_event_loop_to_send():
-    client = ClientContext([OLD.der, NEW.der], read_pair(CLIENT.files))
+    client = ClientContext([OLD.parsed, NEW.parsed], read_pair(CLIENT.files))
 
     def unsent_after_refusing(leaf):
         up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
         ours = client.wrap_bio(down, up, server_hostname="127.0.0.1")
-        theirs = server_context(read_pair(leaf.files), [OLD.der]).wrap_bio(up, down, server_side=True)
+        theirs = server_context(read_pair(leaf.files), [OLD.parsed]).wrap_bio(up, down, server_side=True)
         for side in (ours, theirs):
             with pytest.raises(ssl.SSLWantReadError):
                 side.do_handshake()

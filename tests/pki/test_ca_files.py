@@ -5,7 +5,7 @@ import sys
 from datetime import UTC, datetime
 
 from reloader import CertWatcher
-from reloader.pki.issue import SERVER_AUTH
+from reloader.pki.certificate import SERVER_AUTH
 from reloader.pki.pair import read_pair
 from reloader.pki.pem import read_cas
 from reloader.proxy.auth.client_certs import ClientCa, PeerCertificate

@@ -9,7 +9,6 @@ from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reloader.pki.info import covers
 from reloader.pki.pair import read_pair
 from reloader.tls.contexts import server_context
 from tests.harness.certs import served, trusting
@@ -120,7 +119,7 @@ def test_what_openssl_writes(openssl):
 
 
 def test_a_ca_to_sign_with_may_lie_beside_what_it_signed():
-    assert read_pair(CLEAN | {"tls.key": MIDDLE.key_pem}, as_ca=True).leaf == MIDDLE.certificate
+    assert read_pair(CLEAN | {"tls.key": MIDDLE.key_pem}, as_ca=True).leaf == MIDDLE.parsed
 
 
 @pytest.mark.parametrize(
@@ -136,7 +135,7 @@ def test_a_ca_to_sign_with_may_lie_beside_what_it_signed():
     ],
 )
 def test_names_match_as_in_go(name, host, expected):
-    assert covers(ROOT.issue(name).certificate, host) is expected
+    assert ROOT.issue(name).parsed.covers(host) is expected
 
 
 NOISE = st.text(st.characters(codec="utf-8", exclude_characters="-#"), max_size=30).map(str.encode)

@@ -123,7 +123,7 @@ def test_a_connection_does_not_outlive_any_certificate_of_its_chain(first_to_end
     root = certs.new_ca(end=ends.get("root"))
     intermediate = certs.new_ca("intermediate", issuer=root, end=ends.get("intermediate"))
     leaf = client_cert(intermediate, "ada", "a", "b", end=ends.get("leaf"))
-    peer, roots = PeerCertificate([leaf.der, intermediate.der]), (root.certificate,)
+    peer, roots = PeerCertificate([leaf.der, intermediate.der]), (root.parsed,)
 
     assert peer.identify(roots, NOW) == Identity("ada", ("a", "b"))
     with pytest.raises(Refusal, match="expired"):
@@ -132,7 +132,7 @@ def test_a_connection_does_not_outlive_any_certificate_of_its_chain(first_to_end
 
 def test_a_long_chain_is_refused_unread(ca):
     with pytest.raises(Refusal, match="5 at most"):
-        PeerCertificate([client_cert(ca, "ada").der, *[ca.der] * 5]).identify((ca.certificate,), NOW)
+        PeerCertificate([client_cert(ca, "ada").der, *[ca.der] * 5]).identify((ca.parsed,), NOW)
 
 
 @pytest.mark.parametrize("subject", ["O=importers", "CN=ada,CN=admin"])

@@ -40,7 +40,7 @@ class Wire(InThread):
 
     async def _start(self):
         server = f"https://127.0.0.1:{self.upstream.getsockname()[1]}"
-        credentials = Credentials(server, ca=(self._ca.certificate,), authorization="Bearer the-proxys")
+        credentials = Credentials(server, ca=(self._ca.parsed,), authorization="Bearer the-proxys")
 
         async def load():
             return credentials

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from reloader.errors import Fault, Reason
-from reloader.pki.go import certificate
+from reloader.pki import certificate
 from reloader.pki.pair import read_pair
 from reloader.sidecar.decide import decide
 from reloader.sidecar.facts import Auto, Candidate, Facts
@@ -38,7 +38,7 @@ BROKEN = Fault(Reason.EMPTY, "tls.crt is empty")
 
 
 def bundle(*settled, settling=(), host="webhook"):
-    cas = {ca.der: LONG_AGO for ca in settled} | {ca.der: NOW + HOUR for ca in settling}
+    cas = {ca.parsed: LONG_AGO for ca in settled} | {ca.parsed: NOW + HOUR for ca in settling}
     return Bundle("kind/name", host, cas)
 
 

@@ -14,7 +14,7 @@ from tests.harness.certs import new_ca
 
 START = datetime.now(UTC)
 CA, OTHER = new_ca(), new_ca("other")
-SERVED = Chain([CA.issue("webhook").certificate])
+SERVED = Chain([CA.issue("webhook").parsed])
 GONE, DOWN = Fault(Reason.NOT_FOUND, "gone"), Fault(Reason.UNREACHABLE, "down")
 BAD_TOKEN = Fault(Reason.UNAUTHORIZED, "401")
 #: Only in the second are the Secrets refused too.
@@ -110,7 +110,7 @@ def test_a_short_outage_is_not_blindness():
 def test_a_ca_keeps_its_age_for_as_long_as_it_judges(answers, settles):
     first, *_ = remember(answers).bundles.values()
 
-    assert first.settled_at == {CA.der: at(settles)}
+    assert first.settled_at == {CA.parsed: at(settles)}
 
 
 @pytest.mark.parametrize(

@@ -5,15 +5,16 @@ from datetime import UTC, datetime
 import pytest
 
 from reloader.pki.ca import CaChain
+from reloader.pki.certificate import CLIENT_AUTH
 from reloader.pki.pair import read_pair
 from reloader.signer.decide import CsrAction, Facts, claimed_node, decide
 from reloader.signer.reasons import Breach, Objection
 from reloader.signer.request import read_request
-from tests.harness.certs import CLIENT, HOUR, new_ca
+from tests.harness.certs import HOUR, new_ca
 from tests.signer.csrs import Ask
 
 NOW = datetime.now(UTC)
-CA = CaChain.of(read_pair(new_ca().files, as_ca=True), "tls.crt", CLIENT)
+CA = CaChain.of(read_pair(new_ca().files, as_ca=True), "tls.crt", CLIENT_AUTH)
 NODE = "CN=system:node:a,O=system:nodes"
 
 ROWS = {

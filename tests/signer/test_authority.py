@@ -7,9 +7,10 @@ import pytest
 from cryptography import x509
 
 from reloader.errors import ConfigError
+from reloader.pki.certificate import CLIENT_AUTH
 from reloader.signer.authority import CaFiles
 from tests.harness import certs
-from tests.harness.certs import CLIENT, HOUR, SERVER
+from tests.harness.certs import HOUR, SERVER
 from tests.signer.csrs import dns, ip
 
 NOW = datetime.now(UTC)
@@ -18,12 +19,12 @@ _NO_CERT_SIGN = x509.KeyUsage(True, *[False] * 8)
 
 @pytest.fixture
 def files(ca, tmp_path):
-    return CaFiles(*ca.write(tmp_path), CLIENT)
+    return CaFiles(*ca.write(tmp_path), CLIENT_AUTH)
 
 
 async def in_use(files, now=NOW):
     await files.refresh(now)
-    return files.in_use.pair.leaf
+    return files.in_use.pair.leaf.as_x509
 
 
 @pytest.mark.parametrize(
@@ -61,7 +62,7 @@ def test_one_file_may_hold_the_key_and_a_chain_whose_root_is_not_passed_on(ca, t
     intermediate = certs.new_ca("intermediate", issuer=ca)
     (both := tmp_path / "ca.pem").write_bytes(ca.pem + intermediate.key_pem + intermediate.pem)
 
-    assert CaFiles(both, both, CLIENT).in_use.intermediates == intermediate.pem
+    assert CaFiles(both, both, CLIENT_AUTH).in_use.intermediates == intermediate.pem
 
 
 @pytest.mark.parametrize(
@@ -75,14 +76,14 @@ def test_one_file_may_hold_the_key_and_a_chain_whose_root_is_not_passed_on(ca, t
 )
 def test_a_start_with_an_unfit_ca_is_refused(tmp_path, unfit, words):
     with pytest.raises(ConfigError, match=words):
-        CaFiles(*unfit.write(tmp_path), CLIENT)
+        CaFiles(*unfit.write(tmp_path), CLIENT_AUTH)
 
 
 def below(folder, *above):
     """A signing CA under the first of `above`, with them all in its file."""
     cert_file, key_file = (signing := certs.new_ca("signing", issuer=above[0])).write(folder)
     cert_file.write_bytes(b"".join(each.pem for each in (signing, *above)))
-    return CaFiles(cert_file, key_file, CLIENT).in_use
+    return CaFiles(cert_file, key_file, CLIENT_AUTH).in_use
 
 
 @pytest.mark.parametrize(

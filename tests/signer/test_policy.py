@@ -32,7 +32,7 @@ def policy(profile="node-client"):
 def sign(csr, profile="node-client", longest=timedelta(days=1)):
     rules, pair = policy(profile), read_pair(CA.files)
     signing = SigningCa(pair, rules.purpose, CaChain.of(pair, "tls.crt", rules.purpose))
-    return signing.sign(rules.admit(csr), longest, NOW)
+    return signing.sign(rules.admit(csr), longest, NOW).as_x509
 
 
 def breach(csr, profile="node-client"):

@@ -16,12 +16,12 @@ def test_past_its_budget_for_name_constraints_a_chain_is_unverifiable(monkeypatc
     excluded = [x509.DNSName(f"x{number}.test") for number in range(489)] + [x509.DNSName(hosts[-1])]
     constraints, key = [(x509.NameConstraints(None, excluded), True)], certs.new_key()
     cas = [certs.new_ca(key=key, extensions=constraints) for _ in range(3)]
-    chain = Chain([cas[0].issue(*hosts).certificate])
+    chain = Chain([cas[0].issue(*hosts).parsed])
     asked, is_permitted = [], names.is_permitted
     monkeypatch.setattr(names, "is_permitted", lambda *given: asked.append(1) or is_permitted(*given))
 
     def reason(cas):
-        bundle = Bundle("it", hosts[0], {ca.der: LONG_AGO for ca in cas})
+        bundle = Bundle("it", hosts[0], {ca.parsed: LONG_AGO for ca in cas})
         return bundle.rule_on(chain, datetime.now(UTC)).fault.reason
 
     assert (reason(cas), len(asked)) == ("unverifiable", len(hosts))

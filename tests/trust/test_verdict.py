@@ -9,10 +9,11 @@ from datetime import UTC, datetime
 import pytest
 
 from reloader.errors import CertificateError
+from reloader.pki.cabundle import cas_in
+from reloader.pki.certificate import parse_chain
 from reloader.pki.checks import check_servable
-from reloader.pki.info import covers
 from reloader.pki.pair import read_pair
-from reloader.pki.paths import cas_in, find_paths, refused_anywhere
+from reloader.pki.paths import Paths, find_paths, refused_anywhere
 from reloader.tls.contexts import as_file, server_context
 from reloader.trust.bundle import LONG_AGO, Bundle
 from reloader.trust.chain import Chain
@@ -92,12 +93,15 @@ def judge(namespace, stack):
 
 
 def paths_of(case):
-    return find_paths([each.der for each in case.chain], cas_in(case.ca_bundle))
+    try:
+        return find_paths(parse_chain(each.der for each in case.chain), cas_in(case.ca_bundle))
+    except CertificateError as error:
+        return Paths((), error.cause)
 
 
 def we_trust(case):
     """The verifier alone, on the chain as it is."""
-    return bool(paths_of(case).valid_at(datetime.now(UTC))) and covers(case.chain[0].der, case.host)
+    return bool(paths_of(case).valid_at(datetime.now(UTC))) and case.chain[0].parsed.covers(case.host)
 
 
 def ruling_on(case):
@@ -115,7 +119,7 @@ def our_objection(case):
     if fault := refused_anywhere(pair.chain):
         return str(fault)
     paths = find_paths(pair.chain, cas_in(case.ca_bundle))
-    if paths.valid_at(datetime.now(UTC)) and covers(pair.leaf, case.host):
+    if paths.valid_at(datetime.now(UTC)) and pair.leaf.covers(case.host):
         return None
     return paths.obstacle or "untrusted"
 

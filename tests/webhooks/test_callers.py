@@ -24,5 +24,5 @@ async def test_a_leafs_callers_are_found_however_they_spell_its_host(namespace, 
         callers = Callers(client, timedelta(hours=1))
         await callers.search_once()
 
-    found = callers.of([Chain([leaf.certificate])])
+    found = callers.of([Chain([leaf.parsed])])
     assert [hosts[str(reference)] for reference in found if str(reference) in hosts] == covered

@@ -46,7 +46,7 @@ async def test_each_entry_gets_the_chain_of_its_own_server(site, client, ca):
     found = await observe(client, entries, is_inside=False)
 
     assert [[chain.leaf for chain in found[entry].chains.values()] for entry in entries] == [
-        [leaf.certificate] for leaf in leaves
+        [leaf.parsed] for leaf in leaves
     ]
     assert [served.gap for served in found.values()] == [None, None] and not site.requests
 

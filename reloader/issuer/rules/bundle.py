@@ -26,8 +26,8 @@ from reloader.issuer.stored.bundles import injected, write_bundle
 from reloader.issuer.stored.ca_state import as_bundle
 from reloader.issuer.stored.pem_values import holds_a_key
 from reloader.kube.cabundles import API_SERVICES, CRDS, Reference
-from reloader.pki.go.certificate import Parsed
-from reloader.pki.go.pool import certificates_in
+from reloader.pki.cabundle import certificates_in
+from reloader.pki.certificate import Certificate
 
 
 def plan_bundle(goals: Goals, bundle: BundleObject) -> Step:
@@ -37,7 +37,7 @@ def plan_bundle(goals: Goals, bundle: BundleObject) -> Step:
     if unrecorded and not state.is_external:
         return Wait(Reason.WAITING, "it stays as it is until the signer has recorded its CAs")
 
-    def foreign_in(slot: Slot) -> Iterable[Parsed]:
+    def foreign_in(slot: Slot) -> Iterable[Certificate]:
         if slot.is_uncovered:  # Its server may be another team's.
             return filter(snapshot.is_live, slot.cas)
         return (*state.inherited.get(str(bundle), ()), *unrecorded)

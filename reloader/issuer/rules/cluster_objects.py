@@ -26,8 +26,8 @@ from reloader.issuer.stored.signer_secret import HAND_BACK, read_signer
 from reloader.issuer.stored.targets import Contents
 from reloader.kube.cabundles import Entry, Reference
 from reloader.kube.resources import SECRETS, Object, secret_data
-from reloader.pki.go.certificate import Parsed
-from reloader.pki.go.pool import certificates_in
+from reloader.pki.cabundle import certificates_in
+from reloader.pki.certificate import Certificate
 from reloader.pki.pair import Pair, is_key_of
 
 
@@ -99,9 +99,9 @@ class BundleObject(ClusterObject):
     place: Place
     definition: Definition = field(repr=False, compare=False)
     #: When a slot last gained each CA, if this process saw that.
-    gained_at: Mapping[Parsed, datetime] = field(default_factory=dict)
+    gained_at: Mapping[Certificate, datetime] = field(default_factory=dict)
     #: The CAs that this process has ever seen in it, each with its slot's host.
-    once_held: frozenset[tuple[str, Parsed]] = frozenset()
+    once_held: frozenset[tuple[str, Certificate]] = frozenset()
     #: The step that a `Screen` gave it. Such an object has no slots, so no rule writes it or waits for it.
     screened: Wait | Blocked | None = None
 
@@ -150,7 +150,7 @@ class BundleObject(ClusterObject):
     def has_our_label(self) -> bool:
         return label(self.item, annotations.TYPE_LABEL) == BUNDLE_TYPE
 
-    def holds(self, ca: Parsed) -> bool:
+    def holds(self, ca: Certificate) -> bool:
         return not self.unreadable and all(ca in slot.cas for slot in self.slots)
 
     @cached_property
@@ -169,7 +169,7 @@ class BundleObject(ClusterObject):
         return slots
 
     @property
-    def _held(self) -> set[tuple[object, Parsed]]:
+    def _held(self) -> set[tuple[object, Certificate]]:
         return {((self._uid, slot.pointer), ca) for slot in self._slots for ca in slot.cas}
 
     @property
@@ -224,11 +224,11 @@ class TargetObject(ClusterObject):
         return self.contents.pair if self.item else Fault(Reason.MISSING, "it does not exist")
 
     @property
-    def leaf(self) -> Parsed | None:
+    def leaf(self) -> Certificate | None:
         return self.contents.leaf
 
     @property
-    def cas(self) -> list[Parsed]:
+    def cas(self) -> list[Certificate]:
         return self.contents.cas
 
     @property
@@ -257,17 +257,17 @@ class TargetObject(ClusterObject):
         return bool(annotation(self.item, targets.LAST_LEAF)) and self.has_annotated_pair
 
     @cached_property
-    def previous_cas(self) -> list[Parsed]:
+    def previous_cas(self) -> list[Certificate]:
         """For `keepPreviousCa`, these CAs are or were in the `ca` key, and have their keys in this Secret."""
         others = self.contents.values.keys() - self.spec.key_names if self.spec.keep_previous_ca else ()
         keys = [key for name in others for key in readable_keys(self.data[name])]
         cas = [ca for each in (self.contents, *self.backups) for ca in each.cas] if keys else []
-        return [ca for ca in cas if ca.extensions.is_ca and any(is_key_of(ca, key) for key in keys)]
+        return [ca for ca in cas if ca.is_ca and any(is_key_of(ca, key) for key in keys)]
 
-    def signer_among(self, cas: Cas) -> Parsed | None:
+    def signer_among(self, cas: Cas) -> Certificate | None:
         return next(filter(self.contents.is_signed_by, cas), None)
 
-    def has_a_backup_from(self, ca: Parsed) -> bool:
+    def has_a_backup_from(self, ca: Certificate) -> bool:
         return any(backup.chains_to(ca) for backup in self.backups)
 
     @property
@@ -281,9 +281,9 @@ class CaKeyIndex:
     """An index of which targets have each CA in their `ca` key, so that no target scans all its peers."""
 
     def __init__(self) -> None:
-        self._holders: dict[Parsed, set[Name]] = {}
+        self._holders: dict[Certificate, set[Name]] = {}
         #: When each CA last joined a `ca` key that trusted other CAs before.
-        self.gained_at: dict[Parsed, datetime] = {}
+        self.gained_at: dict[Certificate, datetime] = {}
 
     def update(self, before: TargetObject, after: TargetObject, timer: datetime) -> None:
         for ca in set(before.cas) - set(after.cas):
@@ -297,5 +297,5 @@ class CaKeyIndex:
             if at := timer if before.cas else stored:
                 self.gained_at[ca] = max(at, self.gained_at.get(ca, at))
 
-    def holding(self, ca: Parsed) -> set[Name]:
+    def holding(self, ca: Certificate) -> set[Name]:
         return self._holders.get(ca, set())

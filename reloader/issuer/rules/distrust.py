@@ -18,7 +18,7 @@ from reloader.issuer.stored.backups import remove_backups
 from reloader.issuer.stored.ca_names import generated_at
 from reloader.issuer.stored.ca_state import Adopted, CaState, ManagedCa, RotationRequest, fingerprint
 from reloader.issuer.stored.signer_secret import DISTRUSTING
-from reloader.pki.go.certificate import Parsed
+from reloader.pki.certificate import Certificate
 
 #: Once the new CA exists, a target waits this long for the bundles, and a bundle this long for the targets.
 SWITCH_WAIT, DROP_WAIT = timedelta(seconds=5), timedelta(seconds=10)
@@ -47,7 +47,7 @@ def under_way(snapshot: Snapshot) -> Wait | None:
     )
 
 
-def lingering(snapshot: Snapshot, state: CaState, slot: Slot) -> list[Parsed]:
+def lingering(snapshot: Snapshot, state: CaState, slot: Slot) -> list[Certificate]:
     """Return the distrusted CAs that stay in the slot for a moment, since a target's leaf needs them."""
     held = [ca for ca in slot.cas if snapshot.is_distrusted(ca)]
     if not held or snapshot.now >= began(snapshot, state) + DROP_WAIT:

@@ -12,7 +12,7 @@ from reloader.errors import Reason
 from reloader.issuer.rules.replicas import CURE
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.step import Blocked, Rest, Wait, blocked, waiting
-from reloader.pki.go.certificate import Parsed
+from reloader.pki.certificate import Certificate
 from reloader.pki.info import rfc3339
 
 #: So that a takeover can be rolled back, a foreign CA stays this long, or a signer lifetime if that is less.
@@ -21,7 +21,7 @@ ROLLBACK = timedelta(days=30)
 FRESH = timedelta(seconds=30)
 
 
-def why_kept(snapshot: Snapshot, cas: Collection[Parsed], stay: str) -> Wait | Blocked | None:
+def why_kept(snapshot: Snapshot, cas: Collection[Certificate], stay: str) -> Wait | Blocked | None:
     """Return None once the CAs are seen to be unused. `stay` begins the message, as in "our CAs stay"."""
     return (
         _an_object_is_unknown(snapshot, stay)
@@ -31,7 +31,9 @@ def why_kept(snapshot: Snapshot, cas: Collection[Parsed], stay: str) -> Wait | B
     )
 
 
-def why_foreign_cas_are_kept(snapshot: Snapshot, cas: Collection[Parsed], until: datetime) -> Rest | None:
+def why_foreign_cas_are_kept(
+    snapshot: Snapshot, cas: Collection[Certificate], until: datetime
+) -> Rest | None:
     """Foreign CAs stay `until` then in any case. Nothing depends on their drop, so the wait is a rest."""
     stay = "the earlier CAs stay"
     if snapshot.now - snapshot.lead < until:
@@ -61,7 +63,7 @@ def _an_object_is_unknown(snapshot: Snapshot, stay: str) -> Wait | Blocked | Non
     return None
 
 
-def _a_target_needs_one(snapshot: Snapshot, cas: Collection[Parsed], stay: str) -> Wait | None:
+def _a_target_needs_one(snapshot: Snapshot, cas: Collection[Certificate], stay: str) -> Wait | None:
     for target in filter(None, map(snapshot.target_that_needs, cas)):
         return Wait(
             Reason.WAITING, f"{stay} while the leaf in {target.address} needs one", peer=target.address
@@ -81,7 +83,9 @@ def _a_switch_is_recent(snapshot: Snapshot, stay: str) -> Wait | Blocked | None:
     return Wait(Reason.WAITING, f"{stay} until the search for callers has ended", wants_search=True)
 
 
-def _a_replica_may_need_one(snapshot: Snapshot, cas: Collection[Parsed], stay: str) -> Wait | Blocked | None:
+def _a_replica_may_need_one(
+    snapshot: Snapshot, cas: Collection[Certificate], stay: str
+) -> Wait | Blocked | None:
     """A fresh, complete round of handshakes must show that none does. With nothing to dial, time decides."""
     now, seen, switched = snapshot.now, snapshot.round, snapshot.last_switch
     settled, followed = switched + snapshot.definition.settle, switched + snapshot.definition.follow_within

@@ -26,14 +26,14 @@ def generate_or_adopt(snapshot: Snapshot, found: UnmanagedSecret) -> Step:
     if isinstance(backup, Blocked):
         return backup
     history, note = found.history, ""
-    if pair and not snapshot.is_distrusted(pair.parsed[0]):
+    if pair and not snapshot.is_distrusted(pair.leaf):
         if STATE not in data or not annotations.describe(snapshot.signer.item, pair.leaf):
             adopted = history.adopted.adding(data.get(CERT, b""), data.get(KEY, b""))
             history, note = (
                 replace(history, adopted=adopted),
                 f", with a copy in {ADOPTED_CERT} and {ADOPTED_KEY}",
             )
-        elif snapshot.has_expired(pair.parsed[0]):
+        elif snapshot.has_expired(pair.leaf):
             history = replace(history, adopted=history.adopted.saving(pair))
     inherited = foreign_cas.all_unrecorded(snapshot, None)
 
@@ -46,9 +46,9 @@ def generate_or_adopt(snapshot: Snapshot, found: UnmanagedSecret) -> Step:
 
     if pair is None:
         step = generate(found.reason, found.message + backups.describe(backup))
-    elif snapshot.is_distrusted(pair.parsed[0]):
+    elif snapshot.is_distrusted(pair.leaf):
         step = generate(IssuerReason.DISTRUSTED, "its CA is distrusted")
-    elif snapshot.has_expired(pair.parsed[0]):
+    elif snapshot.has_expired(pair.leaf):
         step = generate(Reason.EXPIRED, f"its CA has expired{note}")
     elif wait := not_yet_valid(snapshot, pair):
         return wait
@@ -66,7 +66,7 @@ def check_external(snapshot: Snapshot, stored: CaState | UnmanagedSecret) -> Ste
         return blocked(f"it is external, and {stored.message}", f"put a CA in its {CERT} and {KEY}")
     ca, now = stored.current.pair, snapshot.now
     if fault := date_fault(ca, "its external CA", now):
-        return blocked(fault.cause, fault.remedy, ca.info.not_before if now < ca.info.not_before else None)
+        return blocked(fault.cause, fault.remedy, ca.leaf.not_before if now < ca.leaf.not_before else None)
     if snapshot.is_distrusted(stored.current.certificate):
         return blocked("its external CA is distrusted", "replace it")
     if stored.request:
@@ -75,14 +75,14 @@ def check_external(snapshot: Snapshot, stored: CaState | UnmanagedSecret) -> Ste
     if now < (due := schedule.near_its_end(stored.current.certificate)):
         return Rest(Reason.UP_TO_DATE, look_again=due)
     message = f"the external CA {ca.info} is near its end, and no leaf outlives it; replace it"
-    return Wait(Reason.ENDING, message, warning=message, look_again=ca.info.not_after)
+    return Wait(Reason.ENDING, message, warning=message, look_again=ca.leaf.not_after)
 
 
 def not_yet_valid(snapshot: Snapshot, ca: Pair) -> Blocked | None:
     """A foreign CA that has not begun is not ours to replace, so the signer waits for it."""
-    if snapshot.now >= ca.info.not_before or is_generated(ca.parsed[0]):
+    if snapshot.now >= ca.leaf.not_before or is_generated(ca.leaf):
         return None
-    return blocked(str(date_fault(ca, "its CA", snapshot.now)), look_again=ca.info.not_before)
+    return blocked(str(date_fault(ca, "its CA", snapshot.now)), look_again=ca.leaf.not_before)
 
 
 def why_not_adopted(definition: Definition, signer: SignerObject) -> Fault | None:

@@ -11,8 +11,7 @@ from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.stored.ca_names import is_generated_for
 from reloader.issuer.stored.ca_state import Cas, CaState
 from reloader.issuer.stored.records import tag
-from reloader.pki.go.certificate import Parsed
-from reloader.pki.info import covers
+from reloader.pki.certificate import Certificate
 
 #: A store keeps this many foreign CAs beyond those that it had at the takeover.
 MAX_LATECOMERS = 8
@@ -25,7 +24,7 @@ def unrecorded(snapshot: Snapshot, state: CaState | None, bundle: BundleObject) 
     """
     own = state.own if state else ()
     known = {*own, *(state.inherited.get(str(bundle), ()) if state else ())}
-    found: list[Parsed] = []
+    found: list[Certificate] = []
     for slot in (slot for slot in bundle.slots if not slot.is_uncovered):
         held = slot.cas or _in_place_of_system_roots(snapshot, slot, own)
         unknown = [ca for ca in held if ca not in known and snapshot.is_live(ca)]
@@ -69,12 +68,12 @@ def limit_latecomers(snapshot: Snapshot, state: CaState) -> CaState:
         return state
     bundles = {str(bundle): bundle for bundle in snapshot.bundles.values()}
 
-    def limited(cas: Cas, may_leave: Callable[[Parsed], bool]) -> Cas:
+    def limited(cas: Cas, may_leave: Callable[[Certificate], bool]) -> Cas:
         late = sorted((ca for ca in cas if tag(ca.der) in state.latecomers), key=lambda ca: ca.not_before)
         leaving = set(islice(filter(may_leave, late), max(len(late) - MAX_LATECOMERS, 0)))
         return tuple(ca for ca in cas if ca not in leaving)
 
-    def may_leave_bundle(place: str, ca: Parsed) -> bool:
+    def may_leave_bundle(place: str, ca: Certificate) -> bool:
         bundle = bundles.get(place)  # Until it has our CA, all that it holds would be recorded again.
         is_unwritten = bundle and ca in bundle.cas and not bundle.holds(state.current.certificate)
         return not (is_unwritten or snapshot.is_generated_here(ca) or _may_be_served(snapshot, ca))
@@ -87,7 +86,7 @@ def limit_latecomers(snapshot: Snapshot, state: CaState) -> CaState:
     return replace(after, latecomers=state.latecomers & {tag(ca.der) for ca in after.recorded_foreign})
 
 
-def _may_be_served(snapshot: Snapshot, ca: Parsed) -> bool:
+def _may_be_served(snapshot: Snapshot, ca: Certificate) -> bool:
     """Whether the CA is in use, or signed a leaf that was just replaced and may still be served."""
     if snapshot.is_in_use(ca):
         return True
@@ -96,14 +95,14 @@ def _may_be_served(snapshot: Snapshot, ca: Parsed) -> bool:
     return is_recent and not is_dropped and _has_a_backup_from(snapshot, ca)
 
 
-def _has_a_backup_from(snapshot: Snapshot, ca: Parsed) -> bool:
+def _has_a_backup_from(snapshot: Snapshot, ca: Certificate) -> bool:
     return any(target.has_a_backup_from(ca) for target in snapshot.targets.values())
 
 
-def _in_place_of_system_roots(snapshot: Snapshot, slot: Slot, own: Cas) -> Iterator[Parsed]:
+def _in_place_of_system_roots(snapshot: Snapshot, slot: Slot, own: Cas) -> Iterator[Certificate]:
     """A blank caBundle means the API server's system roots, which stop counting once it holds any CA."""
     for spec in snapshot.definition.targets_for(slot.host) if slot.entry else ():
         found = snapshot.targets[Address.of(spec.secret)].contents
-        is_served = found.leaf and not snapshot.has_expired(found.leaf) and covers(found.leaf, slot.host)
+        is_served = found.leaf and not snapshot.has_expired(found.leaf) and found.leaf.covers(slot.host)
         if is_served and found.anchor and not any(map(found.chains_to, own)):
             yield found.anchor

@@ -9,14 +9,13 @@ from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.trust_stores import LeafTrust
 from reloader.issuer.stored.ca_state import Cas, CaState, ManagedCa
 from reloader.issuer.stored.targets import Contents
-from reloader.pki.go.certificate import Parsed
-from reloader.pki.info import covers
+from reloader.pki.certificate import Certificate
 from reloader.pki.pair import Pair
 
 
 @dataclass(frozen=True)
 class Goal:
-    ca: Parsed
+    ca: Certificate
     #: A new leaf gets these names, usages and durations.
     spec: Target
     #: That CA with its key. None means that the backup's own leaf is restored.
@@ -28,7 +27,7 @@ class Goal:
 
     def covers(self, host: str) -> bool:
         if self.signer is None and self.backup and self.backup.leaf:
-            return covers(self.backup.leaf, host)
+            return self.backup.leaf.covers(host)
         return self.spec.serves(host)
 
 
@@ -54,11 +53,11 @@ class Goals:
     def is_broken(self, target: TargetObject) -> bool:
         return not (target.contents.is_signed_by(self.state.newest.certificate) or self.trust(target).works)
 
-    def joins_bundles(self, ca: Parsed) -> bool:
+    def joins_bundles(self, ca: Certificate) -> bool:
         """Whether the bundles will get this goal's CA, so that a switch may wait for that."""
         return True
 
-    def joins_ca_key(self, target: TargetObject, ca: Parsed) -> bool:
+    def joins_ca_key(self, target: TargetObject, ca: Certificate) -> bool:
         """Whether this target's `ca` key will get the CA of a peer's goal."""
         return True
 

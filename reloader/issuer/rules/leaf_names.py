@@ -11,14 +11,12 @@ from reloader.issuer.rules.step import Blocked, Wait, blocked
 from reloader.issuer.rules.trust_stores import LeafTrust
 from reloader.kube.cabundles import Reference
 from reloader.pki import issue
-from reloader.pki.go import names
-from reloader.pki.go.certificate import Parsed
+from reloader.pki.certificate import CLIENT_AUTH, SERVER_AUTH, Certificate
 from reloader.pki.hosts import host_or_none
-from reloader.pki.info import allows, covers
 from reloader.pki.keys import PublicKey
 from reloader.pki.pair import Pair
 
-EXTENDED_USAGES = {Usage.SERVER: issue.SERVER_AUTH, Usage.CLIENT: issue.CLIENT_AUTH}
+EXTENDED_USAGES = {Usage.SERVER: SERVER_AUTH, Usage.CLIENT: CLIENT_AUTH}
 
 
 def subject_of(spec: Target) -> x509.Name:
@@ -27,7 +25,7 @@ def subject_of(spec: Target) -> x509.Name:
 
 def sign(
     ca: Pair, spec: Target, key: PublicKey, now: datetime, lead: timedelta = timedelta(0)
-) -> x509.Certificate:
+) -> Certificate:
     return issue.sign_leaf(
         ca,
         key,
@@ -40,10 +38,6 @@ def sign(
     )
 
 
-def hosts_in(leaf: Parsed) -> list[str]:
-    return [name.text for name in leaf.extensions.names if name.kind in (names.DNS, names.IP)]
-
-
 def keeping_called_hosts(trust: LeafTrust) -> tuple[Target, Wait | Blocked | None]:
     """Return the target's spec with any host that its leaf must not lose, and a step that says why.
 
@@ -51,9 +45,9 @@ def keeping_called_hosts(trust: LeafTrust) -> tuple[Target, Wait | Blocked | Non
     then keeps that name beside the new ones, and the target is blocked until nothing calls it.
     """
     snapshot, target, spec, leaf = trust.snapshot, trust.target, trust.target.spec, trust.target.leaf
-    if leaf is None or not allows(leaf, issue.SERVER_AUTH):
+    if leaf is None or not leaf.allows(SERVER_AUTH):
         return spec, None
-    dropped = [host for host in hosts_in(leaf) if not spec.serves(host)]
+    dropped = [host for host in leaf.hosts if not spec.serves(host)]
     # In a distrust the signer has forgotten its CAs, but the bundles still hold them.
     forgotten = filter(snapshot.is_generated_here, filter(snapshot.is_distrusted, snapshot.bundled_cas))
     if not (dropped and (trust.our_ca or target.signer_among(tuple(forgotten)))):
@@ -67,7 +61,7 @@ def keeping_called_hosts(trust: LeafTrust) -> tuple[Target, Wait | Blocked | Non
         if bundle.unreadable and isinstance(bundle.place, Reference):
             callers = dict.fromkeys(dropped, f"{bundle} cannot be read, and may call") | callers
     for bundle, slot in snapshot.calls:
-        if (host := host_or_none(slot.host)) and covers(leaf, host) and not spec.serves(host):
+        if (host := host_or_none(slot.host)) and leaf.covers(host) and not spec.serves(host):
             callers[host] = f"{bundle} calls"
     if not callers:
         return spec, None

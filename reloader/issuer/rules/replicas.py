@@ -9,7 +9,7 @@ from reloader.errors import Fault
 from reloader.issuer.config.definitions import Address, Definition
 from reloader.issuer.rules.cluster_objects import BundleObject, Slot, TargetObject
 from reloader.kube.cabundles import Entry
-from reloader.pki.go.certificate import Parsed
+from reloader.pki.certificate import Certificate
 from reloader.pki.info import rfc3339
 from reloader.trust.chain import Chain
 from reloader.webhooks.served import Served
@@ -32,11 +32,11 @@ class Replica:
     #: Since when it has been seen to serve another leaf than its target's.
     behind_since: datetime | None = None
 
-    def trusted_until(self, cas: Iterable[Parsed], now: datetime) -> datetime | None:
+    def trusted_until(self, cas: Iterable[Certificate], now: datetime) -> datetime | None:
         """Return until when these CAs trust the replica's chain, or None if they do not."""
         if not self.chain.covers(self.host):
             return None
-        paths = self.chain.paths_to(tuple(ca.der for ca in cas)).valid_at(now)
+        paths = self.chain.paths_to(tuple(cas)).valid_at(now)
         return max((path.not_after for path in paths), default=None)
 
     def accepted_until(self, calls: Calls, now: datetime) -> datetime | None:
@@ -68,7 +68,7 @@ class Round:
             own = [targets[Address.of(one.secret)] for one in definition.targets_for(entry.host)]
             for endpoint, chain in served[entry].chains.items():
                 replica = Replica(f"pod {endpoint.pod}" if endpoint.pod else str(endpoint), entry.host, chain)
-                if any(one.leaf for one in own) and all(one.leaf != chain.certificates[0] for one in own):
+                if any(one.leaf for one in own) and all(one.leaf != chain.leaf for one in own):
                     since = earlier._behind_since(replica, own) if earlier else None
                     replica = replace(replica, behind_since=since or began)
                 replicas.append(replica)
@@ -78,7 +78,7 @@ class Round:
     def has_dialled(self, entries: Iterable[Entry]) -> bool:
         return all(entry.server in self.servers for entry in entries)
 
-    def replica_that_needs(self, cas: Iterable[Parsed], now: datetime) -> Replica | None:
+    def replica_that_needs(self, cas: Iterable[Certificate], now: datetime) -> Replica | None:
         """What a replica sends can keep a CA that is in a store or on record, but can never add one."""
         cas = tuple(cas)
         return next((replica for replica in self.replicas if replica.trusted_until(cas, now)), None)

@@ -22,7 +22,7 @@ from reloader.issuer.stored.ca_names import generated_at, is_generated_for
 from reloader.issuer.stored.ca_state import CaState, fingerprint
 from reloader.issuer.stored.records import PreviousConfig
 from reloader.kube.cabundles import Entry
-from reloader.pki.go.certificate import Parsed
+from reloader.pki.certificate import Certificate
 
 
 class Origin(Enum):
@@ -104,7 +104,7 @@ class Snapshot:
         return reversed(self.targets.values())
 
     @property
-    def bundled_cas(self) -> Iterator[Parsed]:
+    def bundled_cas(self) -> Iterator[Certificate]:
         return (ca for bundle in self.bundles.values() for ca in bundle.cas)
 
     @cached_property
@@ -129,32 +129,32 @@ class Snapshot:
         made = generated_at(self.state.newest.certificate) if self.state else None
         return max(times, default=min(made, self.now) if made else datetime.fromtimestamp(0, UTC))
 
-    def expiry(self, certificate: Parsed) -> datetime:
+    def expiry(self, certificate: Certificate) -> datetime:
         """A certificate counts as expired only once our own clock says so too."""
         return certificate.not_after + self.lead
 
-    def has_expired(self, certificate: Parsed) -> bool:
+    def has_expired(self, certificate: Certificate) -> bool:
         return self.now - self.lead >= certificate.not_after
 
-    def is_distrusted(self, ca: Parsed) -> bool:
+    def is_distrusted(self, ca: Certificate) -> bool:
         return bool(self.distrusted) and fingerprint(ca) in self.distrusted
 
-    def is_live(self, ca: Parsed) -> bool:
+    def is_live(self, ca: Certificate) -> bool:
         return not (self.has_expired(ca) or self.is_distrusted(ca))
 
-    def is_generated_here(self, ca: Parsed) -> bool:
+    def is_generated_here(self, ca: Certificate) -> bool:
         """Whether this signer generated the CA, even one that it has lost. An adopted CA does not count."""
         is_adopted = isinstance(self.signer.content, CaState) and ca in self.signer.content.adopted.cas
         return is_generated_for(self.definition.signer, ca) and not is_adopted
 
-    def needs(self, target: TargetObject, ca: Parsed) -> bool:
+    def needs(self, target: TargetObject, ca: Certificate) -> bool:
         """Whether the target has an unexpired leaf that chains to this CA."""
         return bool(target.leaf and not self.has_expired(target.leaf) and target.contents.chains_to(ca))
 
-    def target_that_needs(self, ca: Parsed) -> TargetObject | None:
+    def target_that_needs(self, ca: Certificate) -> TargetObject | None:
         return next((target for target in self.last_targets_first if self.needs(target, ca)), None)
 
-    def is_in_use(self, ca: Parsed) -> bool:
+    def is_in_use(self, ca: Certificate) -> bool:
         """Whether a target's leaf needs the CA, or a replica's did in the latest round."""
         return bool(
             self.target_that_needs(ca) or (self.round and self.round.replica_that_needs([ca], self.now))

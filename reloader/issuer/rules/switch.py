@@ -18,7 +18,7 @@ from reloader.issuer.rules.step import Blocked, IssuerReason, Wait, blocked, wai
 from reloader.issuer.rules.trust_stores import TrustStore
 from reloader.issuer.stored.ca_names import generated_at
 from reloader.issuer.stored.records import Switching, tag
-from reloader.pki.go.certificate import Parsed
+from reloader.pki.certificate import Certificate
 from reloader.pki.info import rfc3339
 
 #: A caller that has not gained the CA after this many settle times, and a moment, is at fault.
@@ -146,7 +146,7 @@ class Switch:
                 return blocked(f"{store.name} keeps losing the new CA", "stop its other writer", ready)
         return waiting(f"{_KEEPS} until the new CA has settled, at {rfc3339(ready)}", ready, Reason.SETTLING)
 
-    def _deadline(self, leaf: Parsed, *, is_blocked: bool) -> datetime:
+    def _deadline(self, leaf: Certificate, *, is_blocked: bool) -> datetime:
         """The current CA renews its leaves meanwhile, so for those only the CA's own end counts."""
         ends = [max(self._trust.anchors or [leaf], key=lambda ca: ca.not_after)]
         if not self._target.contents.is_signed_by(self._goals.state.current.certificate):
@@ -176,7 +176,9 @@ class Switch:
         return why_unsettled(snapshot, filter(holds_a_foreign_ca, snapshot.bundles.values()), self._goal.ca)
 
 
-def why_unsettled(snapshot: Snapshot, bundles: Iterable[BundleObject], ca: Parsed) -> Wait | Blocked | None:
+def why_unsettled(
+    snapshot: Snapshot, bundles: Iterable[BundleObject], ca: Certificate
+) -> Wait | Blocked | None:
     """Apply the rule where there is no leaf, and so no stored record. The CA's own age stands in for that."""
     stores = [bundle for bundle in bundles if bundle.slots or bundle.unreadable]
     if lacking := [store for store in stores if not store.holds(ca)]:

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from cryptography import x509
-
 from reloader.durations import brief_duration
 from reloader.errors import Fault, Reason
 from reloader.issuer.config.definitions import Usage
@@ -22,15 +20,13 @@ from reloader.issuer.stored.annotations import (
     CERT_CONFIG,
     annotation,
     cert_config,
-    common_name,
     is_same,
     label,
 )
 from reloader.issuer.stored.ca_names import is_generated
 from reloader.issuer.stored.records import digest
 from reloader.issuer.stored.targets import IDENTITY_LABEL, USAGES
-from reloader.pki.go.certificate import Parsed
-from reloader.pki.info import allows, covers
+from reloader.pki.certificate import Certificate
 from reloader.pki.pair import Pair
 
 
@@ -111,7 +107,7 @@ def _renew(writes: TargetWrites) -> Step | None:
     step: Step | None = None
     if isinstance(pair, Fault):
         step = writes.new_leaf(goal, pair.reason, pair.cause)
-    elif pair.info.not_before > snapshot.now + CLOCK_SKEW:
+    elif pair.leaf.not_before > snapshot.now + CLOCK_SKEW:
         step = writes.new_leaf(goal, Reason.NOT_YET_VALID, "it is not valid yet")
     elif difference := _difference(snapshot, target, pair, compares_names=goal.spec == target.spec):
         step = _reconfigure(writes, goal, pair, f"its {difference} is not the config's")
@@ -140,7 +136,7 @@ def _update(writes: TargetWrites) -> Step | None:
     return replace(write, is_progress=target.switching is not None and not has_new_data)
 
 
-def _until_it_may_sign(snapshot: Snapshot, ca: Parsed) -> Wait | None:
+def _until_it_may_sign(snapshot: Snapshot, ca: Certificate) -> Wait | None:
     """A CA signs only within its dates. A generated one may come from a replica whose clock is ahead."""
     start = ca.not_before - (CLOCK_SKEW if is_generated(ca) else timedelta(0))
     if start <= snapshot.now and not snapshot.has_expired(ca):
@@ -150,7 +146,7 @@ def _until_it_may_sign(snapshot: Snapshot, ca: Parsed) -> Wait | None:
 
 
 def _reconfigure(writes: TargetWrites, goal: Goal, pair: Pair, why: str) -> Step:
-    snapshot, item, spec, leaf = writes.snapshot, writes.target.item, writes.target.spec, pair.parsed[0]
+    snapshot, item, spec, leaf = writes.snapshot, writes.target.item, writes.target.spec, pair.leaf
     stored = digest(  # It equals `ours` in the process that issued the leaf.
         sorted(pair.info.names),
         pair.info.subject,
@@ -168,9 +164,9 @@ def _reconfigure(writes: TargetWrites, goal: Goal, pair: Pair, why: str) -> Step
         snapshot.identity,
     )
     change = ConfigChange(snapshot, writes.target.address, stored, ours)
-    may_serve = allows(leaf, EXTENDED_USAGES[Usage.SERVER])
+    may_serve = leaf.allows(EXTENDED_USAGES[Usage.SERVER])
     called = (slot.host for _, slot in snapshot.calls if goal.spec.serves(slot.host))
-    is_urgent = any(not (may_serve and covers(leaf, host)) for host in called)
+    is_urgent = any(not (may_serve and leaf.covers(host)) for host in called)
     # Renewals are left to the other replica too, until they are overdue: ours would put our config back.
     if not is_urgent and snapshot.now < schedule.overdue(leaf) and (wait := change.contested(why)):
         return wait.looking_again(schedule.overdue(leaf))
@@ -181,15 +177,15 @@ def _reconfigure(writes: TargetWrites, goal: Goal, pair: Pair, why: str) -> Step
 def _difference(snapshot: Snapshot, target: TargetObject, pair: Pair, *, compares_names: bool) -> str | None:
     """Name the first thing in which the leaf is not as the config asks."""
     spec, item, profile, leaf, info = target.spec, target.item, target.profile_in_force, pair.leaf, pair.info
-    groups = {part.value for part in leaf.subject.get_attributes_for_oid(x509.NameOID.ORGANIZATION_NAME)}
-    allowed = {usage for usage, extended in EXTENDED_USAGES.items() if allows(leaf, extended)}
+    allowed = {usage for usage, extended in EXTENDED_USAGES.items() if leaf.allows(extended)}
     # An adopted leaf may allow more than the default usage, unless `usages` is or was spelled out.
     is_exact = spec.usages or annotation(item, USAGES)
     names = {
         "usage": allowed == set(spec.purposes) if is_exact else allowed >= set(spec.purposes),
         "set of names": set(info.names) == set(spec.hostnames)
-        and all(covers(leaf, host) for host in spec.hostnames),
-        "subject": not spec.user or (common_name(leaf.subject), groups) == (spec.user, set(spec.groups)),
+        and all(leaf.covers(host) for host in spec.hostnames),
+        "subject": not spec.user
+        or (leaf.common_name, set(leaf.organizations)) == (spec.user, set(spec.groups)),
     }
     agreement = (names if compares_names else {}) | {
         "key type": info.key_type == spec.profile.key,

@@ -14,8 +14,7 @@ from reloader.issuer.stored.pem_values import (
     readable_certificates,
     readable_keys,
 )
-from reloader.pki.go.certificate import Parsed
-from reloader.pki.info import covers
+from reloader.pki.certificate import Certificate
 from reloader.pki.pair import CERT, KEY, is_key_of
 from reloader.pki.paths import find_paths
 
@@ -52,7 +51,7 @@ def of_a_new_leaf(snapshot: Snapshot, target: TargetObject, goal: Goal) -> Block
         return None
     trial = sign(goal.signer, goal.spec, goal.signer.key.public_key(), snapshot.now, snapshot.lead)
     for usage in goal.spec.purposes:
-        paths = find_paths([trial], [goal.ca], EXTENDED_USAGES[usage].dotted_string)
+        paths = find_paths([trial], [goal.ca], EXTENDED_USAGES[usage])
         if not paths.found:
             cause = f"Go would refuse a {usage} leaf from the signer's CA: {paths.obstacle}"
             return blocked(cause, "use another CA")
@@ -63,11 +62,8 @@ def _key_of_a_foreign_ca(writes: TargetWrites) -> str | None:
     """A typo can make a target of a CA's Secret, or point `keys` at the `ca.key` beside a leaf."""
     contents = writes.target.contents
 
-    def is_a_foreign_ca(one: Parsed) -> bool:
-        if not one.extensions.is_ca or one in writes.goals.state.own:
-            return False
-        # `openssl req -x509` marks a server's own certificate CA:TRUE. It is self-signed, and covers a host.
-        return not (any(covers(one, host) for host in writes.goal.spec.hostnames) and one.is_issued_by(one))
+    def is_a_foreign_ca(one: Certificate) -> bool:
+        return one not in writes.goals.state.own and one.is_ca_besides(writes.goal.spec.hostnames)
 
     found = [each for value in contents.values.values() for each in readable_certificates(value)]
     cas = set(filter(is_a_foreign_ca, (*found, *writes.snapshot.bundled_cas)))

@@ -22,7 +22,7 @@ from reloader.issuer.stored.records import Switched, Switching, switch_annotatio
 from reloader.issuer.stored.targets import LAST_LEAF, Contents, without_our_labels, write_target
 from reloader.kube.resources import Object
 from reloader.pki import pem
-from reloader.pki.go.certificate import Parsed
+from reloader.pki.certificate import Certificate
 from reloader.pki.keys import PrivateKey
 from reloader.pki.pair import Pair
 
@@ -125,12 +125,12 @@ class TargetWrites:
         return kept and kept.looking_again(*map(self.snapshot.expiry, cas))
 
     @cached_property
-    def _foreign(self) -> list[Parsed]:
+    def _foreign(self) -> list[Certificate]:
         own = self.goals.state.own_with_roots
         return [ca for ca in self.target.cas if ca not in own and self.snapshot.is_live(ca)]
 
     @property
-    def _kept_at_the_switch(self) -> list[Parsed]:
+    def _kept_at_the_switch(self) -> list[Certificate]:
         return [
             ca for ca in self._foreign if self.target.switched and tag(ca.der) in self.target.switched.kept
         ]
@@ -140,7 +140,7 @@ class TargetWrites:
         return not self.trust.our_ca and self.trust.works
 
     @cached_property
-    def _kept(self) -> list[Parsed]:
+    def _kept(self) -> list[Certificate]:
         """These foreign CAs belong in the `ca` key. One that is added later stays only if a peer needs it."""
         snapshot, kept = self.snapshot, list(self.goals.foreign_cas_for(self.goal))
         if self._foreign_leaf_works:
@@ -151,7 +151,7 @@ class TargetWrites:
         return kept + [ca for ca in added if snapshot.target_that_needs(ca) not in (None, self.target)]
 
     @property
-    def _kept_with_a_new_leaf(self) -> list[Parsed]:
+    def _kept_with_a_new_leaf(self) -> list[Certificate]:
         return list(dict.fromkeys(self._kept))[: MAX_KEPT if self._foreign_leaf_works else None]
 
     @property
@@ -160,19 +160,19 @@ class TargetWrites:
         return {} if isinstance(self.backup, Blocked) else self.backup
 
     def _with_our_leaf(
-        self, pair: Pair, ca: Parsed, profile: Profile, kept: Sequence[Parsed], annotations: Changes
+        self, pair: Pair, ca: Certificate, profile: Profile, kept: Sequence[Certificate], annotations: Changes
     ) -> Object:
         target, keys = self.target, self.target.spec.keys
         files = {**self._backup_files, **self._ca_file(ca, kept)}
         # A server must send these after its leaf, for a client that trusts only the root.
         intermediates = [each for each in self.goals.state.path_to_root(ca) if not each.is_self_issued]
-        if pair != target.pair or not set(intermediates) <= set(pair.parsed):
+        if pair != target.pair or not set(intermediates) <= set(pair.chain):
             files |= {keys.cert: pem.write_certificates([pair.leaf, *intermediates]), keys.key: pair.key_pem}
         changes = {**switch_annotations(self.switching, self._switched(kept)), **annotations}
         spec = replace(target.spec, profile=profile)
         return write_target(target.item, spec, self.snapshot.identity, pair.leaf, files, changes)
 
-    def _switched(self, kept: Sequence[Parsed]) -> Switched | None:
+    def _switched(self, kept: Sequence[Certificate]) -> Switched | None:
         """Record which foreign CAs are kept. Their time begins again at a switch, or when one is added."""
         tags, before = frozenset(tag(ca.der) for ca in kept), self.target.switched
         if not (tags and self.target.spec.keys.ca):
@@ -181,7 +181,7 @@ class TargetWrites:
             return replace(before, kept=tags)
         return Switched(self.snapshot.now, "", tags)
 
-    def _ca_file(self, leafs_ca: Parsed, kept: Sequence[Parsed]) -> dict[str, bytes]:
+    def _ca_file(self, leafs_ca: Certificate, kept: Sequence[Certificate]) -> dict[str, bytes]:
         """The leaf's CA comes first, since some programs read no further."""
         name, state = self.target.spec.keys.ca, self.goals.state
         # cert-controller keeps its CA only if that comes first, and its key is in the same Secret.

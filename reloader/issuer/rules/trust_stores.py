@@ -16,9 +16,7 @@ from reloader.issuer.rules import foreign_cas, schedule
 from reloader.issuer.rules.cluster_objects import BundleObject, Slot, TargetObject
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.stored.ca_state import Cas, CaState
-from reloader.pki.go.certificate import Parsed
-from reloader.pki.info import allows, covers
-from reloader.pki.issue import SERVER_AUTH
+from reloader.pki.certificate import SERVER_AUTH, Certificate
 from reloader.pki.pair import Pair
 from reloader.pki.paths import find_paths
 from reloader.trust.expiry import NEAR_SHARE
@@ -38,7 +36,7 @@ class TrustStore:
     fault: Fault | None = None
 
     @classmethod
-    def of(cls, bundle: BundleObject, ca: Parsed, *, holds: bool) -> Self:
+    def of(cls, bundle: BundleObject, ca: Certificate, *, holds: bool) -> Self:
         known = None if bundle.unreadable else holds
         return cls(bundle.address, str(bundle), known, bundle.gained_at.get(ca), bundle.fault)
 
@@ -50,7 +48,7 @@ class LeafTrust:
     target: TargetObject
 
     @cached_property
-    def our_ca(self) -> Parsed | None:
+    def our_ca(self) -> Certificate | None:
         """This is the signer's CA that signed the leaf, or None for a foreign leaf."""
         return self.target.signer_among(self.state.own)
 
@@ -78,9 +76,9 @@ class LeafTrust:
     def accepting(self) -> list[tuple[BundleObject, Slot]]:
         """These entries call a host that the leaf covers, and accept the leaf."""
         leaf = self.target.leaf
-        if leaf is None or not allows(leaf, SERVER_AUTH):
+        if leaf is None or not leaf.allows(SERVER_AUTH):
             return []
-        calls = ((bundle, slot) for bundle, slot in self.snapshot.calls if covers(leaf, slot.host))
+        calls = ((bundle, slot) for bundle, slot in self.snapshot.calls if leaf.covers(slot.host))
         # A blank caBundle may be about to be filled by a foreign leaf's own manager.
         return [
             (bundle, slot)
@@ -89,15 +87,15 @@ class LeafTrust:
         ]
 
     @cached_property
-    def anchors(self) -> list[Parsed]:
+    def anchors(self) -> list[Certificate]:
         bundles = self.snapshot.bundles_and_callers
         held = [ca for bundle in bundles for slot in bundle.slots for ca in self._cas_of(bundle, slot)]
         return self.anchors_among(dict.fromkeys([*self.target.cas, *held]))
 
-    def anchors_among(self, cas: Iterable[Parsed]) -> list[Parsed]:
+    def anchors_among(self, cas: Iterable[Certificate]) -> list[Certificate]:
         return [ca for ca in cas if self.snapshot.needs(self.target, ca) and self.snapshot.is_live(ca)]
 
-    def bundles(self, new_ca: Parsed) -> Iterator[TrustStore]:
+    def bundles(self, new_ca: Certificate) -> Iterator[TrustStore]:
         """Yield the bundles that trust the leaf, or that may."""
         is_recording = not (self.state.is_external or self.snapshot.definition.hand_back)
         for bundle in self.snapshot.bundles.values():
@@ -111,7 +109,7 @@ class LeafTrust:
                 fault = Fault(Reason.NOT_FOUND, "it does not exist", "correct `inject`, or create it")
                 yield TrustStore(bundle.address, str(bundle), None, fault=fault)
 
-    def callers(self, new_ca: Parsed) -> Iterator[TrustStore]:
+    def callers(self, new_ca: Certificate) -> Iterator[TrustStore]:
         """Yield the callers outside `inject` that accept the leaf, or may. The CA's root will do for them."""
         roots = set(self.state.path_to_root(new_ca))
         for caller in self.snapshot.callers.values():
@@ -119,7 +117,7 @@ class LeafTrust:
             if slots or caller.unreadable:
                 yield TrustStore.of(caller, new_ca, holds=all(roots.intersection(slot.cas) for slot in slots))
 
-    def peers_without(self, new_ca: Parsed) -> Iterator[TargetObject]:
+    def peers_without(self, new_ca: Certificate) -> Iterator[TargetObject]:
         """Yield the other targets whose `ca` keys trust the leaf, and lack the new CA."""
         index = self.snapshot.ca_keys
         for anchor in self.anchors:
@@ -182,8 +180,8 @@ def all_work_until(snapshot: Snapshot) -> datetime | None:
 def _accepted_until(snapshot: Snapshot, target: TargetObject, slot: Slot) -> datetime | None:
     """A leaf counts as accepted until the last 15% of its life."""
     pair = target.pair
-    if not isinstance(pair, Pair) or (slot.host and not covers(pair.leaf, slot.host)):
+    if not isinstance(pair, Pair) or (slot.host and not pair.leaf.covers(slot.host)):
         return None
-    ends = [path.not_after for path in find_paths(pair.parsed, slot.cas).valid_at(snapshot.now)]
-    leaf = pair.parsed[0]
+    ends = [path.not_after for path in find_paths(pair.chain, slot.cas).valid_at(snapshot.now)]
+    leaf = pair.leaf
     return min(leaf.not_after - schedule.validity(leaf) * NEAR_SHARE, max(ends)) if ends else None

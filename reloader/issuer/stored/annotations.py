@@ -12,6 +12,7 @@ from cryptography import x509
 from reloader.durations import format_duration, parse_duration
 from reloader.issuer.config.definitions import Name, Profile
 from reloader.kube.resources import Object
+from reloader.pki.certificate import Certificate
 from reloader.pki.info import rfc3339
 from reloader.pki.pair import CERT, KEY
 
@@ -57,22 +58,19 @@ def profile_in_force(configured: Profile, cert_config: str | None) -> Profile:
     return replace(recorded, key=configured.key) if recorded else configured
 
 
-def certificate_annotations(certificate: x509.Certificate) -> dict[str, str]:
+def certificate_annotations(certificate: Certificate) -> dict[str, str]:
+    issuer_names = certificate.as_x509.issuer.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
     return {
-        NOT_BEFORE: rfc3339(certificate.not_valid_before_utc),
-        NOT_AFTER: rfc3339(certificate.not_valid_after_utc),
-        ISSUER: common_name(certificate.issuer),
+        NOT_BEFORE: rfc3339(certificate.not_before),
+        NOT_AFTER: rfc3339(certificate.not_after),
+        ISSUER: next((str(each.value) for each in issuer_names), ""),
     }
 
 
-def describe(item: Object | None, certificate: x509.Certificate) -> bool:
+def describe(item: Object | None, certificate: Certificate) -> bool:
     """Whether the object's annotations are about this certificate. `not-after` is CDI's to edit."""
     expected = certificate_annotations(certificate)
     return all(annotation(item, key) == value for key, value in expected.items() if key != NOT_AFTER)
-
-
-def common_name(name: x509.Name) -> str:
-    return next((str(each.value) for each in name.get_attributes_for_oid(x509.NameOID.COMMON_NAME)), "")
 
 
 def annotation(item: Object | None, key: str) -> str | None:

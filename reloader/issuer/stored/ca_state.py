@@ -15,10 +15,10 @@ from reloader.errors import Reason
 from reloader.issuer.stored.ca_names import is_generated
 from reloader.issuer.stored.pem_values import appended, key_for, readable_certificates, readable_keys
 from reloader.pki import pem
-from reloader.pki.go.certificate import Parsed
+from reloader.pki.certificate import Certificate
 from reloader.pki.pair import CERT, KEY, Pair, is_key_of
 
-Cas = tuple[Parsed, ...]
+Cas = tuple[Certificate, ...]
 
 
 class RotationRequest(StrEnum):
@@ -35,8 +35,8 @@ class ManagedCa:
     key_type: str
 
     @property
-    def certificate(self) -> Parsed:
-        return self.pair.parsed[0]
+    def certificate(self) -> Certificate:
+        return self.pair.leaf
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,12 +51,12 @@ class Adopted:
 
     def saving(self, ca: Pair) -> "Adopted":
         """Back up a CA whose key is about to be dropped, unless it was generated or has a backup."""
-        if is_generated(ca.parsed[0]) or key_for(ca.parsed[0], self.keys):
+        if is_generated(ca.leaf) or key_for(ca.leaf, self.keys):
             return self
         return self.adding(ca.cert_pem, ca.key_pem)
 
     @cached_property
-    def cas(self) -> list[Parsed]:
+    def cas(self) -> list[Certificate]:
         """The certificates whose keys are here. The others are their issuers."""
         keys = readable_keys(self.keys)
         return [ca for ca in readable_certificates(self.certs) if any(is_key_of(ca, key) for key in keys)]
@@ -107,7 +107,7 @@ class CaState(History):
         return (*(each.certificate for each in (self.current, self.staged) if each), *self.retired)
 
     @cached_property
-    def own_with_roots(self) -> frozenset[Parsed]:
+    def own_with_roots(self) -> frozenset[Certificate]:
         return frozenset(each for ca in self.own for each in self.path_to_root(ca))
 
     @cached_property
@@ -120,11 +120,11 @@ class CaState(History):
         return tuple(dict.fromkeys((*self.all_inherited, *self.once_inherited, *self.adopted.cas)))
 
     @cached_property
-    def trusted(self) -> dict[str, Parsed]:
+    def trusted(self) -> dict[str, Certificate]:
         """The CAs that belong in any of the bundles, by their fingerprints."""
         return {fingerprint(ca): ca for ca in (*self.own, *self.all_inherited)}
 
-    def path_to_root(self, ca: Parsed) -> list[Parsed]:
+    def path_to_root(self, ca: Certificate) -> list[Certificate]:
         path = [ca]
         for child in path:
             if not child.is_self_issued:
@@ -145,10 +145,10 @@ class UnmanagedSecret:
     listed: frozenset[str] = frozenset()
 
 
-def fingerprint(certificate: Parsed) -> str:
+def fingerprint(certificate: Certificate) -> str:
     return hashlib.sha256(certificate.der).hexdigest()
 
 
-def as_bundle(certificates: Iterable[Parsed]) -> bytes:
+def as_bundle(certificates: Iterable[Certificate]) -> bytes:
     """Write the certificates as PEM, sorted as library-go sorts them."""
-    return pem.write_certificates(sorted({ca.der for ca in certificates}))
+    return pem.write_certificates(sorted(set(certificates), key=lambda ca: ca.der))

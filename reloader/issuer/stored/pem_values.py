@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from reloader.errors import CertificateError, Reason
 from reloader.pki import pem
-from reloader.pki.go.certificate import Parsed
+from reloader.pki.certificate import Certificate
 from reloader.pki.keys import PrivateKey
 from reloader.pki.pair import is_key_of
 
@@ -12,7 +12,7 @@ from reloader.pki.pair import is_key_of
 SHORTEST_KEY_BYTES = 32
 
 
-def readable_certificates(value: bytes) -> list[Parsed]:
+def readable_certificates(value: bytes) -> list[Certificate]:
     """Return the certificates in any form that we read. `pki/go/pool.py` reads as the API server does."""
     with suppress(CertificateError):
         return pem.read(value, "", keys=False).certificates
@@ -25,7 +25,7 @@ def readable_keys(value: bytes) -> list[PrivateKey]:
     return []
 
 
-def key_for(certificate: Parsed, value: bytes) -> PrivateKey | None:
+def key_for(certificate: Certificate, value: bytes) -> PrivateKey | None:
     return next((key for key in readable_keys(value) if is_key_of(certificate, key)), None)
 
 

@@ -28,7 +28,7 @@ from reloader.issuer.stored.pem_values import readable_certificates
 from reloader.kube.resources import Object, key_of, secret_data
 from reloader.pki import pem
 from reloader.pki.ca import signing_fault
-from reloader.pki.loading import load
+from reloader.pki.loading import check_loadable
 from reloader.pki.pair import CA, CERT, KEY, Pair, PartNames, read_pair
 
 VERSION = 1
@@ -128,7 +128,8 @@ def restore_signer(signer: CaState, secret: Object) -> Object | None:
     changes: dict[str, str | None] = dict.fromkeys(annotations.ABOUT_A_CERTIFICATE)
     if signer.adopted.cas and is_generated(ca := signer.adopted.cas[-1]):
         # library-go replaces a CA that its annotations do not describe.
-        changes |= annotations.certificate_annotations(load(ca, CERT))
+        check_loadable(ca, CERT)
+        changes |= annotations.certificate_annotations(ca)
         return amended_secret(secret, files, annotations=changes)
     return amended_secret(secret, files, labels={annotations.TYPE_LABEL: None}, annotations=changes)
 
@@ -188,7 +189,7 @@ def _listed(state: Any) -> frozenset[str]:
 
 
 def _managed_ca(pair: Pair, described: Any) -> ManagedCa:
-    if described["fingerprint"] != fingerprint(pair.parsed[0]):
+    if described["fingerprint"] != fingerprint(pair.leaf):
         raise ValueError("the CA was replaced by hand")
     return ManagedCa(Pair(pair.chain, pair.key), str(described["certConfig"]), str(described["key"]))
 

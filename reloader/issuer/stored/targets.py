@@ -5,8 +5,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from cryptography import x509
-
 from reloader.durations import format_duration
 from reloader.errors import CertificateError, Fault
 from reloader.issuer.config.definitions import Target
@@ -15,7 +13,7 @@ from reloader.issuer.stored.annotations import Changes, amended_secret, annotati
 from reloader.issuer.stored.pem_values import readable_certificates
 from reloader.issuer.stored.records import PREVIOUS_CONFIG, tag
 from reloader.kube.resources import Object, is_label_value
-from reloader.pki.go.certificate import Parsed
+from reloader.pki.certificate import Certificate
 from reloader.pki.info import CertInfo
 from reloader.pki.pair import MAX_CHAIN, STANDARD, Pair, PartNames, read_pair
 
@@ -44,7 +42,7 @@ class Contents:
 
     keys: PartNames
     values: Mapping[str, bytes]
-    _chains_to: dict[Parsed, bool] = field(default_factory=dict, compare=False)
+    _chains_to: dict[Certificate, bool] = field(default_factory=dict, compare=False)
 
     @cached_property
     def pair(self) -> Pair | Fault:
@@ -62,20 +60,20 @@ class Contents:
         return self.values.get(self.keys.ca or "", b"")
 
     @cached_property
-    def chain(self) -> list[Parsed]:
+    def chain(self) -> list[Certificate]:
         return readable_certificates(self.values.get(self.keys.cert, b""))
 
     @cached_property
-    def cas(self) -> list[Parsed]:
+    def cas(self) -> list[Certificate]:
         return readable_certificates(self.ca_file)
 
     @cached_property
-    def leaf(self) -> Parsed | None:
+    def leaf(self) -> Certificate | None:
         # OpenSSL marks a server's self-signed certificate CA:TRUE too, but that one has names.
-        return next((one for one in self.chain if one.extensions.names or not one.extensions.is_ca), None)
+        return next((one for one in self.chain if one.extensions.names or not one.is_ca), None)
 
     @cached_property
-    def anchor(self) -> Parsed | None:
+    def anchor(self) -> Certificate | None:
         """A caBundle needs this to trust the leaf. It is the leaf's CA if that is here, or else the leaf."""
         return self.leaf and next(filter(self.leaf.is_issued_by, self.chain + self.cas), self.leaf)
 
@@ -84,17 +82,17 @@ class Contents:
         """This tag tells the leaves of two CAs apart, even if the CAs have the same name."""
         return tag(self.leaf.issuer + (self.leaf.extensions.authority_key_id or b"")) if self.leaf else ""
 
-    def chains_to(self, ca: Parsed) -> bool:
+    def chains_to(self, ca: Certificate) -> bool:
         """Whether a trust store with this CA would trust the leaf, dates and names aside."""
         if ca not in self._chains_to:
             self._chains_to[ca] = any(each == ca or each.is_issued_by(ca) for each in self._path)
         return self._chains_to[ca]
 
-    def is_signed_by(self, ca: Parsed) -> bool:
+    def is_signed_by(self, ca: Certificate) -> bool:
         return bool(self.leaf and self.leaf != ca and self.leaf.issuer == ca.subject and self.chains_to(ca))
 
     @cached_property
-    def _path(self) -> list[Parsed]:
+    def _path(self) -> list[Certificate]:
         """The leaf comes first, and then those certificates of the chain that are above it."""
         path = [self.leaf] if self.leaf else []
         for child in path:
@@ -111,7 +109,7 @@ def write_target(
     item: Object | None,
     target: Target,
     identity: str,
-    leaf: x509.Certificate,
+    leaf: Certificate,
     files: Mapping[str, bytes],
     more_annotations: Changes,
 ) -> Object:

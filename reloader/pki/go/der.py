@@ -45,7 +45,7 @@ class Reader:
         return self._at < len(self._data) and self._data[self._at] == tag
 
     def read(self, tag: int | None = None) -> bytes:
-        """The contents of the next element, which must have `tag` if one is given."""
+        """Return the contents of the next element, which must have `tag` if one is given."""
         data, start = self._data, self._at + 2
         try:
             found, length = data[start - 2], data[start - 1]
@@ -64,13 +64,13 @@ class Reader:
         return data[start : self._at]
 
     def element(self, tag: int | None = None) -> bytes:
-        """The next element with its tag and length."""
+        """Return the next element with its tag and length."""
         start = self._at
         self.read(tag)
         return self._data[start : self._at]
 
     def tagged(self) -> tuple[int, bytes]:
-        """The tag and contents of the next element."""
+        """Return the tag and contents of the next element."""
         start, contents = self._at, self.read()
         return self._data[start], contents
 
@@ -85,7 +85,7 @@ class Reader:
             yield Reader(self.read(tag))
 
     def flag(self) -> bool:
-        """A boolean that is false if left out. Unlike DER, Go lets that default be spelled out."""
+        """Read a boolean that is false if left out. Unlike DER, Go lets that default be spelled out."""
         value = self.read() if self.has(BOOLEAN) else b"\x00"
         if value not in (b"\x00", b"\xff"):
             raise Malformed("a boolean that is not DER")
@@ -103,7 +103,7 @@ class Reader:
         return value
 
     def bits(self) -> tuple[bytes, int]:
-        """A bit string's bytes, and how many bits of the last are unused."""
+        """Return a bit string's bytes, and how many bits of the last are unused."""
         value = self.read(BIT_STRING)
         if not value or value[0] > 7 or value[-1] & ((1 << value[0]) - 1) or (value[0] and not value[1:]):
             raise Malformed("a bit string that is not DER")
@@ -117,7 +117,7 @@ class Reader:
         return _dotted(self.read(OID))
 
     def algorithm(self) -> tuple[str, bytes]:
-        """An AlgorithmIdentifier: its object identifier, and the element of its parameters if any."""
+        """Read an AlgorithmIdentifier: its object identifier, and the element of its parameters if any."""
         fields = self.enter()
         return fields.oid(), fields.element() if fields else b""
 

@@ -10,7 +10,6 @@ from reloader.pki.go.names import Name
 
 ANY_POLICY = bytes.fromhex("551d2000")
 DIGITAL_SIGNATURE, KEY_ENCIPHERMENT, KEY_CERT_SIGN = 0x8000, 0x2000, 0x0400
-_ANY_PURPOSE = "2.5.29.37.0"
 _MINIMUM_OF_ZERO = b"\x80\x01\x00"
 # Unlike other object identifiers, a policy's may have numbers of any size.
 _POLICY = re.compile(rb"(?:(?:[\x81-\xff][\x80-\xff]*)?[\x00-\x7f])+")
@@ -18,7 +17,7 @@ _POLICY = re.compile(rb"(?:(?:[\x81-\xff][\x80-\xff]*)?[\x00-\x7f])+")
 
 @dataclass
 class Extensions:
-    """The defaults are those of a certificate that has none."""
+    """A certificate's extensions. The defaults describe a certificate that has none."""
 
     #: What stops Go from parsing them.
     defect: str | None = None
@@ -49,9 +48,6 @@ class Extensions:
     inhibit_any_policy: int | None = None
     #: A critical one that Go knows only from 1.24. Before that, it counts as `unhandled`.
     recently_handled: str | None = None
-
-    def allows(self, purpose: str) -> bool:
-        return not self.purposes or purpose in self.purposes or _ANY_PURPOSE in self.purposes
 
     def allows_key_usage(self, any_of: int) -> bool:
         return not self.key_usage or bool(self.key_usage & any_of)

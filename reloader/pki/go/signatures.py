@@ -77,7 +77,7 @@ def read_public_key(info: bytes) -> PublicKeyInfo:
 
 
 def _usable_key(kind: str, parameters: bytes, value: bytes) -> object:
-    """None for a key that Go parses and does not use. Raises Malformed for one that it cannot parse."""
+    """Load a key. Return None if Go parses it and does not use it, and raise Malformed if Go cannot."""
     if kind == _ECDSA:
         return _point(Reader(parameters), value)
     if kind == _ED25519:
@@ -111,7 +111,7 @@ def _point(parameters: Reader, value: bytes) -> ec.EllipticCurvePublicKey:
 
 
 def scheme_of(algorithm: bytes) -> Scheme | None:
-    """None for an algorithm that we do not know. Go knows no more of them."""
+    """Read a signature algorithm. Return None for one that neither we nor Go know."""
     with suppress(Malformed):
         kind, parameters = Reader(algorithm).algorithm()
         if kind == _ED25519 and not parameters:
@@ -136,13 +136,13 @@ def _pss(fields: Reader) -> Scheme | None:
 
 
 def has_stray_parameters(algorithm: bytes) -> bool:
-    """ECDSA takes none, by RFC 5758. Go does not look."""
+    """Whether an ECDSA algorithm has parameters. RFC 5758 forbids them, but Go does not look."""
     scheme = scheme_of(algorithm)
     return scheme is not None and scheme.kind == _ECDSA and bool(Reader(algorithm).algorithm()[1])
 
 
 def refused_signature(algorithm: bytes) -> str | None:
-    """The kind of signature, in words, if Go does not check that kind."""
+    """Name the kind of signature if Go refuses that kind, and otherwise return None."""
     scheme = scheme_of(algorithm)
     if scheme is None:
         return "an algorithm that Go does not know"

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from reloader.pki.certificate import Certificate
 from reloader.pki.go import names
-from reloader.pki.go.certificate import Parsed
 from reloader.pki.go.extensions import ANY_POLICY, KEY_CERT_SIGN
 from reloader.pki.go.signatures import refused_signature
 
-SERVER_AUTH, CLIENT_AUTH = "1.3.6.1.5.5.7.3.1", "1.3.6.1.5.5.7.3.2"
 MAX_SIGNATURE_CHECKS = 100
 MAX_RSA_BITS = 8192
 #: The longest Certificate message that crypto/tls reads, and the longest that it read before Go 1.23.
@@ -19,27 +18,27 @@ MAX_MESSAGE_BYTES, OLD_MAX_MESSAGE_BYTES = 256 * 1024, 64 * 1024
 _MAX_NAME_COMPARISONS = 250_000
 
 #: The leaf first, and the CA last.
-Route = tuple[Parsed, ...]
+Route = tuple[Certificate, ...]
 
 
 @dataclass
-class Outcome:
+class Verification:
     #: Each route that nothing is known against, and whether we could judge all of it.
     routes: list[tuple[Route, bool]] = field(default_factory=list)
     #: What stopped each of the others that came close.
     obstacles: list[str] = field(default_factory=list)
 
 
-def verify(chain: Sequence[Parsed], cas: Sequence[Parsed], purpose: str) -> Outcome:
-    """`chain` is what a peer sends, with its leaf first."""
+def verify(chain: Sequence[Certificate], cas: Sequence[Certificate], purpose: str) -> Verification:
+    """Find the routes from a peer's `chain`, which has its leaf first, to any of `cas`."""
     if refusal := refused_outright(chain, purpose):
-        return Outcome(obstacles=[refusal])
-    outcome, leaf = Outcome(), chain[0]
+        return Verification(obstacles=[refusal])
+    outcome, leaf = Verification(), chain[0]
     search = _Search(chain[1:], cas, outcome.obstacles)
     routes = [(leaf,)] if leaf in cas else search.climb((leaf,))
     for route in routes:
         has_policy = _satisfies_policies(route)
-        if narrow := next((each for each in route if not each.extensions.allows(purpose)), None):
+        if narrow := next((each for each in route if not each.allows(purpose)), None):
             outcome.obstacles.append(f"the extended key usage of the CA {narrow} rules out this use")
         elif has_policy is False:
             outcome.obstacles.append(
@@ -51,8 +50,8 @@ def verify(chain: Sequence[Parsed], cas: Sequence[Parsed], purpose: str) -> Outc
     return outcome
 
 
-def refused_outright(chain: Sequence[Parsed], purpose: str) -> str | None:
-    """Why no CA can help. crypto/tls parses all that a peer sends, even what no path needs."""
+def refused_outright(chain: Sequence[Certificate], purpose: str) -> str | None:
+    """Say why Go refuses the chain whatever the CAs. crypto/tls parses even what no route needs."""
     leaf = chain[0]
     if message_bytes(chain) > MAX_MESSAGE_BYTES:
         return "the chain has a size of over 256 KiB, which Go does not read"
@@ -65,12 +64,12 @@ def refused_outright(chain: Sequence[Parsed], purpose: str) -> str | None:
         return "the leaf has a kind of key that Go does not use"
     if leaf.extensions.unhandled:
         return f"the leaf has {leaf.extensions.unhandled}"
-    if not leaf.extensions.allows(purpose):
+    if not leaf.allows(purpose):
         return "the extended key usage of the leaf rules out this use"
     return None
 
 
-def message_bytes(chain: Sequence[Parsed]) -> int:
+def message_bytes(chain: Sequence[Certificate]) -> int:
     """The length of the Certificate message that carries the chain in TLS 1.3 (RFC 8446, 4.4.2)."""
     header, around_each = 4, 5
     return header + sum(len(certificate.der) + around_each for certificate in chain)
@@ -79,13 +78,15 @@ def message_bytes(chain: Sequence[Parsed]) -> int:
 class _Search:
     """Tries issuers in Go's order, since both give up after a number of tries."""
 
-    def __init__(self, intermediates: Sequence[Parsed], cas: Sequence[Parsed], obstacles: list[str]) -> None:
+    def __init__(
+        self, intermediates: Sequence[Certificate], cas: Sequence[Certificate], obstacles: list[str]
+    ) -> None:
         self._pools = ((dict.fromkeys(cas), True), (dict.fromkeys(intermediates), False))
         self._obstacles = obstacles
         self._checks = 0
         self._comparisons_left = _MAX_NAME_COMPARISONS
         #: The CAs whose name constraints were passed over, for want of comparisons.
-        self.unchecked: set[Parsed] = set()
+        self.unchecked: set[Certificate] = set()
 
     def climb(self, route: Route) -> Iterator[Route]:
         child = route[-1]
@@ -104,15 +105,17 @@ class _Search:
                     self._obstacles.append(f"{_role(child, route[0])} is signed with {kind}")
                 elif not child.is_issued_by(parent):
                     continue
-                elif fault := _fault_as_issuer(parent, route, is_anchor) or self._breach(parent, route):
+                elif fault := _fault_as_issuer(parent, route, is_anchor) or self._broken_constraint(
+                    parent, route
+                ):
                     self._obstacles.append(f"the CA {parent} {fault}")
                 elif is_anchor:
                     yield (*route, parent)
                 else:
                     yield from self.climb((*route, parent))
 
-    def _breach(self, parent: Parsed, below: Route) -> str | None:
-        """How the names below a CA break its constraints."""
+    def _broken_constraint(self, parent: Certificate, below: Route) -> str | None:
+        """Say how the names below a CA break its name constraints, if they do."""
         its = parent.extensions
         if not its.has_name_constraints:
             return None
@@ -130,21 +133,21 @@ class _Search:
         return None
 
 
-def _role(certificate: Parsed, leaf: Parsed) -> str:
+def _role(certificate: Certificate, leaf: Certificate) -> str:
     return "the leaf" if certificate is leaf else f"the issuer {certificate}"
 
 
-def _key_id_distance(child: Parsed, parent: Parsed) -> int:
+def _key_id_distance(child: Certificate, parent: Certificate) -> int:
     wanted, found = child.extensions.authority_key_id, parent.extensions.key_id
     return 0 if wanted == found else 2 if wanted and found else 1
 
 
-def _is_same_entity(one: Parsed, other: Parsed) -> bool:
+def _is_same_entity(one: Certificate, other: Certificate) -> bool:
     same_names = one.subject == other.subject and one.extensions.raw_names == other.extensions.raw_names
     return same_names and one.key_info == other.key_info
 
 
-def _fault_as_issuer(parent: Parsed, below: Route, is_anchor: bool) -> str | None:
+def _fault_as_issuer(parent: Certificate, below: Route, is_anchor: bool) -> str | None:
     its = parent.extensions
     if not (its.is_ca or (is_anchor and parent.version < 3)):
         return "may not sign certificates, since it lacks CA:TRUE"
@@ -159,8 +162,8 @@ def _fault_as_issuer(parent: Parsed, below: Route, is_anchor: bool) -> str | Non
     return None
 
 
-def _has_plain_names(route: Route, chain: Sequence[Parsed]) -> bool:
-    """Go always parses URIs, and parses mailboxes only in or under a name constraint."""
+def _has_plain_names(route: Route, chain: Sequence[Certificate]) -> bool:
+    """Whether we can judge each name that Go parses: all URIs, and mailboxes in or under a constraint."""
     is_constrained = any(each.extensions.has_name_constraints for each in route)
     return all(
         names.is_plain(name)
@@ -172,7 +175,7 @@ def _has_plain_names(route: Route, chain: Sequence[Parsed]) -> bool:
 
 
 def _satisfies_policies(route: Route) -> bool | None:
-    """RFC 5280, 6.1, with the anchor left out as Go does. None if a policy mapping would decide it."""
+    """Apply RFC 5280, 6.1, without the anchor, as Go does. Return None if a policy mapping would decide."""
     *below_anchor, _ = route
     valid, is_mapped = {ANY_POLICY}, False
     # How many more certificates may follow before a policy is required, and before anyPolicy stops counting.

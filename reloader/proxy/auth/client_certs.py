@@ -9,10 +9,8 @@ from pathlib import Path
 
 from reloader.errors import CertificateError, ConfigError, ReloaderError
 from reloader.files import Followed, read_files
-from reloader.pki.go.certificate import Parsed, parse
-from reloader.pki.go.der import Malformed
-from reloader.pki.go.verify import CLIENT_AUTH
-from reloader.pki.loading import load
+from reloader.pki.certificate import CLIENT_AUTH, Certificate, parse_chain
+from reloader.pki.loading import check_loadable
 from reloader.pki.paths import find_paths
 from reloader.pki.pem import read_cas
 from reloader.proxy.auth.identity import Identity
@@ -24,7 +22,7 @@ log = logging.getLogger(__name__)
 # The caller chooses its chain, and each certificate in it costs signature checks.
 MAX_CHAIN = 5
 
-Roots = tuple[Parsed, ...]
+Roots = tuple[Certificate, ...]
 
 
 class ClientCa:
@@ -77,18 +75,21 @@ class PeerCertificate:
         if len(self._chain) > MAX_CHAIN:
             raise Refusal(RefusalReason.BAD_CERTIFICATE, f"the chain is too long; send {MAX_CHAIN} at most")
         try:
-            subject = load(parse(self._chain[0]), "the chain").subject
-        except (Malformed, CertificateError):
+            chain = parse_chain(self._chain)
+            check_loadable(chain[0], "the chain")
+        except CertificateError:
             raise Refusal(
                 RefusalReason.BAD_CERTIFICATE, "the certificate is malformed; get a new one"
             ) from None
-        paths = find_paths(self._chain, roots, CLIENT_AUTH).valid_at(now)
+        paths = find_paths(chain, roots, CLIENT_AUTH).valid_at(now)
         if not paths:
             raise Refusal(
                 RefusalReason.BAD_CERTIFICATE,
                 "the certificate has expired, is not valid yet, or is not from a CA in force; get a new one",
             )
-        return _Verified(Identity.of_subject(subject), roots, now, max(path.not_after for path in paths))
+        return _Verified(
+            Identity.of_subject(chain[0].as_x509.subject), roots, now, max(path.not_after for path in paths)
+        )
 
 
 def peer_certificate(tls: ssl.SSLObject) -> PeerCertificate | None:

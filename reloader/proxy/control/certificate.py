@@ -9,11 +9,11 @@ from datetime import datetime, timedelta
 from reloader.errors import CertificateError, Reason
 from reloader.kube.resources import Object, key_of, secret_data
 from reloader.pki.ca import date_fault, signing_fault
+from reloader.pki.certificate import SERVER_AUTH
 from reloader.pki.checks import check_servable
-from reloader.pki.info import in_date
-from reloader.pki.issue import SERVER_AUTH, new_ca, serving_pair, subject_name
+from reloader.pki.issue import new_ca, serving_pair, subject_name
 from reloader.pki.keys import generate_key
-from reloader.pki.pair import CA, CERT, Pair, PartNames, issued_by, read_pair
+from reloader.pki.pair import CA, CERT, Pair, PartNames, read_pair
 from reloader.pki.paths import find_paths
 from reloader.pki.pem import read_cas
 from reloader.proxy.control.load_balancer import LABELS
@@ -50,8 +50,8 @@ def own_leaf(current: Pair | None, ca: Pair, hosts: Sequence[str], now: datetime
     if (
         current
         and set(current.info.names) == set(names)
-        and issued_by(current.leaf, ca.leaf)
-        and in_date(current.leaf, now)
+        and current.leaf.is_issued_by(ca.leaf)
+        and current.leaf.in_date(now)
         and now < renewal(current, ca)
     ):
         return current
@@ -60,8 +60,8 @@ def own_leaf(current: Pair | None, ca: Pair, hosts: Sequence[str], now: datetime
 
 def renewal(leaf: Pair, ca: Pair) -> datetime:
     """Return when to renew the leaf. One that ends with its CA gains nothing by an early renewal."""
-    end = leaf.info.not_after
-    return end if end == ca.info.not_after else end - RENEW_BEFORE
+    end = leaf.leaf.not_after
+    return end if end == ca.leaf.not_after else end - RENEW_BEFORE
 
 
 def users_pair(secret: Object, trust: Object | None, now: datetime) -> Pair:

@@ -11,7 +11,7 @@ from datetime import datetime
 from reloader.errors import CertificateError, Fault, Reason
 from reloader.kube.resources import Object
 from reloader.pki.ca import date_fault
-from reloader.pki.pair import Pair, issued_by
+from reloader.pki.pair import Pair
 from reloader.proxy.control import certificate, load_balancer
 from reloader.proxy.control.config import Config, Mode
 from reloader.proxy.control.load_balancer import ServiceChange, ServiceWrite
@@ -93,7 +93,7 @@ def _with_users_pair(decision: Decision, config: Config, facts: Facts, now: date
         pair = certificate.users_pair(secrets[0], secrets[1] if config.trust_secret else None, now)
     except CertificateError as error:
         return _with_fault(decision, error.fault)
-    return replace(decision, pair=pair, look_again=pair.info.not_after)
+    return replace(decision, pair=pair, look_again=pair.leaf.not_after)
 
 
 def _with_own_leaf(decision: Decision, config: Config, facts: Facts, now: datetime) -> Decision:
@@ -108,7 +108,7 @@ def _with_own_leaf(decision: Decision, config: Config, facts: Facts, now: dateti
         decision = replace(decision, new_ca_secret=certificate.new_ca_secret(facts.namespace, name, now))
     if decision.ca is None or date_fault(decision.ca, name, now):
         return decision
-    if not secret and not (facts.pair and issued_by(facts.pair.leaf, decision.ca.leaf)):
+    if not secret and not (facts.pair and facts.pair.leaf.is_issued_by(decision.ca.leaf)):
         return decision  # There is nothing to renew, and the Secret may turn out to hold another CA.
     service = facts.services.get(facts.service)
     hosts = [config.host] if config.host else load_balancer.addresses(service)

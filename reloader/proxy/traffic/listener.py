@@ -47,7 +47,7 @@ class Listener:
         if pair != self.pair:
             self._context.swap(pair, self._roots)
             self.pair = pair
-            self._backend.metrics.expiration.set(pair.info.not_after.timestamp())
+            self._backend.metrics.expiration.set(pair.leaf.not_after.timestamp())
             log.info("serving %s for %s", pair.info, ", ".join(pair.info.names))
 
     async def start(self) -> None:

@@ -10,8 +10,8 @@ from contextlib import suppress
 from ipaddress import ip_address
 
 from reloader.kube.resources import SECRETS
+from reloader.pki.cabundle import cas_in
 from reloader.pki.pair import PartNames
-from reloader.pki.paths import cas_in
 from reloader.survey.fixes import steps
 from reloader.survey.fixes.script import Repair, Script
 from reloader.survey.observations import Facts

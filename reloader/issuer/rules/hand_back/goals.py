@@ -20,9 +20,8 @@ from reloader.issuer.stored.ca_state import Cas, CaState
 from reloader.issuer.stored.pem_values import key_for, may_hold_a_key, readable_certificates
 from reloader.issuer.stored.signer_secret import DONE
 from reloader.issuer.stored.targets import Contents
-from reloader.pki.go.certificate import Parsed, parse
-from reloader.pki.info import covers
-from reloader.pki.loading import load
+from reloader.pki.certificate import Certificate
+from reloader.pki.loading import check_loadable
 from reloader.pki.pair import Pair
 from reloader.pki.paths import find_paths
 from reloader.trust.expiry import NEAR, warning_time
@@ -52,10 +51,10 @@ class HandBack(Goals):
             return ours if self.state.staged and is_ending else backup
         return replace(ours, spec=_for_a_year(ours.spec), is_last=True) if self.has_a_last_ca else ours
 
-    def joins_bundles(self, ca: Parsed) -> bool:
+    def joins_bundles(self, ca: Certificate) -> bool:
         return ca in self.state.own or ca in self.state.recorded_foreign
 
-    def joins_ca_key(self, target: TargetObject, ca: Parsed) -> bool:
+    def joins_ca_key(self, target: TargetObject, ca: Certificate) -> bool:
         goal = self.next_for(target)
         return isinstance(goal, Goal) and (goal.ca == ca or self.joins_bundles(ca))
 
@@ -91,7 +90,7 @@ class HandBack(Goals):
         snapshot, state = self.snapshot, self.state
         ours = (state.current.certificate, state.newest.certificate) if self.last_pending else ()
 
-        def is_a_goal(ca: Parsed) -> bool:
+        def is_a_goal(ca: Certificate) -> bool:
             targets = snapshot.targets.values() if ca in state.recorded_foreign else ()
             pending = (
                 target for target in targets if target.has_a_backup_from(ca) and self.is_pending(target)
@@ -104,7 +103,7 @@ class HandBack(Goals):
         return tuple(ca for ca in live if ca in ours or snapshot.is_in_use(ca) or is_a_goal(ca))
 
     @cached_property
-    def leaving(self) -> frozenset[Parsed]:
+    def leaving(self) -> frozenset[Certificate]:
         """All the CAs that we generated leave the trust stores, except those that a last leaf needs."""
         snapshot, targets = self.snapshot, self.snapshot.targets.values()
         held = {*snapshot.bundled_cas, *(ca for target in targets for ca in target.cas)}
@@ -140,14 +139,12 @@ class HandBack(Goals):
         if not any(bundle.slots for bundle in snapshot.bundles.values()) or not called:
             # No bundle of ours verifies the target. So its CA need join none, nor be recorded.
             found = (ca for value in backup.values.values() for ca in readable_certificates(value))
-            cas += (ca for ca in found if ca.extensions.is_ca or ca.is_self_issued)
+            cas += (ca for ca in found if ca.is_ca or ca.is_self_issued)
         cas = [ca for ca in cas if snapshot.is_live(ca) and not snapshot.is_generated_here(ca)]
         spec = _for_a_year(keeping_called_hosts(self.trust(target))[0])
 
-        anchor = (
-            _lasting_anchor(backup.pair.parsed, spec, cas, now) if isinstance(backup.pair, Pair) else None
-        )
-        if anchor and backup.leaf and all(covers(backup.leaf, host) for host in called if host):
+        anchor = _lasting_anchor(backup.pair.chain, spec, cas, now) if isinstance(backup.pair, Pair) else None
+        if anchor and backup.leaf and all(backup.leaf.covers(host) for host in called if host):
             return Goal(anchor, spec, None, backup)
         values = (*backup.values.values(), *target.contents.values.values(), self.state.adopted.keys)
         for ca in filter(backup.chains_to, cas):
@@ -183,23 +180,26 @@ def _for_a_year(spec: Target) -> Target:
     return replace(spec, profile=Profile(YEAR, YEAR, spec.profile.key))
 
 
-def _signer_of_a_last_leaf(ca: Parsed, values: Collection[bytes], spec: Target, now: datetime) -> Pair | None:
+def _signer_of_a_last_leaf(
+    ca: Certificate, values: Collection[bytes], spec: Target, now: datetime
+) -> Pair | None:
     """Return the CA with its key, if that is among the values and Go would accept what it signs."""
     key = next(filter(None, (key_for(ca, value) for value in values)), None)
-    if key and ca.extensions.is_ca and now + NEAR < ca.not_after:
+    if key and ca.is_ca and now + NEAR < ca.not_after:
         with suppress(CertificateError):
-            signer = Pair((load(ca, "the backup"),), key)
-            if _lasting_anchor((parse(sign(signer, spec, key.public_key(), now)),), spec, [ca], now):
+            check_loadable(ca, "the backup")
+            signer = Pair((ca,), key)
+            if _lasting_anchor((sign(signer, spec, key.public_key(), now),), spec, [ca], now):
                 return signer
     return None
 
 
 def _lasting_anchor(
-    chain: tuple[Parsed, ...], spec: Target, cas: list[Parsed], now: datetime
-) -> Parsed | None:
+    chain: tuple[Certificate, ...], spec: Target, cas: list[Certificate], now: datetime
+) -> Certificate | None:
     """Return the CA that trusts the chain, unless that trust is near its end."""
-    usage = EXTENDED_USAGES[spec.purposes[-1]].dotted_string  # That is `server`, if the target has both.
+    usage = EXTENDED_USAGES[spec.purposes[-1]]  # That is `server`, if the target has both.
     for path in _paths(chain, tuple(cas), usage).valid_at(now):
         if path.not_after - now > warning_time(path.not_after - path.not_before):
-            return parse(path.ca)
+            return path.ca
     return None

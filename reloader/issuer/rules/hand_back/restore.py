@@ -21,7 +21,7 @@ from reloader.issuer.stored.signer_secret import DONE
 from reloader.issuer.stored.targets import Contents, without_our_labels
 from reloader.kube.resources import Object
 from reloader.pki import pem
-from reloader.pki.go.certificate import Parsed
+from reloader.pki.certificate import Certificate
 
 _CLEANING_UP = "removing our CAs, backups and labels"
 
@@ -123,11 +123,13 @@ def _target_as_found(goals: HandBack, target: TargetObject, now: Contents) -> di
     return files
 
 
-def _may_return(goals: HandBack, cas: Iterable[Parsed]) -> bool:
+def _may_return(goals: HandBack, cas: Iterable[Certificate]) -> bool:
     return not any(goals.snapshot.is_generated_here(ca) or goals.snapshot.is_distrusted(ca) for ca in cas)
 
 
-def _ca_key_without(goals: HandBack, target: TargetObject, leaving: Collection[Parsed]) -> dict[str, bytes]:
+def _ca_key_without(
+    goals: HandBack, target: TargetObject, leaving: Collection[Certificate]
+) -> dict[str, bytes]:
     """Return the change to the `ca` key, if any, that removes these CAs and the distrusted ones."""
     name = target.spec.keys.ca
     staying = [ca for ca in target.cas if not (ca in leaving or goals.snapshot.is_distrusted(ca))]

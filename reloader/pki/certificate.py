@@ -1,19 +1,26 @@
-"""Parse a certificate, and say whether Go would: crypto/x509's parser.go."""
+"""The one certificate type. It is parsed by the rules of parser.go in Go's crypto/x509."""
 
+import binascii
+import hashlib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, lru_cache
 
 from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding
 
-from reloader.pki.go import der
+from reloader.errors import CertificateError, Reason
+from reloader.pki.go import der, names
 from reloader.pki.go.der import FIELD, NESTED, Malformed, Reader
 from reloader.pki.go.extensions import Extensions, read_extensions
 from reloader.pki.go.signatures import PublicKeyInfo, is_signature_of, read_public_key
 
-_COMMON_NAME = "2.5.4.3"
+#: The extended key usages that we issue and verify.
+SERVER_AUTH, CLIENT_AUTH = "1.3.6.1.5.5.7.3.1", "1.3.6.1.5.5.7.3.2"
+
+_ANY_PURPOSE = "2.5.29.37.0"
+_COMMON_NAME, _ORGANIZATION = "2.5.4.3", "2.5.4.10"
 UTF8_STRING = 0x0C
 #: The types of string that Go takes in a name: each one's codec, and the characters that it may not hold.
 _STRINGS = {
@@ -27,10 +34,10 @@ _STRINGS = {
 
 
 @dataclass(frozen=True)
-class Parsed:
-    """Anything with the outline of a certificate. Equal when the bytes are.
+class Certificate:
+    """An X.509 certificate, which may still have a `defect`. Two are equal if their bytes are.
 
-    The inside of its names, key and extensions is read only on demand, so a CA file's blocks pass through
+    Its names, key and extensions are parsed only on demand, so a CA file's certificates pass through
     whatever they hold.
     """
 
@@ -68,7 +75,7 @@ class Parsed:
 
     @cached_property
     def defect(self) -> str | None:
-        """What stops Go from parsing it, such as "a negative serial number"."""
+        """Say what stops Go from parsing it, such as "a negative serial number"."""
         if not 1 <= self.version <= 3:
             return "an unknown version"
         if self.serial < 0:
@@ -81,40 +88,83 @@ class Parsed:
             return str(error)
         return self.key.defect or self.extensions.defect
 
+    @cached_property
+    def as_x509(self) -> x509.Certificate:
+        """Hand it to cryptography. That is safe for a pair's chain, which has passed `check_loadable`."""
+        return x509.load_der_x509_certificate(self.der)
+
+    @property
+    def pem(self) -> bytes:
+        body = (binascii.b2a_base64(self.der[at : at + 48]) for at in range(0, len(self.der), 48))
+        return b"".join([b"-----BEGIN CERTIFICATE-----\n", *body, b"-----END CERTIFICATE-----\n"])
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.der).digest().hex(":")
+
+    @property
+    def common_name(self) -> str:
+        return next(iter(self._in_subject(_COMMON_NAME)), "")
+
+    @property
+    def organizations(self) -> list[str]:
+        return self._in_subject(_ORGANIZATION)
+
+    def _in_subject(self, wanted: str) -> list[str]:
+        try:
+            return [text for kind, _, text in attributes(self.subject) if kind == wanted]
+        except Malformed:
+            return []
+
+    @property
+    def dns_names(self) -> list[str]:
+        return [name.text for name in self.extensions.names if name.kind == names.DNS]
+
+    @property
+    def hosts(self) -> list[str]:
+        """List its DNS names, and then its IP addresses."""
+        return self.dns_names + [name.text for name in self.extensions.names if name.kind == names.IP]
+
+    @property
+    def is_ca(self) -> bool:
+        return self.extensions.is_ca
+
     @property
     def is_self_issued(self) -> bool:
         return self.subject == self.issuer
 
-    @property
-    def common_name(self) -> str:
-        try:
-            return next((text for kind, _, text in attributes(self.subject) if kind == _COMMON_NAME), "")
-        except Malformed:
-            return ""
+    def in_date(self, now: datetime) -> bool:
+        return self.not_before <= now <= self.not_after
 
-    def is_issued_by(self, issuer: "Parsed") -> bool:
+    def allows(self, purpose: str) -> bool:
+        """Whether its extended key usage, if it has one, includes `purpose`."""
+        listed = self.extensions.purposes
+        return not listed or purpose in listed or _ANY_PURPOSE in listed
+
+    def covers(self, host: str) -> bool:
+        """Match a host as Go does: by subject alternative name only, with a wildcard for one whole label."""
+        return names.covers(self.extensions.names, host)
+
+    def is_issued_by(self, issuer: "Certificate") -> bool:
         """Whether the names link up and the signature is the issuer's, even if Go refuses its kind."""
         return self.issuer == issuer.subject and is_signature_of(
             issuer.key.key, self.algorithm, self.signature, self.signed
         )
 
+    def is_ca_besides(self, hosts: Iterable[str]) -> bool:
+        """Whether it is a CA, and not a server's self-signed certificate for one of `hosts`.
+
+        `openssl req -x509` marks those as CAs too.
+        """
+        return self.is_ca and not (any(map(self.covers, hosts)) and self.is_issued_by(self))
+
     def __str__(self) -> str:
         return repr(self.common_name[:64]) if self.common_name else "with no common name"
 
 
-#: A certificate in any of the forms that callers hold one in.
-AnyCertificate = Parsed | x509.Certificate | bytes
-
-
-def parse(certificate: AnyCertificate) -> Parsed:
-    """Raises Malformed for bytes that are no certificate at all. For all else, see `Parsed.defect`."""
-    if isinstance(certificate, Parsed):
-        return certificate
-    return _parse(certificate if isinstance(certificate, bytes) else certificate.public_bytes(Encoding.DER))
-
-
-@lru_cache(maxsize=32)  # Callers that hold cryptography's object or DER come here for each question.
-def _parse(data: bytes) -> Parsed:
+@lru_cache(maxsize=32)  # One CA is often in hundreds of caBundles.
+def parse(data: bytes) -> Certificate:
+    """Parse DER. Raise Malformed for what is no certificate at all; lesser faults become its `defect`."""
     whole = Reader(data)
     outer = whole.enter()
     signed, algorithm = outer.element(der.SEQUENCE), outer.element(der.SEQUENCE)
@@ -126,7 +176,7 @@ def _parse(data: bytes) -> Parsed:
     if whole or wrapper:
         raise Malformed("bytes after its version or its end")
     issuer, validity = fields.element(der.SEQUENCE), fields.enter()
-    return Parsed(
+    return Certificate(
         der=data,
         version=version,
         serial=serial,
@@ -142,8 +192,17 @@ def _parse(data: bytes) -> Parsed:
     )
 
 
+def parse_chain(sent: Iterable[bytes]) -> tuple[Certificate, ...]:
+    """Parse what a peer sent in a handshake. Raises CertificateError."""
+    try:
+        return tuple(map(parse, sent))
+    except Malformed as error:
+        cause = f"a certificate in the chain has {error}, which Go cannot parse"
+        raise CertificateError(Reason.UNTRUSTED, cause, "issue it again") from None
+
+
 def attributes(name: bytes) -> tuple[tuple[str, int, str], ...]:
-    """The type, string type and text of each attribute of a name."""
+    """Return the type, string type and text of each attribute of a name."""
     found = []
     for relative_name in Reader(name).enter().each(der.SET):
         for attribute in relative_name.each():
