@@ -16,7 +16,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from benchmarks.figures import Figure, cpu_seconds, peak_mib, resident_mib
-from reloader.issuer.config.parse import DEFAULT_DOMAIN, SIGNER_LIFETIME, TARGET_LIFETIME, service_hosts
+from reloader.issuer.config.definitions import SIGNER_DEFAULTS, TARGET_DEFAULTS
+from reloader.issuer.config.parse import service_hosts
 from reloader.kube.credentials import SERVICE_ACCOUNT
 from reloader.pki import issue
 from reloader.pki.keys import KeyType, generate_key
@@ -53,10 +54,12 @@ def observer(*arguments: object, token: str = "") -> Iterator[Callable[[], float
 
 def renewals(kind: KeyType) -> Iterator[dict[str, bytes]]:
     """A Secret's files as our issuer makes them. RSA keys are slow to make, so a few take turns."""
-    now, hosts = datetime.now(UTC), service_hosts("webhook", "policy", DEFAULT_DOMAIN)
-    ca = issue.new_ca(issue.subject_name("policy_ca"), generate_key(kind), SIGNER_LIFETIME, now)
+    now, hosts = datetime.now(UTC), service_hosts("webhook", "policy")
+    ca = issue.new_ca(issue.subject_name("policy_ca"), generate_key(kind), SIGNER_DEFAULTS.lifetime, now)
     for key in itertools.cycle([generate_key(kind) for _ in range(RENEWAL_KEYS)]):
-        yield issue.serving_pair(ca, key, list(hosts), TARGET_LIFETIME, now).parts() | {"ca.crt": ca.cert_pem}
+        yield issue.serving_pair(ca, key, list(hosts), TARGET_DEFAULTS.lifetime, now).parts() | {
+            "ca.crt": ca.cert_pem
+        }
 
 
 def on_auto(namespace: Namespace, **cluster: str) -> Path:

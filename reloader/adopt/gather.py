@@ -14,7 +14,7 @@ from reloader.survey.issuers import issuers_by_target
 from reloader.survey.observations import WebhookBackend
 from reloader.survey.pods import Pod
 from reloader.survey.webhooks import Webhook
-from reloader.tls.probe import TIMEOUT_SECONDS
+from reloader.tls.handshake import TIMEOUT_SECONDS
 from reloader.webhooks.dialler import Dialler
 from reloader.webhooks.served import Served
 

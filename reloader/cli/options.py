@@ -217,7 +217,7 @@ log_options = options(
     ),
     option(
         "--log-format",
-        "Log as text or json. The default is text on a terminal, and json elsewhere.",
+        "Log as text or json. Off a terminal, the commands that run in pods default to json.",
         one_of("text", "json"),
         "FORMAT",
     ),

@@ -22,7 +22,7 @@ from reloader.sidecar.probe import look
 from reloader.sidecar.settings import Settings
 from reloader.survey.discovery import Discovery
 from reloader.survey.findings import State
-from reloader.tls.probe import TIMEOUT_SECONDS
+from reloader.tls.handshake import TIMEOUT_SECONDS
 from reloader.trust.chain import Chain
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.issuer import rounds
-from reloader.issuer.config.definitions import Address
+from reloader.issuer.config.definitions import ObjectKey
 from reloader.issuer.memory import Memory
 from reloader.issuer.plan import plan
 from reloader.issuer.rules.snapshot import Origin, Search
@@ -44,19 +44,19 @@ class Agenda:
         addresses = memory.definition.addresses
         self.signer = addresses[0]
         #: The latest step of each object.
-        self.steps: dict[Address, Step] = dict.fromkeys(addresses, _UNREAD)
+        self.steps: dict[ObjectKey, Step] = dict.fromkeys(addresses, _UNREAD)
         self._bundles = addresses[1 : 1 + len(memory.definition.places)]
         self._unread = set(addresses)
         self._to_plan = dict.fromkeys(addresses)  # A set that keeps its order.
         # The next four index `steps`. They are the objects that are not at rest, those whose steps a round of
         # handshakes or a search may change, those that ask for either, and those that wait for each target.
         self._pending = set(addresses)
-        self._observing: set[Address] = set()
-        self._asking: dict[Address, Step] = {}
-        self._waiting_for: dict[Address, set[Address]] = {}
-        self._writing: set[Address] = set()
-        self._failures: dict[Address, _Failure] = {}
-        self._timers: dict[Address, datetime] = {}
+        self._observing: set[ObjectKey] = set()
+        self._asking: dict[ObjectKey, Step] = {}
+        self._waiting_for: dict[ObjectKey, set[ObjectKey]] = {}
+        self._writing: set[ObjectKey] = set()
+        self._failures: dict[ObjectKey, _Failure] = {}
+        self._timers: dict[ObjectKey, datetime] = {}
 
     def set_time(
         self, now: datetime, lead: timedelta = timedelta(0), drift: timedelta = timedelta(0)
@@ -64,7 +64,7 @@ class Agenda:
         """`Snapshot` explains the three values."""
         self.memory.now, self.memory.lead, self.memory.drift = now, lead, drift
 
-    def saw(self, address: Address, item: Object | None) -> None:
+    def saw(self, address: ObjectKey, item: Object | None) -> None:
         known = self.memory.snapshot[address]
         if address not in self._unread and not known.unreadable and same_version(item, known.item):
             return
@@ -77,7 +77,7 @@ class Agenda:
         self._unread.discard(address)
         self._changed(address)
 
-    def could_not_read(self, address: Address, fault: Fault, *, is_lasting: bool = False) -> None:
+    def could_not_read(self, address: ObjectKey, fault: Fault, *, is_lasting: bool = False) -> None:
         self._count_failure(address, fault, ATTEMPTS if is_lasting else 1)
         self.memory.set_faults(address, unreadable=fault, unwritable=None)
         self._unread.discard(address)
@@ -123,7 +123,7 @@ class Agenda:
         signer = self.steps[self.signer]
         return None if self._unread else rounds.next_round(self.memory, signer, self.round_at, period)
 
-    def review(self) -> dict[Address, Step]:
+    def review(self) -> dict[ObjectKey, Step]:
         """Plan what has changed or is due. An object with a write is then skipped until `end_write`."""
         if self._unread:  # An object that has not been read must not be taken for one that is absent.
             return {}
@@ -143,22 +143,22 @@ class Agenda:
         """Have every object planned again, as after a change of the clock."""
         self._plan_again(self.steps)
 
-    def confirm(self, address: Address) -> Step:
+    def confirm(self, address: ObjectKey) -> Step:
         """Plan a write again, after the controller has read its object and the signer afresh."""
         return self._plan([address])[address]
 
     def wrote(
-        self, address: Address, step: Write, before: Object | None, sent: Object, reply: Object
+        self, address: ObjectKey, step: Write, before: Object | None, sent: Object, reply: Object
     ) -> None:
         """The reply is not taken for the latest version, since another write may have followed ours."""
         self.memory.took(address, step, (before, sent, reply))
         self._failures.pop(address, None)
 
-    def write_failed(self, address: Address, fault: Fault) -> None:
+    def write_failed(self, address: ObjectKey, fault: Fault) -> None:
         self._count_failure(address, fault, 1)
         self._tell_others_if_stuck(address)
 
-    def end_write(self, address: Address, retry_at: datetime | None = None) -> None:
+    def end_write(self, address: ObjectKey, retry_at: datetime | None = None) -> None:
         self._writing.discard(address)
         if retry_at:
             self._timers[address] = retry_at
@@ -170,7 +170,7 @@ class Agenda:
             return None
         return self.memory.now if self._to_plan else min(self._timers.values(), default=None)
 
-    def fault(self, address: Address) -> Fault | None:
+    def fault(self, address: ObjectKey) -> Fault | None:
         if failure := self._failures.get(address):
             return failure.fault
         step = self.steps[address]
@@ -190,14 +190,14 @@ class Agenda:
         is_retrying = any(failure.in_a_row < ATTEMPTS for failure in self._failures.values())
         return not is_retrying and not any(map(self._will_progress, self._pending))
 
-    def _will_progress(self, address: Address) -> bool:
+    def _will_progress(self, address: ObjectKey) -> bool:
         """A write that has met a conflict is not among the failures, and is still to be made."""
         step = self.steps[address]
         if isinstance(step, Write):
             return not step.is_only_a_note and address not in self._failures
         return isinstance(step, Wait) and step.is_timed
 
-    def _plan(self, addresses: list[Address]) -> dict[Address, Step]:
+    def _plan(self, addresses: list[ObjectKey]) -> dict[ObjectKey, Step]:
         steps = plan(self.memory.snapshot, addresses)
         for address, step in steps.items():
             self._record(address, step)
@@ -207,7 +207,7 @@ class Agenda:
             self._tell_others_if_stuck(address)
         return steps
 
-    def _record(self, address: Address, step: Step) -> None:
+    def _record(self, address: ObjectKey, step: Step) -> None:
         self.steps[address] = step
         self._timers.pop(address, None)
         if step.look_again:
@@ -224,7 +224,7 @@ class Agenda:
         if step.peer:
             self._waiting_for.setdefault(step.peer, set()).add(address)
 
-    def _tell_others_if_stuck(self, address: Address) -> None:
+    def _tell_others_if_stuck(self, address: ObjectKey) -> None:
         """The others wait quietly for an object that lags. If it is stuck, they report its fault."""
         known, failure, step = self.memory.snapshot[address], self._failures.get(address), self.steps[address]
         if address == self.signer or known.unreadable:
@@ -235,15 +235,15 @@ class Agenda:
             self.memory.set_faults(address, unreadable=None, unwritable=stuck)
             self._plan_again(other for other in self._affected_by(address) if other != address)
 
-    def _count_failure(self, address: Address, fault: Fault, count: int) -> None:
+    def _count_failure(self, address: ObjectKey, fault: Fault, count: int) -> None:
         earlier = self._failures[address].in_a_row if address in self._failures else 0
         self._failures[address] = _Failure(fault, earlier + count)
 
-    def _changed(self, address: Address) -> None:
+    def _changed(self, address: ObjectKey) -> None:
         if not self._unread:  # Until then, all are still to be planned.
             self._plan_again([address, *self._affected_by(address)])
 
-    def _affected_by(self, address: Address) -> Iterable[Address]:
+    def _affected_by(self, address: ObjectKey) -> Iterable[ObjectKey]:
         if address == self.signer:
             return self.steps
         if address in self.memory.snapshot.bundles:
@@ -254,13 +254,13 @@ class Agenda:
         )
         return [self.signer, *bundles, *self._waiting_for.pop(address, ())]
 
-    def _affected_by_a_store(self) -> list[Address]:
+    def _affected_by_a_store(self) -> list[ObjectKey]:
         """Return the objects that a change to a bundle, a caller or the search for callers can affect."""
         return [self.signer, *self._pending, *self._observing]
 
-    def _plan_again(self, addresses: Iterable[Address]) -> None:
+    def _plan_again(self, addresses: Iterable[ObjectKey]) -> None:
         self._to_plan.update(dict.fromkeys(addresses))
 
 
-def writes_in(steps: Mapping[Address, Step]) -> list[Address]:
+def writes_in(steps: Mapping[ObjectKey, Step]) -> list[ObjectKey]:
     return [address for address, step in steps.items() if isinstance(step, Write)]

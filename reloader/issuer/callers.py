@@ -6,7 +6,7 @@ from functools import partial
 
 from reloader.errors import Fault
 from reloader.issuer.agenda import Agenda
-from reloader.issuer.config.definitions import Address
+from reloader.issuer.config.definitions import ObjectKey
 from reloader.issuer.memory import Memory
 from reloader.issuer.rules.snapshot import Search
 from reloader.kube.cabundles import Reference
@@ -17,7 +17,7 @@ from reloader.webhooks.callers import Callers
 WATCHED_CALLERS = 32
 
 #: Takes an object's address, what to call when it changes, and whether to watch it.
-Follow = Callable[[Address, Callable[[], object], bool], NamedObject]
+Follow = Callable[[ObjectKey, Callable[[], object], bool], NamedObject]
 
 
 def uninjected(callers: Callers, memory: Memory) -> set[Reference]:
@@ -78,7 +78,7 @@ class CallerWatch:
             self._agenda.forget_caller(reference)
         for reference in sorted(found - self._followed.keys(), key=str):
             on_change, watch = partial(self._changed, reference), len(self._followed) < WATCHED_CALLERS
-            self._followed[reference] = self._follow(Address.of(reference), on_change, watch)
+            self._followed[reference] = self._follow(ObjectKey.of(reference), on_change, watch)
 
     def _changed(self, reference: Reference) -> None:
         named = self._followed[reference]

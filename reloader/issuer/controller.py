@@ -19,11 +19,11 @@ from reloader.backoff import Backoff
 from reloader.errors import Reason, ReloaderError, interpreting
 from reloader.issuer.agenda import ATTEMPTS, Agenda, writes_in
 from reloader.issuer.callers import CallerWatch
-from reloader.issuer.config.definitions import Address
+from reloader.issuer.config.definitions import ObjectKey
 from reloader.issuer.memory import Memory
 from reloader.issuer.metrics import Metrics
 from reloader.issuer.reading import READS_AT_ONCE, side_by_side
-from reloader.issuer.report import Report
+from reloader.issuer.report import Reporter
 from reloader.issuer.rules.snapshot import Origin
 from reloader.issuer.rules.step import Rest, Write, earliest
 from reloader.issuer.stored.bundles import injection
@@ -87,10 +87,10 @@ class Context:
 
 
 class Controller:
-    def __init__(self, context: Context, memory: Memory, watched: Collection[Address]) -> None:
+    def __init__(self, context: Context, memory: Memory, watched: Collection[ObjectKey]) -> None:
         """The objects that are not `watched` are read each sync period."""
         self.agenda, self.watched = Agenda(memory), watched
-        self.report = Report(self.agenda, context.metrics, context.events)
+        self.report = Reporter(self.agenda, context.metrics, context.events)
         self._context = context
         #: `--once` spends no connection on a watch until it has something to do.
         self._needs_watches = asyncio.Event() if memory.snapshot.origin is Origin.ONCE else None
@@ -104,8 +104,8 @@ class Controller:
             self.agenda, context.callers, self._follow, context.watches.drop, self._loop.wake
         )
         self._target_writes = asyncio.Semaphore(TARGETS_OF_ONE_DEFINITION_AT_ONCE)
-        self._backoffs: dict[Address, Backoff] = {}
-        self._failed_reads: Counter[Address] = Counter()
+        self._backoffs: dict[ObjectKey, Backoff] = {}
+        self._failed_reads: Counter[ObjectKey] = Counter()
         self._reviewed_all_at = time.monotonic()
         self._next_review = 0.0
         self._reconciled = asyncio.Event()
@@ -189,7 +189,7 @@ class Controller:
             if self._context.client.clock.is_in_doubt:
                 await self._objects[self.agenda.signer].fetch()
 
-    def _follow(self, address: Address, on_change: Callable[[], object], watch: bool) -> NamedObject:
+    def _follow(self, address: ObjectKey, on_change: Callable[[], object], watch: bool) -> NamedObject:
         def changed() -> None:
             self._set_time()
             on_change()
@@ -197,7 +197,7 @@ class Controller:
         query = replace(Query.named(address.resource, address.name, address.namespace), page_size=PAGE_SIZE)
         return self._context.watches.follow(query, changed, watch=watch, watch_when=self._needs_watches)
 
-    def _changed(self, address: Address) -> None:
+    def _changed(self, address: ObjectKey) -> None:
         named = self._objects[address]
         if named.error is None:
             self._failed_reads.pop(address, None)
@@ -212,7 +212,7 @@ class Controller:
             self.report.failed(address, named.error)
         self._loop.wake()
 
-    async def _attempt(self, address: Address) -> None:
+    async def _attempt(self, address: ObjectKey) -> None:
         """Try a write once. If it fails, the agenda brings it up again."""
         retry_at = None
         turn = self._target_writes if address in self.agenda.memory.snapshot.targets else nullcontext()
@@ -227,7 +227,7 @@ class Controller:
         self.agenda.end_write(address, retry_at)
         self._loop.wake()
 
-    def _note_failure(self, address: Address, error: ReloaderError) -> float:
+    def _note_failure(self, address: ObjectKey, error: ReloaderError) -> float:
         """Report a failed write, and return the seconds until the next try."""
         backoff = self._backoffs.setdefault(address, Backoff(self._context.period))
         delay = backoff.next(error.retry_after, in_outage=error.is_outage)
@@ -240,7 +240,7 @@ class Controller:
             self.report.failed(address, error)
         return delay
 
-    async def _confirm_and_write(self, address: Address) -> None:
+    async def _confirm_and_write(self, address: ObjectKey) -> None:
         await self._read_afresh(address)
         self._set_time()
         step = self.agenda.confirm(address)
@@ -251,7 +251,7 @@ class Controller:
         if isinstance(step, Write):
             await self._write(address, step)
 
-    async def _read_afresh(self, address: Address) -> None:
+    async def _read_afresh(self, address: ObjectKey) -> None:
         """A watch may lag. The signer is read last, or another replica's newer write would look wrong."""
         if address == self.agenda.signer:
             reads = (partial(self._read_bundle, bundle) for bundle in self.agenda.memory.snapshot.bundles)
@@ -260,7 +260,7 @@ class Controller:
             await self._objects[address].fetch()
         await self._objects[self.agenda.signer].fetch()
 
-    async def _read_bundle(self, address: Address) -> None:
+    async def _read_bundle(self, address: ObjectKey) -> None:
         """Leave an unreadable bundle to the plan, since it must not keep an expiring CA in service."""
         if self._objects[address].error:
             return
@@ -270,7 +270,7 @@ class Controller:
             if error.reason is not Reason.FORBIDDEN:
                 raise
 
-    async def _write(self, address: Address, step: Write) -> None:
+    async def _write(self, address: ObjectKey, step: Write) -> None:
         before, kind = self.agenda.memory.snapshot[address].item, step.new_key
         key = await asyncio.to_thread(generate_key, kind) if kind else None
         with interpreting(address):
@@ -285,14 +285,14 @@ class Controller:
         self.agenda.wrote(address, step, before, after, stored)
         self.report.wrote(address, step, existed=before is not None)
 
-    async def _store(self, address: Address, before: Object | None, after: Object) -> Object:
+    async def _store(self, address: ObjectKey, before: Object | None, after: Object) -> Object:
         if address.namespace:
             return await self._objects[address].store(after)
         assert before is not None
         reference = Reference(address.resource, address.name)
         return await self._objects[address].patch(injection(reference, before, after))
 
-    async def _other_writer(self, address: Address) -> str:
+    async def _other_writer(self, address: ObjectKey) -> str:
         """`managedFields` is large, so it is read only when it is needed."""
         query = replace(self._objects[address].query, managed_fields=True)
         with suppress(ReloaderError):

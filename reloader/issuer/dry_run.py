@@ -8,7 +8,7 @@ from functools import cache
 from reloader import progress
 from reloader.errors import ReloaderError, interpreting
 from reloader.issuer.agenda import Agenda, writes_in
-from reloader.issuer.config.definitions import Address, Definition
+from reloader.issuer.config.definitions import Definition, ObjectKey
 from reloader.issuer.config.file import ConfigFile
 from reloader.issuer.reading import ClusterReader, read_all
 from reloader.issuer.rules.step import Blocked, IssuerReason, Step, Wait, Write, earliest
@@ -57,7 +57,7 @@ class _Simulation:
         self._reader, self._agenda, self._memory = reader, agenda, agenda.memory
         self._start = agenda.memory.now
         self._versions = itertools.count()
-        self._written: set[Address] = set()
+        self._written: set[ObjectKey] = set()
         self._lines: list[_Line] = []
 
     async def run(self) -> list[_Line]:
@@ -115,7 +115,7 @@ class _Simulation:
                     self._write(address, step)
                 agenda.end_write(address)
 
-    def _write(self, address: Address, step: Write) -> None:
+    def _write(self, address: ObjectKey, step: Write) -> None:
         before = self._memory.snapshot[address].item
         with interpreting(address):
             item = step.build(_throwaway_key(step.new_key) if step.new_key else None, self._memory.now)
@@ -132,18 +132,18 @@ class _Simulation:
             return
         for caller, slot in snapshot.calls:
             for target in snapshot.definition.targets_for(slot.host)[:1]:
-                value = snapshot.targets[Address.of(target.secret)].contents.ca_file
+                value = snapshot.targets[ObjectKey.of(target.secret)].contents.ca_file
                 item = snapshot.callers[caller.address].item
                 if item and value and value != slot.value and isinstance(caller.place, Reference):
                     self._agenda.saw_caller(caller.place, injected(item, {slot.pointer: value}))
 
-    def _expiry_note(self, address: Address, step: Write) -> str:
+    def _expiry_note(self, address: ObjectKey, step: Write) -> str:
         snapshot = self._memory.snapshot
         newest = snapshot.state.newest.certificate if snapshot.state else None
         made = snapshot.targets[address].leaf if address in snapshot.targets else newest
         return f"; it lasts until {rfc3339(made.not_after)}" if made and step.new_key else ""
 
-    def _conclude(self, address: Address, step: Step) -> None:
+    def _conclude(self, address: ObjectKey, step: Step) -> None:
         if not (step.warning or isinstance(step, Blocked) or address in self._written):
             self._say("keep", address, step.message or "it is up to date")
         if step.warning:
@@ -151,7 +151,7 @@ class _Simulation:
         if isinstance(step, Blocked):
             self._say("error", address, str(step.fault))
 
-    def _say(self, action: str, address: Address, text: str) -> None:
+    def _say(self, action: str, address: ObjectKey, text: str) -> None:
         self._lines.append((action, f"{address.resource.kind.lower()}/{address.path}: {text}"))
 
 

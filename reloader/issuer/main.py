@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry
 
 from reloader import progress
 from reloader.errors import ConfigError, Fault, ReloaderError
-from reloader.issuer.config.definitions import Address, Definition, Name
+from reloader.issuer.config.definitions import Definition, Name, ObjectKey
 from reloader.issuer.config.file import ConfigFile
 from reloader.issuer.controller import SOCKETS_BESIDE_WATCHES, Context, Controller
 from reloader.issuer.memory import Memory, Screen
@@ -147,11 +147,15 @@ class Issuer:
         for controller in self._controllers.values():
             controller.callers.listed()
 
-    def _choose_watches(self, definitions: tuple[Definition, ...], targets: int) -> dict[Name, set[Address]]:
+    def _choose_watches(
+        self, definitions: tuple[Definition, ...], targets: int
+    ) -> dict[Name, set[ObjectKey]]:
         """Choose all signers and bundles, and then the first `targets`, as far as open files allow."""
-        wanted = [(each.signer, Address.of(each.signer)) for each in definitions]
-        wanted += [(each.signer, Address.of(place)) for each in definitions for place in each.places]
-        leaves = [(each.signer, Address.of(target.secret)) for each in definitions for target in each.targets]
+        wanted = [(each.signer, ObjectKey.of(each.signer)) for each in definitions]
+        wanted += [(each.signer, ObjectKey.of(place)) for each in definitions for place in each.places]
+        leaves = [
+            (each.signer, ObjectKey.of(target.secret)) for each in definitions for target in each.targets
+        ]
         wanted += leaves[:targets]
         if 0 < targets < len(leaves):
             message = "%d targets are past RELOADER_WATCHED_TARGETS, and may be read only each sync period"
@@ -166,7 +170,7 @@ class Issuer:
                 *(allowed, len(wanted) - possible, needed),
             )
             wanted = wanted[:possible]
-        chosen: dict[Name, set[Address]] = {definition.signer: set() for definition in definitions}
+        chosen: dict[Name, set[ObjectKey]] = {definition.signer: set() for definition in definitions}
         for signer, address in wanted:
             chosen[signer].add(address)
         return chosen

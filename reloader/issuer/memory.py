@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from reloader.errors import Fault, interpreting
-from reloader.issuer.config.definitions import Address, Definition
+from reloader.issuer.config.definitions import Definition, ObjectKey
 from reloader.issuer.plan import aim
 from reloader.issuer.rules.cluster_objects import BundleObject, CaKeyIndex, SignerObject, TargetObject
 from reloader.issuer.rules.limiter import Repairs, altered_fields
@@ -40,12 +40,12 @@ class Memory:
         #: When a target last got another leaf.
         self.leaf_changed_at: datetime | None = None
         self._signer = SignerObject.of(None, is_external=definition.is_external)
-        self._bundles = {Address.of(place): BundleObject(place, definition) for place in definition.places}
-        self._targets = {Address.of(target.secret): TargetObject(target) for target in definition.targets}
+        self._bundles = {ObjectKey.of(place): BundleObject(place, definition) for place in definition.places}
+        self._targets = {ObjectKey.of(target.secret): TargetObject(target) for target in definition.targets}
         self._ca_keys = CaKeyIndex()
-        self._callers: dict[Address, BundleObject] = {}
-        self._repairs: dict[Address, Repairs] = {}
-        self._earlier_changes: dict[Address, PreviousConfig] = {}
+        self._callers: dict[ObjectKey, BundleObject] = {}
+        self._repairs: dict[ObjectKey, Repairs] = {}
+        self._earlier_changes: dict[ObjectKey, PreviousConfig] = {}
         self._newest: ManagedCa | None = None
         self._ca_changed_at: datetime | None = None
         self._round: Round | None = None
@@ -79,7 +79,7 @@ class Memory:
         leaves = filter(None, (target.leaf for target in self._targets.values()))
         return {*self.definition.servers, *(host.lower() for leaf in leaves for host in leaf.hosts)}
 
-    def saw(self, address: Address, item: Object | None) -> None:
+    def saw(self, address: ObjectKey, item: Object | None) -> None:
         """Every version counts, even one that is repaired before it is planned. Raises ReloaderError."""
         if not self.snapshot[address].was_read and (record := PreviousConfig.read(item)):
             self._earlier_changes[address] = record
@@ -95,7 +95,7 @@ class Memory:
 
     def saw_caller(self, reference: Reference, item: Object | Fault | None) -> None:
         """`item` is a fault if the caller cannot be read. Raises ReloaderError."""
-        address = Address.of(reference)
+        address = ObjectKey.of(reference)
         known = self._callers.get(address) or BundleObject(reference, self.definition)
         if isinstance(item, Fault):
             self._callers[address] = replace(known, unreadable=item)
@@ -104,12 +104,12 @@ class Memory:
                 self._callers[address] = known.after_reading(item, self.now, self.drift)
 
     def forget_caller(self, reference: Reference) -> None:
-        self._callers.pop(Address.of(reference), None)
+        self._callers.pop(ObjectKey.of(reference), None)
 
     def observed(self, began: datetime, served: Mapping[Entry, Served]) -> None:
         self._round = Round.of(began, served, self.definition, self._targets, self._round)
 
-    def set_faults(self, address: Address, *, unreadable: Fault | None, unwritable: Fault | None) -> None:
+    def set_faults(self, address: ObjectKey, *, unreadable: Fault | None, unwritable: Fault | None) -> None:
         found = replace(self.snapshot[address], unreadable=unreadable, unwritable=unwritable)
         if isinstance(found, TargetObject):
             self._targets[address] = found
@@ -119,7 +119,7 @@ class Memory:
             self._signer = found
 
     def took(
-        self, address: Address, step: Step, written: tuple[Object | None, Object, Object] | None = None
+        self, address: ObjectKey, step: Step, written: tuple[Object | None, Object, Object] | None = None
     ) -> None:
         """Tell the limiter of a step. `written` is the object before a write, as sent, and as stored."""
         snapshot, repairs = self.snapshot, self._repairs.get(address) or Repairs()
@@ -127,10 +127,10 @@ class Memory:
         altered = tuple(altered_fields(*written)) if written else ()
         self._repairs[address] = repairs.after(step, aim(snapshot, address), found.version, self.now, altered)
 
-    def name_writer(self, address: Address, writer: str) -> None:
+    def name_writer(self, address: ObjectKey, writer: str) -> None:
         self._repairs[address] = replace(self._repairs[address], writer=writer)
 
-    def _saw_target(self, address: Address, item: Object | None) -> None:
+    def _saw_target(self, address: ObjectKey, item: Object | None) -> None:
         before = self._targets[address]
         self._targets[address] = after = before.after_reading(item, self.now, self.drift)
         self._ca_keys.update(before, after, self.now - self.drift)

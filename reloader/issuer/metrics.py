@@ -7,7 +7,7 @@ from itertools import islice
 from prometheus_client import CollectorRegistry
 
 from reloader.issuer.config.definitions import Definition, Name
-from reloader.issuer.overview import State
+from reloader.issuer.overview import DefinitionState
 from reloader.runtime.metrics import Factory
 
 #: How many of a definition's stale replicas get a series of their own. All are counted.
@@ -66,8 +66,8 @@ class Metrics:
         for labels in _certificates(definition):
             self.rotations.labels(*labels)
 
-    def set_state(self, signer: Name, state: State | None) -> None:
-        for other in State:
+    def set_state(self, signer: Name, state: DefinitionState | None) -> None:
+        for other in DefinitionState:
             self._state.remove(signer, other)
         if state:
             self._state.labels(signer, state).set(1)

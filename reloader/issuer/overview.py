@@ -7,7 +7,7 @@ from reloader.issuer.rules.step import IssuerReason
 from reloader.issuer.stored.ca_state import CaState
 
 
-class State(StrEnum):
+class DefinitionState(StrEnum):
     """A definition has the first of these states that applies."""
 
     FAILING = auto()
@@ -22,15 +22,15 @@ class State(StrEnum):
     UP_TO_DATE = auto()
 
 
-def state_of(agenda: Agenda, *, is_failing: bool, has_stale_replicas: bool) -> State:
+def state_of(agenda: Agenda, *, is_failing: bool, has_stale_replicas: bool) -> DefinitionState:
     signer = agenda.memory.snapshot.signer.content
     applies = {
-        State.FAILING: is_failing,
-        State.HANDED_BACK: agenda.steps[agenda.signer].reason is IssuerReason.HANDED_BACK,
-        State.HANDING_BACK: agenda.memory.definition.hand_back,
-        State.STALE_REPLICAS: has_stale_replicas,
-        State.ROTATING: isinstance(signer, CaState) and signer.staged is not None,
-        State.WAITING: not agenda.is_at_rest,
-        State.TAKING_OVER: isinstance(signer, CaState) and bool(signer.inherited),
+        DefinitionState.FAILING: is_failing,
+        DefinitionState.HANDED_BACK: agenda.steps[agenda.signer].reason is IssuerReason.HANDED_BACK,
+        DefinitionState.HANDING_BACK: agenda.memory.definition.hand_back,
+        DefinitionState.STALE_REPLICAS: has_stale_replicas,
+        DefinitionState.ROTATING: isinstance(signer, CaState) and signer.staged is not None,
+        DefinitionState.WAITING: not agenda.is_at_rest,
+        DefinitionState.TAKING_OVER: isinstance(signer, CaState) and bool(signer.inherited),
     }
-    return next((state for state, does in applies.items() if does), State.UP_TO_DATE)
+    return next((state for state, does in applies.items() if does), DefinitionState.UP_TO_DATE)

@@ -16,7 +16,7 @@ from collections.abc import Hashable, Iterable
 from functools import partial
 
 from reloader.errors import Reason, ReloaderError, interpreting
-from reloader.issuer.config.definitions import Address
+from reloader.issuer.config.definitions import ObjectKey
 from reloader.issuer.rules.bundle import plan_bundle, why_not_written
 from reloader.issuer.rules.goals import Goals
 from reloader.issuer.rules.hand_back.goals import HandBack
@@ -29,7 +29,7 @@ from reloader.issuer.rules.target import plan_target
 from reloader.issuer.rules.trust_stores import all_work_until
 
 
-def plan(snapshot: Snapshot, only: Iterable[Address] | None = None) -> dict[Address, Step]:
+def plan(snapshot: Snapshot, only: Iterable[ObjectKey] | None = None) -> dict[ObjectKey, Step]:
     """Return the steps of all the objects, or of `only` these. The writes may be made in any order."""
     definition, state = snapshot.definition, snapshot.state
     goals = (HandBack if definition.hand_back else Goals)(snapshot, state) if state else None
@@ -37,7 +37,7 @@ def plan(snapshot: Snapshot, only: Iterable[Address] | None = None) -> dict[Addr
     return {address: _limited_step(snapshot, goals, address) for address in addresses}
 
 
-def _step(snapshot: Snapshot, goals: Goals | None, address: Address) -> Step:
+def _step(snapshot: Snapshot, goals: Goals | None, address: ObjectKey) -> Step:
     definition, signer = snapshot.definition, snapshot.signer
     if snapshot[address] is signer:
         return plan_signer(snapshot, partial(_limited_step, snapshot, goals))
@@ -59,7 +59,7 @@ def _step(snapshot: Snapshot, goals: Goals | None, address: Address) -> Step:
     return plan_target(goals, target, goals.of(target))
 
 
-def _limited_step(snapshot: Snapshot, goals: Goals | None, address: Address) -> Step:
+def _limited_step(snapshot: Snapshot, goals: Goals | None, address: ObjectKey) -> Step:
     """Plan one object, and slow a write that another writer keeps undoing. An error blocks only that one."""
     found, repairs = snapshot[address], snapshot.repairs.get(address)
     if found.unreadable:
@@ -76,7 +76,7 @@ def _limited_step(snapshot: Snapshot, goals: Goals | None, address: Address) -> 
         return Blocked.by(error.fault)
 
 
-def aim(snapshot: Snapshot, address: Address) -> Hashable:
+def aim(snapshot: Snapshot, address: ObjectKey) -> Hashable:
     """Return what we want of the object. While that stays the same, to undo another's write is a repair."""
     state = snapshot.state
     if state is None or snapshot[address] is snapshot.signer:

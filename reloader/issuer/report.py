@@ -5,9 +5,9 @@ from datetime import datetime
 
 from reloader.errors import Fault, Reason, ReloaderError
 from reloader.issuer.agenda import Agenda
-from reloader.issuer.config.definitions import Address
+from reloader.issuer.config.definitions import ObjectKey
 from reloader.issuer.metrics import NAMED_REPLICAS, Metrics
-from reloader.issuer.overview import State, state_of
+from reloader.issuer.overview import DefinitionState, state_of
 from reloader.issuer.rules import signer, target
 from reloader.issuer.rules.replicas import StaleReplica, stale_replicas
 from reloader.issuer.rules.step import IssuerReason, Rest, Step, Wait, Write
@@ -19,17 +19,17 @@ from reloader.pki.pair import Pair
 log = logging.getLogger(__name__)
 
 
-class Report:
+class Reporter:
     def __init__(self, agenda: Agenda, metrics: Metrics, events: Recorder) -> None:
         self._agenda, self._metrics, self._events = agenda, metrics, events
         self._signer = agenda.memory.definition.signer
-        self.faults: dict[Address, Fault] = {}
+        self.faults: dict[ObjectKey, Fault] = {}
         #: What was last said of each object, so that it is said once.
-        self._said: dict[Address, tuple[str, str]] = {}
+        self._said: dict[ObjectKey, tuple[str, str]] = {}
         self._stale: list[StaleReplica] = []
         self._unseen: Fault | None = None
         self._unlisted: Fault | None = None
-        self._state: State | None = None
+        self._state: DefinitionState | None = None
         metrics.add(agenda.memory.definition)
         self.update_state()
 
@@ -74,7 +74,9 @@ class Report:
         if state is not self._state:
             self._state = state
             self._metrics.set_state(self._signer, state)
-        if state is State.HANDED_BACK:  # There are no more rounds, and those replicas are not our concern.
+        if (
+            state is DefinitionState.HANDED_BACK
+        ):  # There are no more rounds, and those replicas are not our concern.
             self._stale, self._unseen = [], None
             self._metrics.set_stale(self._signer, {})
 
@@ -93,10 +95,10 @@ class Report:
         self._metrics.set_stale(self._signer, {one.name: one.fails_at or seen.began for one in self._stale})
         for replica in self._stale[:NAMED_REPLICAS]:
             if replica.name not in known:
-                log.warning("%s: %s", address, replica, extra={"reason": State.STALE_REPLICAS})
+                log.warning("%s: %s", address, replica, extra={"reason": DefinitionState.STALE_REPLICAS})
                 self._post(address, "StaleReplica", str(replica), warning=True)
 
-    def planned(self, address: Address, step: Step) -> None:
+    def planned(self, address: ObjectKey, step: Step) -> None:
         self._set_dates(address, step)
         if isinstance(step, Write):  # A write is reported once it has succeeded or failed.
             return
@@ -114,7 +116,7 @@ class Report:
         elif _is_worth_logging(step):
             log.info("%s: %s", address, step.message, extra={"reason": step.reason})
 
-    def wrote(self, address: Address, step: Write, *, existed: bool) -> None:
+    def wrote(self, address: ObjectKey, step: Write, *, existed: bool) -> None:
         undone_by = step.undone_by
         if step.rotates:
             kind = "signer" if address == self._agenda.signer else "target"
@@ -132,12 +134,12 @@ class Report:
         verb = "Updated" if existed else "Created"
         self._post(address, f"{address.resource.kind}{verb}", f"{verb} {address}: {step.message}")
 
-    def write_refused(self, address: Address, error: ReloaderError, *, existed: bool) -> None:
+    def write_refused(self, address: ObjectKey, error: ReloaderError, *, existed: bool) -> None:
         verb = "Update" if existed else "Create"
         if not error.is_outage:
             self._post(address, f"{address.resource.kind}{verb}Failed", str(error), warning=True)
 
-    def failed(self, address: Address, error: ReloaderError) -> None:
+    def failed(self, address: ObjectKey, error: ReloaderError) -> None:
         """Record a failed request. The code that retries it has logged the failure."""
         self._set_fault(address, error.fault)
         self.count_error()
@@ -147,7 +149,7 @@ class Report:
     def count_error(self) -> None:
         self._metrics.errors.labels(self._signer).inc()
 
-    def _note_fault(self, address: Address) -> None:
+    def _note_fault(self, address: ObjectKey) -> None:
         fault, earlier = self._agenda.fault(address), self.faults.get(address)
         if fault == earlier:
             return
@@ -159,14 +161,14 @@ class Report:
             if fault.reason is Reason.CONFLICT and not (earlier and earlier.reason is Reason.CONFLICT):
                 self._metrics.conflicts.labels(self._signer).inc()
 
-    def _set_fault(self, address: Address, fault: Fault | None) -> None:
+    def _set_fault(self, address: ObjectKey, fault: Fault | None) -> None:
         if fault:
             self.faults[address] = fault
         else:
             del self.faults[address]
         self._metrics.failing.labels(self._signer).set(bool(self.faults))
 
-    def _set_dates(self, address: Address, step: Step) -> None:
+    def _set_dates(self, address: ObjectKey, step: Step) -> None:
         snapshot, metrics = self._agenda.memory.snapshot, self._metrics
         state = snapshot.signer.content
         if step.reason is IssuerReason.HANDED_BACK:
@@ -184,13 +186,13 @@ class Report:
             metrics.renewal.labels("signer", address.path).set(due.timestamp())
             metrics.staged.labels(self._signer).set(state.staged is not None)
 
-    def _role_of(self, address: Address) -> str:
+    def _role_of(self, address: ObjectKey) -> str:
         snapshot = self._agenda.memory.snapshot
         if address in snapshot.targets:
             return "Target"
         return "CABundle" if address in snapshot.bundles else "Signer"
 
-    def _post(self, address: Address, reason: str, message: str, *, warning: bool = False) -> None:
+    def _post(self, address: ObjectKey, reason: str, message: str, *, warning: bool = False) -> None:
         # Events about an object with no namespace go to `default`, where we need have no rights.
         subject = address if address.namespace else self._agenda.signer
         item = self._agenda.memory.snapshot[subject].item

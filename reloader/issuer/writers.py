@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection
 
-from reloader.issuer.config.definitions import Address, BundleKey
+from reloader.issuer.config.definitions import BundleKey, ObjectKey
 from reloader.issuer.rules.cluster_objects import BundleObject, TargetObject
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.stored import ca_names
@@ -15,7 +15,7 @@ from reloader.pki.pair import CERT, KEY
 OUR_MANAGER = "webhook-cert-reloader"
 
 
-def other_writer(snapshot: Snapshot, address: Address, item: Object) -> str:
+def other_writer(snapshot: Snapshot, address: ObjectKey, item: Object) -> str:
     """Name the other writer that last changed our fields in `item`, or return "" if that is unknown."""
     entries = [entry for entry in item["metadata"].get("managedFields") or [] if not entry.get("subresource")]
     entries.sort(key=lambda entry: entry.get("time") or "", reverse=True)
@@ -30,7 +30,7 @@ def other_writer(snapshot: Snapshot, address: Address, item: Object) -> str:
     return f"perhaps {others[0].get('manager')}, its latest" if others else ""
 
 
-def _other_signer(snapshot: Snapshot, address: Address) -> str | None:
+def _other_signer(snapshot: Snapshot, address: ObjectKey) -> str | None:
     """All our issuers write under one name, but each CA is named after its signer."""
     found = snapshot[address]
     cas = found.cas if isinstance(found, BundleObject | TargetObject) else ()
@@ -38,7 +38,7 @@ def _other_signer(snapshot: Snapshot, address: Address) -> str | None:
     return next(filter(None, map(ca_names.signer_of, others)), None)
 
 
-def _our_fields(snapshot: Snapshot, address: Address) -> list[str]:
+def _our_fields(snapshot: Snapshot, address: ObjectKey) -> list[str]:
     if address in snapshot.targets:
         return snapshot.targets[address].spec.key_names
     if address in snapshot.bundles:

@@ -1,32 +1,14 @@
 """Read and write single objects by name, so that RBAC can grant them with `resourceNames`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterator
-from contextlib import contextmanager
-from datetime import timedelta
+from collections.abc import Awaitable, Callable
 
 from reloader.errors import Reason, ReloaderError
 from reloader.kube.client import JSON_PATCH, Client
-from reloader.kube.resources import Object, Query, Resource, same_version
-from reloader.kube.view import Observer, View
-from reloader.tasks import Background
+from reloader.kube.resources import Object, Query, same_version
+from reloader.kube.view import View
 
 _FETCHES = 3
-
-
-class NotSeenYet(Exception):
-    """An object's state is on its way. This is no fault: `on_change` is called when it arrives."""
-
-
-@contextmanager
-def ignoring_lost_race(*reasons: Reason) -> Iterator[None]:
-    """Raise NotSeenYet for a write that failed because another replica was quicker."""
-    try:
-        yield
-    except ReloaderError as error:
-        if error.reason in reasons:
-            raise NotSeenYet from error
-        raise
 
 
 class NamedObject:
@@ -61,11 +43,6 @@ class NamedObject:
         self._set(self.item if view.error else view.items.get(self.key))
         if self.item and same_version(self.item, view.items.get(self.key)):
             view.items[self.key] = self.item  # Our caller holds this copy, so the view's can be freed.
-
-    @property
-    def stub(self) -> Object:
-        """Return the object, or else as much metadata as an Event about it needs."""
-        return self.item or {"metadata": {"namespace": self.namespace, "name": self.name}}
 
     async def fetch(self) -> Object | None:
         """Read the object now, and again if a view showed another version meanwhile: that may be older."""
@@ -107,53 +84,3 @@ class NamedObject:
 
     def __str__(self) -> str:
         return f"{self.resource.kind} {self.key}"
-
-
-class NamedObjects:
-    """This watches objects of one namespace by name, each from when it is first asked for."""
-
-    def __init__(
-        self,
-        client: Client,
-        namespace: str,
-        period: timedelta,
-        on_change: Callable[[], object],
-        observer: Observer,
-        jobs: Background,
-    ) -> None:
-        self._client = client
-        self.namespace = namespace
-        self._period = period
-        self._on_change = on_change
-        self._observer = observer
-        self._jobs = jobs
-        self._followed: dict[tuple[Resource, str], tuple[NamedObject, asyncio.Task[None]]] = {}
-
-    def get(self, resource: Resource, name: str) -> Object | None:
-        """Return the object, or None if it does not exist. This raises until a list has succeeded."""
-        named = self.follow(resource, name)
-        if not named.tried.is_set():
-            raise NotSeenYet
-        if named.error and not named.synced:
-            raise named.error
-        return named.item
-
-    def keep_only(self, resource: Resource, names: Collection[str | None]) -> None:
-        """Stop following the other objects of this resource."""
-        for kind, name in list(self._followed):
-            if kind == resource and name not in names:
-                _, task = self._followed.pop((kind, name))
-                self._jobs.stop(task)
-
-    def follow(self, resource: Resource, name: str) -> NamedObject:
-        if (resource, name) not in self._followed:
-            named = NamedObject(self._client, Query.named(resource, name, self.namespace), self._on_change)
-            view: View = View(
-                self._client,
-                named.query,
-                lambda _: named.copy_from(view),
-                self._period,
-                observer=self._observer,
-            )
-            self._followed[resource, name] = named, self._jobs.start(view.run)
-        return self._followed[resource, name][0]

@@ -97,9 +97,9 @@ def _broken_constraint(route: Route, asked: Sequence[x509.GeneralName]) -> str |
     for ca in (each for each in route if each.extensions.has_name_constraints):
         for each in asked:
             if isinstance(each, x509.DNSName):
-                name = names.Name(names.DNS, each.value.encode())
+                name = names.GeneralName(names.DNS, each.value.encode())
             else:
-                name = names.Name(names.IP, each.value.packed)
+                name = names.GeneralName(names.IP, each.value.packed)
             if not names.is_permitted(name, ca.extensions.permitted, ca.extensions.excluded):
                 return f"the CA {ca} has name constraints that rule out {name.text!r}"
     return None

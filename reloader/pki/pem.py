@@ -29,16 +29,16 @@ _PKCS12_VERSION = b"\x02\x01\x03\x30"
 
 
 @dataclass
-class Contents:
+class PemObjects:
     certificates: list[Certificate] = field(default_factory=list)
     keys: list[PrivateKey] = field(default_factory=list, repr=False)
 
 
-def read(data: bytes, name: str, *, keys: bool = True) -> Contents:
+def read(data: bytes, name: str, *, keys: bool = True) -> PemObjects:
     """Read every certificate and private key in a value, without duplicates. Errors call it `name`."""
     if len(data) > MAX_BYTES:
         raise CertificateError(Reason.TOO_LARGE, f"{name} is larger than 1 MiB", "keep only the PEM blocks")
-    text, found = _text(data), Contents()
+    text, found = _text(data), PemObjects()
     # Or else the blocks in one of the two would pass for text, as after PowerShell's `>>`.
     if b"-\0B\0E\0G\0I\0N" in data and b"-BEGIN" in data:
         raise CertificateError(
@@ -103,7 +103,7 @@ def _blocks(text: str, name: str) -> Iterator[tuple[str, str]]:
         raise _cut_short(name)
 
 
-def _read_block(label: str, body: str, name: str, found: Contents) -> None:
+def _read_block(label: str, body: str, name: str, found: PemObjects) -> None:
     """As in Go, a key's label need not tell its form: cryptography finds that out."""
     if label in _CERTIFICATE_LABELS:
         try:
@@ -122,7 +122,7 @@ def _read_block(label: str, body: str, name: str, found: Contents) -> None:
         _add_key(_decode(body, name), name, found)
 
 
-def _read_der(data: bytes, name: str, found: Contents) -> None:
+def _read_der(data: bytes, name: str, found: PemObjects) -> None:
     if _PKCS12_VERSION in data[2:10]:
         raise CertificateError(
             Reason.MALFORMED, f"{name} is a PKCS#12 archive", "unpack it with `openssl pkcs12 -nodes`"
@@ -171,7 +171,7 @@ def _load_pkcs7(der: bytes) -> list[Certificate]:
         return []
 
 
-def _add_key(der: bytes, name: str, found: Contents) -> None:
+def _add_key(der: bytes, name: str, found: PemObjects) -> None:
     if len(found.keys) == MAX_KEYS:
         raise CertificateError(Reason.TOO_LARGE, f"{name} holds over {MAX_KEYS} keys", "keep only the leaf's")
     try:

@@ -20,7 +20,7 @@ from reloader.sidecar.gate import Gate
 from reloader.sidecar.metrics import Metrics
 from reloader.sidecar.near_misses import no_match
 from reloader.sidecar.probe import Probe
-from reloader.sidecar.report import PodEvents, Report, trust_status
+from reloader.sidecar.report import PodEvents, Reporter, trust_status
 from reloader.sidecar.settings import Settings
 from reloader.sidecar.store import DirectoryStore, PairStore
 from reloader.trust.bundle import covered_by
@@ -69,7 +69,7 @@ class Controller:
         self._settings = settings
         self._source = source
         self._metrics = metrics
-        self._report = Report(name, str(store or "the directory"), settings.settle, metrics, events)
+        self._report = Reporter(name, str(store or "the directory"), settings.settle, metrics, events)
         self._on_sync = on_sync
         self._decision = decide(Facts(None), datetime.now(UTC))
         #: These two are taken from each decision after its publish, so that they delay none.

@@ -18,7 +18,7 @@ from reloader.pki.hosts import is_dns_name
 from reloader.pki.info import describe
 from reloader.runtime.loop import SyncLoop
 from reloader.runtime.settings import Address
-from reloader.tls.probe import TIMEOUT_SECONDS, Handshake, connect, shake_hands
+from reloader.tls.handshake import TIMEOUT_SECONDS, Handshake, connect, shake_hands
 from reloader.trust.chain import Chain
 
 log = logging.getLogger(__name__)

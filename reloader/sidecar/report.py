@@ -80,7 +80,7 @@ class Alarm:
             self._events.post(self._ends, message, warning=False)
 
 
-class Report:
+class Reporter:
     """Reports on one directory. `holder` is what the messages call the place of its pair."""
 
     def __init__(

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
 
-from reloader.pki.cabundle import certificates_in
 from reloader.errors import Fault, Reason, ReloaderError, interpreting
 from reloader.kube.cabundles import KINDS, Reference
 from reloader.kube.resources import (
@@ -21,6 +20,7 @@ from reloader.kube.resources import (
     is_namespace,
     is_object_name,
 )
+from reloader.pki.cabundle import certificates_in
 from reloader.pki.certificate import Certificate
 from reloader.survey.apiserver_metrics import SPAN_SECONDS, CallCounters
 from reloader.survey.call_counts import CounterKey
@@ -34,7 +34,7 @@ from reloader.survey.managers.table import CERT_MANAGER, CERTIFICATE_NAME, INJEC
 from reloader.survey.observations import CertManagerCertificate, Facts, Options, WebhookBackend
 from reloader.survey.pod_proxy import POD_PROXY, SILENCE_SECONDS, PodProxy
 from reloader.survey.webhooks import Webhook, WebhookIndex
-from reloader.tls.probe import TIMEOUT_SECONDS
+from reloader.tls.handshake import TIMEOUT_SECONDS
 from reloader.webhooks.dialler import SOCKETS, Dialler
 from reloader.webhooks.routes import Endpoint, Route
 

@@ -9,7 +9,7 @@ from reloader.errors import Fault, Reason
 from reloader.pki.certificate import Certificate
 from reloader.pki.paths import Path
 from reloader.trust.chain import Chain
-from reloader.trust.refusal import Refusal, why_refused
+from reloader.trust.refusal import Diagnosis, why_refused
 
 #: The `settled_at` of a CA whose age does not matter.
 LONG_AGO = datetime.min.replace(tzinfo=UTC)
@@ -88,7 +88,7 @@ class Bundle:
         for path in chain.paths_to(self.cas).found:
             yield from (path.not_before, path.not_after, self.settled_at[path.ca])
 
-    def why_refused(self, chain: Chain, now: datetime) -> Refusal:
+    def why_refused(self, chain: Chain, now: datetime) -> Diagnosis:
         return why_refused(chain, self.host, self.cas, self.skipped, now)
 
 

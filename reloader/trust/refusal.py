@@ -30,43 +30,43 @@ class Lack(Enum):
 
 
 @dataclass(frozen=True)
-class Refusal:
+class Diagnosis:
     lack: Lack
     fault: Fault
 
 
 def why_refused(
     chain: Chain, host: str, cas: Sequence[Certificate], skipped: str | None, now: datetime
-) -> Refusal:
+) -> Diagnosis:
     """Explain a refusal. `skipped` is what the API server passes over in the caBundle."""
     info, paths = chain.info, chain.paths_to(tuple(cas))
     if chain.flaw:
-        return Refusal(Lack.SOUND_CERTIFICATE, chain.flaw)
+        return Diagnosis(Lack.SOUND_CERTIFICATE, chain.flaw)
     if not chain.covers(host):
         names = ", ".join(info.names[:_NAMES_SHOWN]) + (" and more" if info.names[_NAMES_SHOWN:] else "")
         cause = f"the leaf is for {names}, not {host}"
-        return Refusal(Lack.HOST, Fault(Reason.WRONG_NAMES, cause, "issue it with that name"))
+        return Diagnosis(Lack.HOST, Fault(Reason.WRONG_NAMES, cause, "issue it with that name"))
     if info.not_after < now:
         cause = f"the leaf expired at {rfc3339(info.not_after)}"
-        return Refusal(Lack.RENEWAL, Fault(Reason.EXPIRED, cause, "renew it"))
+        return Diagnosis(Lack.RENEWAL, Fault(Reason.EXPIRED, cause, "renew it"))
     if starts := [path.not_before for path in paths.found if now < path.not_before]:
         cause = f"the chain is not valid until {rfc3339(min(starts))}"
-        return Refusal(Lack.START, Fault(Reason.NOT_YET_VALID, cause, "check the clocks"))
+        return Diagnosis(Lack.START, Fault(Reason.NOT_YET_VALID, cause, "check the clocks"))
     if paths.found:
         ended = max(path.not_after for path in paths.found)
         cause = f"the leaf is in date, but a CA above it expired at {rfc3339(ended)}"
-        return Refusal(Lack.RENEWAL, Fault(Reason.EXPIRED, cause, "renew that certificate"))
+        return Diagnosis(Lack.RENEWAL, Fault(Reason.EXPIRED, cause, "renew that certificate"))
     if paths.obstacle:
         remedy = "issue that again, or correct the caBundle"
-        return Refusal(Lack.SOUND_CERTIFICATE, Fault(Reason.UNTRUSTED, paths.obstacle, remedy))
+        return Diagnosis(Lack.SOUND_CERTIFICATE, Fault(Reason.UNTRUSTED, paths.obstacle, remedy))
     if fault := missing_intermediate(chain, chain.ca, cas, now):
-        return Refusal(Lack.INTERMEDIATE, fault)
+        return Diagnosis(Lack.INTERMEDIATE, fault)
     cause = f"the leaf's CA, {info.issuer}, is not in the caBundle"
     if skipped:
         cause += f" ({skipped})"
     elif any(ca.subject == chain.certificates[-1].issuer for ca in cas):
         cause += ", which has one of that name with another key"
-    return Refusal(Lack.CA, Fault(Reason.UNTRUSTED, cause, "add its CA"))
+    return Diagnosis(Lack.CA, Fault(Reason.UNTRUSTED, cause, "add its CA"))
 
 
 def missing_intermediate(

@@ -18,7 +18,7 @@ from reloader.kube.portforward import forward
 from reloader.pki.certificate import parse_chain
 from reloader.pki.loading import UNPARSABLE
 from reloader.pki.paths import refused_anywhere
-from reloader.tls.probe import TIMEOUT_SECONDS, TOO_MUCH, Handshake, connect, shake_hands
+from reloader.tls.handshake import TIMEOUT_SECONDS, TOO_MUCH, Handshake, connect, shake_hands
 from reloader.trust.chain import Chain
 from reloader.webhooks.routes import Endpoint, Route
 from reloader.webhooks.served import Answer

@@ -53,7 +53,7 @@ def test_the_dry_run_names_the_copies_and_the_api_server_stores_the_largest(site
     theirs = ca.issue().files | {"ca.crt": ca.pem + b"#" * 970_000}
     site.create("server", theirs)
     site.define()
-    assert "with a copy in replaced.ca.crt, replaced.tls.crt, " in site.once("--dry-run").output()
+    assert "with a backup in replaced.ca.crt, replaced.tls.crt, " in site.once("--dry-run").output()
     site.once()
     assert site.files("server").items() >= {f"replaced.{key}": value for key, value in theirs.items()}.items()
 

@@ -41,7 +41,7 @@ def test_a_ten_year_ca_that_is_rotated_away_is_kept(site, namespace):
     namespace.put_secret("ca", theirs.files)
     site.define()
 
-    assert "with a copy in adopted.crt and adopted.key" in site.once().output()
+    assert "with a backup in adopted.crt and adopted.key" in site.once().output()
 
     assert set(site.bundle()) == {theirs.certificate, site.issued(after=theirs.certificate)}
     assert (site.files("ca")["adopted.crt"], site.files("ca")["adopted.key"]) == (theirs.pem, theirs.key_pem)

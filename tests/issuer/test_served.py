@@ -122,7 +122,7 @@ def test_a_hand_back_by_once_fails_no_admission_and_leaves_what_it_found(site, t
 
     assert load.failures == []
     assert re.search(
-        r"putting its copied leaf and key back.*wait .*turn the earlier manager on now", plan, re.S
+        r"restoring the leaf and key from its backup.*wait .*turn the earlier manager on now", plan, re.S
     )
     assert site.files("server") == found and not site.secret("server")["metadata"].get("labels")
     assert site.ca_bundle(follows) == [theirs.certificate]
@@ -148,7 +148,7 @@ def test_with_no_copy_the_dry_run_warns_before_a_last_leaf_is_left(site):
     site.define(targets=[SERVER], keys={"handBack": True, "followWithin": "1s"})
 
     first_line = site.once("--dry-run").output().splitlines()[1]
-    assert "has no copy to go back to" in first_line and "a rotator will replace those" in first_line
+    assert "has no backup to go back to" in first_line and "a rotator will replace those" in first_line
 
     assert "done, with warnings" in site.once().output()
     leaf = site.certificate("server")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reloader.issuer.config.definitions import Address
+from reloader.issuer.config.definitions import ObjectKey
 from reloader.issuer.writers import OUR_MANAGER, other_writer
 from tests.issuer.world import HOOK, World
 
@@ -22,4 +22,4 @@ def entry(manager, second, field, **more):
 )
 def test_the_other_writer(entries, named):
     item = {"metadata": {"managedFields": entries}}
-    assert other_writer(World().agenda.memory.snapshot, Address.of(HOOK), item) == named
+    assert other_writer(World().agenda.memory.snapshot, ObjectKey.of(HOOK), item) == named

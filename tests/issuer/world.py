@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from reloader.errors import Fault, Reason
 from reloader.issuer.agenda import ATTEMPTS, Agenda, writes_in
-from reloader.issuer.config.definitions import Address, BundleKey, Definition, Name, Profile, Target
+from reloader.issuer.config.definitions import BundleKey, Definition, Name, ObjectKey, Profile, Target
 from reloader.issuer.memory import Memory
 from reloader.issuer.plan import plan
 from reloader.issuer.rules.snapshot import Origin, Search
@@ -129,10 +129,10 @@ class World:
     # The cluster.
 
     def __getitem__(self, named):
-        return self._items.get(Address.of(named))
+        return self._items.get(ObjectKey.of(named))
 
     def __setitem__(self, named, item):
-        self._store(Address.of(named), item)
+        self._store(ObjectKey.of(named), item)
 
     def _store(self, address, item):
         if item is not None:
@@ -140,7 +140,7 @@ class World:
         self._items[address] = item
         if address in self.agenda.steps:
             self.agenda.saw(address, copy.deepcopy(item))
-        elif address == Address.of(CALLER) and self.agenda.memory.search.began_at and not self.unlisted:
+        elif address == ObjectKey.of(CALLER) and self.agenda.memory.search.began_at and not self.unlisted:
             self.agenda.saw_caller(CALLER, copy.deepcopy(item))
 
     def put(self, place, pem, host="127.0.0.1"):
@@ -163,11 +163,11 @@ class World:
 
     def refuse_writes_to(self, *named):
         """To these and no others, from now on."""
-        self._unwritable = set(map(Address.of, named))
+        self._unwritable = set(map(ObjectKey.of, named))
         self.agenda.review_all()
 
     def refuse_reads_of(self, named):
-        self.agenda.could_not_read(Address.of(named), FORBIDDEN)
+        self.agenda.could_not_read(ObjectKey.of(named), FORBIDDEN)
 
     @property
     def signer_secret(self):
@@ -244,11 +244,11 @@ class World:
 
     def step(self, named):
         """What the plan says of one object. Nothing is written."""
-        return plan(self.agenda.memory.snapshot)[Address.of(named)]
+        return plan(self.agenda.memory.snapshot)[ObjectKey.of(named)]
 
     def write(self, named):
         """Take one object's step, out of turn."""
-        return self.attempt(Address.of(named))
+        return self.attempt(ObjectKey.of(named))
 
     def attempt(self, address):
         """What the controller does with a write that a review has brought up."""

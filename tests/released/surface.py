@@ -16,6 +16,7 @@ from reloader.cli import COMMANDS, reloader
 from reloader.errors import Reason
 
 PUBLIC = "reloader", "reloader.enroll", "reloader.embedded", "reloader.embedded.kopf", "reloader.testing"
+SPECIAL = "__init__", "__enter__", "__aenter__"
 
 
 def surface(root):
@@ -62,7 +63,8 @@ def _members(path, value):
         for base in value.__mro__:
             if base.__module__.startswith("reloader"):
                 for name in [*vars(base), *inspect.get_annotations(base)]:
-                    if not name.startswith("_") or name in ("__init__", "__enter__", "__aenter__"):
+                    is_ours_to_call = (value.__name__, name) == ("Fake", "__init__")  # `offline` makes it.
+                    if not is_ours_to_call and (not name.startswith("_") or name in SPECIAL):
                         yield from _members(f"{path}.{name}", getattr(value, name, None))
             elif base is not object:
                 yield f"{path} is a {base.__name__}", None

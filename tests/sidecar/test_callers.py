@@ -201,7 +201,7 @@ def test_a_search_that_never_ends_delays_neither_the_first_pair_nor_trustz_for_l
     namespace.rotate(ca.issue().files)
     namespace.rotate((newest := new_ca("another").issue()).files)
 
-    running = start(secret=None, server=relay.url).publishes(newest)
+    running = start(secret=None, server=relay.url).publishes(newest).wait_ready()
 
     running.answers("/trustz", 200, timeout=0)
 

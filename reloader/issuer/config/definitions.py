@@ -156,7 +156,7 @@ Place = BundleKey | Reference
 
 
 @dataclass(frozen=True)
-class Address:
+class ObjectKey:
     """The kind, namespace and name of any object in a definition. A config names each object only once."""
 
     resource: Resource
@@ -214,10 +214,10 @@ class Definition:
             raise InvalidSetting("handBack", "does not apply to an external CA", remedy)
 
     @property
-    def addresses(self) -> list[Address]:
+    def addresses(self) -> list[ObjectKey]:
         """The signer comes first, then the bundles, then the targets."""
         named = [self.signer, *self.places, *(target.secret for target in self.targets)]
-        return [Address.of(each) for each in named]
+        return [ObjectKey.of(each) for each in named]
 
     @cached_property
     def servers(self) -> dict[str, list[Target]]:

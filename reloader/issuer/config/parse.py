@@ -36,7 +36,6 @@ MAX_ITEMS = 10_000
 MAX_NAMES = 100
 MAX_SERVICES = 25
 MAX_INJECTED = 500
-SIGNER_LIFETIME, TARGET_LIFETIME = SIGNER_DEFAULTS.lifetime, TARGET_DEFAULTS.lifetime
 DEFAULT_DOMAIN = "cluster.local"
 
 _PROFILE_KEYS = ("lifetime", "refresh", "renewBefore", "key")

@@ -20,7 +20,7 @@ from reloader.issuer.stored.backups import (
 from reloader.issuer.stored.ca_names import is_generated
 from reloader.issuer.stored.pem_values import holds_a_key, readable_certificates
 from reloader.issuer.stored.signer_secret import ONCE_INHERITED, REWRITTEN_KEYS, SIGNER_TYPE
-from reloader.issuer.stored.targets import Contents
+from reloader.issuer.stored.targets import TargetData
 from reloader.pki.pair import CERT, KEY, Pair
 
 
@@ -68,7 +68,7 @@ def for_signer(signer: SignerObject, *, adopts_its_pair: bool) -> Values | Block
     return _required_backup(signer.data, replaced) if replaced else {}
 
 
-def has_all_of(goals: Goals, holder: Contents, values: Values) -> bool:
+def has_all_of(goals: Goals, holder: TargetData, values: Values) -> bool:
     """Whether `holder` has everything in `values`, apart from the CAs that we put in a `ca` key."""
 
     def is_our_ca_key(name: str, value: bytes) -> bool:
@@ -86,7 +86,7 @@ def has_all_of(goals: Goals, holder: Contents, values: Values) -> bool:
 def describe(changes: Values) -> str:
     """Return the words that end the message of a write with these changes to the backups."""
     if names := sorted(name for name, value in changes.items() if value):
-        return f", with a copy in {', '.join(names)}"
+        return f", with a backup in {', '.join(names)}"
     return ", and removing its backups" if changes else ""
 
 

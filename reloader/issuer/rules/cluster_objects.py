@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Self
 
 from reloader.errors import Fault, Reason, ReloaderError
-from reloader.issuer.config.definitions import Address, Definition, Name, Place, Profile, Target
+from reloader.issuer.config.definitions import Definition, Name, ObjectKey, Place, Profile, Target
 from reloader.issuer.rules import schedule
 from reloader.issuer.rules.step import Blocked, Wait
 from reloader.issuer.stored import annotations, targets
@@ -23,7 +23,7 @@ from reloader.issuer.stored.ca_state import Cas, CaState, UnmanagedSecret
 from reloader.issuer.stored.pem_values import readable_keys
 from reloader.issuer.stored.records import Switched, Switching, tag
 from reloader.issuer.stored.signer_secret import HAND_BACK, read_signer
-from reloader.issuer.stored.targets import Contents
+from reloader.issuer.stored.targets import TargetData
 from reloader.kube.cabundles import Entry, Reference
 from reloader.kube.resources import SECRETS, Object, secret_data
 from reloader.pki.cabundle import certificates_in
@@ -116,8 +116,8 @@ class BundleObject(ClusterObject):
         return replace(read, gained_at=gained_at, once_held=frozenset(once_held))
 
     @cached_property
-    def address(self) -> Address:
-        return Address.of(self.place)
+    def address(self) -> ObjectKey:
+        return ObjectKey.of(self.place)
 
     @cached_property
     def entries(self) -> list[Entry]:
@@ -207,17 +207,17 @@ class TargetObject(ClusterObject):
         return after
 
     @cached_property
-    def address(self) -> Address:
-        return Address.of(self.spec.secret)
+    def address(self) -> ObjectKey:
+        return ObjectKey.of(self.spec.secret)
 
     @cached_property
-    def contents(self) -> Contents:
-        return Contents(self.spec.keys, without_backups(self.data))
+    def contents(self) -> TargetData:
+        return TargetData(self.spec.keys, without_backups(self.data))
 
     @cached_property
-    def backups(self) -> list[Contents]:
+    def backups(self) -> list[TargetData]:
         """The latest backup comes first."""
-        return [Contents(self.spec.keys, values) for values in read_backups(self.data)]
+        return [TargetData(self.spec.keys, values) for values in read_backups(self.data)]
 
     @property
     def pair(self) -> Pair | Fault:

@@ -7,7 +7,7 @@ config in that record is the outdated one, and leaves the object alone for a whi
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from reloader.issuer.config.definitions import Address
+from reloader.issuer.config.definitions import ObjectKey
 from reloader.issuer.rules.snapshot import Origin, Snapshot
 from reloader.issuer.rules.step import IssuerReason, Wait
 from reloader.issuer.stored.records import PreviousConfig
@@ -19,7 +19,7 @@ FIRST_CONFIG_BACKOFF, LONGEST_CONFIG_BACKOFF = timedelta(minutes=5), timedelta(h
 @dataclass(frozen=True)
 class ConfigChange:
     snapshot: Snapshot
-    address: Address
+    address: ObjectKey
     #: The digests of the config that the object shows, and of our own.
     stored: str
     ours: str

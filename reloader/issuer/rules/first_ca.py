@@ -31,7 +31,7 @@ def generate_or_adopt(snapshot: Snapshot, found: UnmanagedSecret) -> Step:
             adopted = history.adopted.adding(data.get(CERT, b""), data.get(KEY, b""))
             history, note = (
                 replace(history, adopted=adopted),
-                f", with a copy in {ADOPTED_CERT} and {ADOPTED_KEY}",
+                f", with a backup in {ADOPTED_CERT} and {ADOPTED_KEY}",
             )
         elif snapshot.has_expired(pair.leaf):
             history = replace(history, adopted=history.adopted.saving(pair))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 
-from reloader.issuer.config.definitions import Address
+from reloader.issuer.config.definitions import ObjectKey
 from reloader.issuer.rules.cluster_objects import BundleObject, Slot
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.stored.ca_names import is_generated_for
@@ -102,7 +102,7 @@ def _has_a_backup_from(snapshot: Snapshot, ca: Certificate) -> bool:
 def _in_place_of_system_roots(snapshot: Snapshot, slot: Slot, own: Cas) -> Iterator[Certificate]:
     """A blank caBundle means the API server's system roots, which stop counting once it holds any CA."""
     for spec in snapshot.definition.targets_for(slot.host) if slot.entry else ():
-        found = snapshot.targets[Address.of(spec.secret)].contents
+        found = snapshot.targets[ObjectKey.of(spec.secret)].contents
         is_served = found.leaf and not snapshot.has_expired(found.leaf) and found.leaf.covers(slot.host)
         if is_served and found.anchor and not any(map(found.chains_to, own)):
             yield found.anchor

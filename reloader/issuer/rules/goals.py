@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from reloader.issuer.config.definitions import Address, Target
+from reloader.issuer.config.definitions import ObjectKey, Target
 from reloader.issuer.rules.cluster_objects import TargetObject
 from reloader.issuer.rules.leaf_names import keeping_called_hosts
 from reloader.issuer.rules.snapshot import Snapshot
 from reloader.issuer.rules.trust_stores import LeafTrust
 from reloader.issuer.stored.ca_state import Cas, CaState, ManagedCa
-from reloader.issuer.stored.targets import Contents
+from reloader.issuer.stored.targets import TargetData
 from reloader.pki.certificate import Certificate
 from reloader.pki.pair import Pair
 
@@ -21,7 +21,7 @@ class Goal:
     #: That CA with its key. None means that the backup's own leaf is restored.
     signer: Pair | None
     #: The earlier manager's values, if a hand-back returns to them.
-    backup: Contents | None = None
+    backup: TargetData | None = None
     #: Whether it is the long-lived leaf of ours that a hand-back leaves where there is no backup.
     is_last: bool = False
 
@@ -36,7 +36,7 @@ class Goals:
 
     def __init__(self, snapshot: Snapshot, state: CaState) -> None:
         self.snapshot, self.state = snapshot, state
-        self._trust: dict[Address, LeafTrust] = {}
+        self._trust: dict[ObjectKey, LeafTrust] = {}
 
     def trust(self, target: TargetObject) -> LeafTrust:
         if target.address not in self._trust:

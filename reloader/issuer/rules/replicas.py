@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from reloader.errors import Fault
-from reloader.issuer.config.definitions import Address, Definition
+from reloader.issuer.config.definitions import Definition, ObjectKey
 from reloader.issuer.rules.cluster_objects import BundleObject, Slot, TargetObject
 from reloader.kube.cabundles import Entry
 from reloader.pki.certificate import Certificate
@@ -60,12 +60,12 @@ class Round:
         began: datetime,
         served: Mapping[Entry, Served],
         definition: Definition,
-        targets: Mapping[Address, TargetObject],
+        targets: Mapping[ObjectKey, TargetObject],
         earlier: "Round | None",
     ) -> "Round":
         by_server, replicas = {entry.server: entry for entry in served}, []
         for entry in by_server.values():
-            own = [targets[Address.of(one.secret)] for one in definition.targets_for(entry.host)]
+            own = [targets[ObjectKey.of(one.secret)] for one in definition.targets_for(entry.host)]
             for endpoint, chain in served[entry].chains.items():
                 replica = Replica(f"pod {endpoint.pod}" if endpoint.pod else str(endpoint), entry.host, chain)
                 if any(one.leaf for one in own) and all(one.leaf != chain.leaf for one in own):

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 
 from reloader.errors import Fault, Reason
-from reloader.issuer.config.definitions import Address
+from reloader.issuer.config.definitions import ObjectKey
 from reloader.issuer.rules import distrust, drop, first_ca, foreign_cas, schedule
 from reloader.issuer.rules.config_change import ConfigChange
 from reloader.issuer.rules.hand_back import signer as hand_back
@@ -23,7 +23,7 @@ from reloader.issuer.stored.signer_secret import write_signer
 from reloader.pki.info import rfc3339
 
 
-def plan_signer(snapshot: Snapshot, step_of: Callable[[Address], Step]) -> Step:
+def plan_signer(snapshot: Snapshot, step_of: Callable[[ObjectKey], Step]) -> Step:
     """`step_of` plans any other object, since a hand-back is done only when they all are."""
     stored = snapshot.signer.content
     if isinstance(stored, Fault):
@@ -131,7 +131,7 @@ def _reconfigure(snapshot: Snapshot, state: CaState) -> Step | None:
         return None
     why = "its lifetime, refresh or key type is not the config's"
     stored, ours = digest(ca.cert_config, ca.key_type), digest(cert_config(profile), profile.key)
-    change = ConfigChange(snapshot, Address.of(definition.signer), stored, ours)
+    change = ConfigChange(snapshot, ObjectKey.of(definition.signer), stored, ours)
     # The other replicas see the change only once the new CA is the current one.
     record = change.annotations(snapshot.now + definition.settle)
     reason = IssuerReason.CONFIG_CHANGED

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from functools import cached_property
 
 from reloader.errors import Fault
-from reloader.issuer.config.definitions import Address, Definition
+from reloader.issuer.config.definitions import Definition, ObjectKey
 from reloader.issuer.rules.cluster_objects import (
     BundleObject,
     CaKeyIndex,
@@ -65,10 +65,10 @@ class Snapshot:
 
     signer: SignerObject
     #: The `bundle`, and the objects in `inject`.
-    bundles: Mapping[Address, BundleObject]
+    bundles: Mapping[ObjectKey, BundleObject]
     #: The objects that call a target's host, and are not in `inject`. They are never written.
-    callers: Mapping[Address, BundleObject]
-    targets: dict[Address, TargetObject]
+    callers: Mapping[ObjectKey, BundleObject]
+    targets: dict[ObjectKey, TargetObject]
     ca_keys: CaKeyIndex
 
     # The rest is what this process remembers. A new process must do right without it.
@@ -76,14 +76,14 @@ class Snapshot:
     distrusted: frozenset[str]
     #: When it saw the signer's newest CA change, on our own timer.
     ca_changed_at: datetime | None
-    repairs: Mapping[Address, Repairs]
+    repairs: Mapping[ObjectKey, Repairs]
     #: The config changes that were on record already when it first read each object.
-    earlier_changes: Mapping[Address, PreviousConfig]
+    earlier_changes: Mapping[ObjectKey, PreviousConfig]
     search: Search
     #: Its latest round of handshakes with the replicas.
     round: Round | None
 
-    def __getitem__(self, address: Address) -> ClusterObject:
+    def __getitem__(self, address: ObjectKey) -> ClusterObject:
         return self.targets.get(address) or self.bundles.get(address) or self.signer
 
     @property

@@ -7,7 +7,7 @@ from enum import StrEnum, auto
 from typing import Self
 
 from reloader.errors import Fault, Reason
-from reloader.issuer.config.definitions import Address
+from reloader.issuer.config.definitions import ObjectKey
 from reloader.kube.resources import Object
 from reloader.pki.keys import KeyType, PrivateKey
 
@@ -42,7 +42,7 @@ class _Step:
     # The step may change at this time, when that target changes, after a round of handshakes that is due at
     # `round_at`, or after a search for callers.
     look_again: datetime | None = None
-    peer: Address | None = None
+    peer: ObjectKey | None = None
     round_at: datetime | None = None
     wants_search: bool = False
 

@@ -19,7 +19,7 @@ from reloader.issuer.stored.backups import Values
 from reloader.issuer.stored.ca_state import as_bundle
 from reloader.issuer.stored.pem_values import readable_keys
 from reloader.issuer.stored.records import Switched, Switching, switch_annotations, tag
-from reloader.issuer.stored.targets import LAST_LEAF, Contents, without_our_labels, write_target
+from reloader.issuer.stored.targets import LAST_LEAF, TargetData, without_our_labels, write_target
 from reloader.kube.resources import Object
 from reloader.pki import pem
 from reloader.pki.certificate import Certificate
@@ -88,7 +88,7 @@ class TargetWrites:
             target.item, files, annotations=switch_annotations(self.switching, target.switched)
         )
 
-    def restore(self, backup: Contents) -> Write:
+    def restore(self, backup: TargetData) -> Write:
         """Put the backup's leaf back, or sign a last one with its CA. Our labels leave with our leaf."""
         goal, keys = self.goal, backup.keys
         assert self.target.item is not None
@@ -101,14 +101,16 @@ class TargetWrites:
             if goal.signer and (key := old_key or new_key):
                 pair = Pair((sign(goal.signer, goal.spec, key.public_key(), now, self.snapshot.lead),), key)
                 files = {keys.cert: pair.cert_pem, keys.key: files[keys.key] if old_key else pair.key_pem}
-            switched = Switched(now, Contents(keys, files).issuer)
+            switched = Switched(now, TargetData(keys, files).issuer)
             files = {**self._backup_files, **self._ca_file(goal.ca, self._kept_with_a_new_leaf), **files}
             return amended_secret(item, files, annotations=switch_annotations(None, switched))
 
         if goal.signer:
-            message = f"its copied leaf will not do; signing a last one, of a year, with the CA {goal.ca}"
+            message = (
+                f"the leaf in its backup will not do; signing a last one, of a year, with the CA {goal.ca}"
+            )
         else:
-            message = "putting its copied leaf and key back"
+            message = "restoring the leaf and key from its backup"
         new_key = goal.spec.profile.key if goal.signer and not old_key else None
         message += self.backup_note
         return Write(IssuerReason.HANDING_BACK, message, build=build, new_key=new_key, rotates=True)

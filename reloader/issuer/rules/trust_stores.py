@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Self
 
 from reloader.errors import Fault, Reason
-from reloader.issuer.config.definitions import Address
+from reloader.issuer.config.definitions import ObjectKey
 from reloader.issuer.rules import foreign_cas, schedule
 from reloader.issuer.rules.cluster_objects import BundleObject, Slot, TargetObject
 from reloader.issuer.rules.snapshot import Snapshot
@@ -26,7 +26,7 @@ from reloader.trust.expiry import NEAR_SHARE
 class TrustStore:
     """A store that trusts the present leaf, and so must hold the new CA before a switch."""
 
-    address: Address
+    address: ObjectKey
     name: str
     #: Whether it holds the new CA. None means that this is not known.
     holds: bool | None
@@ -123,7 +123,7 @@ class LeafTrust:
         for anchor in self.anchors:
             for name in index.holding(anchor) - index.holding(new_ca):
                 if name != self.target.spec.secret:
-                    yield self.snapshot.targets[Address.of(name)]
+                    yield self.snapshot.targets[ObjectKey.of(name)]
 
     def _must_gain_the_ca(self, bundle: BundleObject, slot: Slot) -> bool:
         """An entry that no target covers counts only if it calls the present leaf."""

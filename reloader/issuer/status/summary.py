@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 
 from reloader.errors import ReloaderError
 from reloader.issuer.agenda import Agenda
-from reloader.issuer.config.definitions import Address, Definition
-from reloader.issuer.overview import State, state_of
+from reloader.issuer.config.definitions import Definition, ObjectKey
+from reloader.issuer.overview import DefinitionState, state_of
 from reloader.issuer.reading import ClusterReader
 from reloader.issuer.rules import signer, target
 from reloader.issuer.rules.cluster_objects import TargetObject
@@ -40,7 +40,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Summary:
-    state: State
+    state: DefinitionState
     #: Whether no object needs more than the drop of a CA, and no replica is behind.
     at_rest: bool = False
     objects: list[Row] = field(default_factory=list)
@@ -59,12 +59,12 @@ async def summarise(reader: ClusterReader, definition: Definition, identity: str
         agenda = await reader.agenda(definition, identity)
         await reader.search(agenda)
     except ReloaderError as error:
-        return Summary(State.FAILING, error=str(error))
+        return Summary(DefinitionState.FAILING, error=str(error))
     _plan(agenda)
     # A rest that our own handshakes turn into a write is a drop. The issuer may not see as much as we do.
     was_at_rest = agenda.is_at_rest
     state = state_of(agenda, is_failing=False, has_stale_replicas=False)
-    if state is not State.HANDED_BACK and agenda.memory.snapshot.entries_to_dial:
+    if state is not DefinitionState.HANDED_BACK and agenda.memory.snapshot.entries_to_dial:
         agenda.observed(agenda.memory.now, await reader.served(agenda))
         _plan(agenda)
 
@@ -104,7 +104,7 @@ def _to_drop(agenda: Agenda) -> str | None:
     )
 
 
-def _row(snapshot: Snapshot, address: Address, step: Step) -> Row:
+def _row(snapshot: Snapshot, address: ObjectKey, step: Step) -> Row:
     row = Row(
         f"{address.resource.kind.lower()}/{address.path}",
         type(step).__name__.lower(),

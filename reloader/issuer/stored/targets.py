@@ -37,7 +37,7 @@ _ANNOTATIONS = (
 
 
 @dataclass(frozen=True)
-class Contents:
+class TargetData:
     """The values of a target, or of one of its backups. A leaf may be in service with its key damaged."""
 
     keys: PartNames

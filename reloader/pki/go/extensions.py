@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from reloader.pki.go import der, names
 from reloader.pki.go.der import FIELD, NESTED, Malformed, Reader
-from reloader.pki.go.names import Name
+from reloader.pki.go.names import GeneralName
 
 ANY_POLICY = bytes.fromhex("551d2000")
 DIGITAL_SIGNATURE, KEY_ENCIPHERMENT, KEY_CERT_SIGN = 0x8000, 0x2000, 0x0400
@@ -36,11 +36,11 @@ class Extensions:
     key_id: bytes = b""
     authority_key_id: bytes = b""
 
-    names: list[Name] = field(default_factory=list)
+    names: list[GeneralName] = field(default_factory=list)
     raw_names: bytes | None = None
     has_name_constraints: bool = False
-    permitted: list[Name] = field(default_factory=list)
-    excluded: list[Name] = field(default_factory=list)
+    permitted: list[GeneralName] = field(default_factory=list)
+    excluded: list[GeneralName] = field(default_factory=list)
 
     policies: set[bytes] = field(default_factory=set)
     mapped_policies: set[bytes] = field(default_factory=set)
@@ -112,7 +112,7 @@ def _authority_key_id(value: Reader, found: Extensions) -> None:
 
 def _alternative_names(value: Reader, found: Extensions) -> str | None:
     found.raw_names = value.rest()
-    for name in map(Name._make, value.enter()):
+    for name in map(GeneralName._make, value.enter()):
         if name.kind in names.KNOWN_KINDS:
             names.check_name(name)
             found.names.append(name)
@@ -127,7 +127,7 @@ def _name_constraints(value: Reader, found: Extensions) -> str | None:
     found.has_name_constraints, ignored = True, None
     for subtrees, kept in zip(sides, (found.permitted, found.excluded), strict=True):
         for subtree in subtrees.each():
-            if (constraint := Name(*subtree.tagged())).kind in names.KNOWN_KINDS:
+            if (constraint := GeneralName(*subtree.tagged())).kind in names.KNOWN_KINDS:
                 names.check_constraint(constraint)
                 kept.append(constraint)
             else:

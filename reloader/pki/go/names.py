@@ -21,7 +21,7 @@ _AUTHORITY = r"//(?:(?P<host>[\w.*~-]+)(?P<port>:\d+)?)?(?=[/?#]|\Z)"
 _PLAIN_URI = re.compile(rf"[A-Za-z][A-Za-z0-9+.-]*:(?:{_AUTHORITY}|(?!//)){_URI_TEXT}|[\w.-]*", re.ASCII)
 
 
-class Name(NamedTuple):
+class GeneralName(NamedTuple):
     """An alternative name, or a constraint on those of its kind."""
 
     kind: int
@@ -32,7 +32,7 @@ class Name(NamedTuple):
         return str(ipaddress.ip_address(self.value)) if self.kind == IP else self.value.decode()
 
 
-def check_name(name: Name) -> None:
+def check_name(name: GeneralName) -> None:
     """Raise Malformed for an alternative name that Go cannot parse."""
     if name.kind == IP and len(name.value) not in (4, 16):
         raise Malformed("an address of the wrong length")
@@ -43,7 +43,7 @@ def check_name(name: Name) -> None:
         raise Malformed("a URI whose host is no domain name")
 
 
-def check_constraint(constraint: Name) -> None:
+def check_constraint(constraint: GeneralName) -> None:
     """Raise Malformed for a constraint that Go cannot parse."""
     kind, value = constraint
     if kind == IP:
@@ -60,14 +60,14 @@ def check_constraint(constraint: Name) -> None:
         raise Malformed("a constraint that is no domain name")
 
 
-def is_plain(name: Name) -> bool:
+def is_plain(name: GeneralName) -> bool:
     """Whether we read this alternative name as Go does."""
     if name.kind == URI:
         return bool(_PLAIN_URI.fullmatch(name.text))
     return name.kind != EMAIL or b"@" not in name.value or bool(_PLAIN_MAILBOX.fullmatch(name.text))
 
 
-def covers(names: Sequence[Name], host: str) -> bool:
+def covers(names: Sequence[GeneralName], host: str) -> bool:
     if address := _address(host[1:-1] if host[:1] + host[-1:] == "[]" else host):
         return any(_unmapped(name.value) == _unmapped(address) for name in names if name.kind == IP)
     exact = host.encode(errors="replace").lower()
@@ -80,7 +80,9 @@ def covers(names: Sequence[Name], host: str) -> bool:
     return any(name.value.lower() in patterns for name in names if name.kind == DNS)
 
 
-def is_permitted(name: Name, permitted: Sequence[Name], excluded: Sequence[Name]) -> bool:
+def is_permitted(
+    name: GeneralName, permitted: Sequence[GeneralName], excluded: Sequence[GeneralName]
+) -> bool:
     """Whether a CA that has constraints lets a plain name through."""
     permitted, excluded = (
         [each for each in side if each.kind == name.kind] for side in (permitted, excluded)
@@ -92,13 +94,13 @@ def is_permitted(name: Name, permitted: Sequence[Name], excluded: Sequence[Name]
         uri = _PLAIN_URI.fullmatch(name.text)
         if not (uri and uri["host"] and _is_domain(uri["host"])) or _address(uri["host"]):
             return False
-        name = Name(URI, uri["host"].encode())
+        name = GeneralName(URI, uri["host"].encode())
     if any(_is_within(name, each, even_partly=True) for each in excluded):
         return False
     return not permitted or any(_is_within(name, each, even_partly=False) for each in permitted)
 
 
-def _is_within(name: Name, constraint: Name, *, even_partly: bool) -> bool:
+def _is_within(name: GeneralName, constraint: GeneralName, *, even_partly: bool) -> bool:
     value, subtree = name.value, constraint.value
     if name.kind == IP:
         network, mask = int.from_bytes(subtree[: len(value)]), int.from_bytes(subtree[len(value) :])

@@ -9,12 +9,13 @@ from datetime import datetime
 from reloader.errors import ConfigError, Fault, Reason, ReloaderError, interpreting
 from reloader.kube.client import Client
 from reloader.kube.events import Recorder
-from reloader.kube.named import NamedObjects, NotSeenYet, ignoring_lost_race
 from reloader.kube.resources import CONFIG_MAPS, NODES, SECRETS, SERVICES, Object, Query, Resource
+from reloader.kube.watches import Watches
 from reloader.pki.pair import Pair
 from reloader.proxy.control.config import KEY, Config, Mode, read_config
 from reloader.proxy.control.decide import Decision, Facts, decide, secret_names, should_run
 from reloader.proxy.control.nodes import shows_control_plane
+from reloader.proxy.control.objects import NotSeenYet, Objects, ignoring_lost_race
 from reloader.proxy.control.service import ServiceWriter
 from reloader.proxy.metrics import Metrics
 from reloader.proxy.settings import Settings
@@ -34,10 +35,8 @@ class Controller:
         self._namespace = settings.namespace or client.namespace
         self._recorder = Recorder(client, "reloader-proxy")
         self._loop = SyncLoop(self.reconcile, settings.sync_period)
-        self._jobs = Background(self._recorder.run)
-        self._objects = NamedObjects(
-            client, self._namespace, settings.sync_period, self._loop.wake, metrics.syncs, self._jobs
-        )
+        self._watches = Watches(client, settings.sync_period, observer=metrics.syncs)
+        self._objects = Objects(self._watches, self._namespace, self._loop.wake)
         self._service = ServiceWriter(client, self._namespace, settings.service)
         #: The latest valid config. It stays in force while the ConfigMap is invalid, empty or missing.
         self.config: Config | None = None
@@ -53,7 +52,7 @@ class Controller:
     async def run(self) -> None:
         log.info("following ConfigMap %s/%s", self._namespace, self._settings.config_map)
         try:
-            async with self._jobs:
+            async with Background(self._recorder.run, self._watches.run):
                 await self._loop.run()
         finally:
             self._listener.stop()
@@ -71,7 +70,7 @@ class Controller:
                     decision = decide(await self._create_ca(decision.new_ca_secret, facts), now)
             await self._apply(decision, errors)
             look_again = decision.look_again
-            self._post_events(errors)
+            self._post_events(config_map, errors)
         self.errors = errors
         self._metrics.failing.set(bool(errors))
         if errors:
@@ -169,8 +168,8 @@ class Controller:
             with _noting(errors):
                 await self._service.apply(decision.service)
 
-    def _post_events(self, errors: list[ReloaderError]) -> None:
-        about = self._objects.follow(CONFIG_MAPS, self._settings.config_map).stub
+    def _post_events(self, config_map: Object | None, errors: list[ReloaderError]) -> None:
+        about = config_map or {"metadata": {"namespace": self._namespace, "name": self._settings.config_map}}
         if self.config_fault:
             self._recorder.post(CONFIG_MAPS, about, "InvalidConfig", str(self.config_fault), warning=True)
         for error in errors:

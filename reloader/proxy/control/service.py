@@ -6,9 +6,9 @@ from collections import deque
 
 from reloader.errors import Reason, ReloaderError
 from reloader.kube.client import Client
-from reloader.kube.named import ignoring_lost_race
 from reloader.kube.resources import SERVICES
 from reloader.proxy.control.load_balancer import ServiceChange, ServiceWrite
+from reloader.proxy.control.objects import ignoring_lost_race
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from reloader.issuer.config.definitions import Address
+from reloader.issuer.config.definitions import ObjectKey
 from reloader.issuer.stored.signer_secret import DISTRUSTED, DISTRUSTING, REQUEST
 from tests.harness import certs
 from tests.issuer.site import is_signed
@@ -41,7 +41,7 @@ def test_the_leaf_in_the_target_is_trusted_at_every_write(world):
     old = world.current
     world.annotate(SIGNER, REQUEST, "distrust")
     for batch in world.writes():
-        for address in sorted(batch, key=lambda address: address != Address.of(SERVER.secret)):
+        for address in sorted(batch, key=lambda address: address != ObjectKey.of(SERVER.secret)):
             world.attempt(address)
             assert is_signed(world.leaf, world.trusted(HOOK))
             assert is_under_way(world) or old not in world.trusted(HOOK) | world.trusted(MAP)

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from functools import cached_property, lru_cache
 
 from reloader.errors import CertificateError, Fault, Reason
-from reloader.issuer.config.definitions import Address, Profile, Target
+from reloader.issuer.config.definitions import ObjectKey, Profile, Target
 from reloader.issuer.rules import drop, schedule
 from reloader.issuer.rules.cluster_objects import TargetObject
 from reloader.issuer.rules.goals import Goal, Goals
@@ -19,7 +19,7 @@ from reloader.issuer.stored.backups import FIRST, read_backup
 from reloader.issuer.stored.ca_state import Cas, CaState
 from reloader.issuer.stored.pem_values import key_for, may_hold_a_key, readable_certificates
 from reloader.issuer.stored.signer_secret import DONE
-from reloader.issuer.stored.targets import Contents
+from reloader.issuer.stored.targets import TargetData
 from reloader.pki.certificate import Certificate
 from reloader.pki.loading import check_loadable
 from reloader.pki.pair import Pair
@@ -36,9 +36,9 @@ _paths = lru_cache(maxsize=4096)(find_paths)
 class HandBack(Goals):
     def __init__(self, snapshot: Snapshot, state: CaState) -> None:
         super().__init__(snapshot, state)
-        self._to_restore: dict[Address, Goal | Contents | None] = {}
+        self._to_restore: dict[ObjectKey, Goal | TargetData | None] = {}
 
-    def next_for(self, target: TargetObject) -> Goal | Contents | None:
+    def next_for(self, target: TargetObject) -> Goal | TargetData | None:
         """Return the target's goal, or a backup that is not a certificate, or None once it is handed back."""
         if not self.is_pending(target):
             return None
@@ -121,7 +121,7 @@ class HandBack(Goals):
     def _pending(self) -> Iterator[TargetObject]:
         return filter(self.is_pending, self.snapshot.last_targets_first)
 
-    def _backup_to_restore(self, target: TargetObject) -> Goal | Contents | None:
+    def _backup_to_restore(self, target: TargetObject) -> Goal | TargetData | None:
         """The latest backup that can be restored wins."""
         if target.address not in self._to_restore:
             found = (
@@ -131,7 +131,7 @@ class HandBack(Goals):
             self._to_restore[target.address] = next(filter(None, found), None)
         return self._to_restore[target.address]
 
-    def _goal_from(self, target: TargetObject, backup: Contents) -> Goal | None:
+    def _goal_from(self, target: TargetObject, backup: TargetData) -> Goal | None:
         """The backup's leaf returns if it lasts and covers the called hosts, or else its CA signs anew."""
         snapshot, now = self.snapshot, self.snapshot.now
         called = [slot.host for slot in slots_that_verify(snapshot, target)]
@@ -152,7 +152,7 @@ class HandBack(Goals):
                 return Goal(ca, spec, signer, backup)
         return None
 
-    def _as_plain_data(self, target: TargetObject, backup: Contents) -> Contents | None:
+    def _as_plain_data(self, target: TargetObject, backup: TargetData) -> TargetData | None:
         """A first backup with no certificate is an application's data, in a Secret named by mistake.
 
         But if a replica may serve our leaf, the backup was only a placeholder, and must not replace that.

@@ -18,7 +18,7 @@ from reloader.issuer.stored.ca_state import as_bundle
 from reloader.issuer.stored.pem_values import appended, holds_a_key, readable_certificates
 from reloader.issuer.stored.records import switch_annotations
 from reloader.issuer.stored.signer_secret import DONE
-from reloader.issuer.stored.targets import Contents, without_our_labels
+from reloader.issuer.stored.targets import TargetData, without_our_labels
 from reloader.kube.resources import Object
 from reloader.pki import pem
 from reloader.pki.certificate import Certificate
@@ -58,7 +58,7 @@ def restore_target(goals: HandBack, target: TargetObject) -> Step:
     return _restore_plain_data(goals, target, goal) if goal else _clean_up(goals, target)
 
 
-def _restore_plain_data(goals: HandBack, target: TargetObject, backup: Contents) -> Step:
+def _restore_plain_data(goals: HandBack, target: TargetObject, backup: TargetData) -> Step:
     snapshot = goals.snapshot
     if snapshot.entries_to_dial and snapshot.round is None:
         message = "it keeps its leaf until the replicas have been seen"
@@ -66,7 +66,7 @@ def _restore_plain_data(goals: HandBack, target: TargetObject, backup: Contents)
     if target.is_immutable:
         return immutable()
     files = {name: backup.values.get(name, b"") for name in target.spec.key_names}
-    return writing(IssuerReason.HANDING_BACK, "putting its copied values back", _unlabelled(target, files))
+    return writing(IssuerReason.HANDING_BACK, "restoring its backup", _unlabelled(target, files))
 
 
 def _clean_up(goals: HandBack, target: TargetObject) -> Step:
@@ -76,9 +76,9 @@ def _clean_up(goals: HandBack, target: TargetObject) -> Step:
     files = _ca_key_without(goals, target, goals.leaving)
     if files or target.switched or target.switching:
         files |= _target_as_found(
-            goals, target, Contents(target.spec.keys, {**target.contents.values, **files})
+            goals, target, TargetData(target.spec.keys, {**target.contents.values, **files})
         )
-    after = Contents(target.spec.keys, {**target.contents.values, **files})
+    after = TargetData(target.spec.keys, {**target.contents.values, **files})
     files |= remove_backups(target.data, lambda values: backups.has_all_of(goals, after, values))
     final = _unlabelled(target, files, switch_annotations(None, None))
     if is_same(final, target.item):
@@ -108,7 +108,7 @@ def _bundle_as_found(goals: HandBack, bundle: BundleObject, key: str, wanted: by
     )
 
 
-def _target_as_found(goals: HandBack, target: TargetObject, now: Contents) -> dict[str, bytes]:
+def _target_as_found(goals: HandBack, target: TargetObject, now: TargetData) -> dict[str, bytes]:
     """Restore the rest of the backup that has the present private key, unless that would lose a new CA."""
     keys = target.spec.keys
     backup = next(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from reloader.issuer.config.definitions import Address, Profile
+from reloader.issuer.config.definitions import ObjectKey, Profile
 from reloader.issuer.rules import foreign_cas
 from reloader.issuer.rules.config_change import ConfigChange
 from reloader.issuer.rules.hand_back.goals import YEAR, HandBack, has_a_leaf_that_we_wrote
@@ -40,7 +40,7 @@ def stage_a_last_ca(goals: HandBack, state: CaState) -> Step | None:
     )
 
 
-def wait_until_done(goals: HandBack, state: CaState, step_of: Callable[[Address], Step]) -> Step:
+def wait_until_done(goals: HandBack, state: CaState, step_of: Callable[[ObjectKey], Step]) -> Step:
     snapshot = goals.snapshot
     unfinished = (each for each in snapshot.definition.addresses[1:] if not isinstance(step_of(each), Rest))
     if address := goals.last_pending.address if goals.last_pending else next(unfinished, None):
@@ -88,7 +88,7 @@ def _last_leaf_warning(goals: HandBack) -> str:
     if (target := next(left, None) or goals.without_a_backup()) is None:
         return ""
     return (
-        f"{target.address} has no copy to go back to, and keeps a CA and leaf of ours for a year; "
+        f"{target.address} has no backup to go back to, and keeps a CA and leaf of ours for a year; "
         "a rotator will replace those at once, and calls will fail until its replicas have followed"
     )
 
@@ -98,5 +98,5 @@ def _annotations(snapshot: Snapshot, value: str) -> dict[str, str]:
 
 
 def _change(snapshot: Snapshot, *, begins: bool) -> ConfigChange:
-    address = Address.of(snapshot.definition.signer)
+    address = ObjectKey.of(snapshot.definition.signer)
     return ConfigChange(snapshot, address, digest("handBack", not begins), digest("handBack", begins))
