@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
-from benchmarks import audit, embedded, floods, handshakes, issuer, laptop, proxy, sidecar, signer
+from benchmarks import audit, clients, embedded, floods, handshakes, issuer, laptop, proxy, sidecar, signer
 from benchmarks.figures import Figure
 from tests.harness.cluster import ROOT, Cluster
 from tests.harness.controlplane import control_plane
@@ -20,9 +20,10 @@ BENCHMARKS = {
     "crds": sidecar.crds,
     "handshakes": handshakes.measure,
     "embedded": embedded.measure,
-    "remote": embedded.remote,
+    "embedded-remote": embedded.remote,
     "signer": signer.measure,
     "proxy": proxy.measure,
+    "clients-remote": clients.remote,
     "issuer": issuer.measure,
     "definitions": issuer.definitions,
     "issuer-remote": issuer.remote,

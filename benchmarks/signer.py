@@ -70,7 +70,7 @@ def _round(cluster, start):
     selected = f"{CSRS}?labelSelector=batch={batch}"
     try:
         with ThreadPoolExecutor(4) as threads:
-            list(threads.map(lambda number: _submit_approved(cluster, batch, number), range(REQUESTS)))
+            list(threads.map(lambda number: submit_approved(cluster, batch, number), range(REQUESTS)))
         watch = _watch(cluster, selected)
         with start() as signer:
             figures = _steady(watch, signer.process.pid)
@@ -81,7 +81,7 @@ def _round(cluster, start):
         cluster.delete(selected)
 
 
-def _submit_approved(cluster, batch, number):
+def submit_approved(cluster, batch, number):
     name = f"{batch}-{number}"
     csr = Ask(f"CN=system:node:{name},O=system:nodes").csr(signerName=SIGNER_NAME)
     cluster.post(CSRS, csr | {"metadata": {"name": name, "labels": {"batch": batch}}})
