@@ -34,7 +34,7 @@ async def all_webhooks(discovery: Discovery, named: tuple[Reference, ...]) -> li
 
 
 async def gather(discovery: Discovery, dialler: Dialler, settings: Settings) -> Facts:
-    """Raises ReloaderError if the objects cannot be read."""
+    """Read all that a takeover depends on. Raises ReloaderError if the objects cannot be read."""
     webhooks, home = await all_webhooks(discovery, settings.objects), settings.issuer_namespace
     facts = Facts(
         named=settings.objects, webhooks=tuple(webhooks), is_signer_placed=bool(home), shell=settings.shell

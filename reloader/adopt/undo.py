@@ -209,7 +209,7 @@ def _say(words: str) -> str:
 
 
 async def find_takeover(discovery: Discovery, settings: Settings, now: datetime) -> Takeover:
-    """Raises ReloaderError unless exactly one issuer serves the named objects, and they can be read."""
+    """Find the one issuer that serves the named objects. Raises ReloaderError if there is not just one."""
     named = settings.objects
     installed, _ = await asyncio.gather(find_issuers(discovery), discovery.webhooks())
     known = await all_webhooks(discovery, named)

@@ -24,8 +24,6 @@ class Mount:
     is_optional: bool = False
     #: The kubelet never updates a file that is mounted by `subPath`.
     by_sub_path: bool = False
-    #: Our sidecar follows it, and the kubelet does not.
-    by_sidecar: bool = False
     #: The server reads it from the API server, by the name in a variable, as knative/pkg does.
     by_variable: bool = False
     #: Only our sidecar can follow a Secret in another namespace. None stands for the pod's own.
@@ -125,7 +123,7 @@ def _followed(settings: Mapping[str, str | None]) -> Iterator[Mount]:
     if is_in_another_cluster or namespace is None or (namespace and not is_namespace(namespace)):
         return
     for name in re.split("[,\n]", settings.get("RELOADER_SECRET") or ""):
-        yield Mount(name.strip(), by_sidecar=True, namespace=namespace or None)
+        yield Mount(name.strip(), namespace=namespace or None)
 
 
 def _workload(metadata: Object, labels: Mapping[str, str]) -> str | None:

@@ -27,7 +27,7 @@ _CLEANING_UP = "removing our CAs, backups and labels"
 
 
 def restore_bundle(goals: HandBack, bundle: BundleObject) -> Step:
-    """Its foreign CAs stay as they are. The needed ones join them, and ours go by the drop rule."""
+    """Add the earlier CAs that a bundle needs, and remove ours by the drop rule. Its foreign CAs stay."""
     snapshot, state, place = goals.snapshot, goals.state, bundle.place
     is_as_found = isinstance(place, BundleKey) and bundle.slots[0].value and not bundle.has_our_label
     is_handed_back = not goals.last_pending and (snapshot.signer.hand_back == DONE or is_as_found)
