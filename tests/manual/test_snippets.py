@@ -55,9 +55,9 @@ def test_each_command_has_the_flags_that_it_is_shown_with(line):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_variables_exist_and_are_spelled_in_full(page):
     known = {each.envvar for name in COMMANDS for each in command(name).params if each.envvar}
-    text = page.read_text()
+    text = " ".join(page.read_text().split())
     # A notification's command gets a CERT_DIR of its own.
-    short = {f"RELOADER_{word}" for word in re.findall(r"(?<!`CERT_NAME`,\s)`([A-Z_]+)[`=]", text)}
+    short = {f"RELOADER_{word}" for word in re.findall(r"(?<!`CERT_NAME`, )`([A-Z_]+)[`=]", text)}
 
     assert set(re.findall(r"\bRELOADER_[A-Z_]+", text)) <= known
     assert short & known == set()
